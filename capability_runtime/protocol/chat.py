@@ -1,0 +1,64 @@
+"""How a model is reached. Messages and tools are in OpenAI's chat shape throughout."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+from capability_runtime.specs.models import ModelSpec
+from capability_runtime.specs.results import Usage
+from capability_runtime.specs.values import JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class ChatRequest:
+    """One turn's request. The messages and tools are shared with later turns: do not edit them."""
+
+    messages: list[JsonObject]
+    tools: list[JsonObject] = field(default_factory=list)
+    model: str | None = None
+    settings: JsonObject = field(default_factory=dict)
+    """The agent's `settings`, with `response_format` when the reply must fit a schema."""
+
+
+@dataclass(frozen=True, slots=True)
+class ChatReply:
+    """One assistant message, and what it took."""
+
+    message: JsonObject
+    usage: Usage = Usage(model_calls=1)
+    model: str | None = None
+    truncated: bool = False
+    """The reply was cut at the token cap, so its last tool call must not run."""
+    warnings: tuple[str, ...] = ()
+
+
+class ChatListener(Protocol):
+    """Hears a reply as it streams in."""
+
+    def text(self, delta: str) -> None: ...
+
+    def reasoning(self, delta: str) -> None: ...
+
+    def restart(self) -> None:
+        """What was heard so far is void, because the request is being sent again."""
+
+
+@runtime_checkable
+class ChatBackend(Protocol):
+    """Makes one attempt at a request. The runtime owns retries and fallbacks."""
+
+    async def complete(self, request: ChatRequest, listener: ChatListener) -> ChatReply:
+        """Raises `ModelError` when there is no usable reply."""
+
+
+class ModelGateway(Protocol):
+    """What the agent loop sees of all configured models."""
+
+    async def ask(
+        self, request: ChatRequest, models: Mapping[str, ModelSpec], listener: ChatListener
+    ) -> ChatReply:
+        """`request.model` is a key of `models`, a model's name, or `None` for the default.
+
+        The reply's message is JSON, has `role` and `content`, and gives each tool call an `id`
+        that is new to the conversation, a name, and `arguments` as text. Raises `ModelError`.
+        """

@@ -1,0 +1,305 @@
+"""The events that a run is made of: one class for each `type`.
+
+An event is `{"v", "run_id", "seq", "ts", "type", "path", "data"}`, and a class's own fields are
+its `data`. Stored journals depend on these names.
+"""
+
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import ClassVar, Literal, TypeAlias
+
+from capability_runtime.specs.results import Wait, WaitKind
+from capability_runtime.specs.values import JsonObject, JsonValue, clone
+
+Level: TypeAlias = Literal["lite", "ui", "raw"]
+LEVELS: dict[Level, frozenset[Level]] = {
+    "lite": frozenset({"lite"}),
+    "ui": frozenset({"lite", "ui"}),
+    "raw": frozenset({"lite", "ui", "raw"}),
+}
+
+
+@dataclass(slots=True)
+class Event:
+    """Something that happened at `path`. The journal fills in `run_id`, `seq` and `ts`."""
+
+    v: ClassVar[int] = 1
+    type: ClassVar[str]
+    level: ClassVar[Level] = "raw"
+
+    path: str
+    run_id: str = field(default="", kw_only=True)
+    seq: int | None = field(default=None, kw_only=True)
+    ts: float = field(default=0.0, kw_only=True)
+
+    @property
+    def data(self) -> JsonObject:
+        """A copy of the fields that this type adds."""
+        return {name: clone(getattr(self, name)) for name, _ in data_fields(self.type)}
+
+    def to_dict(self) -> JsonObject:
+        head = {"v": self.v, "run_id": self.run_id, "seq": self.seq, "ts": self.ts}
+        return {**head, "type": self.type, "path": self.path, "data": self.data}
+
+
+@dataclass(slots=True)
+class Finished(Event):
+    """The end of a run, step, loop item, call or model turn."""
+
+    status: str = "success"
+    output: JsonValue = None
+    error: str | None = None
+    error_code: str | None = None
+    metadata: JsonObject | None = None
+    causes: list[str] | None = None
+
+
+@dataclass(slots=True)
+class RunStarted(Event):
+    type = "run.started"
+    level = "lite"
+    capability: str
+    input: JsonValue
+    owner: str | None = None
+
+
+@dataclass(slots=True)
+class RunPinned(Event):
+    """What the run runs on. A later one adds to, or replaces, what an earlier one holds."""
+
+    type = "run.pinned"
+    specs: JsonObject
+    settings: JsonObject | None = None
+
+
+@dataclass(slots=True)
+class RunForked(Event):
+    """The events before this one were copied from `source`."""
+
+    type = "run.forked"
+    source: str
+    step: str
+
+
+@dataclass(slots=True)
+class RunWaiting(Event):
+    type = "run.waiting"
+    level = "lite"
+    waits: list[str]
+    due_at: float | None = None
+
+
+@dataclass(slots=True)
+class RunSuspended(Event):
+    """The runtime was closed before the run ended."""
+
+    type = "run.suspended"
+
+
+@dataclass(slots=True)
+class RunResumed(Event):
+    type = "run.resumed"
+    level = "lite"
+    after: str
+    """What stopped the run: `waiting`, `suspended`, `crash` or `finished`."""
+    forget: list[str] | None = None
+    revised: bool = False
+    """From here on, an earlier effect whose hash differs runs again and is not `DIVERGED`."""
+
+
+@dataclass(slots=True)
+class RunFinished(Finished):
+    type = "run.finished"
+    level = "lite"
+
+
+@dataclass(slots=True)
+class StepStarted(Event):
+    type = "step.started"
+    level = "lite"
+    id: str
+    kind: str
+
+
+@dataclass(slots=True)
+class StepRetrying(Event):
+    type = "step.retrying"
+    attempt: int
+    error: str | None
+    forget: list[str]
+    delay_s: float = 0
+
+
+@dataclass(slots=True)
+class StepFinished(Finished):
+    type = "step.finished"
+    level = "lite"
+
+
+@dataclass(slots=True)
+class LoopStarted(Event):
+    type = "loop.started"
+    total: int
+
+
+@dataclass(slots=True)
+class ItemFinished(Finished):
+    """The end of one item or round. Its output is in the events beneath it."""
+
+    type = "item.finished"
+
+
+@dataclass(slots=True)
+class CallStarted(Event):
+    """A capability is called. For an effect, this is the intent that is stored before it runs."""
+
+    type = "call.started"
+    capability: str
+    kind: str
+    input: JsonValue
+    hash: str
+    effect: Literal["idempotent", "once"] | None = None
+    """`None` when the call only leads to other calls, or was refused."""
+
+
+@dataclass(slots=True)
+class CallFinished(Finished):
+    type = "call.finished"
+    traceback: str | None = None
+
+
+@dataclass(slots=True)
+class ToolStarted(CallStarted):
+    """A call that an agent makes."""
+
+    type = "tool.started"
+    level = "ui"
+    call_id: str = ""
+
+
+@dataclass(slots=True)
+class ToolFinished(CallFinished):
+    type = "tool.finished"
+    level = "ui"
+    capability: str = ""
+    call_id: str = ""
+
+
+@dataclass(slots=True)
+class ModelStarted(Event):
+    """A request, by reference: only what the agent's earlier events do not already hold."""
+
+    type = "model.started"
+    level = "ui"
+    hash: str
+    model: str | None = None
+    system: str | None = None
+    messages: list[JsonObject] | None = None
+    tools: list[JsonObject] | None = None
+    settings: JsonObject | None = None
+
+
+@dataclass(slots=True)
+class ModelFinished(Finished):
+    """Its `output` is the assistant's message."""
+
+    type = "model.finished"
+    level = "ui"
+    model: str | None = None
+    usage: JsonObject | None = None
+
+
+@dataclass(slots=True)
+class Decided(Event):
+    """A choice that could come out otherwise a second time."""
+
+    type = "decision"
+    key: str
+    value: JsonValue = None
+
+
+@dataclass(slots=True)
+class WaitOpened(Event):
+    type = "wait.opened"
+    level = "lite"
+    id: str
+    kind: WaitKind
+    prompt: str
+    about: str
+    """What an answer is bound to, such as the hash of the call that it approves."""
+    input: JsonValue = None
+    capability: str | None = None
+    schema: JsonObject | None = None
+    due_at: float | None = None
+
+    def to_wait(self) -> Wait:
+        details = (clone(self.input), self.run_id, self.capability, clone(self.schema), self.due_at)
+        return Wait(self.id, self.kind, self.path, self.prompt, *details)
+
+
+@dataclass(slots=True)
+class WaitAnswered(Event):
+    type = "wait.answered"
+    level = "lite"
+    id: str
+    value: JsonValue = None
+    by: str | None = None
+    expired: bool = False
+
+
+@dataclass(slots=True)
+class WaitWithdrawn(Event):
+    """Nothing needs the answer any more."""
+
+    type = "wait.withdrawn"
+    level = "lite"
+    id: str
+
+
+@dataclass(slots=True)
+class Custom(Event):
+    """What a function or an engine emits. Its `data` is `{"name", "value"}`."""
+
+    type = "custom"
+    level = "ui"
+    name: str
+    value: JsonValue = None
+
+
+@dataclass(slots=True)
+class Live(Event):
+    """Goes to watchers only. It is not journalled, and its `seq` is `None`."""
+
+    level = "ui"
+
+
+@dataclass(slots=True)
+class TextDelta(Live):
+    type = "text.delta"
+    text: str
+
+
+@dataclass(slots=True)
+class ReasoningDelta(Live):
+    type = "reasoning.delta"
+    text: str
+
+
+@dataclass(slots=True)
+class StreamRestarted(Live):
+    """The deltas so far at this path are void: the request is being sent again."""
+
+    type = "stream.restarted"
+
+
+EVENT_TYPES: dict[str, type[Event]] = {
+    kind.type: kind
+    for kind in list(globals().values())
+    if isinstance(kind, type) and issubclass(kind, Event) and "type" in vars(kind)
+}
+
+
+@cache
+def data_fields(type: str) -> tuple[tuple[str, object], ...]:
+    """The name and default of each field in an event type's `data`."""
+    return tuple((own.name, own.default) for own in fields(EVENT_TYPES[type])[4:])

@@ -1,0 +1,45 @@
+"""What all specs share."""
+
+import re
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from capability_runtime.specs.values import to_json
+
+
+class Spec(BaseModel):
+    """A frozen model whose fields are a manifest's keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"'{text}' is not allowed here: use {rule}")
+        return text
+
+    return AfterValidator(check)
+
+
+Name: TypeAlias = Annotated[
+    str, _matching(r"[A-Za-z][A-Za-z0-9_-]{0,63}", "a letter, then up to 63 letters, digits, _ or -")
+]
+Identifier: TypeAlias = Annotated[
+    str, _matching(r"[^\W\d]\w*", "letters, digits and _, and do not start with a digit")
+]
+Json: TypeAlias = Annotated[Any, AfterValidator(to_json)]
+Flag: TypeAlias = Annotated[bool, Field(strict=True)]
+Count: TypeAlias = Annotated[int, Field(strict=True, ge=1)]
+Amount: TypeAlias = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
+Duration: TypeAlias = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+
+
+def _condition(value: object) -> object:
+    if not isinstance(value, bool | str):
+        raise ValueError("a condition is true, false or a ${{ }} expression")
+    return value
+
+
+Condition: TypeAlias = Annotated[Any, AfterValidator(_condition)]

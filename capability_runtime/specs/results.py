@@ -1,0 +1,186 @@
+"""What a run gives back."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, fields
+from enum import StrEnum
+from typing import Literal, Self, TypeAlias
+
+from capability_runtime.errors import ErrorCode
+from capability_runtime.specs.values import JsonObject, JsonValue
+
+
+class CapabilityStatus(StrEnum):
+    """Where a run stands. `pending` means parked on its waits."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCESS = "success"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What model calls used. A figure that no endpoint reported is `None`, not zero."""
+
+    model_calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: float | None = None
+
+    @property
+    def total_tokens(self) -> int | None:
+        if self.input_tokens is None and self.output_tokens is None:
+            return None
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.model_calls + other.model_calls,
+            _sum(self.input_tokens, other.input_tokens),
+            _sum(self.output_tokens, other.output_tokens),
+            _sum(self.cached_tokens, other.cached_tokens),
+            _sum(self.reasoning_tokens, other.reasoning_tokens),
+            _sum(self.cost, other.cost),
+        )
+
+    def known(self) -> JsonObject:
+        """The figures that were reported, as the journal stores them."""
+        return {name: n for name in _USAGE_FIELDS if (n := getattr(self, name)) is not None}
+
+    def to_dict(self) -> JsonObject:
+        return {**asdict(self), "total_tokens": self.total_tokens}
+
+
+_USAGE_FIELDS = tuple(field.name for field in fields(Usage))
+
+
+def _sum(left: JsonValue, right: JsonValue) -> JsonValue:
+    return right if left is None else left if right is None else left + right
+
+
+WaitKind: TypeAlias = Literal["approval", "question", "in_doubt", "timer"]
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Something that a run cannot go on without: a person's answer, or the time."""
+
+    id: str
+    kind: WaitKind
+    path: str
+    prompt: str
+    input: JsonValue = None
+    run_id: str = ""
+    capability: str | None = None
+    schema: JsonObject | None = None
+    """JSON Schema of a question's answer, or of the input or output that a person may supply."""
+    due_at: float | None = None
+    """When a timer ends or a question expires, in seconds since the epoch."""
+
+    def to_dict(self) -> JsonObject:
+        return asdict(self)
+
+
+@dataclass(slots=True)
+class NodeReport:
+    """One step, call, loop item or model turn of a run, with all that happened beneath it."""
+
+    path: str
+    kind: str
+    status: str = "running"
+    """A `CapabilityStatus`, or `skipped`, or `abandoned` for a function that was cut short."""
+    capability: str | None = None
+    input: JsonValue = None
+    output: JsonValue = None
+    error: str | None = None
+    error_code: str | None = None
+    traceback: str | None = None
+    started_at: float = 0.0
+    duration_ms: float = 0.0
+    attempts: int = 1
+    usage: Usage = Usage()
+    tool_calls: list[JsonObject] = field(default_factory=list)
+    approvals: list[JsonObject] = field(default_factory=list)
+    artifacts: list[JsonObject] = field(default_factory=list)
+    metadata: JsonObject = field(default_factory=dict)
+    children: list["NodeReport"] = field(default_factory=list)
+
+    @property
+    def cost(self) -> float | None:
+        return self.usage.cost
+
+    def walk(self) -> Iterator["NodeReport"]:
+        """This node and all beneath it, parents first."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def find(self, path: str) -> "NodeReport | None":
+        return next((node for node in self.walk() if node.path == path), None)
+
+    def to_dict(self) -> JsonObject:
+        return {
+            **{field.name: getattr(self, field.name) for field in fields(self)},
+            "usage": self.usage.to_dict(),
+            "cost": self.cost,
+            "children": [child.to_dict() for child in self.children],
+        }
+
+
+@dataclass(slots=True)
+class CapabilityResult:
+    """How a run, a call or a step ended, or what it is waiting for."""
+
+    status: CapabilityStatus = CapabilityStatus.SUCCESS
+    output: JsonValue = None
+    error: str | None = None
+    error_code: ErrorCode | None = None
+    waits: list[Wait] = field(default_factory=list)
+    metadata: JsonObject = field(default_factory=dict)
+    run_id: str = ""
+    usage: Usage = Usage()
+    duration_ms: float = 0.0
+    artifacts: list[JsonObject] = field(default_factory=list)
+    causes: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The journal entries behind a failure. A retry forgets these and reuses all the others."""
+    _report: Callable[[], NodeReport] | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if type(self.status) is not CapabilityStatus:
+            self.status = CapabilityStatus(self.status)
+
+    @classmethod
+    def failure(cls, path: str, code: ErrorCode, message: str) -> Self:
+        """A failure that arose at `path`."""
+        return cls(CapabilityStatus.FAILED, None, f"{path}: {message}", code, causes=(path,))
+
+    @property
+    def node_report(self) -> NodeReport | None:
+        """The run's tree of calls, built from its journal on first use."""
+        return self._report() if self._report else None
+
+    def to_dict(self) -> JsonObject:
+        report = self.node_report
+        return {
+            "run_id": self.run_id,
+            "status": self.status.value,
+            "output": self.output,
+            "error": self.error,
+            "error_code": self.error_code,
+            "waits": [wait.to_dict() for wait in self.waits],
+            "usage": self.usage.to_dict(),
+            "duration_ms": self.duration_ms,
+            "artifacts": self.artifacts,
+            "metadata": self.metadata,
+            "node_report": report.to_dict() if report else None,
+        }
+
+
+SUCCESS = CapabilityStatus.SUCCESS
+FAILED = CapabilityStatus.FAILED
+PENDING = CapabilityStatus.PENDING
+CANCELLED = CapabilityStatus.CANCELLED
+RUNNING = CapabilityStatus.RUNNING

@@ -1,0 +1,199 @@
+"""JSON values: the only kind that passes between capabilities or enters a journal.
+
+Inside the runtime a value is never changed in place, so it can be shared. Code from outside gets
+a copy, and what it hands back is copied in.
+"""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from hashlib import blake2b
+from pathlib import PurePath
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+# Schemas give these values their shape at run time; a recursive union would only add casts.
+JsonValue: TypeAlias = Any
+JsonObject: TypeAlias = dict[str, JsonValue]
+Location: TypeAlias = tuple[str | int, ...]
+
+MAX_DEPTH = 200
+MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
+
+_HAVE_ONE_JSON_FORM = (BaseModel, date, time, timedelta, Decimal, UUID, PurePath)
+
+encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+class BadValue(ValueError):
+    """A value that cannot be used, with the place inside it that is at fault."""
+
+    def __init__(self, message: str, location: Location = ()) -> None:
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        return f"{spell(self.location)}: {self.message}" if self.location else self.message
+
+
+def to_json(value: object, depth: int = MAX_DEPTH) -> JsonValue:
+    """A copy of `value` as it would come back from storage. Raises `BadValue`."""
+    if type(value) is str:
+        return value if value.isascii() else _unicode(value)
+    if value is None or type(value) is bool:
+        return value
+    if type(value) is int:
+        if value.bit_length() > MAX_INT_BITS:
+            raise BadValue("the integer is too long for JSON; use text")
+        return value
+    if type(value) is float:
+        if not math.isfinite(value):
+            raise BadValue(f"{value} is not a JSON number; use null or text")
+        return value
+    if type(value) is not dict and type(value) is not list:
+        return to_json(_plain(value), depth)
+    if depth <= 0:
+        raise _TooDeep("it is nested past the limit (limits.value_depth), or contains itself")
+    key: Any = 0
+    try:
+        if type(value) is dict:
+            fields = {}
+            for key, item in value.items():
+                fields[key if type(key) is str and key.isascii() else _key(key)] = to_json(
+                    item, depth - 1
+                )
+            if len(fields) == len(value):
+                return fields
+        else:
+            items = []
+            for key, item in enumerate(value):  # noqa: B007 (the handler names the key)
+                items.append(to_json(item, depth - 1))
+            return items
+    except _TooDeep:
+        raise
+    except BadValue as error:
+        raise BadValue(error.message, (key, *error.location)) from None
+    raise BadValue("two of its keys are the same once they are text")
+
+
+class _TooDeep(BadValue):
+    """Has no location, which would be as long as the nesting."""
+
+
+def _plain(value: object) -> object:
+    """The built-in value that stands for a richer one."""
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple):
+        return list(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, _HAVE_ONE_JSON_FORM):
+        try:
+            return to_jsonable_python(value)
+        except PydanticSerializationError as error:
+            raise BadValue(str(error)) from None
+    raise BadValue(
+        f"a value of type {type(value).__name__} is not JSON; "
+        "use text, a number, a boolean, null, a list or a dict"
+    )
+
+
+def _key(key: object) -> str:
+    plain = to_json(key)
+    if isinstance(plain, list | dict):
+        raise BadValue(f"a key of type {type(key).__name__} is not JSON; use text")
+    return as_text(plain)
+
+
+def _unicode(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise BadValue("the text holds a lone surrogate; decode its source properly") from None
+    return text
+
+
+def well_formed(text: str) -> str:
+    """`text` with surrogate pairs joined and lone halves replaced."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def clone(value: JsonValue) -> JsonValue:
+    """A deep copy of a value that is already JSON."""
+    if type(value) is dict:
+        return {key: clone(item) for key, item in value.items()}
+    if type(value) is list:
+        return [clone(item) for item in value]
+    return value
+
+
+def scrub(value: JsonValue, secrets: Iterable[str]) -> JsonValue:
+    """`value` with every secret in its text blotted out."""
+    if type(value) is str:
+        for secret in secrets:
+            value = value.replace(secret, "[secret]")
+    elif type(value) is dict:
+        return {scrub(key, secrets): scrub(item, secrets) for key, item in value.items()}
+    elif type(value) is list:
+        return [scrub(item, secrets) for item in value]
+    return value
+
+
+def digest(text: str) -> str:
+    """The hash that identifies effects and blobs. Stored journals depend on it."""
+    return blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def as_text(value: JsonValue) -> str:
+    """Text stays as it is; anything else is written as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def brief(value: JsonValue, width: int = 80) -> str:
+    """A value as JSON, cut to fit in a message."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def kind_of(value: JsonValue) -> str:
+    """The value's type, in JSON Schema's words."""
+    return _KINDS[type(value)]
+
+
+_KINDS: dict[type, str] = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    type(None): "null",
+    list: "array",
+    dict: "object",
+}
+
+
+def same(left: JsonValue, right: JsonValue) -> bool:
+    """Equality of scalars by JSON type, under which `true` is not `1`."""
+    return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
+
+
+def spell(location: Iterable[str | int]) -> str:
+    """A location as people write it: `rows[3].name`."""
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    return "".join(parts).removeprefix(".")
