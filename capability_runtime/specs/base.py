@@ -1,7 +1,8 @@
 """What all specs share."""
 
 import re
-from typing import Annotated, Any, TypeAlias
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -12,6 +13,12 @@ class Spec(BaseModel):
     """A frozen model whose fields are a manifest's keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        copy = super().model_copy(update=update, deep=deep)
+        for name in vars(copy).keys() - type(self).model_fields.keys():
+            del vars(copy)[name]  # a template compiled from the old fields
+        return copy
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
@@ -32,6 +39,7 @@ Identifier: TypeAlias = Annotated[
 Json: TypeAlias = Annotated[Any, AfterValidator(to_json)]
 Flag: TypeAlias = Annotated[bool, Field(strict=True)]
 Count: TypeAlias = Annotated[int, Field(strict=True, ge=1)]
+Whole: TypeAlias = Annotated[int, Field(strict=True, ge=0)]
 Amount: TypeAlias = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 Duration: TypeAlias = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
 

@@ -1,0 +1,74 @@
+"""What running code knows about its place in a run."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol
+
+from capability_runtime.specs.results import CapabilityResult
+from capability_runtime.specs.steps import FailStrategy
+from capability_runtime.specs.values import JsonValue
+
+
+class ExecutionGuards(Protocol):
+    """The loop breaker that all loops of one run share."""
+
+    @property
+    def counter(self) -> int:
+        """Iterations so far, over the whole run."""
+
+    def tick(self) -> None:
+        """Counts one iteration. Past the limit it ends the run and raises `LoopBreakerError`."""
+
+    async def run_loop(
+        self,
+        *,
+        items: Sequence[JsonValue],
+        execute_fn: Callable[[JsonValue, int], Awaitable[CapabilityResult]],
+        max_iterations: int | None = None,
+        fail_strategy: FailStrategy = "abort",
+        max_failures: int | None = None,
+        concurrency: int = 1,
+    ) -> CapabilityResult:
+        """Calls `execute_fn(item, index)` for each item, as a `for_each` step does."""
+
+
+class ExecutionContext(Protocol):
+    """A function receives this through a parameter annotated with it."""
+
+    @property
+    def run_id(self) -> str: ...
+
+    @property
+    def path(self) -> str:
+        """The position in the run, such as `triage/replies[3]/sorted`."""
+
+    @property
+    def depth(self) -> int:
+        """How many calls enclose this one. The run's first capability is at 0."""
+
+    @property
+    def owner(self) -> str | None: ...
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every retry and resume of this call, and for no other call."""
+
+    @property
+    def deps(self) -> Any:
+        """The host's own object. It is never journalled."""
+
+    @property
+    def guards(self) -> ExecutionGuards: ...
+
+    def child(self, key: str | int) -> "ExecutionContext":
+        """A position beneath this one: `path/key`, or `path[key]` for a number."""
+
+    def emit(self, name: str, data: JsonValue = None) -> None:
+        """Journals a `custom` event. A sync function may call it from its thread."""
+
+    async def call(self, id: str, input: JsonValue = None, key: str | None = None) -> JsonValue:
+        """Calls a capability, and returns its output or raises `CallFailedError`.
+
+        Its path comes from `key`, or else from the callee, the input and how often both have
+        been seen. If the callee must wait, an idempotent caller is unwound and later runs again
+        from its top, getting recorded results; any other caller fails.
+        """

@@ -1,0 +1,111 @@
+"""Where journals live."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Protocol, runtime_checkable
+
+from capability_runtime.protocol.events import Event, WaitOpened
+from capability_runtime.specs.results import CapabilityStatus
+from capability_runtime.specs.values import JsonObject, JsonValue
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    """One line about a stored run. All but the last two fields follow from its events."""
+
+    run_id: str
+    capability: str
+    owner: str | None
+    status: CapabilityStatus
+    created_at: float
+    updated_at: float
+    last_seq: int
+    active: bool
+    """A live process holds its lease. A `running` run that is not active was interrupted."""
+    due: bool
+    """Nobody drives it, yet it could move: it was interrupted, answered, or its time has come."""
+
+    def to_dict(self) -> JsonObject:
+        return asdict(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """The right to append to a run. It is void once anyone claims a later epoch."""
+
+    run_id: str
+    epoch: int
+
+
+@dataclass(frozen=True, slots=True)
+class Mail:
+    """Something for a run's owner to journal: an answer, or with no `wait_id`, a cancellation."""
+
+    run_id: str
+    wait_id: str | None = None
+    value: JsonValue = None
+    by: str | None = None
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Each method is atomic, and raises `StoreError` when it cannot do its work.
+
+    A store opens itself on first use, and again after `close`. Where `owner` is given, the runs
+    of other owners do not exist.
+    """
+
+    @property
+    def durable(self) -> bool:
+        """Whether events outlive the process. If not, no effect waits for its intent to be stored."""
+
+    async def create(self, events: Sequence[Event], lease_s: float) -> Lease | None:
+        """Starts a journal whose first event is `run.started`. `None` if its id is taken."""
+
+    async def claim(self, events: Sequence[Event], lease_s: float) -> Lease | None:
+        """Takes a run's lease and appends to it.
+
+        `None` if a live holder has the lease, or if `events` no longer follow the last one stored.
+        """
+
+    async def append(self, lease: Lease, events: Sequence[Event]) -> None:
+        """Raises `LeaseLostError` if the run has been claimed since."""
+
+    async def release(self, lease: Lease, events: Sequence[Event]) -> bool:
+        """Appends and gives up the lease. Does neither if that would park a run that has mail."""
+
+    async def renew(self, leases: Sequence[Lease], lease_s: float) -> list[Lease]:
+        """Extends leases, and returns those that have been lost."""
+
+    async def post(self, mail: Mail) -> bool:
+        """False if the wait is not open or has an answer, or the run to cancel has ended."""
+
+    async def inbox(self, run_ids: Sequence[str]) -> list[Mail]:
+        """Mail stays until the event that settles it is appended."""
+
+    async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Event]: ...
+
+    async def get(self, run_id: str) -> RunInfo | None: ...
+
+    async def runs(
+        self,
+        *,
+        owner: str | None = None,
+        status: CapabilityStatus | None = None,
+        capability: str | None = None,
+        prefix: str = "",
+        due: bool = False,
+        limit: int | None = None,
+    ) -> list[RunInfo]:
+        """The newest first."""
+
+    async def waits(
+        self, *, owner: str | None = None, run_id: str | None = None
+    ) -> list[WaitOpened]:
+        """The open waits that have no answer, oldest run first."""
+
+    async def delete(self, run: RunInfo) -> bool:
+        """Removes a run and the blobs that only it uses. False if it is active, or has moved on."""
+
+    async def close(self) -> None:
+        """Gives up files, threads and connections, and with them any lease."""

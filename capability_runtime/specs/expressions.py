@@ -1,0 +1,126 @@
+"""`${{ }}` templates: split once, compiled once, and never applied to data."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, TypeAlias
+
+from capability_runtime.errors import ExpressionError
+from capability_runtime.specs.values import JsonObject, JsonValue, as_text, brief, kind_of
+
+if TYPE_CHECKING:
+    from jinja2 import nodes
+
+Scope: TypeAlias = JsonObject
+Template: TypeAlias = Callable[[Scope], JsonValue]
+
+_OPENING = re.compile(r"\$?\$\{\{")
+_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|['"{}]""", re.DOTALL)
+_PLAIN_PATH = re.compile(r"(?:input|item|index|previous|(?:steps|results|run)\.\w+)(?:\.\w+)*")
+
+
+class Expression:
+    """What stands between one `${{` and its `}}`."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source.strip()
+        self._keys = self.source.split(".") if _PLAIN_PATH.fullmatch(self.source) else None
+
+    def __str__(self) -> str:
+        return "${{ " + self.source + " }}"
+
+    @cached_property
+    def tree(self) -> "nodes.Expr":
+        from capability_runtime.specs import sandbox  # Jinja is slow to import
+
+        return sandbox.parse(self.source)
+
+    @cached_property
+    def _compiled(self) -> Template:
+        from capability_runtime.specs import sandbox
+
+        return sandbox.compile_tree(self.tree)
+
+    def evaluate(self, scope: Scope) -> JsonValue:
+        if self._keys:
+            try:
+                value: JsonValue = scope
+                for key in self._keys:
+                    value = value[key]
+                return value
+            except (KeyError, TypeError):
+                pass  # Jinja finds the same fault, and words it
+        try:
+            return self._compiled(scope)
+        except Exception as error:  # an author's expression can raise whatever a filter can
+            raise ExpressionError(f"{self}: {error}") from None
+
+
+@lru_cache(maxsize=4096)
+def split(text: str) -> tuple[str | Expression, ...]:
+    """Plain text and expressions, in order. Raises `ExpressionError` if one is never closed."""
+    parts: list[str | Expression] = []
+    plain, position = "", 0
+    while opening := _OPENING.search(text, position):
+        plain += text[position : opening.start()]
+        position = opening.end()
+        if opening.group() == "$${{":
+            plain += "${{"
+            continue
+        end = _closing(text, position)
+        parts += [plain, Expression(text[position:end])]
+        plain, position = "", end + 2
+    parts.append(plain + text[position:])
+    return tuple(part for part in parts if part != "")
+
+
+def _closing(text: str, start: int) -> int:
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        if token.group() in "'\"":
+            break
+        if token.group() == "}" and depth <= 0 and text.startswith("}}", token.start()):
+            return token.start()
+        depth += {"{": 1, "}": -1}.get(token.group(), 0)
+    raise ExpressionError("this ${{ is never closed; add }}, or write $${{ for the plain characters")
+
+
+def sole_expression(value: JsonValue) -> Expression | None:
+    """The expression that `value` is, if it is nothing more. Such a value keeps its type."""
+    if not isinstance(value, str):
+        return None
+    # A YAML block scalar ends in a line break that its author does not think of as text.
+    parts = split(value.removesuffix("\n"))
+    return parts[0] if len(parts) == 1 and isinstance(parts[0], Expression) else None
+
+
+def compile_template(value: JsonValue) -> Template:
+    """A function that gives `value` with its expressions filled in, at any depth."""
+    if isinstance(value, dict):
+        fields = [(key, compile_template(item)) for key, item in value.items()]
+        return lambda scope: {key: fill(scope) for key, fill in fields}
+    if isinstance(value, list):
+        items = [compile_template(item) for item in value]
+        return lambda scope: [fill(scope) for fill in items]
+    if not isinstance(value, str) or "${{" not in value:
+        return lambda scope: value
+    if expression := sole_expression(value):
+        return expression.evaluate
+    parts = split(value)
+    return lambda scope: "".join(
+        [part if isinstance(part, str) else as_text(part.evaluate(scope)) for part in parts]
+    )
+
+
+def fill_text(text: str, scope: Scope) -> str:
+    return as_text(compile_template(text)(scope))
+
+
+def holds(condition: str | bool, scope: Scope) -> bool:
+    value = compile_template(condition)(scope)
+    if not isinstance(value, bool):
+        raise ExpressionError(
+            f"{condition}: a condition must be true or false, not the {kind_of(value)} "
+            f"{brief(value)}; compare it with something"
+        )
+    return value

@@ -1,0 +1,216 @@
+"""Jinja's sandbox, narrowed to JSON: a dot only looks up a key, and nothing undefined slips by."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, nodes
+from jinja2.environment import TemplateExpression
+from jinja2.parser import Parser
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
+
+from capability_runtime.errors import ExpressionError, suggest
+from capability_runtime.specs.values import (
+    MAX_INT_BITS,
+    JsonObject,
+    JsonValue,
+    as_text,
+    to_json,
+)
+
+MAX_GROWTH = 1_000_000
+"""The most characters or items that an expression may make out of nothing, as `'a' * n` does."""
+
+GUARD_FILTERS = ("default", "d")
+GUARD_TESTS = ("defined", "undefined")
+
+
+class _Missing(StrictUndefined):
+    """Stays undefined through lookups, so that `a.b.c | default(1)` works at any depth."""
+
+    __slots__ = ()
+    __repr__ = StrictUndefined._fail_with_undefined_error
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**", "%"})
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if isinstance(obj, Undefined):
+            return obj
+        _require(argument)
+        try:
+            if isinstance(obj, tuple) and argument in ("grouper", "list"):  # from `groupby`
+                return obj[argument == "list"]
+            if isinstance(obj, dict | list | tuple | str):
+                return obj[argument]
+        except (LookupError, TypeError):
+            pass
+        return self.undefined(hint=missing_key(obj, argument))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return self.getitem(obj, attribute)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        _require(left, right)
+        if operator == "%" and isinstance(left, str):
+            _limit_widths(left)
+        elif operator == "**" and isinstance(left, int) and isinstance(right, int):
+            if (abs(left).bit_length() - 1) * right > MAX_INT_BITS:
+                raise OverflowError(f"the result is past the limit of {MAX_INT_BITS:,} bits")
+        elif operator == "*":
+            for many, times in ((left, right), (right, left)):
+                if isinstance(many, str | list | tuple) and isinstance(times, int):
+                    _limit(len(_string(many)) * max(times - 1, 0))
+        return super().call_binop(context, operator, left, right)
+
+
+def missing_key(container: object, key: object) -> str:
+    if isinstance(container, dict):
+        return f"there is no '{key}'{suggest(str(key), map(str, container))}"
+    if isinstance(container, list | tuple) and isinstance(key, int):
+        return f"there is no item {key} in a list of {len(container)}"
+    return f"there is no '{key}' in {as_text(to_json(container))[:40]!r}, which is not an object"
+
+
+def _require(*values: object) -> None:
+    for value in values:
+        if isinstance(value, Undefined):
+            value._fail_with_undefined_error()
+
+
+def _limit(size: object) -> None:
+    if isinstance(size, int) and abs(size) > MAX_GROWTH:
+        raise OverflowError(f"the result would grow past the limit of {MAX_GROWTH:,}")
+
+
+def _limit_widths(format: str) -> None:
+    for flags in re.findall(r"%(?:\([^()]*\))?([-#0-9 +.*]*)", format):
+        for width in re.findall(r"\d+|\*", flags):
+            _limit(MAX_GROWTH + 1 if width == "*" else int(width[:20]))
+
+
+def _strict(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A filter or test that refuses what is undefined, and gives a list in place of an iterator."""
+
+    @functools.wraps(function)
+    def strict(*args: Any, **kwargs: Any) -> Any:
+        _require(*args, *kwargs.values())
+        if name in ("center", "indent", "slice", "batch", "round"):
+            for size in (*args[1:], *kwargs.values()):
+                _limit(size)
+        elif name == "format":
+            _limit_widths(str(args[0]))
+        result = function(*args, **kwargs)
+        return list(result) if isinstance(result, Iterator) else result
+
+    return strict
+
+
+def _flatten(items: list[JsonValue], levels: int = -1) -> Iterator[JsonValue]:
+    if not isinstance(items, list | tuple):
+        raise TypeError("flatten takes a list")
+    for item in items:
+        if isinstance(item, list | tuple) and levels:
+            yield from _flatten(list(item), levels - 1)
+        else:
+            yield item
+
+
+def _join(items: list[JsonValue], d: str = "", attribute: str | None = None) -> str:
+    if attribute is not None:
+        items = [functools.reduce(_jinja.getitem, attribute.split("."), item) for item in items]
+    return d.join(map(_string, items))
+
+
+def _string(value: object) -> str:
+    return as_text(settle(value))
+
+
+def _tojson(value: object, indent: int | None = None) -> str:
+    _limit(indent)
+    return json.dumps(settle(value), ensure_ascii=False, indent=indent)
+
+
+def settle(value: object) -> JsonValue:
+    """An expression's value as JSON. Raises if anything in it is undefined."""
+    _require(value)
+    if isinstance(value, dict):
+        return {_string(key): settle(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [settle(item) for item in value]
+    return to_json(value)
+
+
+def _make_environment() -> _Environment:
+    jinja = _Environment(undefined=_Missing, optimized=False)
+    jinja.globals.clear()
+    for name in ("random", "attr"):
+        del jinja.filters[name]
+    jinja.filters |= {"flatten": _flatten, "join": _join, "string": _string, "tojson": _tojson}
+    jinja.filters["_settle"] = settle
+    jinja.tests["null"] = jinja.tests["none"]
+    for table in (jinja.filters, jinja.tests):
+        for name in table.keys() - {*GUARD_FILTERS, *GUARD_TESTS}:
+            table[name] = _strict(name, table[name])
+    return jinja
+
+
+_jinja = _make_environment()
+
+
+class _Narrow(NodeTransformer):
+    def visit_Name(self, node: nodes.Name) -> nodes.Node:
+        return nodes.Const(None, lineno=node.lineno) if node.name == "null" else node
+
+    def visit_Call(self, node: nodes.Call) -> nodes.Node:
+        raise ExpressionError("nothing can be called here; use a filter, as in `text | upper`")
+
+    def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
+        if node.name not in _jinja.filters:
+            raise ExpressionError(f"unknown filter '{node.name}'{suggest(node.name, _jinja.filters)}")
+        return self.generic_visit(node)
+
+    def visit_Test(self, node: nodes.Test) -> nodes.Node:
+        if node.name not in _jinja.tests:
+            raise ExpressionError(f"unknown test '{node.name}'{suggest(node.name, _jinja.tests)}")
+        return self.generic_visit(node)
+
+    def visit_List(self, node: nodes.Expr) -> nodes.Node:
+        # Or `[input.typo] | length` would count what is undefined.
+        return nodes.Filter(self.generic_visit(node), "_settle", [], [], None, None)
+
+    visit_Dict = visit_List
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        parts = [nodes.Filter(self.visit(part), "string", [], [], None, None) for part in node.nodes]
+        return nodes.Concat(parts, lineno=node.lineno)
+
+
+def parse(source: str) -> nodes.Expr:
+    """The syntax tree of one expression. Raises `ExpressionError`."""
+    if not source:
+        raise ExpressionError("the expression is empty")
+    try:
+        parser = Parser(_jinja, source, state="variable")
+        tree = parser.parse_expression()
+        if not parser.stream.eos:
+            raise ExpressionError(f"unexpected '{parser.stream.current.value}'")
+        narrowed: nodes.Expr = _Narrow().visit(tree)
+    except TemplateSyntaxError as error:
+        reason = (error.message or "").replace("'end of template'", "end of the expression")
+        raise ExpressionError(reason) from None
+    except (RecursionError, ValueError):
+        raise ExpressionError("the expression is too long or too deeply nested") from None
+    return narrowed
+
+
+def compile_tree(tree: nodes.Expr) -> Callable[[JsonObject], JsonValue]:
+    assignment = nodes.Assign(nodes.Name("result", "store"), tree, lineno=1)
+    template = nodes.Template([assignment], lineno=1).set_lineno(1).set_environment(_jinja)
+    expression = TemplateExpression(_jinja.from_string(template), undefined_to_none=False)  # type: ignore[arg-type]
+    return lambda scope: settle(expression(scope))

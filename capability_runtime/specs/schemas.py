@@ -1,0 +1,165 @@
+"""Enforces a JSON Schema: fills in defaults, and words what does not fit."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+import jsonschema_rs
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
+from pydantic_core import core_schema
+
+from capability_runtime.errors import suggest
+from capability_runtime.specs.shorthand import allow_null, validator
+from capability_runtime.specs.values import (
+    BadValue,
+    JsonObject,
+    JsonValue,
+    brief,
+    clone,
+    encode,
+    kind_of,
+)
+
+MAX_FAULTS = 50
+
+
+class Mismatch(ValueError):
+    """A value does not fit a schema."""
+
+    def __init__(self, faults: list[BadValue]) -> None:
+        self.faults = faults
+
+    def __str__(self) -> str:
+        return "; ".join(map(str, self.faults))
+
+
+class Schema:
+    """A JSON Schema, ready to use. A pydantic `model` adds its own validators."""
+
+    def __init__(self, json: JsonObject, model: type[BaseModel] | None = None) -> None:
+        self.json = json
+        self._model = model
+        self._has_defaults = '"default":' in encode(json)
+
+    @cached_property
+    def _validator(self) -> jsonschema_rs.Validator:
+        return validator(self.json)
+
+    def accept(self, value: JsonValue) -> JsonValue:
+        """`value` with its defaults filled in. Raises `Mismatch`."""
+        if self._has_defaults:
+            value = self._fill(value, self.json)
+        if not self._validator.is_valid(value):
+            faults = chain.from_iterable(map(self._word, self._validator.iter_errors(value)))
+            raise Mismatch(list(islice(faults, MAX_FAULTS)))
+        if self._model:
+            try:
+                self._model.model_validate_json(encode(value))
+            except ValidationError as error:
+                raise mismatch_from(error) from None
+        return value
+
+    def _fill(self, value: JsonValue, schema: JsonValue) -> JsonValue:
+        if not isinstance(schema, dict) or not isinstance(value, dict | list):
+            return value
+        schema = resolve(schema, self.json)
+        options = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
+        if len(options) == 1:
+            return self._fill(value, options[0])
+        if isinstance(value, list):
+            return [self._fill(item, schema.get("items")) for item in value]
+        filled = dict(value)
+        for name, field in schema.get("properties", {}).items():
+            if name in value:
+                filled[name] = self._fill(value[name], field)
+            elif isinstance(field, dict) and "default" in field:
+                filled[name] = self._fill(clone(field["default"]), field)
+        return filled
+
+    def _word(self, error: jsonschema_rs.ValidationError) -> Iterator[BadValue]:
+        at, details, value = tuple(error.instance_path), error.kind.as_dict(), error.instance
+        match error.kind.name:
+            case "required":
+                yield BadValue(f"missing field '{details['property']}'", at)
+            case "additionalProperties":
+                known = self._at(error.schema_path[:-1]).get("properties", {})
+                for name in details["unexpected"]:
+                    yield BadValue(f"unknown field '{name[:80]}'{suggest(name, known)}", (*at, name))
+            case "type":
+                wanted = " or ".join(details["types"])
+                yield BadValue(f"expected {wanted}, got {kind_of(value)} {brief(value)}", at)
+            case "anyOf":
+                wanted = brief(self._at(error.schema_path), 200)
+                yield BadValue(f"{brief(value)} fits none of {wanted}", at)
+            case _ if len(error.message) > 300:  # it quotes the whole value
+                yield BadValue(f"{error.message[:100]} … {error.message[-150:]}", at)
+            case _:
+                yield BadValue(error.message, at)
+
+    def _at(self, path: list[str | int]) -> JsonValue:
+        part: JsonValue = self.json
+        try:
+            for key in path:
+                part = resolve(part, self.json) if key == "$ref" else part[key]
+        except LookupError:
+            return {}
+        return part
+
+
+def resolve(schema: JsonObject, root: JsonObject) -> JsonObject:
+    """`schema` with its `$ref`, if it has one, replaced by the target."""
+    if "$ref" not in schema:
+        return schema
+    target: JsonValue = root
+    for key in schema["$ref"].split("/")[1:]:
+        target = target.get(key, {}) if isinstance(target, dict) else {}
+    own = {key: value for key, value in schema.items() if key != "$ref"}
+    return {**target, **own} if isinstance(target, dict) else own
+
+
+def mismatch_from(error: ValidationError) -> Mismatch:
+    return Mismatch([BadValue(item["msg"], item["loc"]) for item in error.errors()[:MAX_FAULTS]])
+
+
+def python_schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> JsonObject:
+    """JSON Schema for a Python type, written out in place so that models and the check can read it."""
+    root = adapter.json_schema(mode=mode, schema_generator=_Generator)
+    recursive = False
+
+    def inline(part: JsonValue, within: tuple[str, ...]) -> JsonValue:
+        nonlocal recursive
+        if isinstance(part, list):
+            return [inline(item, within) for item in part]
+        if not isinstance(part, dict):
+            return part
+        if not isinstance(reference := part.get("$ref"), str):
+            return {key: inline(value, within) for key, value in part.items()}
+        if reference in within:
+            recursive = True
+            return part
+        return inline(resolve(part, root), (*within, reference))
+
+    schema: JsonObject = inline({key: root[key] for key in root if key != "$defs"}, ())
+    return {**schema, "$defs": root["$defs"]} if recursive else schema
+
+
+class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False  # a title that repeats the field's name only costs tokens
+
+    def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
+        return value
+
+    def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
+        factory = schema.get("default_factory")
+        if factory is list or factory is dict:  # any other might differ when the run resumes
+            return [] if factory is list else {}
+        return super().get_default_value(schema)
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        field = super().default_schema(schema)
+        return allow_null(field) if field.get("default", ...) is None else field

@@ -1,0 +1,163 @@
+"""Turns the short schemas that authors write into JSON Schema."""
+
+import jsonschema_rs
+
+from capability_runtime.errors import suggest
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, Location, brief
+
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+WORDS = ("string", "integer", "number", "boolean", "object", "array", "any")
+_SLIPS = {"str": "string", "text": "string", "int": "integer", "float": "number"}
+_SLIPS |= {"bool": "boolean", "dict": "object", "list": "array"}
+
+_HOLD_ONE = {"items", "additionalProperties", "contains", "propertyNames", "not", "if", "then"}
+_HOLD_ONE |= {"else", "unevaluatedItems", "unevaluatedProperties", "contentSchema"}
+_HOLD_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_HOLD_MAP = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_HOLD_DATA = {
+    *("type", "enum", "const", "default", "title", "description", "examples", "format"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "pattern"),
+    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "minContains"),
+    *("maxContains", "minProperties", "maxProperties", "required", "dependentRequired"),
+    *("deprecated", "readOnly", "writeOnly", "contentEncoding", "contentMediaType"),
+    *("$ref", "$comment", "$schema"),
+}
+_KEYWORDS = _HOLD_ONE | _HOLD_LIST | _HOLD_MAP | _HOLD_DATA | {"fields"}
+
+
+def expand_schema(schema: JsonValue, faults: list[BadValue]) -> JsonObject:
+    """JSON Schema for a map of fields, or for one type. What is wrong is added to `faults`."""
+    if not isinstance(schema, dict) or _is_json_schema(schema):
+        return expand_type(schema, faults)
+    return _Expander(faults).whole({"fields": schema}, skip=1)
+
+
+def expand_type(type_: JsonValue, faults: list[BadValue]) -> JsonObject:
+    """JSON Schema for one type, such as `string`, `[integer]` or `{enum: [a, b]}`."""
+    return _Expander(faults).whole(type_, skip=0)
+
+
+def validator(schema: JsonValue) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(schema, offline=True)
+
+
+def _is_json_schema(schema: JsonObject) -> bool:
+    has_properties = schema.get("type") == "object" and isinstance(schema.get("properties"), dict)
+    return "$schema" in schema or has_properties
+
+
+def allow_null(schema: JsonObject) -> JsonObject:
+    """A field whose default is null can also be given null."""
+    options = schema.get("anyOf")
+    if schema.keys() <= {"default", "description"} or (
+        isinstance(options, list) and {"type": "null"} in options
+    ):
+        return schema
+    notes = {key: schema[key] for key in ("default", "description") if key in schema}
+    rest = {key: value for key, value in schema.items() if key not in notes}
+    return {"anyOf": [rest, {"type": "null"}], **notes}
+
+
+class _Expander:
+    def __init__(self, faults: list[BadValue]) -> None:
+        self.faults = faults
+        self.found: list[BadValue] = []
+        self.definitions: dict[str, JsonObject] = {}
+        self.parts: list[tuple[Location, JsonObject]] = []
+
+    def whole(self, type_: JsonValue, skip: int) -> JsonObject:
+        """`skip` is how much of each location the caller added and the author did not write."""
+        schema = self.type(type_, ())
+        for at, part in self.parts:
+            self.verify(at, part)
+        self.faults += [BadValue(fault.message, fault.location[skip:]) for fault in self.found]
+        return {} if self.found else {**schema, **self.definitions}
+
+    def fault(self, message: str, at: Location) -> JsonObject:
+        self.found.append(BadValue(message, at))
+        return {}
+
+    def type(self, type_: JsonValue, at: Location) -> JsonObject:
+        if isinstance(type_, str):
+            if type_ in WORDS:
+                return {} if type_ == "any" else {"type": type_}
+            return self.fault(_unknown_type(type_), at)
+        if isinstance(type_, list):
+            if len(type_) == 1:
+                return {"type": "array", "items": self.type(type_[0], (*at, 0))}
+            return self.fault(
+                "a list type has one item, as in [string]; for a choice write {enum: [...]}", at
+            )
+        if not isinstance(type_, dict):
+            return self.fault(f"{brief(type_)} is not a type; use one of {', '.join(WORDS)}", at)
+        schema: JsonObject = {}
+        for key, value in type_.items():
+            schema |= self.keyword(key, value, (*at, key))
+        if schema.get("default", ...) is None:
+            schema = allow_null(schema)
+        self.parts.append((at, schema))
+        return schema
+
+    def keyword(self, key: str, value: JsonValue, at: Location) -> JsonObject:
+        if key not in _KEYWORDS:
+            hint = suggest(key, _KEYWORDS) or "; a nested object is written {fields: {...}}"
+            return self.fault(f"unknown schema keyword '{key}'{hint}", at)
+        if key == "type" and isinstance(value, str) and value != "null":
+            return self.type(value, at)
+        if key == "$ref" and not str(value).startswith(("#/$defs/", "#/definitions/")):
+            return self.fault("a $ref must point into this schema's $defs; none is fetched", at)
+        if key in _HOLD_DATA:
+            return {} if key == "$schema" else {key: value}
+        if key in _HOLD_ONE:
+            return {key: self.nested(value, at)}
+        if key in _HOLD_LIST:
+            if not isinstance(value, list):
+                return self.fault(f"'{key}' must be a list of types", at)
+            return {key: [self.nested(item, (*at, n)) for n, item in enumerate(value)]}
+        if not isinstance(value, dict):
+            return self.fault(f"'{key}' must map names to types", at)
+        members = {name: self.nested(item, (*at, name)) for name, item in value.items()}
+        if key == "fields":
+            return closed_object(members)
+        if key in ("$defs", "definitions"):
+            # References start at the top of the whole schema, so that is where these go.
+            known = self.definitions.setdefault(key, {})
+            for name, member in members.items():
+                if known.setdefault(name, member) != member:
+                    self.fault(f"'{name}' is defined twice, differently; rename one", (*at, name))
+            return {}
+        return {key: members}
+
+    def nested(self, type_: JsonValue, at: Location) -> JsonValue:
+        is_switch = isinstance(type_, bool) and at[-2:-1] != ("fields",)
+        return type_ if is_switch else self.type(type_, at)
+
+    def verify(self, at: Location, part: JsonObject) -> None:
+        if any(fault.location[: len(at)] == at for fault in self.found):
+            return
+        try:
+            checker = validator({**part, **self.definitions})
+        except jsonschema_rs.ValidationError as error:
+            if error.instance_path[:1] not in (["$defs"], ["definitions"]):
+                self.fault(f"bad schema: {error.message}", (*at, *error.instance_path))
+        except jsonschema_rs.ReferencingError as error:
+            self.fault(f"bad schema: {error}", at)
+        else:
+            if "default" in part and not checker.is_valid(part["default"]):
+                self.fault("the default does not fit the field's own type", (*at, "default"))
+
+
+def closed_object(fields: JsonObject) -> JsonObject:
+    """An object with these fields and no others. One that has a default is optional."""
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": [name for name, field in fields.items() if "default" not in field],
+        "additionalProperties": False,
+    }
+
+
+def _unknown_type(word: str) -> str:
+    hint = f"; did you mean '{_SLIPS[word]}'?" if word in _SLIPS else suggest(word, WORDS)
+    return f"unknown type '{word}'{hint}"

@@ -1,0 +1,240 @@
+"""The kinds of step that a workflow is made of."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from capability_runtime.errors import ErrorCode
+from capability_runtime.specs.base import (
+    Amount,
+    Condition,
+    Count,
+    Duration,
+    Identifier,
+    Json,
+    Spec,
+    Whole,
+)
+from capability_runtime.specs.expressions import Template, compile_template
+from capability_runtime.specs.values import JsonValue, Location, brief, same
+
+FailStrategy: TypeAlias = Literal["abort", "skip", "collect"]
+
+
+class Retry(Spec):
+    """How often a step is tried. The wait before each retry is `backoff` times the last."""
+
+    attempts: Count = 3
+    delay_s: Amount = 0
+    backoff: Annotated[float, Field(strict=True, ge=1, allow_inf_nan=False)] = 2
+    codes: list[ErrorCode] | None = None
+
+
+class BaseStep(Spec):
+    """What every step has. `kind` is the key that tells it from the others."""
+
+    kind: ClassVar[str]
+
+    id: Identifier
+    when: Condition = True
+    timeout_s: Duration | None = None
+    retry: Retry | None = None
+    on_error: Literal["fail", "continue"] = "fail"
+    after: list[str] = []
+
+    @cached_property
+    def subject(self) -> Template:
+        """The value of the key that gives the step its kind."""
+        return compile_template(getattr(self, self.kind))
+
+    def blocks(self) -> Iterator[tuple[Location, "Block"]]:
+        """The blocks directly inside this step, each with its place."""
+        return iter(())
+
+    def templates(self) -> list[JsonValue]:
+        """Every value of this step's own that may hold an expression."""
+        return [self.when, getattr(self, self.kind)]
+
+
+class _Calling(BaseStep):
+    input: Json = {}
+
+    @cached_property
+    def make_input(self) -> Template:
+        return compile_template(self.input)
+
+    def templates(self) -> list[JsonValue]:
+        return [*super().templates(), self.input]
+
+
+class Step(_Calling):
+    """Calls a capability."""
+
+    kind = "call"
+    call: str
+
+
+class LoopStep(_Calling):
+    """Runs `steps`, or one `call`, for each item of a list."""
+
+    kind = "for_each"
+    for_each: Json
+    steps: "Block | None" = None
+    call: str | None = None
+    concurrency: Count = 1
+    fail_strategy: FailStrategy = "abort"
+    max_failures: Whole | None = None
+    max_iterations: Whole | None = None
+    item_name: Identifier = "item"
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if (self.steps is None) == (self.call is None):
+            raise ValueError("a for_each needs either 'steps' or 'call', and not both")
+        if self.steps is not None and self.input:
+            raise ValueError("'input' goes with 'call'; give it to a step inside 'steps'")
+        if self.max_failures is not None and self.fail_strategy == "abort":
+            raise ValueError("'max_failures' needs fail_strategy: skip or collect")
+        if self.item_name in ("input", "steps", "results", "index", "previous", "run", "null"):
+            raise ValueError(f"item_name '{self.item_name}' is taken; choose another")
+        return self
+
+    def blocks(self) -> Iterator[tuple[Location, "Block"]]:
+        if self.steps:
+            yield ("steps",), self.steps
+
+
+class RepeatStep(BaseStep):
+    """Runs a block again and again, until a condition holds."""
+
+    kind = "repeat"
+    repeat: "Block"
+    until: Condition | None = None
+    max_iterations: Count
+    on_exhausted: Literal["fail", "last"] = "fail"
+
+    def blocks(self) -> Iterator[tuple[Location, "Block"]]:
+        yield ("repeat",), self.repeat
+
+    def templates(self) -> list[JsonValue]:
+        return [self.when, self.until]
+
+
+class ParallelStep(BaseStep):
+    """Runs named blocks at the same time."""
+
+    kind = "parallel"
+    parallel: Annotated[dict[str, "Block"], Field(min_length=1)]
+    join: Literal["all_success", "any_success", "best_effort"] = "all_success"
+
+    def blocks(self) -> Iterator[tuple[Location, "Block"]]:
+        for name, block in self.parallel.items():
+            yield ("parallel", name), block
+
+    def templates(self) -> list[JsonValue]:
+        return [self.when]
+
+
+def _as_pairs(cases: object) -> object:
+    return list(cases.items()) if isinstance(cases, dict) else cases
+
+
+class ConditionalStep(BaseStep):
+    """Runs the block whose case equals a value. Cases are pairs, as `true` and `1` differ."""
+
+    kind = "switch"
+    switch: Json
+    cases: Annotated[list[tuple[Json, "Branch"]], BeforeValidator(_as_pairs)]
+    default: "Branch | None" = None
+
+    @model_validator(mode="after")
+    def _has_distinct_cases(self) -> Self:
+        for n, (value, _) in enumerate(self.cases):
+            if isinstance(value, dict | list):
+                raise ValueError(f"case {brief(value)} must be text, a number, a boolean or null")
+            if any(same(value, earlier) for earlier, _ in self.cases[:n]):
+                raise ValueError(f"duplicate case {brief(value)}")
+        return self
+
+    def blocks(self) -> Iterator[tuple[Location, "Block"]]:
+        for n, (_, block) in enumerate(self.cases):
+            yield ("cases", n, 1), block
+        if self.default is not None:
+            yield ("default",), self.default
+
+
+class AskStep(BaseStep):
+    """Waits for a person's answer."""
+
+    kind = "ask"
+    ask: str
+    answer: Json = "string"
+    expires_s: Duration | None = None
+
+
+class SleepStep(BaseStep):
+    """Waits for a number of seconds, across restarts."""
+
+    kind = "sleep"
+    sleep: Json
+
+
+class ValueStep(BaseStep):
+    """Gives a value."""
+
+    kind = "value"
+    value: Json
+
+
+class FailStep(BaseStep):
+    """Fails the workflow with a message."""
+
+    kind = "fail"
+    fail: str
+
+
+# `call` is last because a for_each may have that key too.
+STEP_KINDS: dict[str, type[BaseStep]] = {
+    step.kind: step
+    for step in (
+        *(LoopStep, RepeatStep, ParallelStep, ConditionalStep),
+        *(AskStep, SleepStep, ValueStep, FailStep, Step),
+    )
+}
+
+
+def _kind(step: Any) -> str | None:
+    """A tag that no manifest's key is, so that it can be told apart in an error's location."""
+    if isinstance(step, dict):
+        return next((f"<{kind}>" for kind in STEP_KINDS if kind in step), None)
+    return f"<{step.kind}>" if isinstance(step, BaseStep) else None
+
+
+AnyStep: TypeAlias = Annotated[
+    Annotated[Step, Tag("<call>")]
+    | Annotated[LoopStep, Tag("<for_each>")]
+    | Annotated[RepeatStep, Tag("<repeat>")]
+    | Annotated[ParallelStep, Tag("<parallel>")]
+    | Annotated[ConditionalStep, Tag("<switch>")]
+    | Annotated[AskStep, Tag("<ask>")]
+    | Annotated[SleepStep, Tag("<sleep>")]
+    | Annotated[ValueStep, Tag("<value>")]
+    | Annotated[FailStep, Tag("<fail>")],
+    Discriminator(
+        _kind,
+        custom_error_type="step_kind",
+        custom_error_message=f"a step needs one of the keys {', '.join(STEP_KINDS)}",
+    ),
+]
+Branch: TypeAlias = list[AnyStep]
+Block: TypeAlias = Annotated[list[AnyStep], Field(min_length=1)]
+
+
+def walk(block: Branch, at: Location = ()) -> Iterator[tuple[Location, AnyStep]]:
+    """Every step in a block, at any depth, with its place."""
+    for n, step in enumerate(block):
+        yield (*at, n), step
+        for place, inner in step.blocks():
+            yield from walk(inner, (*at, n, *place))
