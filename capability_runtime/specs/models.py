@@ -1,10 +1,137 @@
 """Named models, and what a run may spend on them."""
 
+from functools import cache
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_serializer
 
-from capability_runtime.specs.base import Amount, Count, Json, Spec
+from capability_runtime.errors import suggest
+from capability_runtime.specs.base import Amount, Count, Duration, Flag, Spec
+from capability_runtime.specs.limits import MIB
+from capability_runtime.specs.values import JsonObject
+
+_OPENAI: JsonObject = {"rename": {"max_tokens": "max_completion_tokens"}, "computer_tool": True}
+_OLD_CAP = {"max_completion_tokens": "max_tokens"}
+
+PROFILES: dict[str, JsonObject] = {
+    "generic": {},
+    "openai": _OPENAI,
+    "azure": _OPENAI,
+    "cerebras": {"reasoning": "drop"},
+    "deepseek": {"reasoning": "reasoning_content", "empty_content": "", "rename": _OLD_CAP},
+    "groq": {"reasoning": "drop"},
+    "mistral": {
+        "short_call_ids": True,
+        "after_tools": "Done.",
+        "empty_content": "",
+        "stream_usage": False,
+        "rename": {**_OLD_CAP, "seed": "random_seed"},
+    },
+    "ollama": {"empty_content": "", "rename": _OLD_CAP},
+}
+
+# The profile of a model that names none, by how its endpoint's host and port end.
+_PROFILE_BY_HOST = {
+    ".api.openai.com": "openai",
+    ".openai.azure.com": "azure",
+    ".api.cerebras.ai": "cerebras",
+    ".api.deepseek.com": "deepseek",
+    ".api.groq.com": "groq",
+    ".api.mistral.ai": "mistral",
+    ":11434": "ollama",
+}
+
+
+def _profile_name(name: str) -> str:
+    if name not in PROFILES:
+        raise ValueError(f"unknown profile '{name}'{suggest(name, PROFILES)}")
+    return name
+
+
+class Profile(Spec):
+    """How one kind of server differs from the others, and how patient to be with it."""
+
+    extends: Annotated[str, AfterValidator(_profile_name)] | None = None
+    """The built-in profile that fills in what is not set here; by default, the host's."""
+
+    stream: Flag = True
+    stream_usage: Flag = True
+    """Whether to ask for token counts with `stream_options`."""
+    rename: dict[str, str | None] = {}
+    """Settings that the server knows by another name. One renamed to null is left out."""
+    reasoning: Literal["as_received", "drop", "reasoning", "reasoning_content"] = "as_received"
+    """How a model's reasoning goes back to the endpoint that made it."""
+    empty_content: str | None = None
+    """The `content` of an assistant message that has only tool calls."""
+    short_call_ids: Flag = False
+    """Whether call ids must be nine letters or digits."""
+    after_tools: str | None = None
+    """An assistant's words to put between a tool result and a user message."""
+    computer_tool: Flag = False
+    """Whether the Responses API here has the native computer tool."""
+
+    attempts: Count = 4
+    delay_s: Amount = 0.5
+    """The first back-off, which doubles with each attempt."""
+    max_delay_s: Amount = 60.0
+    connect_s: Duration = 5.0
+    first_token_s: Duration = 300.0
+    idle_s: Duration = 180.0
+    total_s: Duration = 3600.0
+    max_reply_bytes: Count = 64 * MIB
+
+    @model_serializer
+    def _as_written(self) -> JsonObject:
+        # A default that was written out would override the profile that this one extends.
+        return {name: getattr(self, name) for name in sorted(self.model_fields_set)}
+
+
+def profile_for(written: Profile | None, url: str = "") -> Profile:
+    """The whole profile of the endpoint at `url`: what was written, over a built-in one."""
+    name = written.extends if written else None
+    if name is None and url:
+        host = "." + urlsplit(url).netloc.lower()
+        name = next((known for end, known in _PROFILE_BY_HOST.items() if host.endswith(end)), None)
+    base = _built_in(name or "generic")
+    if written is None:
+        return base
+    own = {field: getattr(written, field) for field in written.model_fields_set}
+    return base.model_copy(update={**own, "rename": {**base.rename, **written.rename}})
+
+
+@cache
+def _built_in(name: str) -> Profile:
+    return Profile(extends=name, **PROFILES[name])
+
+
+def _profile(value: object) -> object:
+    return {"extends": _profile_name(value)} if isinstance(value, str) else value
+
+
+def http_url(url: str) -> str:
+    """`url`, if a client could be pointed at it. Raises `ValueError`, without quoting it."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable() or " " in url:
+        raise ValueError("it must be an http or https URL, such as http://localhost:11434/v1")
+    return url
+
+
+def _base_url(url: str) -> str:
+    # A run stores its specs, so they must hold no credentials.
+    if "@" in urlsplit(http_url(url)).netloc:
+        raise ValueError("it must hold no credentials; name the key's variable in api_key_env")
+    return url
+
+
+def _variable(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("it must be the name of an environment variable, not the key itself")
+    return name
 
 
 class Price(Spec):
@@ -20,10 +147,12 @@ class ModelSpec(Spec):
 
     id: str
     model: str | None = None
-    base_url: str | None = None
-    api_key_env: str | None = None
+    base_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
     api: Literal["chat", "responses"] = "chat"
-    profile: Json = None
+    profile: Annotated[
+        Profile | None, BeforeValidator(_profile, json_schema_input_type=str | Profile | None)
+    ] = None
     context_window: Count | None = None
     max_concurrency: Count | None = None
     price: Price | None = None

@@ -1,0 +1,81 @@
+"""The host's own way to a model, as a backend. This is the boundary with the host's code."""
+
+import inspect
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio.to_thread
+from pydantic import BaseModel
+
+from capability_runtime.errors import ContextWindowError, ModelError
+from capability_runtime.models.chat import ChatReader
+from capability_runtime.models.faults import TOO_LONG
+from capability_runtime.models.history import chat_history
+from capability_runtime.models.notes import NOTES
+from capability_runtime.protocol.chat import ChatBackend, ChatListener, ChatReply, ChatRequest
+from capability_runtime.specs.models import profile_for
+
+
+class HostBackend:
+    """Turns whatever a host's backend raises, or wrongly returns, into a `ModelError`."""
+
+    def __init__(self, backend: ChatBackend) -> None:
+        self._backend = backend
+
+    async def complete(self, request: ChatRequest, listener: ChatListener) -> ChatReply:
+        try:
+            reply: object = await self._backend.complete(request, listener)
+        except ModelError:
+            raise
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            words = f"{type(error).__name__}: {error}"
+            kind = ContextWindowError if TOO_LONG.search(words[:4000]) else ModelError
+            raise kind(f"the backend raised {words} ({place})") from None
+        if not isinstance(reply, ChatReply):
+            raise ModelError(f"the backend returned {type(reply).__name__}, not a ChatReply")
+        return reply
+
+
+class FunctionBackend:
+    """A function from a request to an assistant message. A sync one runs in a thread."""
+
+    def __init__(self, function: Callable[[ChatRequest], object]) -> None:
+        self._function = function
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+    async def complete(self, request: ChatRequest, listener: ChatListener) -> ChatReply:
+        sent = _plain(request)
+        if self._is_async:
+            answer = self._function(sent)
+        else:
+            answer = await anyio.to_thread.run_sync(self._function, sent, abandon_on_cancel=True)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        if isinstance(answer, str):
+            return ChatReply({"role": "assistant", "content": answer})
+        if isinstance(answer, ChatReply):
+            return answer
+        if isinstance(answer, BaseModel):
+            answer = answer.model_dump(mode="json", exclude_none=True, warnings=False)
+        if not isinstance(answer, dict):
+            raise ModelError(
+                f"the backend returned {type(answer).__name__}; "
+                "return text, or one assistant message in OpenAI's chat shape"
+            )
+        if "choices" not in answer:
+            return ChatReply(answer)
+        reader = ChatReader(request, listener)
+        reader.whole(answer)
+        return reader.reply()
+
+
+def _plain(request: ChatRequest) -> ChatRequest:
+    """The request as the function could pass it to any server. Most need no copy."""
+    for message in request.messages:
+        if NOTES in message or type(message.get("content")) is list:
+            messages = chat_history(request.messages, profile_for(None))
+            return ChatRequest(messages, request.tools, request.model, request.settings)
+    return request

@@ -1,0 +1,121 @@
+"""What an endpoint's complaint means, whether it came as an HTTP status or inside a stream."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Literal, TypeAlias
+
+from capability_runtime.errors import ContextWindowError, ModelError
+from capability_runtime.models.lenient import object_of, text_of
+from capability_runtime.specs.values import JsonObject, JsonValue, as_text
+
+Cause: TypeAlias = Literal["address", "key", "model", "refusal", "bad_call"]
+
+TOO_LONG = re.compile(
+    r"context[ _]?(length|window|size|limit)[ _]?exceeded|exceed_context|maximum context"
+    r"|(exceed|longer than|greater than|larger than|too (long|large) for|overflows)"
+    r".{0,60}(context (length|window|size|limit)|max(imum)?[ _]model[ _]len)"
+    r"|(prompt|input) (is )?too long|maximum prompt length|input token count.{0,40}exceeds"
+    r"|reduce the length of the messages|exceeded model token limit|range of input length",
+    re.IGNORECASE,
+)
+
+# The status that an error inside a stream stands for, when it has a name and no number.
+_STATUS_BY_NAME = {
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "model_not_found": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+_CAUSE_BY_STATUS: dict[int, Cause] = {401: "key", 403: "key", 404: "model", 405: "address"}
+_CAUSE_BY_NAME: dict[str, Cause] = {
+    "tool_use_failed": "bad_call",
+    "content_filter": "refusal",
+    "content_policy_violation": "refusal",
+    "bio_policy": "refusal",
+    "misalignment_policy_violation": "refusal",
+    "image_content_policy_violation": "refusal",
+}
+
+
+class Fault(ModelError):
+    """A failure whose cause decides what the gateway does next, or tells the user to set."""
+
+    def __init__(self, message: str, cause: Cause, *, retryable: bool = False) -> None:
+        super().__init__(message, retryable=retryable or cause == "bad_call")
+        self.cause = cause
+
+
+def refusal(words: str) -> Fault:
+    return Fault(f"the model refused: {words}", "refusal")
+
+
+def filtered() -> Fault:
+    return Fault("the endpoint's content filter stopped the reply", "refusal")
+
+
+def complaint(
+    body: JsonValue, status: int | None = None, retry_after_s: float | None = None
+) -> ModelError:
+    """The error for a refused request, in the server's own words. No `status` means mid-stream."""
+    error = _innermost(body)
+    words = _words(error)
+    names = [text_of(error.get(key)) for key in ("code", "type")]
+    lead = f"HTTP {status}" if status else "an error in the stream"
+    message = f"{lead}: {words}" if words else lead
+    status = status or _implied_status(error, names)
+    if cause := next((_CAUSE_BY_NAME[name] for name in names if name in _CAUSE_BY_NAME), None):
+        return Fault(message, cause)
+    if status == 413 or (status != 429 and TOO_LONG.search(" ".join([*names, words[:4000]]))):
+        return ContextWindowError(message)
+    if cause := "address" if 300 <= status < 400 else _CAUSE_BY_STATUS.get(status):
+        return Fault(message, cause)
+    passing = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in names
+    return ModelError(message, retryable=passing, retry_after_s=retry_after_s)
+
+
+def _innermost(body: JsonValue) -> JsonObject:
+    """The error object, whether the body is text, an object or a list of them."""
+    if type(body) is list and body:
+        body = body[0]
+    if type(body) is not dict:
+        return {"message": body}
+    inner = body.get("error")
+    if type(inner) is dict:
+        return inner
+    return {"message": inner, **body} if inner else body
+
+
+def _words(error: JsonObject) -> str:
+    said = error.get("message", error.get("detail", error))
+    upstream = object_of(error.get("metadata")).get("raw")  # a router wraps its provider's words
+    return ": ".join(as_text(part).strip() for part in (said, upstream) if part)
+
+
+def _implied_status(error: JsonObject, names: list[str]) -> int:
+    for key in ("code", "status", "status_code"):
+        if re.fullmatch(r"[45]\d\d", str(error.get(key))):
+            return int(error[key])
+    for name in names:
+        if name in _STATUS_BY_NAME:
+            return _STATUS_BY_NAME[name]
+    return 400 if any(name.startswith("invalid_") for name in names) else 500
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the server asked us to wait, given as a number or as a date."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if value := headers.get(name):
+            try:
+                seconds = float(value) * unit
+            except ValueError:
+                try:
+                    seconds = parsedate_to_datetime(value).timestamp() - time.time()
+                except (ValueError, OverflowError):
+                    continue
+            if math.isfinite(seconds):
+                return max(seconds, 0.0)
+    return None

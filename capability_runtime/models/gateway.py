@@ -1,0 +1,246 @@
+"""The one door to all models. Retries, fallbacks, limits, cost and secrets are handled here."""
+
+import asyncio
+import inspect
+import random
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import anyio
+
+from capability_runtime.errors import ConfigError, ContextWindowError, ModelError
+from capability_runtime.log import log
+from capability_runtime.models.bridge import FunctionBackend, HostBackend
+from capability_runtime.models.chat import ChatCompletionsBackend
+from capability_runtime.models.faults import Fault
+from capability_runtime.models.pool import Pool
+from capability_runtime.models.prices import Prices
+from capability_runtime.models.relay import Relay
+from capability_runtime.models.replies import is_truncated, normalised, warnings_about
+from capability_runtime.models.responses import ResponsesBackend
+from capability_runtime.models.routes import Route, chain, native_route, require_model, setting
+from capability_runtime.models.transport import HttpBackend
+from capability_runtime.protocol.chat import ChatBackend, ChatListener, ChatReply, ChatRequest
+from capability_runtime.specs.models import ModelSpec, Profile, profile_for
+from capability_runtime.specs.values import scrub, well_formed
+
+if TYPE_CHECKING:
+    import openai
+
+_BACKENDS: dict[str, type[HttpBackend]] = {
+    "chat": ChatCompletionsBackend,
+    "responses": ResponsesBackend,
+}
+_SHORTEST_SECRET = 8  # a shorter one is a placeholder, and blotting it out would mangle text
+_LONGEST_COMPLAINT = 600
+_jitter = random.SystemRandom().uniform  # leaves a host's seeded generator alone
+
+
+class Gateway:
+    """Implements `ModelGateway` over the built-in backends, or over the host's `backend`."""
+
+    def __init__(self, backend: object = None, default_model: str | None = None) -> None:
+        self._default_model = default_model
+        self._host: ChatBackend | None = None
+        self._client: openai.AsyncOpenAI | None = None
+        self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+        self._prices = Prices()
+        self._profile: Profile | None = None
+        # A host that has a client has imported the SDK; others are spared the import.
+        client_class = getattr(sys.modules.get("openai"), "AsyncOpenAI", ())
+        if isinstance(backend, client_class):
+            self._client = backend
+        elif isinstance(backend, type):
+            raise ConfigError(f"`backend` is the class {backend.__name__}; pass an instance of it")
+        elif isinstance(backend, ChatBackend) and inspect.iscoroutinefunction(backend.complete):
+            self._host = HostBackend(backend)
+            if isinstance(backend, HttpBackend):
+                self._client, self._profile = backend.client, backend.profile
+        elif callable(backend):
+            self._host = HostBackend(FunctionBackend(backend))
+        elif backend is not None:
+            raise ConfigError(
+                f"`backend` is of type {type(backend).__name__}; pass an openai.AsyncOpenAI, a "
+                "function of a ChatRequest, or a ChatBackend with `async def complete`"
+            )
+
+    def check(
+        self, name: str | None, models: Mapping[str, ModelSpec], *, priced: bool = False
+    ) -> None:
+        """Raises `ConfigError` unless the model and its fallbacks have all that they need."""
+        for route in self._routes(name, models):
+            if priced and not self._prices.knows(route):
+                raise ConfigError(
+                    f"a cost budget needs a price for {route}: set `price` in its entry of "
+                    "`models` (the `prices` extra knows those of hosted models)"
+                )
+
+    def context_window(self, name: str | None, models: Mapping[str, ModelSpec]) -> int | None:
+        entry = models.get(self._chosen(name) or "")
+        return entry.context_window if entry else None
+
+    def secrets(self, models: Mapping[str, ModelSpec]) -> tuple[str, ...]:
+        """Every key that is configured now, longest first, in case one holds another."""
+        keys = {setting(entry.api_key_env) for entry in models.values() if entry.api_key_env}
+        keys.add(setting("OPENAI_API_KEY"))
+        if self._client is not None:
+            keys.add(self._client.api_key)
+            keys.update(v.removeprefix("Bearer ") for v in self._client.auth_headers.values())
+        long_enough = [key for key in keys if len(key) >= _SHORTEST_SECRET]
+        return tuple(sorted(long_enough, key=lambda key: (-len(key), key)))
+
+    async def aclose(self) -> None:
+        """Closes the clients that were made on this event loop. The next request makes new ones."""
+        if pool := self._pools.get(asyncio.get_running_loop()):
+            await pool.aclose()
+
+    async def ask(
+        self, request: ChatRequest, models: Mapping[str, ModelSpec], listener: ChatListener
+    ) -> ChatReply:
+        """One reply from the model or, failing that, from a fallback. Raises `ModelError`."""
+        try:
+            routes = self._routes(request.model, models)
+        except ConfigError as error:
+            raise ModelError(str(error)) from None
+        failures: list[str] = []
+        for route in routes:
+            reply = await self._persist(route, request, models, listener)
+            if isinstance(reply, ChatReply):
+                if failures:
+                    warning = f"{route} answered as a fallback, after {'; '.join(failures)}"
+                    reply = replace(reply, warnings=(warning, *reply.warnings))
+                return reply
+            failures.append(str(reply))
+            if isinstance(reply, ContextWindowError):
+                raise ContextWindowError("; then ".join(failures))
+            if isinstance(reply, Fault) and reply.cause == "refusal":
+                break  # an answer of a kind, not an outage
+        raise ModelError("; then ".join(failures))
+
+    def _chosen(self, name: str | None) -> str | None:
+        return name or self._default_model or setting("CAPRT_MODEL") or None
+
+    def _routes(self, name: str | None, models: Mapping[str, ModelSpec]) -> list[Route]:
+        names = chain(self._chosen(name), models)
+        if self._client is not None:
+            url = str(self._client.base_url)
+            return [Route(n, models.get(require_model(n, models)), url) for n in names]
+        if self._host is not None:
+            return [Route(n, models.get(n or "")) for n in names]
+        return [native_route(require_model(n, models), models) for n in names]
+
+    async def _persist(
+        self,
+        route: Route,
+        request: ChatRequest,
+        models: Mapping[str, ModelSpec],
+        listener: ChatListener,
+    ) -> ChatReply | ModelError:
+        """Asks one model until it answers or there is no point in going on."""
+        sent = request = ChatRequest(request.messages, request.tools, route.model, request.settings)
+        attempt = 0
+        while True:
+            attempt += 1
+            secrets = self.secrets(models)
+            relay = Relay(listener, secrets)
+            try:
+                reply = self._finished(
+                    await self._attempt(route, sent, relay), route, sent, secrets
+                )
+            except ModelError as error:
+                relay.restart()
+                # Read again: a client with a key provider has only now fetched its key.
+                words = _one_line(str(error), self.secrets(models))
+                delay = _delay(error, attempt, profile_for(route.profile or self._profile))
+                if delay is None:
+                    return _final(error, words, route, attempt)
+                log("warning", "model.retry", model=route.name, delay_s=delay, error=words)
+                if isinstance(error, Fault) and error.cause == "bad_call":
+                    sent = _corrected(request, words)
+            else:
+                relay.finish(reply.message)
+                return reply
+            await anyio.sleep(delay)
+
+    async def _attempt(self, route: Route, request: ChatRequest, relay: Relay) -> ChatReply:
+        if route.entry and route.entry.max_concurrency:
+            async with self._pool().limit(route.name, route.entry.max_concurrency):
+                return await (await self._backend(route)).complete(request, relay)
+        return await (await self._backend(route)).complete(request, relay)
+
+    async def _backend(self, route: Route) -> ChatBackend:
+        if self._host is not None:
+            return self._host
+        kind = _BACKENDS[route.entry.api if route.entry else "chat"]
+        if self._client is not None:
+            return HostBackend(kind(self._client, route.profile))
+        return kind(await self._pool().client(route), route.profile)
+
+    def _pool(self) -> Pool:
+        loop = asyncio.get_running_loop()
+        if loop not in self._pools:
+            for ended in [other for other in list(self._pools) if other.is_closed()]:
+                self._pools.pop(ended, None)
+            self._pools[loop] = Pool()
+        return self._pools[loop]
+
+    def _finished(
+        self, reply: ChatReply, route: Route, request: ChatRequest, secrets: tuple[str, ...]
+    ) -> ChatReply:
+        truncated = is_truncated(reply, request)
+        message = normalised(reply.message, request, secrets, truncated)
+        usage, cost = reply.usage, self._prices.cost(route, reply.usage)
+        if usage.model_calls != 1 or usage.cost != cost:
+            usage = replace(usage, model_calls=1, cost=cost)
+        warnings = (*reply.warnings, *warnings_about(message, request))
+        model = _one_line(reply.model, secrets) if reply.model else route.model
+        return ChatReply(
+            message, usage, model, truncated, tuple([_one_line(w, secrets) for w in warnings])
+        )
+
+
+def _delay(error: ModelError, attempt: int, profile: Profile) -> float | None:
+    """How long to wait before the next attempt, or `None` if there should be none."""
+    if not error.retryable or isinstance(error, ContextWindowError) or attempt >= profile.attempts:
+        return None
+    if isinstance(error, Fault) and error.cause == "bad_call":
+        return 0.0
+    asked = error.retry_after_s
+    if asked is not None and asked > profile.max_delay_s:
+        return None
+    backoff = min(profile.delay_s * 2.0 ** min(attempt - 1, 32), profile.max_delay_s)
+    # Jitter on top of the server's wish too, or all who were turned away return at once.
+    return backoff * _jitter(0.5, 1) if asked is None else asked + backoff * _jitter(0, 0.5)
+
+
+def _corrected(request: ChatRequest, words: str) -> ChatRequest:
+    hint = (
+        f"Your last reply was rejected ({words}). Try again. Call only the tools that are "
+        "offered, with arguments in valid JSON that fit their schemas."
+    )
+    return replace(request, messages=[*request.messages, {"role": "user", "content": hint}])
+
+
+def _final(error: ModelError, words: str, route: Route, attempts: int) -> ModelError:
+    """The error as the user reads it: which model, what happened, and what to set."""
+    message = f"{route}: {words}"
+    if attempts > 1:
+        message += f", after {attempts} attempts"
+    if error.retry_after_s:
+        message += f"; it asks for a wait of {error.retry_after_s:.0f} s"
+    if not isinstance(error, Fault):
+        return (ContextWindowError if isinstance(error, ContextWindowError) else ModelError)(
+            message
+        )
+    remedy = route.remedy(error.cause)
+    return Fault(f"{message}; {remedy}" if remedy else message, error.cause)
+
+
+def _one_line(text: str, secrets: tuple[str, ...]) -> str:
+    """A server's words, fit to print. Scrubbed before they are cut, or half a key would stay."""
+    line = " ".join(well_formed(scrub(text, secrets)).split())
+    if len(line) > _LONGEST_COMPLAINT:
+        line = line[: _LONGEST_COMPLAINT - 1] + "…"
+    return line if line.isprintable() else "".join(filter(str.isprintable, line))

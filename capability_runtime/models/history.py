@@ -1,0 +1,113 @@
+"""A conversation as a server will take it. The stored messages are never changed."""
+
+import re
+
+from capability_runtime.models.draft import CLOSE, OPEN
+from capability_runtime.models.lenient import arguments_of, joined, json_object, object_of
+from capability_runtime.models.notes import REASONING_TEXT, notes_of
+from capability_runtime.specs.models import Profile
+from capability_runtime.specs.values import JsonObject, digest, encode
+
+_STANDARD = frozenset({"role", "content", "name", "tool_calls", "refusal"})
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.-]")
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+
+
+def chat_history(
+    messages: list[JsonObject], profile: Profile, origin: str | None = None
+) -> list[JsonObject]:
+    """`messages` in the Chat Completions shape, for the endpoint that `origin` stands for."""
+    sent: list[JsonObject] = []
+    media: list[JsonObject] = []
+
+    def add(message: JsonObject) -> None:
+        follows_tool = bool(sent) and sent[-1].get("role") == "tool"
+        if profile.after_tools is not None and follows_tool and message.get("role") == "user":
+            sent.append({"role": "assistant", "content": profile.after_tools})
+        sent.append(message)
+
+    for stored in messages:
+        message = {key: value for key, value in stored.items() if not key.startswith("_")}
+        role = message.get("role")
+        if role == "tool":
+            message["tool_call_id"] = call_id(message.get("tool_call_id", ""), profile)
+            if type(message.get("content")) is list:
+                message["content"], parts = split_result(message)
+                media += parts
+        else:
+            if media:  # not sooner: nothing may come between the results of one turn
+                add({"role": "user", "content": media})
+                media = []
+            if role == "assistant":
+                message = _assistant(message, notes_of(stored), profile, origin)
+        add(message)
+    if media:
+        add({"role": "user", "content": media})
+    return sent
+
+
+def split_result(result: JsonObject) -> tuple[str, list[JsonObject]]:
+    """A tool result's text, and its images and files as parts for a user message."""
+    content = result.get("content")
+    if type(content) is not list:
+        return joined(content), []
+    text = "\n".join(part["text"] for part in content if part.get("type") == "text")
+    media = [part for part in content if part.get("type") != "text"]
+    if not media:
+        return text, []
+    label = {"type": "text", "text": f"Attached to the result of call {result['tool_call_id']}:"}
+    return text or "The result is attached below.", [label, *media]
+
+
+def call_id(id: str, profile: Profile) -> str:
+    return digest(id)[:9] if profile.short_call_ids and not _SHORT_ID.fullmatch(id) else id
+
+
+def sendable(function: JsonObject) -> JsonObject:
+    """A call's name and arguments, mended: one bad call would get every later request refused."""
+    arguments = arguments_of(function.get("arguments"))
+    if json_object(arguments) is None:
+        arguments = encode({"invalid_arguments": arguments[:2000]}) if arguments.strip() else "{}"
+    return {
+        "name": _NOT_IN_A_NAME.sub("_", function.get("name") or "_")[:64],
+        "arguments": arguments,
+    }
+
+
+def _assistant(
+    message: JsonObject, notes: JsonObject, profile: Profile, origin: str | None
+) -> JsonObject:
+    # Reasoning and signatures mean something only where they were made; others refuse them.
+    own = notes.get("origin", origin) == origin
+    if not own:
+        message = {key: value for key, value in message.items() if key in _STANDARD}
+    if calls := message.pop("tool_calls", None):
+        message["tool_calls"] = [
+            {
+                **(call if own else {}),
+                "id": call_id(call.get("id", ""), profile),
+                "type": "function",
+                "function": sendable(object_of(call.get("function"))),
+            }
+            for call in calls
+        ]
+    if profile.reasoning != "as_received" or "inline" in notes:
+        _move_reasoning(message, notes.get("inline"), profile)
+    message["content"] = message.get("content") or (profile.empty_content if calls else "")
+    return message
+
+
+def _move_reasoning(message: JsonObject, inline: str | None, profile: Profile) -> None:
+    reasoning = max((message.pop(key, None) or "" for key in REASONING_TEXT), key=len)
+    text = joined(message.get("content"))
+    if profile.reasoning == "drop":
+        message.pop("reasoning_details", None)
+    elif not reasoning:
+        return
+    elif profile.reasoning != "as_received":
+        message[profile.reasoning] = reasoning
+    elif inline == "tag":
+        message["content"] = f"{OPEN}{reasoning}{CLOSE}{text}"
+    else:
+        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
+        message["content"] = [thinking, {"type": "text", "text": text}] if text else [thinking]

@@ -1,0 +1,85 @@
+"""Reading what a server sent, in which any field may be missing, null or of another type."""
+
+import json
+from collections.abc import Iterator
+
+from pydantic_core import from_json
+
+from capability_runtime.specs.results import Usage
+from capability_runtime.specs.values import JsonObject, JsonValue, encode
+
+_decode = json.JSONDecoder(strict=False, parse_constant=lambda _: None).decode
+
+
+def parse(data: bytes) -> JsonValue:
+    """Raises `ValueError`. Halves of a surrogate pair are kept, to be joined with their mates."""
+    try:
+        return _decode(data.decode("utf-8", "replace"))
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def text_of(value: JsonValue) -> str:
+    return value if type(value) is str else ""
+
+
+def object_of(value: JsonValue) -> JsonObject:
+    return value if type(value) is dict else {}
+
+
+def objects_of(value: JsonValue) -> list[JsonObject]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def pieces_of(content: JsonValue) -> Iterator[tuple[bool, str]]:
+    """The text in `content`, which may be a list of parts, and whether each piece is reasoning."""
+    for part in content if type(content) is list else [content]:
+        if type(part) is str:
+            yield False, part
+        elif type(part) is dict and part.get("type") == "thinking":
+            yield True, "".join(text for _, text in pieces_of(part.get("thinking")))
+        elif type(part) is dict:
+            yield False, text_of(part.get("text"))
+
+
+def joined(content: JsonValue) -> str:
+    """All the text in `content` that is not reasoning."""
+    return "".join(text for thought, text in pieces_of(content) if not thought)
+
+
+def arguments_of(value: JsonValue) -> str:
+    """A call's arguments as text, though some servers send an object."""
+    return "" if value is None else value if type(value) is str else encode(value)
+
+
+def json_object(text: str) -> JsonObject | None:
+    """The object that `text` spells in strict JSON, if it does."""
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):  # the second is for a lone surrogate
+        return None
+    return value if type(value) is dict else None
+
+
+def tool_names(tools: list[JsonObject]) -> set[str]:
+    return {tool["function"]["name"] for tool in tools if "function" in tool}
+
+
+def usage_of(reported: JsonValue, before: Usage) -> Usage:
+    """Token counts under the names of either API. The last value of each figure wins."""
+    usage = object_of(reported)
+    read = object_of(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    wrote = object_of(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
+    return Usage(
+        1,
+        _count(usage.get("prompt_tokens"), usage.get("input_tokens"), before.input_tokens),
+        _count(usage.get("completion_tokens"), usage.get("output_tokens"), before.output_tokens),
+        _count(
+            read.get("cached_tokens"), usage.get("prompt_cache_hit_tokens"), before.cached_tokens
+        ),
+        _count(wrote.get("reasoning_tokens"), before.reasoning_tokens),
+    )
+
+
+def _count(*candidates: JsonValue) -> int | None:
+    return next((int(n) for n in candidates if type(n) in (int, float) and 0 <= n < 2**53), None)

@@ -1,0 +1,72 @@
+"""Passing a reply's deltas on, as well-formed text that holds no secret."""
+
+from collections.abc import Callable
+
+from capability_runtime.models.draft import overlap
+from capability_runtime.models.lenient import text_of
+from capability_runtime.models.notes import REASONING_TEXT
+from capability_runtime.protocol.chat import ChatListener
+from capability_runtime.specs.values import JsonObject, scrub, well_formed
+
+
+class Unheard:
+    """A listener for a reply that nobody watches."""
+
+    def text(self, delta: str) -> None: ...
+
+    def reasoning(self, delta: str) -> None: ...
+
+    def restart(self) -> None: ...
+
+
+class Relay:
+    """Holds back the end of a delta while it could be half of a secret or of a surrogate pair."""
+
+    __slots__ = ("_heard", "_listener", "_reasoning", "_secrets", "_text")
+
+    def __init__(self, listener: ChatListener, secrets: tuple[str, ...]) -> None:
+        self._listener = listener
+        self._secrets = secrets
+        self._text = self._reasoning = ""
+        self._heard = False
+
+    def text(self, delta: str) -> None:
+        if self._reasoning and not self._text:  # what came first is heard first
+            self._flush()
+        self._text = self._pass(self._text + delta, self._listener.text)
+
+    def reasoning(self, delta: str) -> None:
+        self._reasoning = self._pass(self._reasoning + delta, self._listener.reasoning)
+
+    def restart(self) -> None:
+        if self._heard:
+            self._listener.restart()
+        self._text = self._reasoning = ""
+        self._heard = False
+
+    def finish(self, message: JsonObject) -> None:
+        """Lets go of what is held back. A reply that was not streamed is heard now, whole."""
+        if not self._heard:
+            self._text = message["content"] or ""
+            for field in REASONING_TEXT:
+                self._reasoning = self._reasoning or text_of(message.get(field))
+        self._flush()
+
+    def _flush(self) -> None:
+        if self._reasoning:
+            self._listener.reasoning(well_formed(self._reasoning))
+        if self._text:
+            self._listener.text(well_formed(self._text))
+        self._text = self._reasoning = ""
+
+    def _pass(self, text: str, to: Callable[[str], None]) -> str:
+        """Passes on what is safe, and returns the rest."""
+        if not text:
+            return ""
+        self._heard = True
+        text = str(scrub(text, self._secrets))
+        held = max((overlap(text, secret) for secret in self._secrets), default=0)
+        cut = len(text) - (held or "\ud800" <= text[-1] <= "\udbff")
+        if cut:
+            to(well_formed(text[:cut]))
+        return text[cut:]

@@ -1,0 +1,134 @@
+"""Giving every backend's reply one shape, so that nothing in it can spoil a conversation."""
+
+import re
+from itertools import repeat
+
+from capability_runtime.errors import ModelError
+from capability_runtime.models.draft import OPEN, Draft
+from capability_runtime.models.faults import refusal
+from capability_runtime.models.history import sendable
+from capability_runtime.models.lenient import (
+    arguments_of,
+    object_of,
+    objects_of,
+    text_of,
+    tool_names,
+)
+from capability_runtime.models.notes import NOTES, notes_of
+from capability_runtime.models.relay import Unheard
+from capability_runtime.protocol.chat import ChatReply, ChatRequest
+from capability_runtime.specs.values import (
+    MAX_DEPTH,
+    BadValue,
+    JsonObject,
+    JsonValue,
+    scrub,
+    to_json,
+    well_formed,
+)
+
+_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_CALL_MARK = re.compile(r"<tool_call>|\[TOOL_(CALLS|REQUEST)\]|<function=|<\|python_tag\|>")
+_CALL_NAME = re.compile(r'"name"\s*:\s*"([^"]{1,64})"')
+_CALL_AS_TEXT = (
+    "the model wrote a tool call as text, and it was not run; the server probably has no tool "
+    "parser or chat template for this model, or the model is too small to call tools"
+)
+
+
+def is_truncated(reply: ChatReply, request: ChatRequest) -> bool:
+    """Some servers label a reply as finished although it stopped exactly at the cap."""
+    used = reply.usage.output_tokens
+    return bool(reply.truncated or (used and used in map(request.settings.get, _CAPS)))
+
+
+def normalised(
+    given: object, request: ChatRequest, secrets: tuple[str, ...], truncated: bool
+) -> JsonObject:
+    """A copy of a backend's message as the agent loop expects it. Raises `ModelError`."""
+    fields = _as_json(given)
+    message = {"role": "assistant", "content": fields.get("content")}
+    for key, value in fields.items():
+        if key not in message and value is not None and value != []:
+            message[key] = value
+    content = message["content"]
+    if type(content) is list or (type(content) is str and content.lstrip().startswith(OPEN)):
+        draft = Draft(Unheard())
+        draft.content(content)
+        parsed = draft.message()
+        if notes := notes_of(message) | notes_of(parsed):
+            parsed[NOTES] = notes
+        message |= parsed
+    elif content is not None and type(content) is not str:
+        raise ModelError("the reply's content is neither text nor a list of parts")
+    if words := text_of(message.get("refusal")):
+        raise refusal(words)
+    if secrets:
+        message = scrub(message, secrets)
+    if calls := objects_of(message.pop("tool_calls", None)):
+        message["tool_calls"] = calls = _calls(calls, request)
+        message["content"] = message["content"] or None
+        if any(call["function"] != sendable(call["function"]) for call in calls):
+            message[NOTES] = {**notes_of(message), "malformed": True}
+    elif not text_of(message["content"]).strip():
+        if truncated:
+            raise ModelError("the model reached its token cap before it answered; raise max_tokens")
+        raise ModelError("the model's reply is empty: it has no content and no tool calls")
+    return message
+
+
+def warnings_about(message: JsonObject, request: ChatRequest) -> tuple[str, ...]:
+    if "tool_calls" in message or not request.tools:
+        return ()
+    text = message["content"]
+    as_json = ('"arguments"' in text or '"parameters"' in text) and not tool_names(
+        request.tools
+    ).isdisjoint(_CALL_NAME.findall(text))
+    return (_CALL_AS_TEXT,) if as_json or _CALL_MARK.search(text) else ()
+
+
+def _as_json(given: object) -> JsonObject:
+    try:
+        try:
+            message = to_json(given)
+        except BadValue:
+            message = to_json(_mended(given, MAX_DEPTH))
+    except BadValue as error:
+        raise ModelError(f"the reply is not JSON: {error}") from None
+    if type(message) is not dict:
+        raise ModelError("the reply is not a message in OpenAI's chat shape")
+    return message
+
+
+def _mended(value: JsonValue, depth: int) -> JsonValue:
+    if depth < 0:
+        raise BadValue("it is nested too deeply, or contains itself")
+    if type(value) is dict:
+        return {_mended(key, depth - 1): _mended(item, depth - 1) for key, item in value.items()}
+    if type(value) is list:
+        return [_mended(item, depth - 1) for item in value]
+    return well_formed(value) if type(value) is str else value
+
+
+def _calls(calls: list[JsonObject], request: ChatRequest) -> list[JsonObject]:
+    # Every earlier call has its result. This is the only pass over the conversation, so it is in C.
+    taken = set(map(dict.get, request.messages, repeat("tool_call_id")))
+    for position, call in enumerate(calls):
+        id = text_of(call.get("id"))
+        if not id.strip() or id in taken:
+            id = f"call_{len(request.messages)}_{position}"
+            while id in taken:
+                id += "x"
+        taken.add(id)
+        function = object_of(call.get("function"))
+        name = text_of(function.get("name")).strip()
+        if "<|" in name and (bare := name.partition("<|")[0]) in tool_names(request.tools):
+            name = bare
+        arguments = arguments_of(function.get("arguments"))
+        call.pop("index", None)
+        call["id"], call["type"] = id, "function"
+        call["function"] = {
+            "name": name or "unnamed",
+            "arguments": "{}" if arguments.strip() in ("", "null") else arguments,
+        }
+    return calls

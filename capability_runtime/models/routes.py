@@ -1,0 +1,105 @@
+"""From a model's name to where it is and which key opens it. The environment is read each time."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from capability_runtime.errors import ConfigError, closest
+from capability_runtime.models.faults import Cause
+from capability_runtime.models.transport import public_url
+from capability_runtime.specs.models import ModelSpec, Profile, http_url
+
+_OPENAI_URL = "https://api.openai.com/v1"
+
+
+@dataclass(slots=True)
+class Route:
+    """One model that a request may go to."""
+
+    name: str | None
+    entry: ModelSpec | None
+    url: str = field(default="", repr=False)
+    """Empty when the host's own code reaches the model."""
+    key: str = field(default="", repr=False)
+    bridged: bool = True
+
+    @property
+    def model(self) -> str | None:
+        """What the endpoint calls it."""
+        return (self.entry and self.entry.model) or self.name
+
+    @property
+    def has_own_url(self) -> bool:
+        return bool(self.entry and self.entry.base_url)
+
+    @property
+    def profile(self) -> Profile | None:
+        """As its entry has it."""
+        return self.entry.profile if self.entry else None
+
+    def __str__(self) -> str:
+        model = f"model '{self.name}'" if self.name else "the model"
+        return f"{model} at {public_url(self.url)}" if self.url else model
+
+    def remedy(self, cause: Cause) -> str | None:
+        """What to set, in the place that this route's settings came from."""
+        url = f"models.{self.name}.base_url" if self.has_own_url else "OPENAI_BASE_URL"
+        key = (self.entry and self.entry.api_key_env) or (
+            f"models.{self.name}.api_key_env" if self.has_own_url else "OPENAI_API_KEY"
+        )
+        if self.bridged:
+            url, key = "the client's base_url", "the client's api_key"
+        return {
+            "address": f"start the server, or set {url} to its address",
+            "key": f"check {key}",
+            "model": f"check the model's name, and that {url} ends as the server expects (/v1)",
+        }.get(cause)
+
+
+def chain(name: str | None, models: Mapping[str, ModelSpec]) -> list[str | None]:
+    """`name`, then its fallbacks and theirs, nearest first and each once."""
+    names = [name]
+    for current in names:
+        if current is not None and current in models:
+            names += [n for n in dict.fromkeys(models[current].fallback) if n not in names]
+    return names
+
+
+def require_model(name: str | None, models: Mapping[str, ModelSpec]) -> str:
+    if name is None:
+        among = f" (`models` has {', '.join(models)})" if models else ""
+        raise ConfigError(f"no model is chosen: set CAPRT_MODEL, or the agent's `model`{among}")
+    return name
+
+
+def native_route(name: str, models: Mapping[str, ModelSpec]) -> Route:
+    """The route of the built-in backend. Raises `ConfigError`."""
+    entry = models.get(name)
+    own_url = entry.base_url if entry else None
+    url = own_url or _url_from_environment()
+    # The general key belongs to the general endpoint, and goes to no other unless it is named.
+    variable = (entry and entry.api_key_env) or (None if own_url else "OPENAI_API_KEY")
+    key = setting(variable) if variable else ""
+    if not key and entry and entry.api_key_env:
+        raise ConfigError(f"model '{name}' has no key: set {variable}")
+    if not key and not url:
+        near = None if entry else closest(name, models)
+        raise ConfigError(
+            f"model '{name}' has no key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server "
+            "that needs none" + (f"; or did you mean '{near}'?" if near else "")
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"{variable} holds a character that no key has; set it again")
+    return Route(name, entry, url or _OPENAI_URL, key, bridged=False)
+
+
+def setting(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
+
+
+def _url_from_environment() -> str:
+    url = setting("OPENAI_BASE_URL")
+    try:
+        return url and http_url(url)
+    except ValueError as error:
+        raise ConfigError(f"set OPENAI_BASE_URL again: {error}") from None

@@ -1,0 +1,93 @@
+"""Cutting a response's bytes into JSON events.
+
+The SDK's own parser is not used: it hides whether `[DONE]` came, and takes neither a plain JSON
+body nor the events of servers that leave out the blank line.
+"""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from typing import Final
+
+from capability_runtime.errors import ModelError
+from capability_runtime.models.faults import Fault
+from capability_runtime.models.lenient import parse
+from capability_runtime.specs.values import JsonValue
+
+DONE: Final = object()
+
+
+class EventDecoder:
+    """Reads server-sent events, or one JSON body, whatever the content type claims."""
+
+    def __init__(self) -> None:
+        self.whole: bool | None = None
+        """Whether the body is one JSON value. Unknown until its first byte."""
+        self._rest = bytearray()
+        self._after_cr = False
+        self._data: list[bytes] = []
+        self._is_error = False
+        self._framed = False
+        self._stray = b""
+
+    def feed(self, chunk: bytes) -> Iterator[JsonValue]:
+        if self._after_cr and chunk.startswith(b"\n"):
+            chunk = chunk[1:]
+        self._after_cr = chunk.endswith(b"\r")
+        self._rest += chunk
+        if self.whole is None:
+            start = self._rest.removeprefix(BOM_UTF8).lstrip()
+            if not start or BOM_UTF8.startswith(start):
+                return
+            self._rest, self.whole = start, start[0] in b"{["
+        if self.whole or not (b"\n" in chunk or b"\r" in chunk):
+            return
+        # Bytes split at CR and LF only. Text would also split at U+2028, which JSON may hold raw.
+        lines = bytes(self._rest).splitlines()
+        self._rest = bytearray(b"" if chunk.endswith((b"\n", b"\r")) else lines.pop())
+        for line in lines:
+            yield from self._line(line)
+
+    def close(self) -> Iterator[JsonValue]:
+        """What is left when the body ends."""
+        if self.whole:
+            self._data = [bytes(self._rest)]
+        else:
+            yield from self._line(bytes(self._rest))
+        yield from self._line(b"")
+        if self._stray and not self._framed:
+            start = self._stray.decode("utf-8", "replace")
+            raise Fault(f"the reply is neither JSON nor a stream of events: {start}", "address")
+
+    def _line(self, line: bytes) -> Iterator[JsonValue]:
+        field, _, value = (b"data", b"", line) if line.startswith(b"{") else line.partition(b":")
+        value = value.strip()
+        if not line:
+            yield from self._dispatch(last_chance=True)
+            self._is_error = False
+        elif field == b"event":
+            self._is_error = value == b"error"
+        elif field in (b"data", b"error"):
+            self._framed = True
+            self._is_error |= field == b"error"
+            if value:
+                self._data.append(value)
+            if len(self._data) == 1:
+                yield from self._dispatch(last_chance=False)
+        elif field not in (b"", b"id", b"retry"):
+            self._stray = self._stray or line
+
+    def _dispatch(self, *, last_chance: bool) -> Iterator[JsonValue]:
+        if not self._data:
+            return
+        data = b"\n".join(self._data)
+        try:
+            event = DONE if data == b"[DONE]" else parse(data)
+        except ValueError:
+            if not last_chance:
+                return
+            event = data.decode("utf-8", "replace")
+            if not self._is_error:
+                raise ModelError("the reply is cut short or is not JSON", retryable=True) from None
+        self._data = []
+        wrapped = type(event) is dict and "error" in event
+        yield {"error": event} if self._is_error and not wrapped else event

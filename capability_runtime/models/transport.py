@@ -1,0 +1,205 @@
+"""One request over HTTP through the `openai` client, under deadlines that count progress."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import aclosing
+from typing import TYPE_CHECKING, ClassVar, Protocol
+from urllib.parse import urlsplit
+
+import anyio
+
+from capability_runtime.errors import ModelError
+from capability_runtime.models.faults import Fault, complaint, retry_after
+from capability_runtime.models.lenient import parse
+from capability_runtime.models.notes import noted
+from capability_runtime.models.sse import DONE, EventDecoder
+from capability_runtime.protocol.chat import ChatListener, ChatReply, ChatRequest
+from capability_runtime.specs.models import Profile, profile_for
+from capability_runtime.specs.values import JsonObject, JsonValue, digest
+
+if TYPE_CHECKING:
+    import httpx2
+    import openai
+
+NO_KEY = "no-key"
+"""The SDK insists on a key. A client that has this one sends no `Authorization` header."""
+
+_USAGE_GRACE_S = 5.0  # for token counts and [DONE] to follow the finish reason
+_DRAIN_S = 0.05  # for the body's last bytes, without which the connection cannot be used again
+
+
+class Reader(Protocol):
+    """Builds one reply from an API's events."""
+
+    finished: bool
+    """The model has stopped, though token counts may follow."""
+    closed: bool
+    """Nothing more can follow."""
+
+    def event(self, event: JsonObject) -> bool:
+        """Takes one event of a stream, and says whether it brought the reply any further."""
+
+    def whole(self, body: JsonObject) -> None:
+        """Takes a reply that was not streamed."""
+
+    def reply(self) -> ChatReply: ...
+
+
+def public_url(url: str) -> str:
+    """`url` without the parts that can hold credentials."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+
+
+class HttpBackend(ABC):
+    """What the two OpenAI APIs share. The client stays its owner's to close."""
+
+    path: ClassVar[str]
+
+    def __init__(self, client: "openai.AsyncOpenAI", profile: Profile | str | None = None) -> None:
+        self.client = client
+        self.url = public_url(str(client.base_url))
+        written = Profile(extends=profile) if isinstance(profile, str) else profile
+        self.profile = profile_for(written, self.url)
+
+    async def complete(self, request: ChatRequest, listener: ChatListener) -> ChatReply:
+        """Makes one attempt. Raises `ModelError` when there is no usable reply."""
+        if taken := sorted(request.settings.keys() & {"model", "messages", "input"}):
+            raise ModelError(f"`settings` cannot hold '{taken[0]}', which the agent supplies")
+        origin = digest(f"{self.url}{self.path} {request.model}")[:12]
+        reader = self._reader(request, listener)
+        await _Exchange(self, reader).run(self._body(request, origin))
+        return noted(reader.reply(), request, origin)
+
+    @abstractmethod
+    def _body(self, request: ChatRequest, origin: str) -> JsonObject: ...
+
+    @abstractmethod
+    def _reader(self, request: ChatRequest, listener: ChatListener) -> Reader: ...
+
+    def _options(self, settings: JsonObject, tools: list[JsonObject]) -> JsonObject:
+        """The part of a body that holds the settings and tools, under the server's names."""
+        options = {"stream": self.profile.stream, **settings}
+        if tools := [*tools, *(options.pop("tools", None) or ())]:
+            options["tools"] = tools
+        else:  # servers refuse these on a turn that offers no tools
+            options.pop("tool_choice", None)
+            options.pop("parallel_tool_calls", None)
+        renamed = ((self.profile.rename.get(key, key), value) for key, value in options.items())
+        return {key: value for key, value in renamed if key is not None}
+
+
+class _Exchange:
+    def __init__(self, backend: HttpBackend, reader: Reader) -> None:
+        self._backend = backend
+        self._profile = backend.profile
+        self._reader = reader
+        self._scope = anyio.CancelScope()
+        self._end = anyio.current_time() + self._profile.total_s
+        self._limit = ""
+        self._done = False
+
+    async def run(self, body: JsonObject) -> None:
+        self._allow("first_token_s", self._profile.first_token_s)
+        with self._scope:
+            response = await self._post(body)
+            try:
+                await self._read(response)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await response.aclose()
+        if self._done or self._reader.finished:
+            return
+        if not self._scope.cancelled_caught:
+            raise ModelError("the stream ended before the reply did", retryable=True)
+        if self._scope.deadline >= self._end:
+            raise ModelError(f"no end after {self._profile.total_s:g} s (the profile's total_s)")
+        raise ModelError(f"no progress for {self._limit}", retryable=True)
+
+    def _allow(self, name: str, seconds: float) -> None:
+        self._scope.deadline = min(anyio.current_time() + seconds, self._end)
+        self._limit = f"{seconds:g} s (the profile's {name})"
+
+    async def _post(self, body: JsonObject) -> "httpx2.Response":
+        import httpx2
+        import openai
+
+        client = self._backend.client
+        options: openai.RequestOptions = {
+            "max_retries": 0,
+            "follow_redirects": False,
+            "security": {"bearer_auth": True},
+        }
+        if client.timeout == openai.DEFAULT_TIMEOUT:  # one that the host chose is kept
+            options["timeout"] = httpx2.Timeout(None, connect=self._profile.connect_s)
+        if client.api_key == NO_KEY:
+            options["headers"] = {"Authorization": openai.omit}
+        try:
+            # `create` would check every message against its types, at ten times the cost.
+            response = await client.post(
+                self._backend.path, cast_to=httpx2.Response, body=body, options=options, stream=True
+            )
+        except openai.APIStatusError as error:
+            try:
+                said = parse(error.response.content)
+            except ValueError:
+                said = error.response.text
+            wait = retry_after(error.response.headers)
+            raise complaint(said, error.status_code, wait) from None
+        except openai.APIConnectionError as error:
+            raise _lost(error.__cause__ or error) from None
+        except httpx2.RequestError as error:
+            raise _lost(error) from None
+        except openai.OpenAIError as error:
+            raise ModelError(f"the client could not send the request: {error}") from None
+        return response
+
+    async def _read(self, response: "httpx2.Response") -> None:
+        import httpx2
+
+        decoder = EventDecoder()
+        room = self._profile.max_reply_bytes
+        try:
+            async with aclosing(response.aiter_bytes()) as chunks:
+                async for chunk in chunks:
+                    if self._done:
+                        continue
+                    if (room := room - len(chunk)) < 0:
+                        raise ModelError(
+                            f"the reply is longer than {self._profile.max_reply_bytes} bytes "
+                            "(the profile's max_reply_bytes)"
+                        )
+                    self._take(decoder.feed(chunk), whole=False)
+        except (httpx2.RequestError, OSError) as error:
+            if not (self._done or self._reader.finished):
+                raise _lost(error) from None
+        else:
+            if not self._done:
+                self._take(decoder.close(), whole=bool(decoder.whole))
+
+    def _take(self, events: Iterable[JsonValue], *, whole: bool) -> None:
+        reader, progress = self._reader, False
+        for event in events:
+            if type(event) is list or (type(event) is dict and event.get("error")):
+                raise complaint(event)
+            if type(event) is dict and whole:
+                reader.whole(event)
+            elif type(event) is dict:
+                progress |= reader.event(event)
+            if event is DONE or reader.closed:
+                self._done = True
+                self._scope.deadline = anyio.current_time() + _DRAIN_S
+                return
+        if progress:
+            idle_s = self._profile.idle_s
+            self._allow("idle_s", min(idle_s, _USAGE_GRACE_S) if reader.finished else idle_s)
+
+
+def _lost(error: BaseException) -> ModelError:
+    # By name, since a host's client may be built on either `httpx` or `httpx2`.
+    kind = type(error).__name__
+    if kind == "ConnectTimeout":  # TCP has tried again already
+        return Fault("cannot connect (no answer in time)", "address")
+    if kind in ("ConnectError", "ProxyError"):
+        return Fault(f"cannot connect ({error})", "address", retryable=True)
+    return ModelError(f"the connection was lost ({str(error) or kind})", retryable=True)
