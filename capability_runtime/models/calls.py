@@ -41,7 +41,7 @@ class CallAssembler:
         index = fragment["index"] if type(fragment.get("index")) is int else None
         id, name = text_of(fragment.get("id")), text_of(function.get("name"))
         arguments = arguments_of(function.get("arguments"))
-        call = self._continued(index, id, name)
+        call = self._continued(index, id, name, arguments)
         if call and call.arguments and arguments.lstrip().startswith("{") and call.is_whole():
             same_call = not name or (id and id == call.id)
             if same_call and call.arguments.strip() in ("{}", arguments.strip()):
@@ -58,7 +58,7 @@ class CallAssembler:
         call.extra |= {k: v for k, v in fragment.items() if k not in _STANDARD and v is not None}
         return opened or bool(arguments)
 
-    def _continued(self, index: int | None, id: str, name: str) -> _Call | None:
+    def _continued(self, index: int | None, id: str, name: str, arguments: str) -> _Call | None:
         """The call that a fragment belongs to, or `None` if it opens one."""
         peers = [call for call in self._calls if index is None or call.index == index]
         if not peers:
@@ -74,7 +74,7 @@ class CallAssembler:
         renamed = name != latest.names[-1]
         if index is None and not id:
             # A name opens a call, unless it is only repeated beside unfinished arguments.
-            going_on = latest.arguments and not renamed and not latest.is_whole()
+            going_on = (latest.arguments or arguments) and not renamed and not latest.is_whole()
             return latest if going_on else None
         if renamed and name in self._known and latest.name(self._known) in self._known - {name}:
             pieces_of_one = latest.name(self._known) + name in self._known or (

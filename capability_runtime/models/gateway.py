@@ -83,13 +83,7 @@ class Gateway:
 
     def secrets(self, models: Mapping[str, ModelSpec]) -> tuple[str, ...]:
         """Every key that is configured now, longest first, in case one holds another."""
-        keys = {setting(entry.api_key_env) for entry in models.values() if entry.api_key_env}
-        keys.add(setting("OPENAI_API_KEY"))
-        if self._client is not None:
-            keys.add(self._client.api_key)
-            keys.update(v.removeprefix("Bearer ") for v in self._client.auth_headers.values())
-        long_enough = [key for key in keys if len(key) >= _SHORTEST_SECRET]
-        return tuple(sorted(long_enough, key=lambda key: (-len(key), key)))
+        return self._secrets(models)
 
     async def aclose(self) -> None:
         """Closes the clients that were made on this event loop. The next request makes new ones."""
@@ -119,6 +113,14 @@ class Gateway:
                 break  # an answer of a kind, not an outage
         raise ModelError("; then ".join(failures))
 
+    def _secrets(self, models: Mapping[str, ModelSpec], in_use: str = "") -> tuple[str, ...]:
+        keys = [in_use, setting("OPENAI_API_KEY")]
+        keys += [setting(entry.api_key_env) for entry in models.values() if entry.api_key_env]
+        if self._client is not None:  # the headers, since Azure's may hold a token and no key
+            keys += [value.removeprefix("Bearer ") for value in self._client.auth_headers.values()]
+        long_enough = {key for key in keys if len(key) >= _SHORTEST_SECRET}
+        return tuple(sorted(long_enough, key=len, reverse=True))
+
     def _chosen(self, name: str | None) -> str | None:
         return name or self._default_model or setting("CAPRT_MODEL") or None
 
@@ -143,16 +145,13 @@ class Gateway:
         attempt = 0
         while True:
             attempt += 1
-            secrets = self.secrets(models)
-            relay = Relay(listener, secrets)
+            relay = Relay(listener, lambda: self._secrets(models, route.key))
             try:
-                reply = self._finished(
-                    await self._attempt(route, sent, relay), route, sent, secrets
-                )
+                raw = await self._attempt(route, sent, relay)
+                reply = self._finished(raw, route, sent, relay.secrets)
             except ModelError as error:
                 relay.restart()
-                # Read again: a client with a key provider has only now fetched its key.
-                words = _one_line(str(error), self.secrets(models))
+                words = _one_line(str(error), relay.secrets)
                 delay = _delay(error, attempt, profile_for(route.profile or self._profile))
                 if delay is None:
                     return _final(error, words, route, attempt)

@@ -1,6 +1,7 @@
 """The clients and concurrency limits that a gateway holds on one event loop."""
 
 import os
+import ssl
 from contextlib import AbstractAsyncContextManager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -46,22 +47,27 @@ def _new_client(route: Route) -> "openai.AsyncOpenAI":
     import httpx2
     import openai
 
-    withheld: dict[str, Any] = {}
-    if route.has_own_url:  # what the SDK takes from the environment is for the general endpoint
-        lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-        names = {line.partition(":")[0].strip() for line in lines if ":" in line}
-        withheld = dict.fromkeys(names | {"OpenAI-Organization", "OpenAI-Project"}, openai.omit)
-        withheld = {
-            name: omit for name, omit in withheld.items() if name.lower() != "authorization"
-        }
-        withheld["Authorization"] = f"Bearer {route.key}"
     parts = urlsplit(route.url)
+    # Loading the trusted roots takes 25 ms. Plain HTTP gets a context that trusts nobody instead.
+    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if parts.scheme == "http" else True
     try:
         return openai.AsyncOpenAI(
+            http_client=openai.DefaultAsyncHttpxClient(verify=trust),
             base_url=parts._replace(query="", fragment="").geturl(),
             default_query=dict(parse_qsl(parts.query)),
             api_key=route.key or NO_KEY,
-            default_headers=withheld,
+            default_headers=_withheld(route.key) if route.has_own_url else None,
         )
     except (httpx2.InvalidURL, ValueError, ImportError, OSError) as error:
         raise ModelError(f"check the URL and the proxy and SSL variables: {error}") from None
+
+
+def _withheld(key: str) -> dict[str, Any]:
+    """Overrides the headers that the SDK takes from the environment for the general endpoint."""
+    import openai
+
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    names = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    names += ["OpenAI-Organization", "OpenAI-Project"]
+    omitted = {name: openai.omit for name in names if name.lower() != "authorization"}
+    return {**omitted, "Authorization": f"Bearer {key or NO_KEY}"}

@@ -22,13 +22,21 @@ class Unheard:
 class Relay:
     """Holds back the end of a delta while it could be half of a secret or of a surrogate pair."""
 
-    __slots__ = ("_heard", "_listener", "_reasoning", "_secrets", "_text")
+    __slots__ = ("_find", "_heard", "_listener", "_reasoning", "_secrets", "_text")
 
-    def __init__(self, listener: ChatListener, secrets: tuple[str, ...]) -> None:
+    def __init__(self, listener: ChatListener, secrets: Callable[[], tuple[str, ...]]) -> None:
         self._listener = listener
-        self._secrets = secrets
+        self._find = secrets
+        self._secrets: tuple[str, ...] | None = None
         self._text = self._reasoning = ""
         self._heard = False
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """Looked up late, because a client with a key provider gets its key only as it sends."""
+        if self._secrets is None:
+            self._secrets = self._find()
+        return self._secrets
 
     def text(self, delta: str) -> None:
         if self._reasoning and not self._text:  # what came first is heard first
@@ -64,8 +72,8 @@ class Relay:
         if not text:
             return ""
         self._heard = True
-        text = str(scrub(text, self._secrets))
-        held = max((overlap(text, secret) for secret in self._secrets), default=0)
+        text = str(scrub(text, self.secrets))
+        held = max((overlap(text, secret) for secret in self.secrets), default=0)
         cut = len(text) - (held or "\ud800" <= text[-1] <= "\udbff")
         if cut:
             to(well_formed(text[:cut]))

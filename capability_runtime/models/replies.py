@@ -52,7 +52,8 @@ def normalised(
         if key not in message and value is not None and value != []:
             message[key] = value
     content = message["content"]
-    if type(content) is list or (type(content) is str and content.lstrip().startswith(OPEN)):
+    thinks = type(content) is str and content.lstrip().startswith(OPEN)
+    if type(content) is list or (thinks and "inline" not in notes_of(message)):
         draft = Draft(Unheard())
         draft.content(content)
         parsed = draft.message()

@@ -49,6 +49,7 @@ class ResponsesReader:
         self.closed = False
         self._draft = Draft(listener)
         self._items: dict[str, JsonObject] = {}
+        self._thoughts: dict[str, JsonObject] = {}
         self._response: JsonObject = {}
 
     def event(self, event: JsonObject) -> bool:
@@ -62,6 +63,9 @@ class ResponsesReader:
         elif kind in ("response.output_item.added", "response.output_item.done"):
             item = object_of(event.get("item"))
             self._items[str(item.get("id") or event.get("output_index"))] = item
+            # Only this event is sure to hold the whole of the encrypted reasoning.
+            if kind.endswith(".done") and item.get("encrypted_content") and item.get("id"):
+                self._thoughts[str(item["id"])] = item
         elif kind == "response.function_call_arguments.delta":
             item = self._items.get(str(event.get("item_id") or event.get("output_index")), {})
             item["arguments"] = arguments_of(item.get("arguments")) + delta
@@ -100,6 +104,7 @@ class ResponsesReader:
             kind = item.get("type")
             entry = {key: item[key] for key in ("type", "id", "phase") if item.get(key)}
             if kind == "reasoning":
+                item = self._thoughts.get(str(item.get("id")), item)
                 entry = {k: v for k, v in item.items() if v is not None and k != "status"}
                 if not heard_reasoning:
                     draft.reasoning(joined(item.get("content")) or joined(item.get("summary")))

@@ -58,7 +58,7 @@ class Profile(Spec):
     stream: Flag = True
     stream_usage: Flag = True
     """Whether to ask for token counts with `stream_options`."""
-    rename: dict[str, str | None] = {}
+    rename: dict[str, str | None] = Field(default_factory=dict)
     """Settings that the server knows by another name. One renamed to null is left out."""
     reasoning: Literal["as_received", "drop", "reasoning", "reasoning_content"] = "as_received"
     """How a model's reasoning goes back to the endpoint that made it."""
@@ -156,7 +156,9 @@ class ModelSpec(Spec):
     context_window: Count | None = None
     max_concurrency: Count | None = None
     price: Price | None = None
-    fallback: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    fallback: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
+        Field(default_factory=list)
+    )
 
 
 class Budget(Spec):
