@@ -1,0 +1,95 @@
+"""An embeddable runtime for LLM agents and workflows, in which a run is a journal."""
+
+from capability_runtime.config import RuntimeConfig
+from capability_runtime.errors import (
+    BudgetExceededError,
+    CallFailedError,
+    CapabilityNotFoundError,
+    ConfigError,
+    ConflictError,
+    ErrorCode,
+    InvalidInputError,
+    LeaseLostError,
+    LoopBreakerError,
+    ManifestError,
+    NotFoundError,
+    Problem,
+    RecursionLimitError,
+    RuntimeFrameworkError,
+    StoreError,
+)
+from capability_runtime.execution.driving.handle import RunHandle
+from capability_runtime.protocol.context import ExecutionContext, ExecutionGuards
+from capability_runtime.protocol.engine import RuntimeServices, WorkflowEngine
+from capability_runtime.protocol.events import Event
+from capability_runtime.registry.descriptor import CapabilityDescriptor
+from capability_runtime.registry.functions import function
+from capability_runtime.runtime import Runtime
+from capability_runtime.specs.capabilities import AgentSpec, FunctionSpec, WorkflowSpec
+from capability_runtime.specs.limits import Limits
+from capability_runtime.specs.models import ModelSpec
+from capability_runtime.specs.results import (
+    CapabilityResult,
+    CapabilityStatus,
+    NodeReport,
+    Usage,
+    Wait,
+)
+from capability_runtime.specs.steps import (
+    AskStep,
+    ConditionalStep,
+    FailStep,
+    LoopStep,
+    ParallelStep,
+    RepeatStep,
+    SleepStep,
+    Step,
+    ValueStep,
+)
+
+__all__ = [
+    "AgentSpec",
+    "AskStep",
+    "BudgetExceededError",
+    "CallFailedError",
+    "CapabilityDescriptor",
+    "CapabilityNotFoundError",
+    "CapabilityResult",
+    "CapabilityStatus",
+    "ConditionalStep",
+    "ConfigError",
+    "ConflictError",
+    "ErrorCode",
+    "Event",
+    "ExecutionContext",
+    "ExecutionGuards",
+    "FailStep",
+    "FunctionSpec",
+    "InvalidInputError",
+    "LeaseLostError",
+    "Limits",
+    "LoopBreakerError",
+    "LoopStep",
+    "ManifestError",
+    "ModelSpec",
+    "NodeReport",
+    "NotFoundError",
+    "ParallelStep",
+    "Problem",
+    "RecursionLimitError",
+    "RepeatStep",
+    "RunHandle",
+    "Runtime",
+    "RuntimeConfig",
+    "RuntimeFrameworkError",
+    "RuntimeServices",
+    "SleepStep",
+    "Step",
+    "StoreError",
+    "Usage",
+    "ValueStep",
+    "Wait",
+    "WorkflowEngine",
+    "WorkflowSpec",
+    "function",
+]

@@ -62,3 +62,15 @@ class ModelGateway(Protocol):
         The reply's message is JSON, has `role` and `content`, and gives each tool call an `id`
         that is new to the conversation, a name, and `arguments` as text. Raises `ModelError`.
         """
+
+    def check(
+        self, name: str | None, models: Mapping[str, ModelSpec], *, priced: bool = False
+    ) -> None:
+        """Raises `ConfigError` if the model lacks a name, a key or, with `priced`, a price."""
+
+    def context_window(self, name: str | None, models: Mapping[str, ModelSpec]) -> int | None: ...
+
+    def secrets(self, models: Mapping[str, ModelSpec]) -> tuple[str, ...]:
+        """The keys that are configured now, so that they can be kept out of the journal."""
+
+    async def aclose(self) -> None: ...

@@ -127,7 +127,8 @@ class StepRetrying(Event):
     attempt: int
     error: str | None
     forget: list[str]
-    delay_s: float = 0
+    until: float | None = None
+    """When the back-off ends, in seconds since the epoch."""
 
 
 @dataclass(slots=True)

@@ -45,6 +45,7 @@ class Mail:
     wait_id: str | None = None
     value: JsonValue = None
     by: str | None = None
+    expired: bool = False
 
 
 @runtime_checkable
@@ -57,7 +58,7 @@ class Store(Protocol):
 
     @property
     def durable(self) -> bool:
-        """Whether events outlive the process. If not, no effect waits for its intent to be stored."""
+        """Whether events outlive the process. If not, no effect waits for its intent."""
 
     async def create(self, events: Sequence[Event], lease_s: float) -> Lease | None:
         """Starts a journal whose first event is `run.started`. `None` if its id is taken."""

@@ -31,7 +31,8 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
 
 
 Name: TypeAlias = Annotated[
-    str, _matching(r"[A-Za-z][A-Za-z0-9_-]{0,63}", "a letter, then up to 63 letters, digits, _ or -")
+    str,
+    _matching(r"[A-Za-z][A-Za-z0-9_-]{0,63}", "a letter, then up to 63 letters, digits, _ or -"),
 ]
 Identifier: TypeAlias = Annotated[
     str, _matching(r"[^\W\d]\w*", "letters, digits and _, and do not start with a digit")

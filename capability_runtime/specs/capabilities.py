@@ -18,7 +18,9 @@ def _schema(value: object) -> object:
 
 
 def _code(value: object) -> object:
-    if not (value is None or callable(value) or (isinstance(value, str) and all(value.rpartition(":")))):
+    if not (
+        value is None or callable(value) or (isinstance(value, str) and all(value.rpartition(":")))
+    ):
         raise ValueError("write it as file.py:name or package.module:name")
     return value
 

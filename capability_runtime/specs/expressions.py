@@ -82,7 +82,9 @@ def _closing(text: str, start: int) -> int:
         if token.group() == "}" and depth <= 0 and text.startswith("}}", token.start()):
             return token.start()
         depth += {"{": 1, "}": -1}.get(token.group(), 0)
-    raise ExpressionError("this ${{ is never closed; add }}, or write $${{ for the plain characters")
+    raise ExpressionError(
+        "this ${{ is never closed; add }}, or write $${{ for the plain characters"
+    )
 
 
 def sole_expression(value: JsonValue) -> Expression | None:

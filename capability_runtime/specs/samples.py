@@ -1,6 +1,7 @@
 """A fixed value for any schema: what a mock agent answers with."""
 
 import math
+from typing import Any
 
 from capability_runtime.specs.schemas import resolve
 from capability_runtime.specs.values import JsonObject, JsonValue, clone
@@ -33,12 +34,16 @@ def sample(schema: JsonValue, root: JsonObject, depth: int = 0) -> JsonValue:
     match kind[0] if isinstance(kind, list) else kind:
         case "object":
             fields = schema.get("properties", {})
-            names = [*schema.get("required", ())] if sparse else [*fields, *schema.get("required", ())]
+            names = (
+                [*schema.get("required", ())] if sparse else [*fields, *schema.get("required", ())]
+            )
             return {name: sample(fields.get(name, {}), root, depth + 1) for name in names}
         case "array" if "prefixItems" in schema:
             return [sample(item, root, depth + 1) for item in schema["prefixItems"]]
         case "array":
-            count = max(schema.get("minItems", 0), min(0 if sparse else 1, schema.get("maxItems", 1)))
+            count = max(
+                schema.get("minItems", 0), min(0 if sparse else 1, schema.get("maxItems", 1))
+            )
             return [sample(schema.get("items", {}), root, depth + 1) for _ in range(count)]
         case "integer" | "number":
             return _number(schema, whole=kind == "integer")
@@ -51,8 +56,8 @@ def sample(schema: JsonValue, root: JsonObject, depth: int = 0) -> JsonValue:
 
 
 def _number(schema: JsonObject, *, whole: bool) -> JsonValue:
-    low = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
-    high = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
+    low: Any = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
+    high: Any = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
     step = schema.get("multipleOf", 1)
     near = math.floor(min(max(0, low), high) / step) * step
     for number in (near, near + step, near - step):

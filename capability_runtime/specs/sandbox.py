@@ -154,7 +154,8 @@ def _make_environment() -> _Environment:
     jinja.filters |= {"flatten": _flatten, "join": _join, "string": _string, "tojson": _tojson}
     jinja.filters["_settle"] = settle
     jinja.tests["null"] = jinja.tests["none"]
-    for table in (jinja.filters, jinja.tests):
+    tables: tuple[dict[str, Any], ...] = (jinja.filters, jinja.tests)
+    for table in tables:
         for name in table.keys() - {*GUARD_FILTERS, *GUARD_TESTS}:
             table[name] = _strict(name, table[name])
     return jinja
@@ -172,7 +173,9 @@ class _Narrow(NodeTransformer):
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
         if node.name not in _jinja.filters:
-            raise ExpressionError(f"unknown filter '{node.name}'{suggest(node.name, _jinja.filters)}")
+            raise ExpressionError(
+                f"unknown filter '{node.name}'{suggest(node.name, _jinja.filters)}"
+            )
         return self.generic_visit(node)
 
     def visit_Test(self, node: nodes.Test) -> nodes.Node:
@@ -187,7 +190,9 @@ class _Narrow(NodeTransformer):
     visit_Dict = visit_List
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        parts = [nodes.Filter(self.visit(part), "string", [], [], None, None) for part in node.nodes]
+        parts = [
+            nodes.Filter(self.visit(part), "string", [], [], None, None) for part in node.nodes
+        ]
         return nodes.Concat(parts, lineno=node.lineno)
 
 

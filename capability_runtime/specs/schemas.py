@@ -86,7 +86,9 @@ class Schema:
             case "additionalProperties":
                 known = self._at(error.schema_path[:-1]).get("properties", {})
                 for name in details["unexpected"]:
-                    yield BadValue(f"unknown field '{name[:80]}'{suggest(name, known)}", (*at, name))
+                    yield BadValue(
+                        f"unknown field '{name[:80]}'{suggest(name, known)}", (*at, name)
+                    )
             case "type":
                 wanted = " or ".join(details["types"])
                 yield BadValue(f"expected {wanted}, got {kind_of(value)} {brief(value)}", at)
@@ -124,7 +126,7 @@ def mismatch_from(error: ValidationError) -> Mismatch:
 
 
 def python_schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> JsonObject:
-    """JSON Schema for a Python type, written out in place so that models and the check can read it."""
+    """JSON Schema for a Python type, with references written out for models and the check."""
     root = adapter.json_schema(mode=mode, schema_generator=_Generator)
     recursive = False
 
@@ -146,7 +148,7 @@ def python_schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> JsonObject
 
 
 class _Generator(GenerateJsonSchema):
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False  # a title that repeats the field's name only costs tokens

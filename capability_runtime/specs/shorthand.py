@@ -54,7 +54,7 @@ def allow_null(schema: JsonObject) -> JsonObject:
         isinstance(options, list) and {"type": "null"} in options
     ):
         return schema
-    notes = {key: schema[key] for key in ("default", "description") if key in schema}
+    notes: JsonObject = {key: schema[key] for key in ("default", "description") if key in schema}
     rest = {key: value for key, value in schema.items() if key not in notes}
     return {"anyOf": [rest, {"type": "null"}], **notes}
 

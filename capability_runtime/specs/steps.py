@@ -49,6 +49,20 @@ class BaseStep(Spec):
         """The value of the key that gives the step its kind."""
         return compile_template(getattr(self, self.kind))
 
+    @cached_property
+    def depends_on(self) -> frozenset[str] | None:
+        """The steps that this one, or one inside it, refers to. `None` makes it a barrier."""
+        from capability_runtime.specs.references import paths_in  # Jinja is slow to import
+
+        if self.kind in ("ask", "sleep", "fail"):
+            return None
+        inside = [self, *(step for _, block in self.blocks() for _, step in walk(block))]
+        named = paths_in([step.templates() for step in inside])
+        ids = [keys[1] if keys[1:] else None for keys in named if keys[0] in ("steps", "results")]
+        if None in ids:  # `steps[name]` could be any of them
+            return None
+        return frozenset({*map(str, ids), *(id for step in inside for id in step.after)})
+
     def blocks(self) -> Iterator[tuple[Location, "Block"]]:
         """The blocks directly inside this step, each with its place."""
         return iter(())

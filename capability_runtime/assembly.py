@@ -1,0 +1,57 @@
+"""Puts a runtime's parts together from its configuration."""
+
+from pathlib import Path
+
+from capability_runtime.agents import run_agent
+from capability_runtime.config import RuntimeConfig
+from capability_runtime.engines import DataflowEngine, SequentialEngine
+from capability_runtime.errors import ConfigError
+from capability_runtime.execution.driving.control import Control
+from capability_runtime.execution.driving.scheduler import LocalScheduler
+from capability_runtime.execution.host import Host
+from capability_runtime.execution.workflows import Workflows
+from capability_runtime.journal import MemoryStore, SQLiteStore, Store
+from capability_runtime.models.gateway import Gateway
+from capability_runtime.protocol.engine import WorkflowEngine
+from capability_runtime.registry.registry import Registry
+from capability_runtime.tools.builtins import BUILTINS
+
+JOURNAL_FILE = "journal.db"
+
+
+def assemble(config: RuntimeConfig) -> tuple[Host, Control]:
+    sequential = SequentialEngine()
+    engines: dict[str | None, WorkflowEngine] = {
+        None: config.workflow_engine or sequential,
+        "sequential": sequential,
+        "dataflow": DataflowEngine(),
+    }
+    host = Host(
+        config=config,
+        registry=Registry(BUILTINS, config.limits),
+        store=_store(config),
+        gateway=Gateway(config.backend, config.model),
+        executors={"agent": run_agent, "workflow": Workflows(engines, sequential.run_block)},
+        workspace=Path(config.workspace_root or ".").resolve(),
+    )
+
+    async def release() -> None:
+        await host.resources.aclose()
+        await host.gateway.aclose()
+        if host.store is not config.store:  # one that the host made is the host's to close
+            await host.store.close()
+
+    return host, Control(host, LocalScheduler(host, release))
+
+
+def _store(config: RuntimeConfig) -> Store:
+    match config.store:
+        case None if config.state_dir is None:
+            return MemoryStore()
+        case None:
+            return SQLiteStore(Path(config.state_dir or ".") / JOURNAL_FILE)
+        case str(url) if url.startswith("sqlite:///"):
+            return SQLiteStore(url.removeprefix("sqlite:///"))
+        case Store() as store if not isinstance(store, type):
+            return store
+    raise ConfigError("`store` must be a Store, or a URL such as sqlite:///path/to/journal.db")

@@ -1,0 +1,113 @@
+"""Everything that a host can set."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+
+from capability_runtime.errors import ConfigError
+from capability_runtime.protocol.chat import ChatBackend, ChatRequest
+from capability_runtime.protocol.computer import Computer
+from capability_runtime.protocol.engine import WorkflowEngine
+from capability_runtime.protocol.store import Store
+from capability_runtime.specs.limits import Limits
+from capability_runtime.specs.models import Budget
+from capability_runtime.specs.results import Wait
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+Mode: TypeAlias = Literal["sdk_native", "bridge", "mock"]
+Strictness: TypeAlias = Literal["error", "warn", "off"]
+Provider: TypeAlias = Callable[[Wait], object]
+FilePath: TypeAlias = str | PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeConfig:
+    """`docs/embedding.md` describes each field. Any callback may be sync or async."""
+
+    mode: Mode | None = None
+    backend: "ChatBackend | AsyncOpenAI | Callable[[ChatRequest], object] | None" = None
+    mock_handler: Callable[..., object] | None = None
+    stubs: Mapping[str, object] = field(default_factory=dict)
+    replay: FilePath | None = None
+    model: str | None = None
+    system_prompt: str | None = None
+
+    custom_tools: Sequence[object] = ()
+    deps_factory: Callable[[str | None, str], Any] | None = None
+    workflow_engine: WorkflowEngine | None = None
+
+    store: Store | str | None = field(default=None, repr=False)
+    state_dir: FilePath | None = None
+    workspace_root: FilePath | None = None
+    env_vars: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    max_depth: int = 10
+    max_total_loop_iterations: int = 50_000
+    budget: Budget | Mapping[str, float] | None = None
+    limits: Limits = field(default_factory=Limits)
+    preflight_mode: Strictness = "error"
+    output_validator: Callable[..., object] | None = None
+    output_validation_mode: Strictness = "off"
+
+    approval_provider: Provider | None = None
+    human_io: Provider | None = None
+    cancel_checker: Callable[[], bool | Awaitable[bool]] | None = None
+    on_event: Callable[..., object] | None = None
+
+    computer: Computer | None = None
+
+    grace_s: float = 1.0
+    lease_s: float = 30.0
+    park_after_s: float = 60.0
+
+    def __post_init__(self) -> None:
+        if self.mode is None:
+            implied = "mock" if self.mock_handler else "bridge" if self.backend else "sdk_native"
+            object.__setattr__(self, "mode", implied)
+        for wrong, message in self._rules():
+            if wrong:
+                raise ConfigError(message)
+
+    def _rules(self) -> list[tuple[object, str]]:
+        choices = {"mode": Mode, "preflight_mode": Strictness, "output_validation_mode": Strictness}
+        amounts = ("max_depth", "max_total_loop_iterations", "grace_s", "lease_s", "park_after_s")
+        callbacks = ["mock_handler", "deps_factory", "output_validator", "approval_provider"]
+        callbacks += ["human_io", "cancel_checker", "on_event"]
+        value = vars(self)
+        return [
+            *(
+                (value[name] not in get_args(kind), f"{name} must be one of {get_args(kind)}")
+                for name, kind in choices.items()
+            ),
+            *(
+                (
+                    type(value[name]) not in (int, float) or value[name] < 0,
+                    f"{name} must be a number, 0 or more",
+                )
+                for name in amounts
+            ),
+            *(
+                (not (value[name] is None or callable(value[name])), f"{name} must be a function")
+                for name in callbacks
+            ),
+            (self.lease_s == 0, "lease_s must be more than 0"),
+            (self.mode == "bridge" and not self.backend, "mode 'bridge' needs a backend"),
+            (self.mode == "sdk_native" and self.backend, "a backend needs mode 'bridge'"),
+            (self.mode != "mock" and self.mock_handler, "a mock_handler needs mode 'mock'"),
+            (self.mode == "mock" and self.replay, "mock mode asks no model, so leave out replay"),
+            (
+                self.output_validation_mode != "off" and not self.output_validator,
+                "output_validation_mode needs an output_validator",
+            ),
+            (
+                self.workflow_engine and not isinstance(self.workflow_engine, WorkflowEngine),
+                "workflow_engine must be an object with an async `execute` method",
+            ),
+            (
+                isinstance(self.workflow_engine, type),
+                "workflow_engine must be an instance, not a class",
+            ),
+        ]

@@ -1,0 +1,150 @@
+"""The boundary with other people's code: what runs for a capability, and what comes back."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from capability_runtime.errors import CallFailedError, ErrorCode, RunError
+from capability_runtime.execution.commands import run_command
+from capability_runtime.execution.effects import Outcome
+from capability_runtime.execution.host import takes
+from capability_runtime.execution.run import Cancelled, Run, describe
+from capability_runtime.registry.capability import Capability
+from capability_runtime.specs.results import (
+    CANCELLED,
+    FAILED,
+    PENDING,
+    SUCCESS,
+    CapabilityResult,
+)
+from capability_runtime.specs.samples import sample
+from capability_runtime.specs.schemas import Mismatch
+from capability_runtime.specs.values import BadValue, JsonObject, clone
+
+if TYPE_CHECKING:
+    from capability_runtime.execution.context import Context
+
+Body: TypeAlias = "Callable[[Capability, JsonObject, Context], Awaitable[object]]"
+
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+def body_of(capability: Capability, run: Run) -> Body | None:
+    """What makes this call an effect. A real agent or workflow has none: it only calls others."""
+    if capability.id in run.config.stubs:
+        return _stub
+    if capability.spec.kind == "function":
+        return _python if capability.code else run_command
+    return _mock if capability.spec.kind == "agent" and run.program.mode == "mock" else None
+
+
+async def _python(capability: Capability, input: JsonObject, context: Context) -> object:
+    code = capability.code
+    assert code
+    try:
+        arguments = code.arguments(input)
+    except Mismatch as mismatch:
+        return context.fail(ErrorCode.INVALID_INPUT, f"bad input for {capability.id}: {mismatch}")
+    if code.context_parameter:
+        arguments[code.context_parameter] = context
+    if code.is_async:
+        return await code.call(**arguments)
+    return await context.run.host.call(code.call, **arguments)
+
+
+async def _stub(capability: Capability, input: JsonObject, context: Context) -> object:
+    stub, host = context.run.config.stubs[capability.id], context.run.host
+    if not callable(stub):
+        return stub
+    try:
+        inspect.signature(stub).bind(**input)
+    except (TypeError, ValueError):
+        return await host.call(stub, clone(input), *([context] if takes(stub, 2) else ()))
+    return await host.call(stub, **clone(input))
+
+
+async def _mock(capability: Capability, input: JsonObject, context: Context) -> object:
+    if handler := context.run.config.mock_handler:
+        more = [context] if takes(handler, 3) else []
+        return await context.run.host.call(handler, capability.spec, clone(input), *more)
+    if capability.output:
+        return sample(capability.output.json, capability.output.json)
+    return f"A mock reply from {capability.id}."
+
+
+async def run_body(
+    body: Body, capability: Capability, input: JsonObject, context: Context
+) -> Outcome:
+    """Whatever the body returns or raises, as a result whose output fits the schema."""
+    trace = None
+    try:
+        value = await body(capability, input, context)
+    except BaseException as error:
+        if context.run.halted or not (_is_a_fault(error) or context.is_unwound_by(error)):
+            context.close()
+            raise
+        value, trace = _failure(error, context), context.run.clean(_trace(error))
+    if waiting := await context.finish_calls():
+        return waiting, None
+    result = value if isinstance(value, CapabilityResult) else CapabilityResult(SUCCESS, value)
+    return _vetted(result, capability, context), trace
+
+
+def _is_a_fault(error: BaseException) -> bool:
+    if isinstance(error, asyncio.CancelledError):  # of some task that the body awaited?
+        task = asyncio.current_task()
+        return task is not None and not task.cancelling()
+    return isinstance(error, Exception | SystemExit)
+
+
+def _failure(error: BaseException, context: Context) -> CapabilityResult:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, CallFailedError):
+        return CapabilityResult(FAILED, error=str(error), error_code=error.code)
+    if isinstance(error, RunError):
+        return CapabilityResult(FAILED, error=f"{context.path}: {error}", error_code=error.code)
+    return CapabilityResult(FAILED, error=f"{context.path}: {describe(error)}")
+
+
+def _trace(error: BaseException) -> str:
+    """The traceback from the first frame that is not ours, if there is one."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames or error.__traceback__))
+
+
+def _vetted(result: CapabilityResult, capability: Capability, context: Context) -> CapabilityResult:
+    run, path = context.run, context.path
+    if result.status is CANCELLED:
+        raise run.halt(Cancelled(run.clean(f"{path}: {result.error or 'cancelled'}")))
+    if result.status is PENDING and result.waits and all(map(run.waits.knows, result.waits)):
+        return result
+    if result.status is not SUCCESS and result.status is not FAILED:
+        message = f"{capability.id} gave a '{result.status}' result with no wait of this run"
+        return context.fail(ErrorCode.ENGINE_ERROR, message)
+    try:
+        output = run.admit(result.output)
+        metadata = run.admit(result.metadata) if result.metadata else {}
+        if result.status is SUCCESS:
+            output = capability.output.accept(output) if capability.output else output
+            return CapabilityResult(SUCCESS, output, metadata=metadata)
+    except (BadValue, Mismatch) as fault:
+        message = run.clean(f"bad output from {capability.id}: {fault}")
+        return context.fail(ErrorCode.INVALID_OUTPUT, message)
+    error = run.clean(str(result.error or f"{capability.id} failed"))
+    own_code = ErrorCode.FUNCTION_ERROR if context.is_effect else ErrorCode.ENGINE_ERROR
+    return CapabilityResult(
+        FAILED,
+        output,
+        error if error.startswith(path) else f"{path}: {error}",
+        ErrorCode(result.error_code) if result.error_code in list(ErrorCode) else own_code,
+        metadata=metadata,
+        causes=tuple(dict.fromkeys((*(result.causes or context.nested_causes), path))),
+    )

@@ -1,0 +1,63 @@
+"""Holds a run to its budget. What has been spent is derived from the journal."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+from capability_runtime.errors import BudgetExceededError
+
+if TYPE_CHECKING:
+    from capability_runtime.execution.run import Run
+
+
+class Spending:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.budget: dict[str, float] = run.ledger.decisions.get(
+            f"{run.ledger.started.path}#budget", {}
+        )
+        self._asking = 0
+        self._answered = asyncio.Event()
+
+    def check_time(self, path: str) -> None:
+        if "seconds" in self.budget:
+            self._stop_at({"seconds": self._run.ledger.active_s(time.time())}, path)
+
+    async def begin_turn(self, path: str) -> None:
+        """Returns if the model may be asked. `end_turn` must follow."""
+        while self.budget:
+            # Calls that are under way have been paid for, so they end before the run does.
+            if not (self._asking and self._exhausted(self._spent())):
+                self._stop_at(self._spent(), path)
+                break
+            await self._answered.wait()
+        self._asking += 1
+
+    def end_turn(self) -> None:
+        self._asking -= 1
+        self._answered.set()
+        self._answered.clear()
+
+    def _spent(self) -> dict[str, float]:
+        usage = self._run.ledger.usage
+        return {
+            "model_calls": usage.model_calls + self._asking,
+            "tokens": usage.total_tokens or 0,
+            "cost": usage.cost or 0,
+            "seconds": self._run.ledger.active_s(time.time()),
+        }
+
+    def _exhausted(self, spent: dict[str, float]) -> str | None:
+        return next(
+            (key for key in spent if key in self.budget and spent[key] >= self.budget[key]), None
+        )
+
+    def _stop_at(self, spent: dict[str, float], path: str) -> None:
+        if key := self._exhausted(spent):
+            message = (
+                f"the budget of {key}={self.budget[key]:g} is used up ({spent[key]:g} so far); "
+                "resume the run with a larger one"
+            )
+            raise self._run.halt(BudgetExceededError(message), path)

@@ -1,0 +1,198 @@
+"""Acts on stored runs by id, wherever they are being driven."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from capability_runtime.errors import (
+    ConflictError,
+    LeaseLostError,
+    NotFoundError,
+    RuntimeFrameworkError,
+    suggest,
+)
+from capability_runtime.execution.answers import accept_answer
+from capability_runtime.execution.driving.launcher import Launcher, Revision
+from capability_runtime.execution.driving.scheduler import Drive, LocalScheduler
+from capability_runtime.execution.host import Host
+from capability_runtime.execution.run import Cancelled, describe
+from capability_runtime.execution.waits import provider_for
+from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.report import result_of
+from capability_runtime.log import log
+from capability_runtime.protocol.events import Event, ItemFinished, WaitOpened
+from capability_runtime.protocol.store import Mail, RunInfo
+from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, RUNNING, CapabilityResult
+
+FOLLOW_S = 0.05
+_PAGE = 1000
+
+
+class Control:
+    """Callers hold `scheduler.in_use()` around each method."""
+
+    def __init__(self, host: Host, scheduler: LocalScheduler) -> None:
+        self.scheduler, self.launcher = scheduler, Launcher(host, scheduler)
+        self._host, self._store = host, host.store
+        self._unrecoverable: dict[str, tuple[int, int]] = {}
+
+    async def find(self, run_id: str, owner: str | None = None) -> RunInfo:
+        info = await self._store.get(run_id)
+        if info is None or owner not in (None, info.owner):
+            raise NotFoundError(f"there is no run '{run_id}'")
+        return info
+
+    async def wake(self, run_id: str, deps: Any = None) -> Drive | None:
+        """Drives the run here if it can move and nobody else does."""
+        info = await self.find(run_id)
+        if run_id not in self.scheduler.drives and info.due:
+            return await self.launcher.resume(info, deps, Revision())
+        return self.scheduler.drives.get(run_id)
+
+    async def follow(self, run_id: str, *, take_over: bool, deps: Any = None) -> CapabilityResult:
+        """The result once nobody is driving the run."""
+        while True:
+            if (
+                drive := await self.wake(run_id, deps)
+                if take_over
+                else self.scheduler.drives.get(run_id)
+            ):
+                with suppress(LeaseLostError):
+                    return await drive.result()
+            info = await self.find(run_id)
+            if not info.active and not (take_over and info.due):
+                events = await self._store.read(run_id)
+                if len(events) == info.last_seq:
+                    return result_of(events)
+            await asyncio.sleep(FOLLOW_S)
+
+    async def watch(self, run_id: str, after: int, *, through_waits: bool) -> AsyncGenerator[Event]:
+        """From this process's memory while the run is driven here, and else from the store."""
+        while True:
+            if drive := self.scheduler.drives.get(run_id):
+                async with aclosing(drive.run.journal.watch(after)) as events:
+                    async for event in events:
+                        after = event.seq or after
+                        yield event
+                await drive.stopped.wait()
+            info = await self.find(run_id)
+            if after < info.last_seq:
+                for event in await self._store.read(run_id, after, _PAGE):
+                    after = event.seq or after
+                    yield event
+            elif info.active or (through_waits and info.status in (RUNNING, PENDING)):
+                await asyncio.sleep(FOLLOW_S)
+            else:
+                return
+
+    async def resume(self, info: RunInfo, deps: Any, revision: Revision) -> CapabilityResult:
+        if info.status is CANCELLED:
+            raise ConflictError(f"run {info.run_id} was cancelled; fork it to reuse its work")
+        is_revised = revision != Revision()
+        if not info.active and await self._has_work(info, revision):
+            if drive := await self.launcher.resume(info, deps, revision):
+                with suppress(LeaseLostError):
+                    return await drive.result()
+                is_revised = False
+        elif not info.active:
+            is_revised = False
+        if is_revised:
+            raise ConflictError(
+                f"run {info.run_id} is being driven right now; revise it once it has stopped"
+            )
+        return await self.follow(info.run_id, take_over=True, deps=deps)
+
+    async def _has_work(self, info: RunInfo, revision: Revision) -> bool:
+        if info.due or info.status is FAILED or revision.latest:
+            return True
+        if info.status is not PENDING:
+            ended = Ledger(await self._store.read(info.run_id)).ended.values()
+            failures = (end for end in ended if isinstance(end, ItemFinished) and end.causes)
+            return revision.retry_failed and any(failures)
+        config = self._host.config
+        soon = time.time() + config.park_after_s
+        return revision != Revision() or any(
+            provider_for(wait.kind, config) or (wait.kind == "timer" and (wait.due_at or 0) <= soon)
+            for wait in await self._store.waits(run_id=info.run_id)
+        )
+
+    async def answer(
+        self, info: RunInfo, wait_id: str, value: object, by: str | None, *, resume: bool
+    ) -> None:
+        waits = {wait.id: wait for wait in await self._store.waits(run_id=info.run_id)}
+        if (wait := waits.get(wait_id)) and (wait.kind == "timer" or not _has_expired(wait)):
+            admitted = accept_answer(wait, self.launcher.admit(value, "answer"))
+            mail = Mail(info.run_id, wait_id, admitted, self.launcher.admit(by and str(by), "by"))
+            if resume and not info.active:
+                await self.launcher.require_code(info.run_id)
+            if await self._store.post(mail):
+                if drive := self.scheduler.drives.get(info.run_id):
+                    drive.run.receive(mail)
+                return
+        raise await self._why_not(info.run_id, wait_id, waits)
+
+    async def _why_not(
+        self, run_id: str, wait_id: str, waits: dict[str, WaitOpened]
+    ) -> RuntimeFrameworkError:
+        events = await self._store.read(run_id)
+        wait = next((e for e in events if isinstance(e, WaitOpened) and e.id == wait_id), None)
+        if wait is None:
+            return NotFoundError(f"run {run_id} has no wait '{wait_id}'{suggest(wait_id, waits)}")
+        ledger = Ledger(events)
+        answer = ledger.answers.get(wait_id)
+        if answer.expired if answer else _has_expired(wait):
+            return ConflictError(f"wait {wait_id} has expired")
+        if answer or wait_id in ledger.open_waits:
+            by = f" by {answer.by}" if answer and answer.by else ""
+            return ConflictError(f"wait {wait_id} has already been answered{by}")
+        return ConflictError(f"wait {wait_id} is closed: the run no longer needs its answer")
+
+    async def cancel(self, run_id: str) -> CapabilityResult:
+        """Returns once the run has ended, in whichever way came first."""
+        while True:
+            info = await self.find(run_id)
+            if info.status not in (RUNNING, PENDING):
+                return result_of(await self._store.read(run_id))
+            await self._store.post(Mail(run_id))
+            drive = self.scheduler.drives.get(run_id)
+            if drive := drive or (None if info.active else await self.launcher.end_cancelled(info)):
+                drive.run.halt(Cancelled("cancelled"))
+                await drive.stopped.wait()
+            else:
+                await asyncio.sleep(FOLLOW_S)
+
+    async def delete(self, info: RunInfo) -> None:
+        if not await self._store.delete(info):
+            raise ConflictError(f"run {info.run_id} is being driven right now; cancel it first")
+        self.scheduler.parked_deps.pop(info.run_id, None)
+
+    async def prune(self, before: float, owner: str | None) -> list[str]:
+        runs = await self._store.runs(owner=owner)
+        old = (
+            run for run in runs if run.status not in (RUNNING, PENDING) and run.updated_at <= before
+        )
+        return [run.run_id for run in old if await self._store.delete(run)]
+
+    async def recover(self, owner: str | None) -> list[Drive]:
+        """Takes up every run that could move. One whose code is not here is left for others."""
+        drives, passed_over = [], {}
+        for info in reversed(await self._store.runs(owner=owner, due=True)):
+            state = (info.last_seq, self._host.registry.revision)
+            if self._unrecoverable.get(info.run_id) == state:
+                passed_over[info.run_id] = state
+            elif info.run_id not in self.scheduler.drives:
+                try:
+                    if drive := await self.launcher.resume(info, None, Revision()):
+                        drives.append(drive)
+                except Exception as error:  # the host's deps_factory too; others must go on
+                    if isinstance(error, NotFoundError):
+                        passed_over[info.run_id] = state
+                    log("warning", "run.not_recovered", run_id=info.run_id, error=describe(error))
+        self._unrecoverable = passed_over
+        return drives
+
+
+def _has_expired(wait: WaitOpened) -> bool:
+    return wait.due_at is not None and wait.due_at <= time.time()

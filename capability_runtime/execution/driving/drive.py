@@ -1,0 +1,86 @@
+"""Drives one run, whose lease this process holds, until it ends, parks or is stopped."""
+
+from contextlib import suppress
+
+from capability_runtime.errors import ErrorCode, RunError, StoreError
+from capability_runtime.execution.context import Context
+from capability_runtime.execution.driving.validation import validate_output
+from capability_runtime.execution.invoke import invoke
+from capability_runtime.execution.run import Cancelled, Run, Suspended, describe
+from capability_runtime.execution.spans import ending
+from capability_runtime.journal.report import result_of
+from capability_runtime.protocol.events import (
+    Event,
+    RunFinished,
+    RunSuspended,
+    RunWaiting,
+    WaitWithdrawn,
+)
+from capability_runtime.specs.results import CANCELLED, PENDING, SUCCESS, CapabilityResult
+
+
+async def drive(run: Run, *, is_new: bool) -> CapabilityResult:
+    """Raises `StoreError` if the journal cannot be written. The run can then be resumed."""
+    journal = run.journal
+    try:
+        while True:
+            result = None
+            with run.new_interrupt():
+                result = await _walk(run, collect=not is_new)
+            if await journal.release(_last_event(run, result)):
+                if isinstance(run.ledger.last, RunFinished):
+                    await run.host.resources.end_run(run.id)
+                return result_of(journal.events, run.ledger)
+            is_new = False  # mail came just as the run was parking
+    except StoreError as error:
+        journal.fail(error)
+        raise
+    finally:
+        run.waits.close()
+        journal.close()
+        if journal.lease:
+            with suppress(StoreError):
+                await run.host.store.release(journal.lease, [])
+
+
+async def _walk(run: Run, *, collect: bool) -> CapabilityResult | None:
+    """From the top, for as long as anything can move. `None` if the run was halted."""
+    started = run.ledger.started
+    try:
+        if collect:
+            await run.waits.collect()
+        while True:
+            root = Context(run, started.path, (), {})
+            result = await invoke(started.capability, started.input, root)
+            if result.status is SUCCESS:
+                return await validate_output(result, root)
+            if result.status is not PENDING or not run.waits.can_go_on(result.waits):
+                return result
+    except StoreError as error:
+        run.journal.fail(error)
+    except (
+        Exception
+    ) as error:  # the halt itself, or else a fault of ours that must not lose the run
+        run.halt(RunError(run.clean(describe(error))))
+    return None
+
+
+def _last_event(run: Run, result: CapabilityResult | None) -> Event:
+    path, reason = run.ledger.started.path, run.halted
+    if isinstance(reason, Suspended) and result is None:
+        return RunSuspended(path)
+    if isinstance(reason, Cancelled):
+        result = CapabilityResult(CANCELLED, error=str(reason))
+    elif result is None or isinstance(reason, RunError):
+        code = reason.code if isinstance(reason, RunError) else ErrorCode.ENGINE_ERROR
+        result = CapabilityResult.failure(run.halted_at, code, str(reason))
+    if result.status is PENDING:
+        needed = {wait.id: wait for wait in result.waits}
+        for wait in [wait for wait in run.ledger.open_waits.values() if wait.id not in needed]:
+            run.journal.add(WaitWithdrawn(wait.path, wait.id))
+        times = [wait.due_at for wait in result.waits if wait.due_at is not None]
+        return RunWaiting(path, list(needed), min(times, default=None))
+    run.spans.cut(path, inclusive=True, failure=result if reason else None)
+    if run.program.warnings:
+        result.metadata = {**result.metadata, "preflight": list(run.program.warnings)}
+    return ending(RunFinished, path, result)

@@ -1,0 +1,71 @@
+"""A host's grip on one run."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from capability_runtime.errors import ConfigError, LeaseLostError
+from capability_runtime.execution.driving.control import Control
+from capability_runtime.execution.driving.scheduler import Drive
+from capability_runtime.execution.run import Cancelled
+from capability_runtime.protocol.events import LEVELS, Event, Level
+from capability_runtime.specs.results import CANCELLED, SUCCESS, CapabilityResult
+
+
+class RunHandle:
+    """Dropping a handle, or leaving its events, does nothing to the run."""
+
+    def __init__(
+        self,
+        control: Control,
+        run_id: str,
+        drive: Drive | None,
+        *,
+        take_over: bool,
+        deps: Any = None,
+    ) -> None:
+        self.run_id = run_id
+        self._control, self._drive = control, drive
+        self._take_over, self._deps = take_over, deps
+
+    def __repr__(self) -> str:
+        return f"RunHandle({self.run_id!r})"
+
+    async def events(
+        self, after: int = 0, level: Level = "raw", *, through_waits: bool = False
+    ) -> AsyncGenerator[Event]:
+        """Events whose `seq` is above `after`, until the run ends or, by default, parks."""
+        if level not in LEVELS or not isinstance(after, int) or after < 0:
+            raise ConfigError("`level` is lite, ui or raw, and `after` is a seq or 0")
+        wanted = LEVELS[level]
+        async with (
+            self._control.scheduler.in_use(),
+            aclosing(
+                self._control.watch(self.run_id, after, through_waits=through_waits)
+            ) as events,
+        ):
+            async for event in events:
+                if event.level in wanted:
+                    yield event
+
+    async def result(self) -> CapabilityResult:
+        """Waits until the run ends, parks, or is left by a runtime that closes (`running`)."""
+        if drive := self._drive:
+            is_current = not drive.over.is_set()
+            with suppress(LeaseLostError):
+                result = await drive.result()
+                if is_current or result.status in (SUCCESS, CANCELLED):
+                    return result
+        take_over = self._take_over and drive is None
+        async with self._control.scheduler.in_use():
+            return await self._control.follow(self.run_id, take_over=take_over, deps=self._deps)
+
+    async def cancel(self) -> CapabilityResult:
+        """Returns the result once the run has ended."""
+        if drive := self._control.scheduler.drives.get(self.run_id):
+            drive.run.halt(Cancelled("cancelled"))
+            await drive.stopped.wait()
+            if isinstance(drive.outcome, CapabilityResult) and drive.outcome.status is CANCELLED:
+                return drive.outcome
+        async with self._control.scheduler.in_use():
+            return await self._control.cancel(self.run_id)

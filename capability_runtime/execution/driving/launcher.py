@@ -1,0 +1,230 @@
+"""Makes the first events of a new run, a resumed one or a fork, and hands it to the scheduler.
+
+All that can be refused is refused here, before anything is stored.
+"""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from capability_runtime.errors import (
+    ConfigError,
+    ConflictError,
+    InvalidInputError,
+    Problem,
+    RunError,
+    suggest,
+)
+from capability_runtime.execution.driving.scheduler import Drive, LocalScheduler
+from capability_runtime.execution.host import Host
+from capability_runtime.execution.invoke import as_input
+from capability_runtime.execution.program import Program, Programs
+from capability_runtime.execution.run import Cancelled, Run, admit
+from capability_runtime.journal.fork import inherited
+from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.writer import Journal
+from capability_runtime.protocol import events as ev
+from capability_runtime.protocol.store import RunInfo
+from capability_runtime.specs.models import Budget
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, canonical
+
+BudgetLike = Budget | Mapping[str, float] | None
+
+MAX_RECOVERIES = 3
+_STOPPED_BY = {"run.waiting": "waiting", "run.suspended": "suspended", "run.finished": "finished"}
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    """What `resume` was asked to do beyond going on."""
+
+    latest: bool = False
+    retry_failed: bool = False
+    budget: BudgetLike = None
+
+
+class Launcher:
+    def __init__(self, host: Host, scheduler: LocalScheduler) -> None:
+        self._host, self._scheduler, self._programs = host, scheduler, Programs(host)
+
+    async def start(
+        self,
+        id: str,
+        input: object,
+        *,
+        run_id: str | None = None,
+        owner: str | None = None,
+        deps: Any = None,
+        history: Sequence[Mapping[str, Any]] | None = None,
+        budget: BudgetLike = None,
+    ) -> Drive | None:
+        """`None` if this very run exists already."""
+        program = self._programs.today(id)
+        started = ev.RunStarted(id, id, self.admit(as_input(input), "input", program), owner)
+        journal = self._new_journal(run_id, started, program)
+        if history:
+            if program.capabilities[id].spec.kind != "agent":
+                raise ConfigError(f"`history` is for an agent, and '{id}' is not one")
+            journal.add(ev.Decided(id, "history", self._messages(history, program)))
+        self._set_budget(journal, self._host.config.budget, budget)
+        if drive := await self._launch(program, journal, deps, 0):
+            return drive
+        known = await self._host.store.read(journal.run_id, 0, 1)
+        if not known or canonical(known[0].data) != canonical(started.data):
+            raise ConflictError(
+                f"run id '{run_id}' is taken by a run with another capability, input or owner"
+            )
+        return None
+
+    async def fork(
+        self,
+        source: str,
+        step: str,
+        *,
+        input: object,
+        run_id: str | None,
+        deps: Any,
+        budget: BudgetLike,
+    ) -> Drive:
+        events = await self._host.store.read(source)
+        old, (path, copies) = Ledger(events), inherited(events, step)
+        program, id = self._programs.restore(old, latest=True), old.started.capability
+        input = (
+            old.started.input if input is None else self.admit(as_input(input), "input", program)
+        )
+        journal = self._new_journal(
+            run_id, ev.RunStarted(id, id, input, old.started.owner), program
+        )
+        for event in (*copies, ev.RunForked(id, source, path)):
+            journal.add(event)
+        self._set_budget(journal, old.decisions.get(f"{id}#budget"), budget)
+        if drive := await self._launch(program, journal, deps, 0):
+            return drive
+        raise ConflictError(f"run id '{run_id}' is taken; choose another")
+
+    async def resume(self, info: RunInfo, deps: Any, revision: Revision) -> Drive | None:
+        """`None` if another process got there first."""
+        if not (journal := await self._reopen(info)):
+            return None
+        ledger, path = journal.ledger, info.capability
+        program = self._programs.restore(ledger, latest=revision.latest)
+        ends: list[ev.Finished] = [ledger.last] if isinstance(ledger.last, ev.RunFinished) else []
+        if revision.retry_failed:
+            ends += [end for end in ledger.ended.values() if isinstance(end, ev.ItemFinished)]
+        forget = list(dict.fromkeys(cause for end in ends for cause in end.causes or ()))
+        revised = revision.latest or revision.retry_failed
+        journal.add(
+            ev.RunResumed(path, _STOPPED_BY.get(ledger.last.type, "crash"), forget or None, revised)
+        )
+        if revision.latest:
+            journal.add(ev.RunPinned(path, program.specs, program.settings))
+        self._set_budget(journal, ledger.decisions.get(f"{path}#budget"), revision.budget)
+        halt = None
+        if ledger.crashes > MAX_RECOVERIES:
+            halt = RunError(
+                f"its process died {ledger.crashes} times in a row with no progress between; "
+                "mend what kills it, then resume the run"
+            )
+        return await self._launch(program, journal, deps, info.last_seq, halt)
+
+    async def end_cancelled(self, info: RunInfo) -> Drive | None:
+        """Closes a run that nobody drives. That needs none of its code."""
+        if not (journal := await self._reopen(info)):
+            return None
+        journal.add(
+            ev.RunResumed(info.capability, _STOPPED_BY.get(journal.ledger.last.type, "crash"))
+        )
+        run = Run(self._host, self._programs, Program(), journal, None)
+        run.halt(Cancelled("cancelled"))
+        return await self._scheduler.launch(run, info.last_seq)
+
+    async def require_code(self, run_id: str) -> None:
+        """Raises what `resume` would for lack of code or of a model."""
+        ledger = Ledger(await self._host.store.read(run_id))
+        self._require_models(self._programs.restore(ledger, latest=False), ledger)
+
+    def admit(self, value: object, what: str, program: Program | None = None) -> JsonValue:
+        models = program.models if program else self._host.registry.models
+        try:
+            return admit(value, self._host, self._host.secrets(models))
+        except BadValue as fault:
+            raise InvalidInputError([Problem(f"{what}: {fault}")]) from None
+
+    def _messages(self, history: object, program: Program) -> list[JsonObject]:
+        messages = self.admit(history, "history", program)
+        if isinstance(messages, list) and all(
+            isinstance(m, dict) and "role" in m for m in messages
+        ):
+            return messages
+        raise InvalidInputError([Problem("history: give a list of messages, each with a 'role'")])
+
+    def _new_journal(self, run_id: str | None, started: ev.RunStarted, program: Program) -> Journal:
+        if run_id is not None and not (
+            isinstance(run_id, str) and re.fullmatch(r"[\w@][\w.:@+=-]{0,199}", run_id)
+        ):
+            raise ConfigError(
+                f"{run_id!r} cannot be a run id: use up to 200 letters, digits or _.:@+=-"
+            )
+        if not isinstance(started.owner, str | None):
+            raise ConfigError(f"an owner is text, not {type(started.owner).__name__}")
+        journal = Journal(self._host.store, run_id or secrets.token_hex(8), [])
+        journal.add(started)
+        journal.add(ev.RunPinned(started.path, program.specs, program.settings))
+        return journal
+
+    async def _reopen(self, info: RunInfo) -> Journal | None:
+        events = await self._host.store.read(info.run_id)
+        return (
+            Journal(self._host.store, info.run_id, events) if len(events) == info.last_seq else None
+        )
+
+    def _set_budget(self, journal: Journal, usual: BudgetLike, given: BudgetLike) -> None:
+        """Each figure that is given replaces the usual one."""
+        path, budget = journal.ledger.started.path, _figures(usual) | _figures(given)
+        if budget != journal.ledger.decisions.get(f"{path}#budget", {}):
+            journal.add(ev.Decided(path, "budget", budget))
+
+    def _require_models(self, program: Program, ledger: Ledger) -> None:
+        id = ledger.started.capability
+        self._programs.require_models(
+            program, id, priced="cost" in ledger.decisions.get(f"{id}#budget", {})
+        )
+
+    async def _launch(
+        self,
+        program: Program,
+        journal: Journal,
+        deps: Any,
+        announced: int,
+        halt: Exception | None = None,
+    ) -> Drive | None:
+        self._require_models(program, journal.ledger)
+        if deps is None:
+            deps = self._scheduler.parked_deps.get(journal.run_id)
+        if deps is None and (factory := self._host.config.deps_factory):
+            deps = await self._host.call(factory, journal.ledger.started.owner, journal.run_id)
+        run = Run(self._host, self._programs, program, journal, deps)
+        if halt:
+            run.halt(halt)
+        return await self._scheduler.launch(run, announced)
+
+
+def _figures(budget: BudgetLike) -> dict[str, float]:
+    if not budget:
+        return {}
+    try:
+        return Budget.model_validate(
+            budget if isinstance(budget, Budget) else dict(budget)
+        ).model_dump(exclude_none=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = str(fault["loc"][0])
+        if fault["type"] == "extra_forbidden":
+            raise ConfigError(
+                f"unknown budget '{key}'{suggest(key, Budget.model_fields)}"
+            ) from None
+        raise ConfigError(f"budget '{key}': {fault['msg'].lower()}") from None

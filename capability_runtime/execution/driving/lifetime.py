@@ -1,0 +1,78 @@
+"""What it means for a runtime to be open, and how code without an event loop reaches it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import anyio
+from anyio.from_thread import BlockingPortalProvider
+
+from capability_runtime.errors import ConfigError, StoreError
+from capability_runtime.execution.driving.control import Control
+from capability_runtime.log import log
+
+T = TypeVar("T")
+
+RECOVER_S = 0.25
+
+
+class Lifetime:
+    def __init__(self, control: Control) -> None:
+        self._control, self._scheduler = control, control.scheduler
+        self._entered = 0
+        self._recovering: dict[str | None, asyncio.Task[None]] = {}
+        self._closing = asyncio.Event()
+        self._portal = BlockingPortalProvider()
+
+    def open(self) -> None:
+        self._scheduler.enter()
+        self._entered += 1
+
+    async def close(self) -> None:
+        self._entered -= 1
+        with anyio.CancelScope(shield=True):
+            try:
+                if not self._entered:
+                    await self._stop()
+            finally:
+                await self._scheduler.leave()
+
+    async def _stop(self) -> None:
+        self._closing.set()
+        recovering, self._recovering = list(self._recovering.values()), {}
+        if recovering:
+            await asyncio.wait(recovering)
+        self._closing = asyncio.Event()
+        # A `run_stream` that was left with `break` is closed by the loop a few turns later. It
+        # must get to cancel its run before that is suspended with the rest.
+        for _ in range(4 if self._scheduler.drives else 0):
+            await asyncio.sleep(0)
+        await self._scheduler.suspend_all()
+
+    def keep_recovering(self, owner: str | None) -> None:
+        if self._entered and owner not in self._recovering:
+            self._recovering[owner] = asyncio.create_task(self._recover(owner))
+
+    async def _recover(self, owner: str | None) -> None:
+        while True:
+            with anyio.move_on_after(RECOVER_S):
+                await self._closing.wait()
+                return
+            try:
+                await self._control.recover(owner)
+            except StoreError as error:
+                log("warning", "store.unavailable", error=str(error))
+
+    def call_from_thread(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """On the loop where the runtime is open, or else on one that all such callers share."""
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            raise ConfigError("run_sync would block this event loop; use `await runtime.run(...)`")
+        if (loop := self._scheduler.loop) and loop.is_running() and self._entered:
+            return asyncio.run_coroutine_threadsafe(work(), loop).result()
+        with self._portal as portal:
+            result: T = portal.call(work)
+        return result

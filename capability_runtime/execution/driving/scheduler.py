@@ -1,0 +1,153 @@
+"""Drives runs in this process: a task for each, and one that minds their leases and their mail."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import anyio
+
+from capability_runtime.errors import ConfigError, StoreError
+from capability_runtime.execution.driving.drive import drive
+from capability_runtime.execution.driving.observers import is_observed, observe
+from capability_runtime.execution.host import Host
+from capability_runtime.execution.run import Run, Suspended
+from capability_runtime.journal.index import lost
+from capability_runtime.log import log
+from capability_runtime.specs.results import PENDING, CapabilityResult
+
+POLL_S = 0.1
+
+
+class Drive:
+    """A run that is being driven here."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.outcome: CapabilityResult | BaseException | None = None
+        self.stopped = asyncio.Event()
+        self.over = asyncio.Event()
+        """Set after `stopped`, once `on_event` too has heard all of it."""
+
+    async def result(self) -> CapabilityResult:
+        """Whoever stops waiting for this does not stop the run."""
+        await self.over.wait()
+        if isinstance(self.outcome, CapabilityResult):
+            return self.outcome
+        raise self.outcome or RuntimeError("the event loop was closed under the run")
+
+
+class LocalScheduler:
+    """Connections are opened on demand, and closed by `release` when the last user has left."""
+
+    def __init__(self, host: Host, release: Callable[[], Awaitable[None]]) -> None:
+        self.drives: dict[str, Drive] = {}
+        self.parked_deps: dict[str, Any] = {}
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self._host, self._release = host, release
+        self._users = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._minder: asyncio.Task[None] | None = None
+
+    def enter(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self.loop not in (None, loop) and not (self.loop and self.loop.is_closed()):
+            raise ConfigError(
+                "this runtime is in use on another event loop; from a thread, call run_sync"
+            )
+        self.loop, self._users = loop, self._users + 1
+
+    async def leave(self) -> None:
+        self._users -= 1
+        if self._users:
+            return
+        minder, self._minder = self._minder, None
+        with anyio.CancelScope(shield=True):
+            if minder:
+                minder.cancel()
+                await asyncio.wait([minder])
+            if not self._users:
+                await self._release()
+        self.loop = self.loop if self._users else None
+
+    @asynccontextmanager
+    async def in_use(self) -> AsyncIterator[None]:
+        self.enter()
+        try:
+            yield
+        finally:
+            await self.leave()
+
+    async def launch(self, run: Run, announced: int) -> Drive | None:
+        """Stores the events after `announced` as the run's new owner. `None` if another is."""
+        with anyio.CancelScope(shield=True):  # or a lease could be taken that nobody uses
+            if not await run.journal.acquire(self._host.config.lease_s):
+                return None
+        self.enter()
+        self.drives[run.id] = started = Drive(run)
+        self.parked_deps.pop(run.id, None)
+        observer = None
+        if is_observed(run):
+            observer = asyncio.create_task(observe(run, run.journal.watch(announced)))
+        task = asyncio.create_task(self._drive(started, observer, is_new=not announced))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        if self._minder is None or self._minder.done():
+            self._minder = asyncio.create_task(self._mind())
+        return started
+
+    async def _drive(self, it: Drive, observer: "asyncio.Task[None] | None", is_new: bool) -> None:
+        run = it.run
+        try:
+            try:
+                it.outcome = result = await drive(run, is_new=is_new)
+                if (
+                    result.status is PENDING
+                    and run.deps is not None
+                    and not run.config.deps_factory
+                ):
+                    self.parked_deps[run.id] = run.deps
+            except Exception as error:  # a store's fault, which belongs to whoever awaits the run
+                it.outcome = error
+                run.warn("run.stopped", run.ledger.started.path, error)
+            finally:
+                if self.drives.get(run.id) is it:
+                    del self.drives[run.id]
+                it.stopped.set()
+            if observer:
+                await observer
+        finally:
+            try:
+                await self.leave()
+            finally:
+                it.over.set()
+
+    async def suspend_all(self) -> None:
+        while self._tasks:
+            for it in self.drives.values():
+                it.run.halt(Suspended())
+            await asyncio.wait(self._tasks, timeout=POLL_S)
+
+    async def _mind(self) -> None:
+        lease_s = self._host.config.lease_s
+        renewed = time.monotonic()
+        while self.drives:
+            await asyncio.sleep(min(POLL_S, lease_s / 4))
+            try:
+                if time.monotonic() - renewed > lease_s / 4:
+                    renewed = time.monotonic()
+                    await self._renew(lease_s)
+                for mail in await self._host.store.inbox(list(self.drives)):
+                    if it := self.drives.get(mail.run_id):
+                        it.run.receive(mail)
+            except StoreError as error:  # if it lasts, each run meets it at its next append
+                log("warning", "store.unavailable", error=str(error))
+            for it in list(self.drives.values()) if self._host.config.cancel_checker else ():
+                await it.run.poll_cancel_checker()
+
+    async def _renew(self, lease_s: float) -> None:
+        journals = {j.lease: j for it in self.drives.values() if (j := it.run.journal).lease}
+        for lease in await self._host.store.renew([lease for lease in journals if lease], lease_s):
+            if journals[lease].lease:
+                journals[lease].fail(lost(lease))

@@ -1,0 +1,46 @@
+"""The host's own check of a run's final output."""
+
+from dataclasses import replace
+
+from capability_runtime.errors import ErrorCode
+from capability_runtime.execution.context import Context
+from capability_runtime.execution.run import describe
+from capability_runtime.journal.report import report_of
+from capability_runtime.log import log
+from capability_runtime.specs.results import CapabilityResult
+from capability_runtime.specs.values import clone
+
+
+async def validate_output(result: CapabilityResult, root: Context) -> CapabilityResult:
+    run = root.run
+    validator, mode = run.config.output_validator, run.config.output_validation_mode
+    if validator is None or mode == "off":
+        return result
+    context = Context(run, root.path, (run.ledger.started.capability,), {})
+    given = {"final_output": clone(result.output), "node_report": report_of(run.journal.events)}
+    try:
+        errors = _objections(await run.host.call(validator, **given, context=context))
+    except Exception as error:  # the host's code
+        errors = [describe(error)]
+    errors = [run.clean(error) for error in errors]
+    metadata = {**result.metadata, "output_validation": {"ok": not errors, "errors": errors}}
+    if errors and mode == "error":
+        result = root.fail(
+            ErrorCode.INVALID_OUTPUT, f"the output was rejected: {'; '.join(errors)}"
+        )
+    elif errors:
+        log("warning", "output.rejected", run_id=run.id, path=root.path, errors=errors)
+    return replace(result, metadata=metadata)
+
+
+def _objections(verdict: object) -> list[str]:
+    match verdict:
+        case None | True | "" | {"ok": True}:
+            return []
+        case {"errors": list(errors)} if errors:
+            return list(map(str, errors))
+        case list() | tuple():
+            return list(map(str, verdict))
+        case False | {"ok": False}:
+            return ["the output_validator said no"]
+    return [str(verdict)]

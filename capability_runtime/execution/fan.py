@@ -1,0 +1,152 @@
+"""Runs branches at the same time. Loops, parallel steps, tool calls and graphs all use this."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextvars import copy_context
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
+
+import anyio
+
+from capability_runtime.execution.interrupts import Interrupt
+from capability_runtime.specs.results import FAILED, PENDING, SUCCESS, CapabilityResult
+
+if TYPE_CHECKING:
+    from capability_runtime.execution.context import Context
+
+Cutoff: TypeAlias = Callable[[int, CapabilityResult], int | None]
+"""Told of each branch that ends. It may give the index from which none is wanted any more."""
+
+
+class Fan:
+    """Branches are numbered. A worker takes one after another, and more are hired as they block.
+
+    A waiting branch gives up its worker, and is walked again as soon as it can go on. When some
+    are cut off, the order in which the others had ended is journalled. A later walk takes those
+    first, and so comes to the same cut before it starts anything.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        count: int,
+        branch: Callable[[int], Awaitable[CapabilityResult]],
+        *,
+        limit: int | None = None,
+        cutoff: Cutoff | None = None,
+        needs: Sequence[Collection[int]] = (),
+    ) -> None:
+        self.ended: dict[int, CapabilityResult] = {}
+        self._context, self._count, self._branch = context, count, branch
+        self._limit, self._cutoff, self._wanted = min(limit or count, count), cutoff, count
+        self._in_order = limit == 1
+        self._unmet = {index: set(some) for index, some in enumerate(needs) if some}
+        self._followers: dict[int, list[int]] = {}
+        for index, some in self._unmet.items():
+            for needed in some:
+                self._followers.setdefault(needed, []).append(index)
+        self._ready: deque[int] = deque()
+        self._running: dict[int, Interrupt] = {}
+        self._waiting: dict[int, CapabilityResult] = {}
+        self._workers = self._starting = 0
+        self._is_cut = False
+
+    async def run(self) -> CapabilityResult | None:
+        """A `pending` result if a branch is waiting. Otherwise `ended` is complete."""
+        run, path = self._context.run, self._context.path
+        for index in run.ledger.decisions.get(f"{path}#ended", ()) if self._cutoff else ():
+            if index < self._wanted and index not in self._unmet:
+                self._record(index, await self._branch(index))
+        taken = self.ended.keys() | self._waiting.keys() | self._unmet.keys()
+        self._ready = deque(index for index in range(self._wanted) if index not in taken)
+        if self._limit > 1:
+            await self._run_together()
+        while self._ready and not (self._in_order and self._waiting):
+            if (index := self._ready.popleft()) < self._wanted:
+                self._record(index, await self._branch(index))
+        if self._waiting:
+            waits = [wait for _, result in sorted(self._waiting.items()) for wait in result.waits]
+            return CapabilityResult(PENDING, waits=waits)
+        if self._is_cut:
+            run.spans.cut(path)
+        return None
+
+    def failure(self, result: CapabilityResult) -> CapabilityResult:
+        """`result`, such that a retry runs every failed branch again and is free of the cut."""
+        failed = (branch for branch in self.ended.values() if branch.status is FAILED)
+        causes = (*result.causes, *(cause for branch in failed for cause in branch.causes))
+        causes += (f"{self._context.path}#ended",)
+        return replace(result, causes=tuple(dict.fromkeys(causes)))
+
+    def _record(self, index: int, result: CapabilityResult) -> None:
+        if result.status is PENDING:
+            self._waiting[index] = result
+            if self._workers:
+                self._context.run.waits.watch(result.waits, partial(self._wake, index))
+            return
+        self.ended[index] = result
+        for follower in self._followers.get(index, ()) if result.status is SUCCESS else ():
+            self._unmet[follower].discard(index)
+            if not self._unmet[follower]:
+                del self._unmet[follower]
+                self._ready.append(follower)
+        if self._cutoff and (first := self._cutoff(index, result)) is not None:
+            self._cut_from(first)
+
+    def _cut_from(self, first: int) -> None:
+        self._wanted = min(self._wanted, first)
+        self._waiting = {n: result for n, result in self._waiting.items() if n < first}
+        for index, interrupt in self._running.items():
+            if index >= first:
+                interrupt.fire()
+        if self._limit > 1:
+            self._is_cut = len(self.ended) < self._count
+            self._context.run.decide(self._context.path, "ended", list(self.ended))
+
+    async def _run_together(self) -> None:
+        self._variables = copy_context()  # a worker may be hired from a task of another run
+        async with anyio.create_task_group() as self._group:
+            self._hire()
+            for index, result in list(self._waiting.items()):
+                self._context.run.waits.watch(result.waits, partial(self._wake, index))
+
+    def _hire(self) -> None:
+        # No more than are at work already: instant branches then need few, and slow ones double.
+        while self._workers < self._limit and self._starting < min(
+            len(self._ready), len(self._running) or 1
+        ):
+            self._workers += 1
+            self._starting += 1
+            self._variables.run(self._group.start_soon, self._work)
+
+    def _wake(self, index: int) -> None:
+        # With no worker left this fan has returned, and whatever encloses it watches the wait.
+        if self._workers and index in self._waiting:
+            del self._waiting[index]
+            self._ready.appendleft(index)
+            self._hire()
+
+    async def _work(self) -> None:
+        self._starting -= 1
+        try:
+            while self._ready:
+                with Interrupt(self._context.run.config.grace_s) as interrupt:
+                    await self._take_branches(interrupt)
+        finally:
+            self._workers -= 1
+
+    async def _take_branches(self, interrupt: Interrupt) -> None:
+        while self._ready and not interrupt.fired:
+            if (index := self._ready.popleft()) >= self._wanted:
+                continue
+            self._running[index] = interrupt
+            self._hire()
+            try:
+                result = await self._branch(index)
+            finally:
+                del self._running[index]
+            if index < self._wanted:
+                self._record(index, result)

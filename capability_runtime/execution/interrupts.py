@@ -1,0 +1,97 @@
+"""Cancellation that gives a function which is not idempotent a moment to finish.
+
+Such a function runs in a shielded scope, where it cannot see the scopes outside. So it enlists
+with each enclosing `Interrupt`, and one that fires sets the shield's deadline. That costs no task.
+"""
+
+import asyncio
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Self
+
+import anyio
+
+_enclosing: ContextVar[tuple["Interrupt", ...]] = ContextVar("interrupts", default=())
+
+
+class Interrupt:
+    """A cancel scope. The `outermost` of a run ignores those of a run that started it."""
+
+    def __init__(self, grace_s: float, *, outermost: bool = False) -> None:
+        self.fired = False
+        self.shields: set[anyio.CancelScope] = set()
+        self.grace_ends = math.inf
+        self._grace_s, self._outermost = grace_s, outermost
+        self._scope = anyio.CancelScope()
+
+    def __enter__(self) -> Self:
+        self._token = _enclosing.set((self,) if self._outermost else (*_enclosing.get(), self))
+        self._scope.__enter__()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        _enclosing.reset(self._token)
+        return self._scope.__exit__(kind, error, traceback)
+
+    def fire(self) -> None:
+        if not self.fired:
+            self.fired, self.grace_ends = True, anyio.current_time() + self._grace_s
+            self._scope.cancel()
+            for shield in self.shields:
+                shield.deadline = min(shield.deadline, self.grace_ends)
+
+
+class Timeout(Interrupt):
+    """Fires when its seconds are spent. Time spent asking a person is not."""
+
+    def __init__(self, seconds: float, grace_s: float) -> None:
+        super().__init__(grace_s)
+        self.left_s = seconds
+        self._pauses = 1
+        self._timer: asyncio.TimerHandle | None = None
+
+    def go(self) -> None:
+        self._pauses -= 1
+        if not self._pauses:
+            self._timer = asyncio.get_running_loop().call_later(self.left_s, self.fire)
+
+    def pause(self) -> None:
+        self._pauses += 1
+        if self._timer:
+            self._timer.cancel()
+            self.left_s, self._timer = self._timer.when() - anyio.current_time(), None
+
+
+@contextmanager
+def clocks_paused() -> Iterator[None]:
+    timeouts = [outer for outer in _enclosing.get() if isinstance(outer, Timeout)]
+    for timeout in timeouts:
+        timeout.pause()
+    try:
+        yield
+    finally:
+        for timeout in timeouts:
+            timeout.go()
+
+
+def raise_shield() -> anyio.CancelScope:
+    """A scope that is cancelled only a grace period after its surroundings. Lower it afterwards."""
+    shield = anyio.CancelScope(shield=True)
+    for outer in _enclosing.get():
+        outer.shields.add(shield)
+        if outer.fired:
+            shield.deadline = min(shield.deadline, outer.grace_ends)
+    return shield
+
+
+def lower_shield(shield: anyio.CancelScope) -> None:
+    for outer in _enclosing.get():
+        outer.shields.discard(shield)

@@ -1,0 +1,146 @@
+"""The one way in which any capability is called."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+
+from capability_runtime.errors import (
+    ErrorCode,
+    ExpressionError,
+    RecursionLimitError,
+    RuntimeFrameworkError,
+)
+from capability_runtime.execution.asking import approve
+from capability_runtime.execution.bodies import body_of, run_body
+from capability_runtime.execution.effects import Outcome, perform, recall
+from capability_runtime.execution.spans import call_ending
+from capability_runtime.protocol.events import CallStarted, ToolStarted
+from capability_runtime.registry.capability import Capability
+from capability_runtime.specs.capabilities import FunctionSpec
+from capability_runtime.specs.expressions import holds
+from capability_runtime.specs.results import PENDING, SUCCESS, CapabilityResult
+from capability_runtime.specs.schemas import Mismatch
+from capability_runtime.specs.values import JsonValue, canonical, digest, kind_of
+
+if TYPE_CHECKING:
+    from capability_runtime.execution.context import Context
+
+_CALLS_PER_STACK = 12  # Python's recursion limit counts awaits, and a new task starts from nothing
+
+
+async def invoke(
+    id: str, input: JsonValue, caller: Context, call_id: str | None = None
+) -> CapabilityResult:
+    """Calls a capability at `caller.path`. `input` is already JSON; `call_id` marks a tool call."""
+    run, path = caller.run, caller.path
+    await run.checkpoint()
+    try:
+        capability = run.capability(id)
+    except RuntimeFrameworkError as error:
+        return refuse(caller, id, input, call_id, caller.fail(ErrorCode.ENGINE_ERROR, str(error)))
+    if len(caller.chain) > run.config.max_depth:
+        chain = " -> ".join((*caller.chain, id))
+        message = f"calls are nested deeper than max_depth ({run.config.max_depth}): {chain}"
+        raise run.halt(RecursionLimitError(message), path)
+
+    intent = _intent(capability, input, caller, call_id)
+    if isinstance(intent, CallStarted) and capability.spec.approval:
+        intent = await _approved(capability, intent, caller, call_id)
+    if isinstance(intent, CapabilityResult):
+        return intent if intent.status is PENDING else refuse(caller, id, input, call_id, intent)
+    if recorded := recall(run, intent):
+        return recorded
+
+    context = caller.enter(id, intent)
+    if body := body_of(capability, run):
+        spec = capability.spec
+        intent.effect = (
+            "once" if isinstance(spec, FunctionSpec) and not spec.idempotent else "idempotent"
+        )
+        act = partial(run_body, body, capability, intent.input, context)
+        return await perform(run, capability, intent, act)
+    run.spans.begin(intent)
+    result, trace = await _run_composite(capability, context)
+    if result.status is not PENDING:
+        run.spans.end(call_ending(intent, result, trace))
+    return result
+
+
+def refuse(
+    caller: Context, name: str, input: JsonValue, call_id: str | None, why: CapabilityResult
+) -> CapabilityResult:
+    """Journals a call that never began."""
+    kind = caller.run.ledger.specs.get(name, {}).get("kind", "unknown")
+    started = _started(caller.path, name, kind, input, "", call_id)
+    caller.run.spans.begin(started)
+    caller.run.spans.end(call_ending(started, why))
+    return why
+
+
+def _started(
+    path: str, id: str, kind: str, input: JsonValue, hash: str, call_id: str | None
+) -> CallStarted:
+    if call_id is None:
+        return CallStarted(path, id, kind, input, hash)
+    return ToolStarted(path, id, kind, input, hash, call_id=call_id)
+
+
+def _intent(
+    capability: Capability, input: JsonValue, caller: Context, call_id: str | None
+) -> CallStarted | CapabilityResult:
+    if type(input) is not dict:
+        if not isinstance(input, str | None):
+            message = f"the input of {capability.id} must be an object, not {kind_of(input)}"
+            return caller.fail(ErrorCode.INVALID_INPUT, message)
+        input = as_input(input)
+    try:
+        input = capability.input.accept(input) if capability.input else input
+    except Mismatch as mismatch:
+        return caller.fail(ErrorCode.INVALID_INPUT, f"bad input for {capability.id}: {mismatch}")
+    hash = digest(capability.identity + canonical(input))
+    return _started(caller.path, capability.id, capability.spec.kind, input, hash, call_id)
+
+
+def as_input(input: JsonValue) -> JsonValue:
+    """Text is short for `{"message": text}`, and nothing for `{}`."""
+    return {"message": input} if isinstance(input, str) else {} if input is None else input
+
+
+async def _approved(
+    capability: Capability, intent: CallStarted, caller: Context, call_id: str | None
+) -> CallStarted | CapabilityResult:
+    """The call to make, which a person may have edited; or else why it cannot be made yet."""
+    run = caller.run
+    done = run.ledger.effects.get(intent.path)
+    is_new_rule = (intent.path, "approval", intent.hash) not in run.ledger.waits
+    if done and done.is_settled and done.intent.hash == intent.hash and is_new_rule:
+        return intent  # it ran before the manifest asked for approval
+    try:
+        if not holds(capability.spec.approval, {"input": intent.input, "run": {"id": run.id}}):
+            return intent
+    except ExpressionError as error:
+        return caller.fail(error.code, f"the approval condition of {capability.id}: {error}")
+    verdict = await approve(run, capability, intent)
+    if verdict.status is not SUCCESS:
+        return verdict
+    return _intent(capability, verdict.output, caller, call_id)
+
+
+async def _run_composite(capability: Capability, context: Context) -> Outcome:
+    execute = context.run.host.executors[capability.spec.kind]
+    run = partial(run_body, execute, capability, context.scope["input"], context)
+    if len(context.chain) % _CALLS_PER_STACK:
+        return await run()
+    outcomes = []
+
+    async def on_a_new_stack() -> None:
+        outcomes.append(await run())
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(on_a_new_stack)
+    if not outcomes:
+        await anyio.sleep_forever()  # the task was cancelled, and so is this one
+    return outcomes[0]

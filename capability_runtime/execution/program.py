@@ -1,0 +1,127 @@
+"""What a run runs on. It is pinned when the run starts, so a later edit cannot change the run."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from capability_runtime.errors import CapabilityNotFoundError, ConfigError, ManifestError, suggest
+from capability_runtime.execution.host import Host
+from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.recording import Recording
+from capability_runtime.log import log
+from capability_runtime.registry.capability import Capability
+from capability_runtime.registry.registry import reachable
+from capability_runtime.specs.capabilities import AgentSpec
+from capability_runtime.specs.models import ModelSpec
+from capability_runtime.specs.values import JsonObject, to_json
+
+
+@dataclass(frozen=True)
+class Program:
+    capabilities: dict[str, Capability] = field(default_factory=dict)
+    models: dict[str, ModelSpec] = field(default_factory=dict)
+    mode: str | None = None
+    system_prompt: str | None = None
+    recording: Recording | None = None
+    stubs: tuple[str, ...] = ()
+    manifests: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What the check found, under `preflight_mode="warn"`."""
+
+    @cached_property
+    def specs(self) -> JsonObject:
+        return {id: capability.pinned for id, capability in self.capabilities.items()}
+
+    @cached_property
+    def settings(self) -> JsonObject:
+        models = {id: model.model_dump(exclude_unset=True) for id, model in self.models.items()}
+        settings: JsonObject = to_json(
+            {
+                "mode": self.mode,
+                "models": models,
+                "system_prompt": self.system_prompt,
+                "replay": self.recording and self.recording.path,
+                "stubs": self.stubs,
+                "manifests": self.manifests,
+            }
+        )
+        return settings
+
+
+class Programs:
+    """Makes programs: from today's registry, or from what a journal pinned."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._revision = -1
+        self._checked: dict[str, Program] = {}
+
+    @cached_property
+    def _recording(self) -> Recording | None:
+        replay = self._host.config.replay
+        return Recording(Path(replay).absolute()) if replay else None
+
+    def today(self, id: str) -> Program:
+        """Raises `ManifestError` if the check fails."""
+        if self._revision != self._host.registry.revision:
+            self._revision, self._checked = self._host.registry.revision, {}
+        if id not in self._checked:
+            self._checked[id] = self._build(id)
+        return self._checked[id]
+
+    def _build(self, id: str) -> Program:
+        config, registry = self._host.config, self._host.registry
+        registry.get(id)
+        for stub in config.stubs:
+            if not registry.find(stub):
+                hint = suggest(stub, registry.ids())
+                raise ConfigError(f"there is a stub for the unknown capability '{stub}'{hint}")
+        capabilities = reachable(id, registry.find)
+        problems = [] if config.preflight_mode == "off" else registry.check(capabilities.values())
+        if problems and config.preflight_mode == "error":
+            raise ManifestError(problems)
+        for problem in problems:
+            log("warning", "check.problem", capability=id, problem=str(problem))
+        return Program(
+            capabilities,
+            registry.models,
+            config.mode,
+            config.system_prompt,
+            self._recording,
+            tuple(config.stubs),
+            tuple(map(str, registry.manifests)),
+            tuple(map(str, problems)),
+        )
+
+    def restore(self, ledger: Ledger, *, latest: bool) -> Program:
+        """Even with `latest` specs a run keeps its mode, so that a trial never turns real."""
+        config, settings = self._host.config, ledger.settings
+        if settings["mode"] == "bridge" and not config.backend:
+            raise CapabilityNotFoundError(
+                "this run reached its model through the host's `backend`; go on with it there"
+            )
+        if missing := set(settings["stubs"]) - config.stubs.keys():
+            raise CapabilityNotFoundError(
+                f"this run had stubs for {', '.join(sorted(missing))}; configure them to go on"
+            )
+        recording = self._recording or (settings["replay"] and Recording(Path(settings["replay"])))
+        if latest:
+            today = self.today(ledger.started.capability)
+            return replace(today, mode=settings["mode"], recording=recording)
+        registry = self._host.registry
+        return Program(
+            {id: registry.restore(id, pinned) for id, pinned in ledger.specs.items()},
+            {id: ModelSpec.model_validate(model) for id, model in settings["models"].items()},
+            settings["mode"],
+            settings["system_prompt"],
+            recording,
+        )
+
+    def require_models(self, program: Program, id: str, *, priced: bool) -> None:
+        """Raises `ConfigError` now, rather than after the first steps have had their effects."""
+        if program.mode == "mock" or program.recording:
+            return
+        stubs = self._host.config.stubs
+        real = reachable(id, lambda id: None if id in stubs else program.capabilities.get(id))
+        for model in {c.spec.model for c in real.values() if isinstance(c.spec, AgentSpec)}:
+            self._host.gateway.check(model, program.models, priced=priced)

@@ -1,0 +1,137 @@
+"""One run, while this process drives it."""
+
+import inspect
+import threading
+import time
+from typing import Any
+
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+
+from capability_runtime.execution.budget import Spending
+from capability_runtime.execution.host import Host
+from capability_runtime.execution.interrupts import Interrupt
+from capability_runtime.execution.program import Program, Programs
+from capability_runtime.execution.spans import Spans
+from capability_runtime.execution.waits import Waits
+from capability_runtime.journal.writer import Journal
+from capability_runtime.log import log
+from capability_runtime.protocol.events import Decided, RunPinned
+from capability_runtime.protocol.store import Mail
+from capability_runtime.registry.capability import Capability
+from capability_runtime.specs.values import BadValue, JsonValue, encode, scrub, to_json, well_formed
+
+_SLICE_S = 0.005  # steps that never await would otherwise hold the event loop
+
+
+class Cancelled(Exception):
+    """Someone has cancelled the run."""
+
+
+class Suspended(Exception):
+    """The runtime is closing, and leaves the run to be resumed."""
+
+
+class Run:
+    def __init__(
+        self, host: Host, programs: Programs, program: Program, journal: Journal, deps: Any
+    ) -> None:
+        self.id = journal.run_id
+        self.host, self.config, self.program, self.deps = host, host.config, program, deps
+        self.journal, self.ledger = journal, journal.ledger
+        self.spans = Spans(journal)
+        self.waits = Waits(self)
+        self.spending = Spending(self)
+        self.secrets = host.secrets(program.models)
+        self.thread = threading.get_ident()
+        self.in_flight: set[str] = set()
+        self.ticks: dict[str, int] = {}
+        self.iterations = 0
+        self.halted: Exception | None = None
+        self.halted_at = self.ledger.started.path
+        self._interrupt: Interrupt | None = None
+        self._programs = programs
+        self._capabilities = program.capabilities
+        self._yield_at = time.perf_counter() + _SLICE_S
+        journal.on_error = self.halt
+
+    def halt(self, reason: Exception, path: str | None = None) -> Exception:
+        """Ends the walk, whatever catches the exception that this returns for raising."""
+        if self.halted is None or (type(self.halted), type(reason)) == (Suspended, Cancelled):
+            self.halted, self.halted_at = reason, path or self.halted_at
+            if self._interrupt:
+                self._interrupt.fire()
+        return self.halted
+
+    def new_interrupt(self) -> Interrupt:
+        """The scope of one walk, which `halt` cancels."""
+        self._interrupt = Interrupt(self.config.grace_s, outermost=True)
+        return self._interrupt
+
+    def receive(self, mail: Mail) -> None:
+        if mail.wait_id is None:
+            self.halt(Cancelled("cancelled"))
+        else:
+            self.waits.deliver(mail)
+
+    async def checkpoint(self) -> None:
+        """Comes before all new work, so that none starts in a branch that has been stopped."""
+        if self.config.cancel_checker:
+            await self.poll_cancel_checker()
+        if self.halted:
+            raise self.halted
+        if time.perf_counter() < self._yield_at:
+            await checkpoint_if_cancelled()
+        else:
+            await checkpoint()
+            await checkpoint_if_cancelled()
+            self._yield_at = time.perf_counter() + _SLICE_S
+
+    async def poll_cancel_checker(self) -> None:
+        try:
+            verdict = self.config.cancel_checker and self.config.cancel_checker()
+            if await verdict if inspect.isawaitable(verdict) else verdict:
+                self.halt(Cancelled("cancelled by the host's cancel_checker"))
+        except Exception as error:  # the host's code
+            self.warn("cancel_checker.failed", self.ledger.started.path, error)
+
+    def capability(self, id: str) -> Capability:
+        """One that only code names is checked and pinned when it is first called."""
+        if id not in self._capabilities:
+            found = self._programs.today(id)
+            new = {id: pinned for id, pinned in found.specs.items() if id not in self._capabilities}
+            self._capabilities = found.capabilities | self._capabilities
+            self.journal.add(RunPinned(self.ledger.started.path, new))
+        return self._capabilities[id]
+
+    def admit(self, value: object) -> JsonValue:
+        return admit(value, self.host, self.secrets)
+
+    def clean(self, text: str) -> str:
+        """Text from outside, such as an exception's, made fit for the journal."""
+        cleaned: str = scrub(well_formed(text), self.secrets)
+        return cleaned
+
+    def decide(self, path: str, key: str, value: JsonValue) -> None:
+        if self.ledger.decisions.get(f"{path}#{key}", ...) != value:
+            self.journal.add(Decided(path, key, value))
+
+    def warn(self, what: str, path: str, error: BaseException) -> None:
+        log("warning", what, run_id=self.id, path=path, error=self.clean(describe(error)))
+
+
+def admit(value: object, host: Host, secrets: tuple[str, ...]) -> JsonValue:
+    """A value from outside as the journal will hold it. Raises `BadValue`."""
+    limits = host.config.limits
+    admitted = to_json(value, limits.value_depth)
+    if not isinstance(admitted, str | list | dict):
+        return admitted
+    text = admitted if isinstance(admitted, str) else encode(admitted)
+    if len(text) * 4 > limits.value_bytes and len(text.encode()) > limits.value_bytes:
+        raise BadValue(f"it is larger than {limits.value_bytes:,} bytes (limits.value_bytes)")
+    return scrub(admitted, secrets) if secrets else admitted
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

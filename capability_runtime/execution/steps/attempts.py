@@ -1,0 +1,77 @@
+"""`retry` and `timeout_s`, which any step may have."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from capability_runtime.errors import ErrorCode
+from capability_runtime.execution.asking import sleep, was_denied
+from capability_runtime.execution.context import Context
+from capability_runtime.execution.interrupts import Timeout
+from capability_runtime.protocol.events import StepRetrying
+from capability_runtime.specs.results import FAILED, PENDING, CapabilityResult
+from capability_runtime.specs.steps import Retry
+
+Attempt: TypeAlias = Callable[[Context], Awaitable[CapabilityResult]]
+
+MAX_DELAY_S = 365 * 24 * 3600
+
+
+async def with_retries(retry: Retry, attempt: Attempt, context: Context) -> CapabilityResult:
+    """Attempts share their paths. Each forgets only what made the last one fail."""
+    run, path = context.run, context.path
+    while True:
+        last = run.ledger.retries.get(path)
+        if last and last.until:
+            prompt = f"Wait before attempt {last.attempt}."
+            backoff = await sleep(context, f"retry {last.until}", last.until, prompt)
+            if backoff.status is PENDING:
+                return backoff
+        result, tried = await attempt(context.at(path)), last.attempt if last else 1
+        if result.status is not FAILED:
+            return result
+        is_covered = retry.codes is None or result.error_code in retry.codes
+        if tried >= retry.attempts or not is_covered or was_denied(result.causes):
+            return replace(result, causes=tuple(dict.fromkeys((*result.causes, path))))
+        await run.checkpoint()
+        delay_s = min(retry.delay_s * min(retry.backoff, 1e6) ** min(tried - 1, 50), MAX_DELAY_S)
+        until = time.time() + delay_s if delay_s else None
+        run.journal.add(StepRetrying(path, tried + 1, result.error, list(result.causes), until))
+
+
+async def with_timeout(limit_s: float, attempt: Attempt, context: Context) -> CapabilityResult:
+    """The time that an attempt has used is journalled whenever it stops, so parking uses none."""
+    run, path = context.run, context.path
+    key = f"{path}#spent"
+    spent_s = run.ledger.decisions.get(key, 0)
+    result = None
+    if spent_s < limit_s:
+        if (ended := run.ledger.ended.get(("step", path))) and ended.status != "cancelled":
+            result = await attempt(context)  # it ended in time, and is only being read back
+        else:
+            result = await _timed(limit_s, spent_s, attempt, context)
+    if result is None:
+        run.spans.cut(path, inclusive=True)
+        result = context.fail(ErrorCode.TIMEOUT, f"it took longer than timeout_s ({limit_s:g})")
+    return replace(result, causes=(*result.causes, key)) if result.status is FAILED else result
+
+
+async def _timed(
+    limit_s: float, spent_s: float, attempt: Attempt, context: Context
+) -> CapabilityResult | None:
+    run, result = context.run, None
+    timeout = Timeout(limit_s - spent_s, run.config.grace_s)
+    try:
+        with timeout:
+            timeout.go()
+            result = await attempt(context)
+    finally:
+        timeout.pause()
+        if timeout.fired or result is None or result.status is PENDING:
+            run.decide(
+                context.path,
+                "spent",
+                limit_s if timeout.fired else limit_s - max(timeout.left_s, 1e-6),
+            )
+    return None if timeout.fired else result

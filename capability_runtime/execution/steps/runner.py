@@ -1,0 +1,222 @@
+"""Runs one step of any kind, and lets the later steps of its block refer to it."""
+
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, ClassVar
+
+from capability_runtime.errors import ErrorCode, ExpressionError
+from capability_runtime.execution import asking
+from capability_runtime.execution.context import Context
+from capability_runtime.execution.fan import Fan
+from capability_runtime.execution.invoke import invoke
+from capability_runtime.execution.spans import ending
+from capability_runtime.execution.steps.attempts import Attempt, with_retries, with_timeout
+from capability_runtime.protocol.events import StepFinished, StepStarted
+from capability_runtime.specs import paths
+from capability_runtime.specs.expressions import holds
+from capability_runtime.specs.results import FAILED, PENDING, SUCCESS, CapabilityResult
+from capability_runtime.specs.shorthand import expand_type
+from capability_runtime.specs.steps import (
+    AnyStep,
+    AskStep,
+    Branch,
+    ConditionalStep,
+    FailStep,
+    LoopStep,
+    ParallelStep,
+    RepeatStep,
+    SleepStep,
+    Step,
+    ValueStep,
+)
+from capability_runtime.specs.values import BadValue, JsonValue, as_text, brief, same
+
+MAX_SLEEP_S = 100 * 365 * 24 * 3600
+
+
+def block_result(block: Branch, context: Context) -> CapabilityResult:
+    """That of the last step, in written order, that gave an output."""
+    outputs, results = context.scope["steps"], context.scope["results"]
+    for step in reversed(block):
+        if step.id in outputs:
+            return CapabilityResult(
+                SUCCESS, outputs[step.id], metadata=results[step.id]["metadata"]
+            )
+    return CapabilityResult()
+
+
+class StepRunner:
+    """`order` runs the steps of a nested block, as the engine sees fit."""
+
+    def __init__(self, order: Callable[[Branch, Context], Awaitable[CapabilityResult]]) -> None:
+        self._order = order
+
+    async def run(self, step: AnyStep, block: Context) -> CapabilityResult:
+        context = block.at(f"{block.path}/{step.id}")
+        spans, scope = context.run.spans, context.scope
+        spans.begin(StepStarted(context.path, step.id, step.kind))
+        try:
+            if step.when is not True and not holds(step.when, scope):
+                spans.end(StepFinished(context.path, "skipped"))
+                scope["results"][step.id] = _summary(StepFinished(context.path, "skipped"))
+                return CapabilityResult()
+        except ExpressionError as error:
+            result = context.fail(error.code, str(error))
+        else:
+            attempt: Attempt = partial(self._attempt, step)
+            if step.timeout_s:
+                attempt = partial(with_timeout, step.timeout_s, attempt)
+            result = await (
+                with_retries(step.retry, attempt, context) if step.retry else attempt(context)
+            )
+        if result.status is PENDING:
+            return result
+        spans.end(finished := ending(StepFinished, context.path, result))
+        scope["results"][step.id] = _summary(finished)
+        if result.status is SUCCESS:
+            scope["steps"][step.id] = result.output
+        return (
+            CapabilityResult()
+            if result.status is FAILED and step.on_error == "continue"
+            else result
+        )
+
+    async def _attempt(self, step: AnyStep, context: Context) -> CapabilityResult:
+        try:
+            return await self._KINDS[step.kind](self, step, context)
+        except ExpressionError as error:
+            return context.fail(error.code, str(error))
+
+    async def _block(self, block: Branch, context: Context) -> CapabilityResult:
+        result = await self._order(block, context)
+        return block_result(block, context) if result.status is SUCCESS else result
+
+    async def _call(self, step: Step, context: Context) -> CapabilityResult:
+        return await invoke(step.call, step.make_input(context.scope), context)
+
+    async def _for_each(self, step: LoopStep, context: Context) -> CapabilityResult:
+        async def run_item(item: JsonValue, index: int) -> CapabilityResult:
+            path, names = f"{context.path}[{index}]", {step.item_name: item, "index": index}
+            if step.call is None:
+                return await self._block(step.steps or [], context.block(path, names))
+            inner = context.at(path)
+            try:
+                input = step.make_input(context.scope | names)
+            except ExpressionError as error:
+                return inner.fail(error.code, str(error))
+            return await invoke(step.call, input, inner)
+
+        return await context.guards.run_loop(
+            items=step.subject(context.scope),
+            execute_fn=run_item,
+            max_iterations=step.max_iterations,
+            fail_strategy=step.fail_strategy,
+            max_failures=step.max_failures,
+            concurrency=step.concurrency,
+        )
+
+    async def _repeat(self, step: RepeatStep, context: Context) -> CapabilityResult:
+        outer = context.at(
+            context.path, {k: v for k, v in context.scope.items() if k != "previous"}
+        )
+        context.guards.announce(context.path, step.max_iterations)
+        names: dict[str, JsonValue] = {}
+        for index in range(step.max_iterations):
+            context.guards.tick()
+            await context.run.checkpoint()
+            round = outer.block(f"{context.path}[{index}]", {**names, "index": index})
+            result = await self._block(step.repeat, round)
+            context.guards.end_item(round.path, result)
+            if result.status is not SUCCESS:
+                return result
+            names["previous"] = result.output
+            if is_done := step.until is not None and holds(step.until, round.scope):
+                break
+        is_exhausted = step.until is not None and not is_done
+        if is_exhausted and step.on_exhausted == "fail":
+            message = f"`until` was still false after max_iterations ({step.max_iterations})"
+            return context.fail(ErrorCode.MAX_ITERATIONS, message)
+        metadata = {"completed_iterations": index + 1, "exhausted": is_exhausted}
+        return CapabilityResult(SUCCESS, result.output, metadata=metadata)
+
+    async def _parallel(self, step: ParallelStep, context: Context) -> CapabilityResult:
+        names, blocks = list(step.parallel), list(step.parallel.values())
+        decisive = {"all_success": FAILED, "any_success": SUCCESS}.get(step.join)
+        fan = Fan(
+            context,
+            len(names),
+            lambda n: self._block(blocks[n], context.block(paths.join(context.path, names[n]), {})),
+            cutoff=lambda n, result: 0 if result.status is decisive else None,
+        )
+        if waiting := await fan.run():
+            return waiting
+        ended = {names[n]: result for n, result in sorted(fan.ended.items())}
+        outputs = {
+            name: result.output for name, result in ended.items() if result.status is SUCCESS
+        }
+        failed = {name: result for name, result in ended.items() if result.status is FAILED}
+        if (step.join == "all_success" and failed) or (step.join == "any_success" and not outputs):
+            first, *others = failed.values()
+            error = "; ".join(str(result.error) for result in (first, *others))
+            return fan.failure(
+                CapabilityResult(FAILED, None, error, first.error_code, causes=first.causes)
+            )
+        errors = {name: result.error for name, result in failed.items()}
+        return CapabilityResult(SUCCESS, outputs, metadata={"errors": errors} if errors else {})
+
+    async def _switch(self, step: ConditionalStep, context: Context) -> CapabilityResult:
+        value = step.subject(context.scope)
+        block = next((block for case, block in step.cases if same(case, value)), step.default)
+        if block is None:
+            cases = ", ".join(brief(case) for case, _ in step.cases)
+            message = f"no case matches {brief(value)} (there are {cases}); add one, or a default"
+            return context.fail(ErrorCode.NO_MATCHING_CASE, message)
+        return await self._block(block, context.block(context.path, {}))
+
+    async def _ask(self, step: AskStep, context: Context) -> CapabilityResult:
+        faults: list[BadValue] = []
+        prompt, schema = as_text(step.subject(context.scope)), expand_type(step.answer, faults)
+        if faults:
+            return context.fail(ErrorCode.INVALID_INPUT, f"bad answer type: {faults[0]}")
+        return await asking.ask(context, prompt, schema, step.expires_s)
+
+    async def _sleep(self, step: SleepStep, context: Context) -> CapabilityResult:
+        seconds = step.subject(context.scope)
+        if type(seconds) not in (int, float) or not 0 <= seconds <= MAX_SLEEP_S:
+            message = f"sleep takes seconds, from 0 up to a century, not {brief(seconds)}"
+            return context.fail(ErrorCode.EXPRESSION_ERROR, message)
+        return await asking.sleep(
+            context, f"sleep {seconds:g}", time.time() + seconds, f"Sleep for {seconds:g} s."
+        )
+
+    async def _value(self, step: ValueStep, context: Context) -> CapabilityResult:
+        return CapabilityResult(SUCCESS, step.subject(context.scope))
+
+    async def _fail(self, step: FailStep, context: Context) -> CapabilityResult:
+        return context.fail(ErrorCode.WORKFLOW_FAILED, as_text(step.subject(context.scope)))
+
+    _KINDS: ClassVar[
+        dict[str, Callable[["StepRunner", Any, Context], Awaitable[CapabilityResult]]]
+    ] = {
+        "call": _call,
+        "for_each": _for_each,
+        "repeat": _repeat,
+        "parallel": _parallel,
+        "switch": _switch,
+        "ask": _ask,
+        "sleep": _sleep,
+        "value": _value,
+        "fail": _fail,
+    }
+
+
+def _summary(event: StepFinished) -> JsonValue:
+    """What `results.ID` is."""
+    metadata = event.metadata or {}
+    return {
+        "status": event.status,
+        "error": event.error,
+        "error_code": event.error_code,
+        "metadata": metadata,
+    }

@@ -1,0 +1,160 @@
+"""Opens waits and takes their answers.
+
+Every answer goes through the store's inbox, whoever gives it, so exactly one is accepted. It is
+journalled when the walk next reaches its wait.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import anyio
+
+from capability_runtime.config import Provider, RuntimeConfig
+from capability_runtime.errors import StoreError
+from capability_runtime.execution.answers import accept_answer
+from capability_runtime.execution.interrupts import clocks_paused
+from capability_runtime.protocol.events import WaitAnswered, WaitOpened
+from capability_runtime.protocol.store import Mail
+from capability_runtime.specs.results import PENDING, CapabilityResult, Wait
+from capability_runtime.specs.values import digest
+
+if TYPE_CHECKING:
+    from capability_runtime.execution.run import Run
+
+
+def provider_for(kind: str, config: RuntimeConfig) -> Provider | None:
+    """An approval rule is never asked whether to repeat a side effect. Only a person is."""
+    return (
+        None
+        if kind == "timer"
+        else config.approval_provider
+        if kind == "approval"
+        else config.human_io
+    )
+
+
+class Waits:
+    def __init__(self, run: Run) -> None:
+        self._run, self._ledger = run, run.ledger
+        self._mail: dict[str, Mail] = {}
+        self._offered: set[str] = set()
+        self._wakers: dict[str, Callable[[], object]] = {}
+        self._alarms: dict[str, asyncio.TimerHandle] = {}
+
+    async def settle(self, wanted: WaitOpened) -> WaitAnswered | CapabilityResult:
+        """The answer to a wait, which is opened if it is new; or else a `pending` result."""
+        wait = self._ledger.waits.get((wanted.path, wanted.kind, wanted.about))
+        if wait and wait.id in self._ledger.answers:
+            return self._ledger.answers[wait.id]
+        if not wait or wait.id not in self._ledger.open_waits:
+            wait = wanted
+            wait.id = digest(f"{self._run.id} {len(self._run.journal.events)}")[:10]
+            self._run.journal.add(wait)
+        mail = await (self._sleep(wait) if wait.kind == "timer" else self._answer(wait))
+        if mail is None:
+            return CapabilityResult(PENDING, waits=[wait.to_wait()])
+        answer = WaitAnswered(wait.path, wait.id, mail.value, mail.by, mail.expired)
+        self._run.journal.add(answer)
+        self._wakers.pop(wait.id, None)
+        if self._ledger.remembered.get(wait.capability or "") is answer:
+            for other in list(self._ledger.open_waits.values()):
+                if self._is_ready(other.id):
+                    self._wake(other.id)
+        return answer
+
+    async def _sleep(self, wait: WaitOpened) -> Mail | None:
+        left_s = (wait.due_at or 0) - time.time()
+        if left_s > self._run.config.park_after_s:
+            return None
+        await anyio.sleep(max(left_s, 0))
+        return Mail(wait.run_id, wait.id)
+
+    async def _answer(self, wait: WaitOpened) -> Mail | None:
+        provider, mine = provider_for(wait.kind, self._run.config), None
+        if provider and wait.id not in self._offered and not self._is_ready(wait.id):
+            self._offered.add(wait.id)
+            await self._run.journal.commit()
+            mine = await self._ask(provider, wait)
+        if remembered := self._remembered(wait):
+            verdict = {key: remembered.value.get(key) for key in ("approved", "reason")}
+            mine = mine or Mail(wait.run_id, wait.id, verdict, remembered.by)
+        elif wait.due_at is not None and wait.due_at <= time.time():
+            mine = mine or Mail(wait.run_id, wait.id, expired=True)
+        if mine and wait.id not in self._mail:
+            await self._post(mine)
+        return self._mail.pop(wait.id, None)
+
+    async def _post(self, mail: Mail) -> None:
+        await self._run.journal.commit()
+        try:
+            if await self._run.host.store.post(mail):
+                self.deliver(mail)
+            else:
+                await self.collect()
+        except StoreError as error:
+            self._run.journal.fail(error)
+            raise
+
+    async def _ask(self, provider: Provider, wait: WaitOpened) -> Mail | None:
+        """Stops asking as soon as an answer comes from elsewhere."""
+        with clocks_paused(), anyio.CancelScope() as asking:
+            self.watch([wait.to_wait()], asking.cancel)
+            try:
+                value = await self._run.host.call(provider, wait.to_wait())
+                if value is not None:
+                    value = accept_answer(wait, self._run.admit(value))
+                    by = getattr(provider, "__name__", type(provider).__name__)
+                    return Mail(wait.run_id, wait.id, value, by)
+            except Exception as error:  # the host's code: the wait stays open for someone else
+                self._run.warn("provider.failed", wait.path, error)
+        return None
+
+    async def collect(self) -> None:
+        for mail in await self._run.host.store.inbox([self._run.id]):
+            self._run.receive(mail)
+
+    def deliver(self, mail: Mail) -> None:
+        if mail.wait_id in self._ledger.open_waits and mail.wait_id not in self._mail:
+            self._mail[mail.wait_id] = mail
+            self._wake(mail.wait_id)
+
+    def knows(self, wait: Wait) -> bool:
+        return wait.id in self._ledger.open_waits or wait.id in self._ledger.answers
+
+    def can_go_on(self, waits: Iterable[Wait]) -> bool:
+        return any(self._is_ready(wait.id) for wait in waits)
+
+    def watch(self, waits: list[Wait], wake: Callable[[], object]) -> None:
+        """Calls `wake` when one of the waits is ready. Each wait keeps only its last watcher."""
+        for wait in waits:
+            self._wakers[wait.id] = wake
+            if wait.due_at is not None and wait.id not in self._alarms:
+                loop, left_s = asyncio.get_running_loop(), wait.due_at - time.time()
+                self._alarms[wait.id] = loop.call_later(left_s, self._wake, wait.id)
+        if self.can_go_on(waits):
+            wake()
+
+    def close(self) -> None:
+        for alarm in self._alarms.values():
+            alarm.cancel()
+
+    def _wake(self, id: str) -> None:
+        if alarm := self._alarms.pop(id, None):
+            alarm.cancel()
+        if wake := self._wakers.pop(id, None):
+            wake()
+
+    def _remembered(self, wait: WaitOpened) -> WaitAnswered | None:
+        return (
+            self._ledger.remembered.get(wait.capability or "") if wait.kind == "approval" else None
+        )
+
+    def _is_ready(self, id: str) -> bool:
+        wait = self._ledger.open_waits.get(id)
+        if wait is None or id in self._mail or self._remembered(wait):
+            return True
+        return wait.due_at is not None and wait.due_at <= time.time()

@@ -1,0 +1,57 @@
+"""An event's data as stored text, with each large value set apart as a blob named by its hash."""
+
+import json
+from collections.abc import Callable
+
+from capability_runtime.errors import StoreError
+from capability_runtime.protocol.events import EVENT_TYPES, Event, data_fields
+from capability_runtime.specs.values import JsonObject, JsonValue, digest, encode
+
+BLOB_CHARS = 2048
+
+_BLOB = "@"  # before a field's name, it marks the value as a blob's hash
+# The same in every call of one agent or run, so worth sharing even when small.
+_REPEATED = {"specs": 0, "system": 256, "tools": 256}
+
+
+def pack(event: Event, blobs: dict[str, str]) -> str:
+    """Leaves out fields that have their default, and adds the blobs that it needs to `blobs`."""
+    data: JsonObject = {
+        name: value
+        for name, default in data_fields(event.type)
+        if (value := getattr(event, name)) is not default
+        and (type(value) is not type(default) or value != default)
+    }
+    text = encode(data)
+    if len(text) <= BLOB_CHARS and _REPEATED.keys().isdisjoint(data):
+        return text
+    parts = []
+    for name, value in data.items():
+        body = encode(value)
+        if len(body) > _REPEATED.get(name, BLOB_CHARS):
+            blobs[hash := digest(body)] = body
+            parts.append(f'"{_BLOB}{name}":"{hash}"')
+        else:
+            parts.append(f'"{name}":{body}')
+    return "{" + ",".join(parts) + "}"
+
+
+def unpack(
+    run_id: str,
+    seq: int,
+    ts: float,
+    type: str,
+    path: str,
+    text: str,
+    blob: Callable[[str], JsonValue],
+) -> Event:
+    try:
+        data = json.loads(text)
+        for name in [name for name in data if name[0] == _BLOB]:
+            data[name[1:]] = blob(data.pop(name))
+        return EVENT_TYPES[type](path, **data, run_id=run_id, seq=seq, ts=ts)
+    except (LookupError, TypeError, ValueError) as error:
+        raise StoreError(
+            f"the store is damaged: event {seq} of run {run_id} cannot be read ({error!r}); "
+            "restore it from a backup, or delete that run"
+        ) from None

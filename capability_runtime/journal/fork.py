@@ -1,0 +1,55 @@
+"""Chooses the events that a fork inherits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from capability_runtime.errors import NotFoundError, suggest
+from capability_runtime.journal.ledger import Ledger
+from capability_runtime.protocol import events as ev
+from capability_runtime.specs import paths
+
+
+def inherited(events: Sequence[ev.Event], step: str) -> tuple[str, list[ev.Event]]:
+    """The step's full path, and copies of the events for all that had ended when it began."""
+    path = _find(events, step)
+    start = next(n for n, event in enumerate(events) if event.path == path and n > 1)
+    before = Ledger(events[:start])
+    keep: list[ev.Event] = [*before.retries.values()]
+    for effect in before.effects.values():
+        if effect.outcome and effect.is_settled:
+            keep += [effect.intent, effect.outcome]
+    for wait in before.waits.values():
+        # An approval is for one call: if that must run again, so must the asking.
+        effect_ = before.effects.get(wait.path)
+        is_spent = (effect_ and effect_.is_settled) or ("call", wait.path) in before.ended
+        if (answer := before.answers.get(wait.id)) and (wait.kind != "approval" or is_spent):
+            keep += [wait, answer]
+    for event in events[:start]:
+        if isinstance(event, ev.Decided) and f"{event.path}#{event.key}" in before.decisions:
+            keep.append(event)
+    # The steps and calls around them, so that the fork's report has the same tree.
+    around = {outer for event in keep for outer in paths.lineage(event.path)}
+    kept = set(map(id, keep))
+    return path, [
+        replace(event)
+        for event in events[:start]
+        if id(event) in kept or (event.path in around and _is_structure(event))
+    ]
+
+
+def _is_structure(event: ev.Event) -> bool:
+    if isinstance(event, ev.CallStarted):
+        return event.effect is None
+    return isinstance(event, ev.StepStarted)
+
+
+def _find(events: Sequence[ev.Event], step: str) -> str:
+    """`step` is a path, or the end of just one."""
+    starts = (ev.StepStarted, ev.CallStarted, ev.ModelStarted)
+    known = dict.fromkeys(event.path for event in events if isinstance(event, starts))
+    matches = [step] if step in known else [path for path in known if path.endswith(f"/{step}")]
+    if len(matches) > 1:
+        raise NotFoundError(f"'{step}' ran more than once; give a whole path, such as {matches[0]}")
+    if not matches:
+        raise NotFoundError(f"run {events[0].run_id} has no step '{step}'{suggest(step, known)}")
+    return matches[0]

@@ -1,0 +1,52 @@
+"""What every store keeps beside a run's events, so that it can list runs without reading them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from capability_runtime.errors import LeaseLostError
+from capability_runtime.protocol import events as ev
+from capability_runtime.protocol.store import Lease
+from capability_runtime.specs.results import PENDING, RUNNING, CapabilityStatus
+
+
+@dataclass(slots=True)
+class Changes:
+    """What a batch of events does to the index. A `status` of `None` leaves it as it is."""
+
+    status: CapabilityStatus | None = None
+    due_at: float | None = None
+    opened: dict[str, ev.WaitOpened] = field(default_factory=dict)
+    closed: list[str] = field(default_factory=list)
+
+    @property
+    def ends_run(self) -> bool:
+        return self.status not in (None, RUNNING, PENDING)
+
+
+def changes(events: Iterable[ev.Event]) -> Changes:
+    found = Changes()
+    for event in events:
+        if not event.type.startswith(("run.", "wait.")):
+            continue
+        match event:
+            case ev.RunStarted() | ev.RunResumed():
+                found.status, found.due_at = RUNNING, None
+            case ev.RunWaiting():
+                found.status, found.due_at = PENDING, event.due_at
+            case ev.RunFinished():
+                found.status, found.due_at = CapabilityStatus(event.status), None
+            case ev.WaitOpened():
+                found.opened[event.id] = event
+            case ev.WaitAnswered() | ev.WaitWithdrawn() if not found.opened.pop(event.id, None):
+                found.closed.append(event.id)
+    return found
+
+
+def can_move(status: str, has_mail: bool, due_at: float | None, now: float) -> bool:
+    return status == RUNNING or (
+        status == PENDING and (has_mail or (due_at is not None and due_at <= now))
+    )
+
+
+def lost(lease: Lease) -> LeaseLostError:
+    return LeaseLostError(f"run {lease.run_id} has been taken over by another process, or deleted")

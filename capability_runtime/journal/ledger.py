@@ -1,0 +1,191 @@
+"""What a run knows of its own past: its events, folded.
+
+A run that goes on is walked again from its top, and the ledger answers for all that has ended.
+The same fold runs on each new event, so a resumed run and a fresh one cannot disagree.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from capability_runtime.protocol import events as ev
+from capability_runtime.specs import paths
+from capability_runtime.specs.results import Usage
+from capability_runtime.specs.values import JsonObject, JsonValue
+
+Span: TypeAlias = tuple[str, str]
+"""`step`, `call` or `item`, and a path. A step and the call that it makes share their path."""
+
+SPANS = {
+    **dict.fromkeys(("step.started", "step.finished"), "step"),
+    **dict.fromkeys(("call.started", "tool.started", "model.started"), "call"),
+    **dict.fromkeys(("call.finished", "tool.finished", "model.finished"), "call"),
+    "item.finished": "item",
+}
+
+
+@dataclass(slots=True)
+class Effect:
+    """The latest attempt at a function, a stand-in or a model turn."""
+
+    intent: ev.CallStarted | ev.ModelStarted
+    outcome: ev.Finished | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        return self.outcome is not None and self.outcome.status in ("success", "failed")
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """It may have changed the outside world, and is not safe to repeat."""
+        once = isinstance(self.intent, ev.CallStarted) and self.intent.effect == "once"
+        return once and (self.outcome is None or self.outcome.status == "abandoned")
+
+
+class Ledger:
+    started: ev.RunStarted
+    last: ev.Event
+
+    def __init__(self, events: Iterable[ev.Event] = ()) -> None:
+        self.specs: JsonObject = {}
+        self.settings: JsonObject = {}
+        self.effects: dict[str, Effect] = {}
+        self.open: dict[Span, ev.Event] = {}
+        self.ended: dict[Span, ev.Finished] = {}
+        self.loops: dict[str, int] = {}
+        self.retries: dict[str, ev.StepRetrying] = {}
+        self.decisions: dict[str, JsonValue] = {}
+        self.emitted: Counter[str] = Counter()
+        self.waits: dict[tuple[str, str, str], ev.WaitOpened] = {}
+        self.open_waits: dict[str, ev.WaitOpened] = {}
+        self.answers: dict[str, ev.WaitAnswered] = {}
+        self.remembered: dict[str, ev.WaitAnswered] = {}
+        self.usage = Usage()
+        self.revised_at = 0
+        self.crashes = 0
+        """Recoveries since an effect last ended."""
+        self._idle_s = 0.0
+        for event in events:
+            self.apply(event)
+
+    def apply(self, event: ev.Event) -> None:
+        if fold := self._FOLDS.get(event.type):
+            fold(self, event)
+        self.last = event
+
+    def active_s(self, now: float) -> float:
+        """The run's age, less the time that it was parked or had no process."""
+        return now - self.started.ts - self._idle_s
+
+    def _run_started(self, event: ev.RunStarted) -> None:
+        self.started = event
+
+    def _run_pinned(self, event: ev.RunPinned) -> None:
+        if event.settings is None:
+            self.specs = self.specs | event.specs
+        else:
+            self.specs, self.settings = event.specs, event.settings
+
+    def _run_forked(self, event: ev.RunForked) -> None:
+        self.revised_at, self.usage, self.remembered = event.seq or 0, Usage(), {}
+        self.ended.clear()
+
+    def _run_resumed(self, event: ev.RunResumed) -> None:
+        self._idle_s += event.ts - self.last.ts
+        self.crashes = self.crashes + 1 if event.after == "crash" else 0
+        self._forget(event.forget or ())
+        if event.revised:
+            self.revised_at = event.seq or 0
+            self.ended.clear()
+
+    def _step_started(self, event: ev.StepStarted) -> None:
+        self.open["step", event.path] = event
+
+    def _step_retrying(self, event: ev.StepRetrying) -> None:
+        self._forget(event.forget)
+        self.retries[event.path] = event
+
+    def _loop_started(self, event: ev.LoopStarted) -> None:
+        self.loops[event.path] = event.total
+
+    def _call_started(self, event: ev.CallStarted | ev.ModelStarted) -> None:
+        self.open["call", event.path] = event
+        if isinstance(event, ev.ModelStarted) or event.effect:
+            self.effects[event.path] = Effect(event)
+
+    def _finished(self, event: ev.Finished) -> None:
+        span = SPANS[event.type], event.path
+        started, self.ended[span] = self.open.pop(span, None), event
+        effect = self.effects.get(event.path)
+        if effect and effect.intent is started:
+            effect.outcome, self.crashes = event, 0
+
+    def _model_finished(self, event: ev.ModelFinished) -> None:
+        self._finished(event)
+        if event.usage:
+            self.usage += Usage(**event.usage)
+
+    def _decided(self, event: ev.Decided) -> None:
+        self.decisions[f"{event.path}#{event.key}"] = event.value
+
+    def _custom(self, event: ev.Custom) -> None:
+        self.emitted[event.path] += 1
+
+    def _wait_opened(self, event: ev.WaitOpened) -> None:
+        self.waits[event.path, event.kind, event.about] = self.open_waits[event.id] = event
+
+    def _wait_answered(self, event: ev.WaitAnswered) -> None:
+        wait, self.answers[event.id] = self.open_waits.pop(event.id), event
+        if (
+            wait.kind == "approval"
+            and isinstance(event.value, dict)
+            and event.value.get("remember")
+        ):
+            self.remembered.setdefault(wait.capability or "", event)
+
+    def _wait_withdrawn(self, event: ev.WaitWithdrawn) -> None:
+        del self.open_waits[event.id]
+
+    def _forget(self, causes: Iterable[str]) -> None:
+        """Drops what lay behind a failure. What a function did, or may have done, is never dropped.
+
+        A cause is an effect's or a step's path, `PATH#KEY` for a decision, or `PATH#WHY:ID` for
+        an answer.
+        """
+        for cause in causes:
+            path, _, detail = cause.partition("#")
+            self.decisions.pop(cause, None)
+            self.retries.pop(cause, None)
+            if answer := self.answers.pop(detail.partition(":")[2], None):
+                self.remembered = {k: v for k, v in self.remembered.items() if v is not answer}
+            if (effect := self.effects.get(cause)) and effect.outcome:
+                is_turn = isinstance(effect.intent, ev.ModelStarted)
+                if is_turn or effect.outcome.status == "failed":
+                    del self.effects[cause]
+            for outer in paths.lineage(path):
+                for family in ("step", "call", "item"):
+                    self.ended.pop((family, outer), None)
+
+    _FOLDS: ClassVar[dict[str, Callable[["Ledger", Any], None]]] = {
+        "run.started": _run_started,
+        "run.pinned": _run_pinned,
+        "run.forked": _run_forked,
+        "run.resumed": _run_resumed,
+        "step.started": _step_started,
+        "step.retrying": _step_retrying,
+        "step.finished": _finished,
+        "loop.started": _loop_started,
+        "item.finished": _finished,
+        "call.started": _call_started,
+        "call.finished": _finished,
+        "tool.started": _call_started,
+        "tool.finished": _finished,
+        "model.started": _call_started,
+        "model.finished": _model_finished,
+        "decision": _decided,
+        "custom": _custom,
+        "wait.opened": _wait_opened,
+        "wait.answered": _wait_answered,
+        "wait.withdrawn": _wait_withdrawn,
+    }

@@ -1,0 +1,51 @@
+"""Tells at once whether a lease's holder is alive.
+
+Each holder keeps a lock on a file of its own, which the system drops however the process ends.
+Unlike a process id, that cannot be reused, and holds across containers. SQLite does the locking,
+since it knows how on every system.
+"""
+
+import secrets
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+
+class Presence:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._name = secrets.token_hex(8)
+        self._lock: sqlite3.Connection | None = None
+
+    def announce(self) -> str:
+        """This holder's name, under which it is alive until `withdraw`."""
+        if self._lock is None:
+            self._folder.mkdir(exist_ok=True, mode=0o700)
+            lock = sqlite3.connect(
+                self._folder / self._name, isolation_level=None, check_same_thread=False
+            )
+            lock.execute("PRAGMA journal_mode=OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+            self._lock = lock
+        return self._name
+
+    def withdraw(self) -> None:
+        if self._lock:
+            self._lock.close()
+            self._remove(self._name)
+
+    def is_alive(self, holder: str) -> bool:
+        if holder == self._name:
+            return True
+        file = self._folder / Path(holder).name
+        try:
+            with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True, timeout=0)) as probe:
+                probe.execute("PRAGMA schema_version")
+        except sqlite3.OperationalError:
+            return file.exists()
+        self._remove(file.name)
+        return False
+
+    def _remove(self, name: str) -> None:
+        with suppress(OSError):
+            (self._folder / name).unlink()

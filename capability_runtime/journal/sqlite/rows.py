@@ -1,0 +1,69 @@
+"""Events and runs as rows. Everything here runs on a worker's thread, inside its transaction."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from sqlite3 import Connection
+from typing import Any
+
+from capability_runtime.journal.codec import pack, unpack
+from capability_runtime.journal.index import Changes
+from capability_runtime.journal.sqlite.database import SEQ_BITS
+from capability_runtime.protocol.events import Event
+from capability_runtime.specs.values import JsonValue
+
+LAST_SEQ = (1 << SEQ_BITS) - 1
+HAS_MAIL = "(cancel OR EXISTS (SELECT 1 FROM waits WHERE run = runs.key AND answer IS NOT NULL))"
+
+
+def insert(db: Connection, run: int, events: Sequence[Event], change: Changes) -> None:
+    if not events:
+        return
+    blobs: dict[str, str] = {}
+    base = run << SEQ_BITS
+    rows = [(base + (e.seq or 0), e.ts, e.type, e.path, pack(e, blobs)) for e in events]
+    db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", rows)
+    last = events[-1]
+    db.execute(
+        "UPDATE runs SET last_seq = ?, updated_at = ? WHERE key = ?", (last.seq, last.ts, run)
+    )
+    if blobs:
+        db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs.items())
+        db.executemany("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)", [(run, h) for h in blobs])
+    for wait in change.opened.values():
+        db.execute("INSERT INTO waits VALUES (?, ?, ?, NULL)", (run, wait.id, wait.seq))
+    for id in change.closed:
+        db.execute("DELETE FROM waits WHERE run = ? AND id = ?", (run, id))
+    if change.status:
+        db.execute(
+            "UPDATE runs SET status = ?, due_at = ?, cancel = cancel AND NOT ? WHERE key = ?",
+            (change.status, change.due_at, change.ends_run, run),
+        )
+
+
+def to_events(db: Connection, rows: Iterable[tuple[Any, ...]]) -> list[Event]:
+    """Each row is a run's id and then a row of `events`."""
+
+    def read_blob(hash: str) -> JsonValue:
+        return json.loads(
+            db.execute("SELECT body FROM blobs WHERE hash = ?", (hash,)).fetchall()[0][0]
+        )
+
+    blob: Callable[[str], JsonValue] = cache(read_blob)
+    return [
+        unpack(run_id, key & LAST_SEQ, ts, type, path, data, blob)
+        for run_id, key, ts, type, path, data in rows
+    ]
+
+
+def remove(db: Connection, run: int) -> None:
+    base = run << SEQ_BITS
+    db.execute("DELETE FROM events WHERE key BETWEEN ? AND ?", (base, base + LAST_SEQ))
+    db.execute(
+        "DELETE FROM blobs WHERE hash IN (SELECT hash FROM blob_uses WHERE run = :run)"
+        " AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE hash = blobs.hash AND run != :run)",
+        {"run": run},
+    )
+    db.execute("DELETE FROM blob_uses WHERE run = ?", (run,))
+    db.execute("DELETE FROM waits WHERE run = ?", (run,))
+    db.execute("DELETE FROM runs WHERE key = ?", (run,))

@@ -1,0 +1,265 @@
+"""The `Store` itself: each method is one job on the writing or the reading thread."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from sqlite3 import Connection
+from typing import TypeVar
+
+from capability_runtime.errors import StoreError
+from capability_runtime.journal.index import can_move, changes, lost
+from capability_runtime.journal.sqlite import rows
+from capability_runtime.journal.sqlite.database import SEQ_BITS
+from capability_runtime.journal.sqlite.presence import Presence
+from capability_runtime.journal.sqlite.worker import Worker
+from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
+from capability_runtime.protocol.store import Lease, Mail, RunInfo
+from capability_runtime.specs.results import PENDING, CapabilityStatus
+from capability_runtime.specs.values import encode
+
+T = TypeVar("T")
+
+
+class SQLiteStore:
+    """The file is made by the first write. `timeout_s` is how long to wait for another's lock."""
+
+    durable = True
+
+    def __init__(self, path: str | PathLike[str], *, timeout_s: float = 30.0) -> None:
+        self.path = Path(path).absolute()
+        self._timeout_s = timeout_s
+        self._workers: dict[str, Worker] = {}
+        self._presence = self._new_presence()
+        self._dropped: set[Lease] = set()
+        """Leases that this process has let go of, but could not say so in the file."""
+
+    async def create(self, events: Sequence[Event], lease_s: float) -> Lease | None:
+        first = events[0]
+        assert isinstance(first, RunStarted)
+
+        def job(db: Connection) -> Lease | None:
+            added = db.execute(
+                "INSERT OR IGNORE INTO runs (id, capability, owner, status, created_at, updated_at)"
+                " VALUES (?, ?, ?, 'running', ?, ?)",
+                (first.run_id, first.capability, first.owner, first.ts, first.ts),
+            )
+            return self._take(db, events, lease_s) if added.rowcount else None
+
+        return await self._write(job)
+
+    async def claim(self, events: Sequence[Event], lease_s: float) -> Lease | None:
+        def job(db: Connection) -> Lease | None:
+            run = self._get(db, events[0].run_id)
+            is_free = run and not run.active and events[0].seq == run.last_seq + 1
+            return self._take(db, events, lease_s) if is_free else None
+
+        return await self._write(job)
+
+    async def append(self, lease: Lease, events: Sequence[Event]) -> None:
+        await self._write(lambda db: rows.insert(db, _held(db, lease), events, changes(events)))
+
+    async def release(self, lease: Lease, events: Sequence[Event]) -> bool:
+        def job(db: Connection) -> bool:
+            run, change = _held(db, lease), changes(events)
+            has_mail = f"SELECT 1 FROM runs WHERE key = ? AND {rows.HAS_MAIL}"
+            if change.status is PENDING and db.execute(has_mail, (run,)).fetchall():
+                return False
+            rows.insert(db, run, events, change)
+            db.execute("UPDATE runs SET holder = NULL, lease_until = 0 WHERE key = ?", (run,))
+            return True
+
+        try:
+            return await self._write(job)
+        except StoreError:
+            self._dropped.add(lease)
+            raise
+
+    async def renew(self, leases: Sequence[Lease], lease_s: float) -> list[Lease]:
+        def job(db: Connection) -> list[Lease]:
+            sql = "UPDATE runs SET lease_until = ? WHERE id = ? AND epoch = ? AND holder NOT NULL"
+            until = time.time() + lease_s
+            return [
+                it for it in leases if not db.execute(sql, (until, it.run_id, it.epoch)).rowcount
+            ]
+
+        return await self._write(job)
+
+    async def post(self, mail: Mail) -> bool:
+        unfinished = "SELECT key FROM runs WHERE id = :run AND status IN ('running', 'pending')"
+        sql = f"UPDATE runs SET cancel = 1 WHERE key = ({unfinished})"
+        if mail.wait_id is not None:
+            sql = f"UPDATE waits SET answer = :answer WHERE run = ({unfinished})"
+            sql += " AND id = :wait AND answer IS NULL"
+        answer = encode([mail.value, mail.by, mail.expired])
+        values = {"run": mail.run_id, "wait": mail.wait_id, "answer": answer}
+        return await self._write(lambda db: db.execute(sql, values).rowcount > 0)
+
+    async def inbox(self, run_ids: Sequence[str]) -> list[Mail]:
+        sql = (
+            "WITH mine AS (SELECT runs.* FROM json_each(?) JOIN runs ON runs.id = value)"
+            " SELECT id, NULL, '[]' FROM mine WHERE cancel UNION ALL"
+            " SELECT mine.id, waits.id, answer FROM mine JOIN waits ON run = key"
+            " WHERE answer NOT NULL"
+        )
+        found = await self._read(lambda db: db.execute(sql, (encode(list(run_ids)),)).fetchall())
+        return [Mail(run, wait, *json.loads(answer)) for run, wait, answer in found]
+
+    async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Event]:
+        sql = (
+            "SELECT id, events.* FROM runs JOIN events"
+            f" ON events.key BETWEEN (runs.key << {SEQ_BITS}) + ? AND (runs.key << {SEQ_BITS}) + ?"
+            " WHERE id = ? ORDER BY events.key"
+        )
+        last = rows.LAST_SEQ if limit is None else min(after + limit, rows.LAST_SEQ)
+        span = (min(after, rows.LAST_SEQ) + 1, last, run_id)
+        events = await self._read(lambda db: rows.to_events(db, db.execute(sql, span)))
+        if events and events[-1].seq != after + len(events):
+            raise StoreError(f"{self.path} is damaged: run {run_id} has lost some of its events")
+        return events
+
+    async def get(self, run_id: str) -> RunInfo | None:
+        found = await self._read(lambda db: list(self._infos(db, ["id = ?"], [run_id])))
+        return found[0] if found else None
+
+    async def runs(
+        self,
+        *,
+        owner: str | None = None,
+        status: CapabilityStatus | None = None,
+        capability: str | None = None,
+        prefix: str = "",
+        due: bool = False,
+        limit: int | None = None,
+    ) -> list[RunInfo]:
+        could_move = (
+            "status IN ('running', 'pending')"
+            f" AND (status = 'running' OR due_at <= ? OR {rows.HAS_MAIL})"
+        )
+        filters = {
+            "owner = ?": owner,
+            "status = ?": status,
+            "capability = ?": capability,
+            "instr(id, ?) = 1": prefix or None,
+            could_move: time.time() if due else None,
+        }
+        used = {test: value for test, value in filters.items() if value is not None}
+
+        def job(db: Connection) -> list[RunInfo]:
+            found = self._infos(db, list(used), list(used.values()))
+            return list(islice((run for run in found if run.due or not due), limit))
+
+        return await self._read(job)
+
+    async def waits(
+        self, *, owner: str | None = None, run_id: str | None = None
+    ) -> list[WaitOpened]:
+        sql = (
+            "SELECT runs.id, events.* FROM waits JOIN runs ON runs.key = run"
+            f" JOIN events ON events.key = (run << {SEQ_BITS}) + seq"
+            " WHERE answer IS NULL AND (:owner IS NULL OR owner = :owner)"
+            f" {'' if run_id is None else 'AND runs.id = :run'} ORDER BY events.key"
+        )
+        values = {"owner": owner, "run": run_id}
+        events = await self._read(lambda db: rows.to_events(db, db.execute(sql, values)))
+        return [event for event in events if isinstance(event, WaitOpened)]
+
+    async def delete(self, run: RunInfo) -> bool:
+        def job(db: Connection) -> bool:
+            now = self._get(db, run.run_id)
+            if not now or now.active or now.last_seq != run.last_seq:
+                return False
+            rows.remove(
+                db, db.execute("SELECT key FROM runs WHERE id = ?", (run.run_id,)).fetchall()[0][0]
+            )
+            return True
+
+        return await self._write(job)
+
+    async def close(self) -> None:
+        workers, self._workers = self._workers, {}
+        presence, self._presence = self._presence, self._new_presence()
+        try:
+            await asyncio.gather(*(worker.run(None) for worker in workers.values()))
+        finally:
+            presence.withdraw()
+
+    def _new_presence(self) -> Presence:
+        return Presence(self.path.with_name(f"{self.path.name}-holders"))
+
+    async def _write(self, job: Callable[[Connection], T]) -> T:
+        return await self._worker("BEGIN IMMEDIATE").run(job)
+
+    async def _read(self, job: Callable[[Connection], list[T]]) -> list[T]:
+        if not self._workers and not self.path.exists():
+            return []
+        return await self._worker("BEGIN").run(job)
+
+    def _worker(self, begin: str) -> Worker:
+        if begin not in self._workers:
+            self._workers[begin] = Worker(self.path, self._timeout_s, begin)
+        return self._workers[begin]
+
+    def _take(self, db: Connection, events: Sequence[Event], lease_s: float) -> Lease:
+        run_id = events[0].run_id
+        key, epoch = db.execute("SELECT key, epoch FROM runs WHERE id = ?", (run_id,)).fetchall()[0]
+        # Epochs start from the key, so that a run which reuses a deleted run's id shares none.
+        epoch = max(epoch, key << SEQ_BITS) + 1
+        db.execute(
+            "UPDATE runs SET epoch = ?, holder = ?, lease_until = ? WHERE key = ?",
+            (epoch, self._presence.announce(), time.time() + lease_s, key),
+        )
+        rows.insert(db, key, events, changes(events))
+        return Lease(run_id, epoch)
+
+    def _get(self, db: Connection, run_id: str) -> RunInfo | None:
+        return next(self._infos(db, ["id = ?"], [run_id]), None)
+
+    def _infos(self, db: Connection, tests: list[str], values: list[object]) -> Iterator[RunInfo]:
+        sql = (
+            f"SELECT epoch, holder, lease_until, due_at, {rows.HAS_MAIL},"
+            " id, capability, owner, status, created_at, updated_at, last_seq"
+            f" FROM runs WHERE {' AND '.join(tests) or 1} ORDER BY key DESC"
+        )
+        now = time.time()
+        for (
+            epoch,
+            holder,
+            until,
+            due_at,
+            has_mail,
+            id,
+            capability,
+            owner,
+            status,
+            *rest,
+        ) in db.execute(sql, values):
+            active = (
+                until > now
+                and Lease(id, epoch) not in self._dropped
+                and self._presence.is_alive(holder)
+            )
+            due = not active and can_move(status, bool(has_mail), due_at, now)
+            created_at, updated_at, last_seq = rest
+            yield RunInfo(
+                id,
+                capability,
+                owner,
+                CapabilityStatus(status),
+                created_at,
+                updated_at,
+                last_seq,
+                active,
+                due,
+            )
+
+
+def _held(db: Connection, lease: Lease) -> int:
+    """The run's key, if the lease still stands. This is the fence that every append passes."""
+    sql = "SELECT key FROM runs WHERE id = ? AND epoch = ? AND holder NOT NULL"
+    for (key,) in db.execute(sql, (lease.run_id, lease.epoch)).fetchall():
+        return int(key)
+    raise lost(lease)

@@ -1,0 +1,78 @@
+"""A thread that owns one connection. Jobs that queue up behind a commit share the next one."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeAlias, TypeVar
+
+from capability_runtime.errors import StoreError
+from capability_runtime.journal.sqlite.database import connect, explain
+
+T = TypeVar("T")
+_Job: TypeAlias = tuple[Callable[[sqlite3.Connection], Any] | None, "asyncio.Future[Any]"]
+
+
+class Worker:
+    def __init__(self, path: Path, timeout_s: float, begin: str) -> None:
+        self._path, self._timeout_s, self._begin = path, timeout_s, begin
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._db: sqlite3.Connection | None = None
+        threading.Thread(target=self._work, name="caprt-sqlite", daemon=True).start()
+
+    def run(self, job: Callable[[sqlite3.Connection], T] | None) -> "asyncio.Future[T]":
+        """A job may raise `StoreError` only before it writes. `None` ends the thread."""
+        future = asyncio.get_running_loop().create_future()
+        self._jobs.put((job, future))
+        return future
+
+    def _work(self) -> None:
+        while True:
+            batch = [self._jobs.get()]
+            while not self._jobs.empty():
+                batch.append(self._jobs.get())
+            jobs = [job for job, _ in batch if job]
+            outcomes = self._transact(jobs) if jobs else []
+            if is_last := len(jobs) < len(batch):
+                if self._db:
+                    self._db.close()
+                outcomes.append(None)
+            by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Any]]] = {}
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                by_loop.setdefault(future.get_loop(), []).append((future, outcome))
+            for loop, finished in by_loop.items():
+                with suppress(RuntimeError):  # that loop has closed, so nobody is waiting
+                    loop.call_soon_threadsafe(_resolve, finished)
+            if is_last:
+                return
+
+    def _transact(self, jobs: list[Callable[[sqlite3.Connection], Any]]) -> list[Any]:
+        outcomes = []
+        try:
+            db = self._db = self._db or connect(self._path, self._timeout_s)
+            db.execute(self._begin)
+            for job in jobs:
+                try:
+                    outcomes.append(job(db))
+                except StoreError as refusal:
+                    outcomes.append(refusal)
+            db.execute("COMMIT")
+        except Exception as error:  # the thread must outlive any fault, or its callers hang
+            if self._db:
+                with suppress(sqlite3.Error):
+                    self._db.rollback()
+            return [explain(error, self._path) for _ in jobs]
+        return outcomes
+
+
+def _resolve(finished: list[tuple["asyncio.Future[Any]", Any]]) -> None:
+    for future, outcome in finished:
+        if future.cancelled():
+            continue
+        if isinstance(outcome, StoreError):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)

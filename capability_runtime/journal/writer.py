@@ -1,0 +1,133 @@
+"""The journal of a run that this process is driving: it numbers, stores and announces events."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+
+from capability_runtime.errors import StoreError
+from capability_runtime.journal.ledger import Ledger
+from capability_runtime.protocol.events import Event, Live
+from capability_runtime.protocol.store import Lease, Store
+
+MAX_UNREAD_DELTAS = 4096
+
+
+class Journal:
+    """Events added while a write is under way share the next one."""
+
+    def __init__(self, store: Store, run_id: str, events: list[Event]) -> None:
+        """`events` are those that the store already has."""
+        self.run_id = run_id
+        self.events = events
+        self.ledger = Ledger(events)
+        self.lease: Lease | None = None
+        self.error: StoreError | None = None
+        self.on_error: Callable[[StoreError], object] = lambda error: None
+        self._store = store
+        self._stored = len(events)
+        self._accepting = True
+        self._closed = False
+        self._writing: asyncio.Task[None] | None = None
+        self._written = asyncio.Event()
+        self._watchers: list[tuple[deque[tuple[int, Live]], asyncio.Event]] = []
+
+    def add(self, event: Event) -> None:
+        """The event counts at once, and is stored soon. `commit` waits for that."""
+        if not self._accepting:
+            return  # from a thread that has outlived its run
+        self.events.append(event)
+        event.run_id, event.seq, event.ts = self.run_id, len(self.events), time.time()
+        self.ledger.apply(event)
+        if self._writing is None and self.lease:
+            # Not a task of the run's own, so that no cancellation can cut a write in two.
+            self._writing = asyncio.create_task(self._write(self.lease))
+
+    def publish(self, event: Live) -> None:
+        """Hands an event to the watchers only. One that has fallen behind loses the oldest."""
+        event.run_id, event.ts = self.run_id, time.time()
+        for deltas, changed in self._watchers:
+            deltas.append((len(self.events), event))
+            changed.set()
+
+    async def acquire(self, lease_s: float) -> bool:
+        """Stores what has been added so far, as the run's new owner. False if another is."""
+        take = self._store.claim if self._stored else self._store.create
+        self.lease = await take(self.events[self._stored :], lease_s)
+        self._stored = len(self.events)
+        return self.lease is not None
+
+    async def commit(self) -> None:
+        """Returns once all that has been added is stored."""
+        target = len(self.events)
+        while self._stored < target and not self.error:
+            await self._written.wait()
+        if self.error:
+            raise self.error
+
+    async def release(self, last: Event) -> bool:
+        """Ends with `last` and gives up the lease, unless it would park a run that has mail."""
+        assert self.lease
+        self._accepting = False
+        await self.commit()
+        last.run_id, last.seq, last.ts = self.run_id, len(self.events) + 1, time.time()
+        if not await self._store.release(self.lease, [last]):
+            self._accepting = True
+            return False
+        self.lease = None
+        self.events.append(last)
+        self.ledger.apply(last)
+        self._announce(len(self.events))
+        return True
+
+    def fail(self, error: StoreError) -> None:
+        """Nothing more will be stored. The run stops where the store has it, and can be resumed."""
+        if not self.error:
+            self.error, self._accepting = error, False
+            self.on_error(error)
+            self._announce(self._stored)
+
+    def close(self) -> None:
+        self._accepting, self._closed = False, True
+        self._announce(self._stored)
+
+    async def _write(self, lease: Lease) -> None:
+        try:
+            while (end := len(self.events)) > self._stored and not self.error:
+                await self._store.append(lease, self.events[self._stored : end])
+                self._announce(end)
+        except StoreError as error:
+            self.fail(error)
+        except Exception as error:  # a host's own store may raise anything
+            self.fail(StoreError(f"the store failed: {type(error).__name__}: {error}"))
+        finally:
+            self._writing = None
+
+    def _announce(self, stored: int) -> None:
+        self._stored = stored
+        self._written.set()
+        self._written.clear()
+        for _, changed in self._watchers:
+            changed.set()
+
+    async def watch(self, after: int) -> AsyncGenerator[Event]:
+        """Stored events, with live ones in their places, until this journal is closed."""
+        watcher = deltas, changed = (
+            deque[tuple[int, Live]](maxlen=MAX_UNREAD_DELTAS),
+            asyncio.Event(),
+        )
+        self._watchers.append(watcher)
+        try:
+            while True:
+                if deltas and deltas[0][0] <= after:
+                    yield deltas.popleft()[1]
+                elif after < self._stored:
+                    after += 1
+                    yield self.events[after - 1]
+                elif self._closed:
+                    return
+                else:
+                    changed.clear()
+                    await changed.wait()
+        finally:
+            self._watchers = [other for other in self._watchers if other is not watcher]

@@ -1,0 +1,1 @@
+"""What can be run, by id. Nothing in here runs a capability: it reads, resolves and checks them."""

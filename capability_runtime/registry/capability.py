@@ -1,0 +1,158 @@
+"""A spec made ready to run: its code found, its schemas expanded, its source remembered."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from capability_runtime.errors import ConfigError, Problem
+from capability_runtime.registry.functions import PythonCode, declared_spec
+from capability_runtime.registry.importer import Importer
+from capability_runtime.specs.capabilities import AgentSpec, CapabilitySpec, FunctionSpec
+from capability_runtime.specs.schemas import Schema, python_schema
+from capability_runtime.specs.shorthand import DIALECT, closed_object, expand_schema
+from capability_runtime.specs.steps import walk
+from capability_runtime.specs.values import (
+    BadValue,
+    JsonObject,
+    JsonValue,
+    Location,
+    canonical,
+    spell,
+    to_json,
+)
+
+if TYPE_CHECKING:
+    from capability_runtime.registry.document import Document
+
+COMMAND_OUTPUT = {"stdout": "string", "stderr": "string", "exit_code": "integer"}
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a spec was written: a place in a manifest, or else in Python."""
+
+    label: str
+    document: "Document | None" = None
+    at: Location = ()
+
+    def problem(self, message: str, at: Location, *, key: bool = False, near: str = "") -> Problem:
+        if self.document:
+            return self.document.problem(message, (*self.at, *at), key=key, near=near)
+        return Problem(f"{self.label}{', at ' + spell(at) if at else ''}: {message}")
+
+
+class Capability:
+    """What cannot be resolved is left as `None` and said in `problems`, so the check can go on."""
+
+    def __init__(
+        self,
+        spec: CapabilitySpec,
+        importer: Importer,
+        *,
+        id: str | None = None,
+        folder: Path | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        self.id = id or spec.id
+        self.spec = spec
+        self.folder = folder
+        self.origin = origin or Origin(f"{spec.kind} '{self.id}'")
+        self.problems: list[Problem] = []
+        self.code = self._find_code(importer)
+        self.description = self.spec.description or (self.code and self.code.description) or ""
+        self.input = self._schema("input_schema", self.code.input_schema if self.code else None)
+        self.output = self._schema("output_schema", self.code.output_schema if self.code else None)
+        if isinstance(spec, FunctionSpec) and spec.command and not self.output:
+            self.output = Schema(expand_schema(COMMAND_OUTPUT, []))
+
+    def _find_code(self, importer: Importer) -> PythonCode | None:
+        spec = self.spec
+        if not isinstance(spec, FunctionSpec) or spec.run is None:
+            return None
+        try:
+            if not isinstance(spec.run, str):
+                return PythonCode(spec.run)
+            self.folder = self.folder or Path.cwd()
+            code = importer.find(spec.run, self.folder)
+            if declared := declared_spec(code):  # the decorator's options are the defaults
+                inherited = declared.model_fields_set - spec.model_fields_set
+                self.spec = spec.model_copy(update={key: vars(declared)[key] for key in inherited})
+            return PythonCode(code)
+        except ConfigError as error:
+            self.problems.append(self.origin.problem(str(error), ("run",)))
+            return None
+
+    def _schema(self, key: str, implied: JsonObject | None) -> Schema | None:
+        written = getattr(self.spec, key)
+        if written is None:
+            return Schema(implied) if implied else None
+        faults: list[BadValue] = []
+        model = written if isinstance(written, type) else None
+        try:
+            json = (
+                python_schema(TypeAdapter(model), "validation")
+                if model
+                else expand_schema(written, faults)
+            )
+        except PydanticUserError as error:
+            json, faults = {}, [BadValue(error.message.splitlines()[0])]
+        needs_fields = key == "input_schema" or isinstance(self.spec, AgentSpec)
+        if not faults and needs_fields and json.get("type") != "object":
+            faults.append(BadValue(f"this {key} must map field names to types"))
+        self.problems += [self.origin.problem(f.message, (key, *f.location)) for f in faults]
+        return None if faults else Schema(json, model)
+
+    @cached_property
+    def identity(self) -> str:
+        """The callee's part of a call's hash. A change to it makes finished calls run again."""
+        body = None
+        if isinstance(self.spec, FunctionSpec):
+            body = self.spec.run if isinstance(self.spec.run, str) else self.spec.command
+        return canonical([self.id, self.spec.version, body])
+
+    @cached_property
+    def pinned(self) -> JsonObject:
+        """The form that a journal keeps. Code given as an object is only named."""
+        spec = self.spec.model_dump(exclude_defaults=True, exclude={"run"})
+        if isinstance(self.spec, FunctionSpec) and isinstance(self.spec.run, str):
+            spec["run"] = self.spec.run
+        for key, schema in (("input_schema", self.input), ("output_schema", self.output)):
+            if schema:
+                spec[key] = {"$schema": DIALECT, **schema.json}
+        if self.description:
+            spec["description"] = self.description
+        folder = str(self.folder) if self.folder else None
+        return {"kind": self.spec.kind, "spec": to_json(spec), "folder": folder}
+
+    @cached_property
+    def tool_name(self) -> str:
+        """What a model calls it. Endpoints allow no dots."""
+        return self.id.removeprefix("builtin.").replace(".", "__")
+
+    @cached_property
+    def tool(self) -> JsonObject:
+        """How it is offered to a model."""
+        parameters = self.input.json if self.input else self._implied_input()
+        parameters = {key: value for key, value in parameters.items() if key != "title"}
+        function = {"name": self.tool_name, "description": self.description}
+        return {"type": "function", "function": {**function, "parameters": parameters}}
+
+    def _implied_input(self) -> JsonObject:
+        """With no schema, a model is told of the fields that the templates use."""
+        from capability_runtime.specs.references import paths_in
+
+        spec = self.spec
+        templates: JsonValue
+        if isinstance(spec, AgentSpec):
+            if spec.prompt is None:
+                return closed_object({"message": {"type": "string"}})
+            templates = [spec.instructions, spec.prompt]
+        elif isinstance(spec, FunctionSpec):
+            templates = spec.command
+        else:
+            templates = [spec.output, *(step.templates() for _, step in walk(spec.steps))]
+        fields = (keys[1] for keys in paths_in(templates) if keys[0] == "input" and keys[1:])
+        return {"type": "object", "properties": {str(name): {} for name in fields}}

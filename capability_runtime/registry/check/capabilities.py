@@ -1,0 +1,109 @@
+"""Checks each capability against its own schemas and against everything that it names."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+
+from capability_runtime.errors import Problem, closest, suggest
+from capability_runtime.registry.capability import Capability, Origin
+from capability_runtime.registry.check import shapes
+from capability_runtime.registry.check.recursion import endless_cycles
+from capability_runtime.registry.check.templates import Templates
+from capability_runtime.registry.check.view import View
+from capability_runtime.registry.check.workflows import WorkflowCheck
+from capability_runtime.specs.capabilities import AgentSpec, FunctionSpec
+from capability_runtime.specs.models import ModelSpec
+from capability_runtime.specs.values import Location
+
+_RUN = shapes.object_of({"id": shapes.TEXT})
+_OWN_SETTINGS = {"model", "messages", "tools", "stream"}
+
+
+class Check:
+    def __init__(
+        self,
+        find: Callable[[str], Capability | None],
+        ids: Collection[str],
+        models: Mapping[str, ModelSpec],
+        unreadable: Collection[str] = (),
+    ) -> None:
+        self._find, self._ids, self._models, self._unreadable = find, ids, models, unreadable
+        self._problems: list[Problem] = []
+        self.unknown_callees: list[Problem] = []
+
+    def problems(
+        self, capabilities: Iterable[Capability], models: Iterable[tuple[ModelSpec, Origin]]
+    ) -> list[Problem]:
+        for capability in (capabilities := list(capabilities)):
+            self._capability(capability)
+        for capability, at, chain in endless_cycles(capabilities, self._find):
+            message = f"recursion with no way out ({' -> '.join(chain)}); add a `when` or a switch"
+            self._problems.append(capability.origin.problem(message, at))
+        for model, origin in models:
+            for n, name in enumerate(model.fallback):
+                if name not in self._models:
+                    message = f"unknown model '{name}'{suggest(name, self._models)}"
+                    self._problems.append(origin.problem(message, ("fallback", n)))
+        return self._problems
+
+    def _capability(self, capability: Capability) -> None:
+        spec, templates = capability.spec, Templates(capability.origin, self._problems)
+        view = View({"input": capability.input.json if capability.input else {}, "run": _RUN})
+        templates.condition(spec.approval, ("approval",), view)
+        if isinstance(spec, FunctionSpec):
+            templates.shape(spec.command, ("command",), view)
+            self._signature(capability, templates)
+        elif isinstance(spec, AgentSpec):
+            self._agent(spec, templates, view)
+        else:
+            workflow = WorkflowCheck(
+                spec, templates, partial(self._callee, templates, "capability")
+            )
+            workflow.run(view, capability.output.json if capability.output else {})
+
+    def _callee(self, templates: Templates, role: str, id: str, at: Location) -> Capability | None:
+        callee = self._find(id)
+        if callee is None and id not in self._unreadable:
+            known = [known for known in self._ids if "." in id or "." not in known]
+            hint = f"; did you mean 'builtin.{id}'?" if f"builtin.{id}" in self._ids else ""
+            problem = templates.report(f"unknown {role} '{id}'{hint or suggest(id, known)}", at)
+            self.unknown_callees.append(problem)
+        return callee
+
+    def _signature(self, capability: Capability, templates: Templates) -> None:
+        if not (capability.code and capability.input and capability.spec.input_schema is not None):
+            return
+        written, signature = capability.input.json, capability.code.input_schema
+        for name in shapes.field_names(written):
+            if shapes.field_of(signature, name) is None:
+                hint = suggest(name, shapes.field_names(signature))
+                message = f"the function has no parameter '{name}'{hint}"
+                templates.report(message, ("input_schema", name), key=True)
+        for name in signature.get("required", ()):
+            if shapes.field_of(written, name) is None:
+                templates.report(f"the function also needs '{name}'", ("input_schema",))
+
+    def _agent(self, spec: AgentSpec, templates: Templates, view: View) -> None:
+        templates.shape(spec.instructions, ("instructions",), view)
+        templates.shape(spec.prompt, ("prompt",), view)
+        for key in _OWN_SETTINGS & spec.settings.keys():
+            templates.report(
+                f"'{key}' is set by the runtime; remove it", ("settings", key), key=True
+            )
+        if spec.model and _is_slip(spec.model, self._models):
+            hint = f"{suggest(spec.model, self._models)} (or give it an entry in `models`)"
+            templates.report(f"unknown model '{spec.model}'{hint}", ("model",))
+        offered: dict[str, str] = {}
+        for n, id in enumerate(spec.tools):
+            tool = self._callee(templates, "tool", id, ("tools", n))
+            if tool and (other := offered.setdefault(tool.tool_name, id)) != id:
+                message = f"'{id}' and '{other}' would both be offered as '{tool.tool_name}'"
+                templates.report(f"{message}; rename one", ("tools", n))
+
+
+def _is_slip(name: str, models: Mapping[str, ModelSpec]) -> bool:
+    """Any text could name a model, so only what looks like a key of `models` is taken for one."""
+    if not models or name in models or name in (model.model for model in models.values()):
+        return False
+    if any(char.isdigit() or char in "/:" for char in name):
+        return False
+    return name.isidentifier() or closest(name, models) is not None

@@ -1,0 +1,142 @@
+"""What an expression can see at one place in a workflow, and what is sure to be so there."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from jinja2 import nodes
+
+from capability_runtime.errors import ExpressionError
+from capability_runtime.registry.check.shapes import Shape
+from capability_runtime.specs.expressions import sole_expression
+from capability_runtime.specs.references import keys_of, references
+from capability_runtime.specs.sandbox import GUARD_FILTERS
+from capability_runtime.specs.steps import AnyStep
+from capability_runtime.specs.values import JsonValue
+
+STATUSES = frozenset({"success", "skipped", "failed"})
+_SUCCESS = frozenset({"success"})
+
+Fact = tuple[str, str, frozenset[object]]
+"""`("step", id, statuses)`, `("condition", its tree, truth)` or `("previous", "", {True})`."""
+
+
+@dataclass(frozen=True)
+class View:
+    names: Mapping[str, Shape]
+    steps: ChainMap[str, tuple[AnyStep, Shape]] = field(default_factory=ChainMap)
+    facts: frozenset[Fact] = frozenset()
+
+    def inside(self, **names: Shape) -> "View":
+        """The view from within a nested block."""
+        return View({**self.names, **names}, self.steps.new_child(), self.facts)
+
+    def assuming(self, condition: nodes.Node | None, truth: bool) -> "View":
+        """The view from a place that is reached only when `condition` has that truth."""
+        if condition is None:
+            return self
+        facts = set(self.facts)
+        queue = list(_implied(condition, truth))
+        for fact in queue:
+            if fact not in facts:
+                facts.add(fact)
+                kind, id, statuses = fact
+                # A step that was not skipped had a condition that held.
+                if kind == "step" and id in self.steps and "skipped" not in statuses:
+                    when = tree_of(self.steps[id][0].when)
+                    queue += _implied(when, True) if when else ()
+        return replace(self, facts=frozenset(facts))
+
+    def may_lack(self, id: str) -> str | None:
+        """Why a step may have no output here, if it may."""
+        step = self.steps[id][0]
+        possible: set[object] = {"failed"} if step.on_error == "continue" else set()
+        when = tree_of(step.when)
+        if step.when is False or (when and not self._holds(when)):
+            possible.add("skipped")
+        for kind, subject, statuses in self.facts:
+            if (kind, subject) == ("step", id):
+                possible &= statuses
+        if "skipped" in possible:
+            return "it has a `when`"
+        return "it has `on_error: continue`" if possible else None
+
+    def has_previous(self) -> bool:
+        return any(kind == "previous" for kind, _, _ in self.facts)
+
+    def _holds(self, condition: nodes.Node) -> bool:
+        if _as_fact(condition, True) in self.facts:
+            return True
+        match condition:
+            case nodes.And():
+                return self._holds(condition.left) and self._holds(condition.right)
+            case nodes.Or():
+                return self._holds(condition.left) or self._holds(condition.right)
+            case nodes.Not():
+                return _as_fact(condition.node, False) in self.facts
+        return isinstance(condition, nodes.Const) and condition.value is True
+
+
+def tree_of(value: JsonValue) -> nodes.Node | None:
+    """The syntax tree of a value that is one sound expression."""
+    try:
+        expression = sole_expression(value)
+        return expression.tree if expression else None
+    except ExpressionError:
+        return None
+
+
+def _as_fact(condition: nodes.Node, truth: bool) -> Fact:
+    return "condition", repr(condition), frozenset({truth})
+
+
+def _implied(condition: nodes.Node, truth: bool) -> Iterator[Fact]:
+    yield _as_fact(condition, truth)
+    match condition:
+        case nodes.Not():
+            yield from _implied(condition.node, not truth)
+        case nodes.And() | nodes.Or():
+            left, right = (
+                set(_implied(condition.left, truth)),
+                set(_implied(condition.right, truth)),
+            )
+            yield from left | right if isinstance(condition, nodes.And) == truth else left & right
+        case nodes.Test(name="defined" | "undefined"):
+            if truth == (condition.name == "defined"):
+                yield from _defined(condition.node)
+        case nodes.Compare(ops=[operand]) if statuses := _statuses(condition.expr, operand):
+            id, named = statuses
+            matched = truth == (operand.op in ("eq", "in"))
+            yield "step", id, named if matched else STATUSES - named
+        case _:
+            yield from _benefit_of_doubt(condition)
+
+
+def _defined(node: nodes.Node) -> Iterator[Fact]:
+    match keys_of(node):
+        case ("steps", str(id), *_):
+            yield "step", id, _SUCCESS
+        case ("previous", *_):
+            yield "previous", "", frozenset({True})
+
+
+def _statuses(left: nodes.Node, operand: nodes.Operand) -> tuple[str, frozenset[object]] | None:
+    """The step and the statuses in a comparison such as `results.a.status == 'success'`."""
+    match keys_of(left), operand.op:
+        case ("results", str(id), "status"), "eq" | "ne" | "in" | "notin":
+            constants = [operand.expr, *operand.expr.find_all(nodes.Const)]
+            return id, frozenset(c.value for c in constants if isinstance(c, nodes.Const))
+    return None
+
+
+def _benefit_of_doubt(condition: nodes.Node) -> Iterator[Fact]:
+    """A test of a step's fate, or of the round, that is not understood is taken for a guard."""
+    for fallback in (condition, *condition.find_all(nodes.Filter)):
+        if isinstance(fallback, nodes.Filter) and fallback.name in GUARD_FILTERS and fallback.node:
+            yield from _defined(fallback.node)
+    for reference in references(condition):
+        match reference.keys:
+            case ("results", str(id), *_):
+                yield "step", id, _SUCCESS
+            case ("index",):
+                yield "previous", "", frozenset({True})

@@ -1,0 +1,48 @@
+"""What a host, or a person at the command line, can learn about a capability."""
+
+from dataclasses import asdict, dataclass
+
+from capability_runtime.registry.capability import Capability
+from capability_runtime.specs.capabilities import FunctionSpec
+from capability_runtime.specs.values import JsonObject, clone
+
+
+@dataclass(frozen=True, slots=True)
+class CapabilityDescriptor:
+    """A capability as seen from outside. Its schemas are JSON Schema, or `None` for any value."""
+
+    id: str
+    kind: str
+    name: str
+    description: str
+    version: str | None
+    tags: list[str]
+    metadata: JsonObject
+    visibility: str
+    approval: bool | str
+    idempotent: bool
+    input_schema: JsonObject | None
+    output_schema: JsonObject | None
+    dependencies: list[str]
+
+    def to_dict(self) -> JsonObject:
+        return asdict(self)
+
+
+def describe(capability: Capability) -> CapabilityDescriptor:
+    spec = capability.spec
+    return CapabilityDescriptor(
+        id=capability.id,
+        kind=spec.kind,
+        name=spec.name or capability.id,
+        description=capability.description,
+        version=spec.version,
+        tags=list(spec.tags),
+        metadata=clone(spec.metadata),
+        visibility=spec.visibility,
+        approval=spec.approval,
+        idempotent=isinstance(spec, FunctionSpec) and spec.idempotent,
+        input_schema=clone(capability.input.json) if capability.input else None,
+        output_schema=clone(capability.output.json) if capability.output else None,
+        dependencies=spec.dependencies(),
+    )

@@ -1,0 +1,118 @@
+"""Reads a manifest, and those it includes, into capabilities and models."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from capability_runtime.errors import Problem, closest, suggest
+from capability_runtime.registry.capability import Capability, Origin
+from capability_runtime.registry.document import Document, Unreadable, decode, read_bytes
+from capability_runtime.registry.importer import Importer
+from capability_runtime.registry.salvage import UNREADABLE, build
+from capability_runtime.specs.capabilities import SPEC_KINDS
+from capability_runtime.specs.limits import Limits
+from capability_runtime.specs.models import ModelSpec
+from capability_runtime.specs.values import JsonObject, JsonValue, brief
+
+_SECTIONS = {f"{kind}s": spec for kind, spec in SPEC_KINDS.items()}
+_KEYS = ("version", "include", "models", *_SECTIONS)
+
+
+class Manifest:
+    """All that could be read, with a problem for all that could not."""
+
+    def __init__(self, path: Path, importer: Importer, limits: Limits, loaded: set[Path]) -> None:
+        """An include of a file in `loaded` is passed over."""
+        self.capabilities: dict[str, Capability] = {}
+        self.models: dict[str, tuple[ModelSpec, Origin]] = {}
+        self.unreadable = {UNREADABLE}
+        """Ids that are defined but broken: a reference to one is no further problem."""
+        self.problems: list[Problem] = []
+        self.files = set(loaded)
+        self._importer, self._limits = importer, limits
+        self._defined: dict[tuple[bool, str], Origin] = {}
+        self._read(path, ())
+
+    def _read(self, path: Path, including: tuple[Path, ...]) -> None:
+        self.files.add(path.resolve())
+        size, depth = self._limits.manifest_bytes, self._limits.manifest_depth
+        try:
+            text = decode(read_bytes(path, size), str(path), size, "limits.manifest_bytes")
+            document = Document(
+                text, str(path), max_size=size, max_depth=depth, limits="limits.manifest"
+            )
+        except Unreadable as error:
+            self.problems.append(error.problem)
+            return
+        self.problems += document.problems
+        top = self._top_level(document)
+        self._include(document, top.get("include"), (*including, path))
+        for id, data, origin in self._entries(document, top, "models"):
+            model = build(ModelSpec, data, origin, self.problems)
+            self.models[id] = (model or ModelSpec(id=id), origin)
+        for section, kind in _SECTIONS.items():
+            for id, data, origin in self._entries(document, top, section):
+                if spec := build(kind, data, origin, self.problems):
+                    folder = path.resolve().parent
+                    self.capabilities[id] = Capability(
+                        spec, self._importer, folder=folder, origin=origin
+                    )
+                    self.problems += self.capabilities[id].problems
+                else:
+                    self.unreadable.add(id)
+
+    def _top_level(self, document: Document) -> JsonObject:
+        if not isinstance(document.data, dict):
+            message = "a manifest is a mapping with keys such as functions, agents and workflows"
+            self.problems.append(document.problem(message, ()))
+            return {}
+        top = dict(document.data)
+        for key in [key for key in top if key not in _KEYS]:
+            message = f"unknown key '{key}'{suggest(key, _KEYS)}"
+            self.problems.append(document.problem(message, (key,), key=True))
+            if closest(key, _SECTIONS) and isinstance(top[key], dict):
+                self.unreadable.update(top[key])
+        if brief(top.get("version", 1)) != "1":
+            message = f"manifest version {brief(top['version'])} is not known; the only one is 1"
+            self.problems.append(document.problem(message, ("version",)))
+        return top
+
+    def _include(self, document: Document, names: JsonValue, chain: tuple[Path, ...]) -> None:
+        for n, name in enumerate(names if isinstance(names, list) else [names] if names else []):
+            path = Path(os.path.normpath(chain[-1].parent / str(name)))
+            if not isinstance(name, str) or not os.path.isfile(path):
+                message = f"cannot include {brief(name)}: there is no file {path}"
+            elif path.resolve() in [link.resolve() for link in chain]:
+                message = f"include cycle: {' -> '.join(link.name for link in (*chain, path))}"
+            else:
+                if path.resolve() not in self.files:
+                    self._read(path, chain)
+                continue
+            self.problems.append(document.problem(message, ("include", n)))
+
+    def _entries(
+        self, document: Document, top: JsonObject, section: str
+    ) -> Iterator[tuple[str, JsonObject, Origin]]:
+        entries = top.get(section)
+        if not isinstance(entries, dict | None):
+            self.problems.append(
+                document.problem(f"'{section}' must map ids to entries", (section,))
+            )
+            return
+        for id, data in (entries or {}).items():
+            origin = Origin(id, document, (section, id))
+            if section == "functions" and isinstance(data, str):
+                data = {"run": data}
+            first = self._defined.setdefault((section == "models", id), origin)
+            if first is not origin:
+                place = first.problem("", (), key=True)
+                message = f"duplicate id '{id}'; it is also at {place.file}:{place.line}"
+                self.problems.append(origin.problem(message, (), key=True))
+            elif not isinstance(data, dict | None):
+                self.problems.append(origin.problem(f"'{id}' must be a mapping", ()))
+                self.unreadable.add(id)
+            else:
+                if data and "id" in data:
+                    message = "unknown key 'id'; the entry's own key is its id"
+                    self.problems.append(origin.problem(message, ("id",), key=True))
+                yield id, {**(data or {}), "id": id}, origin

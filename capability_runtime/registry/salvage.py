@@ -1,0 +1,149 @@
+"""Builds a spec from a manifest's entry, keeping what is sound so that it is checked too."""
+
+from typing import TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from capability_runtime.errors import Problem, closest, suggest
+from capability_runtime.registry.capability import Origin
+from capability_runtime.specs.base import Spec
+from capability_runtime.specs.models import Price
+from capability_runtime.specs.steps import STEP_KINDS, Retry
+from capability_runtime.specs.values import JsonObject, JsonValue, Location, brief, digest, spell
+
+S = TypeVar("S", bound=Spec)
+
+UNREADABLE = "(unreadable)"
+"""The callee of a step that stands in for one which could not be read."""
+
+_TAGS = {f"<{kind}>": step for kind, step in STEP_KINDS.items()}
+_NESTED: dict[str | int, type[Spec]] = {"retry": Retry, "price": Price}
+# Without one of these a step means something else, and checking it would raise false alarms.
+_VITAL = {*STEP_KINDS, "id", "steps", "cases", "default", "input", "item_name", "run", "command"}
+_EXPECTED = {
+    "string_type": "text",
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "list_type": "a list",
+    "tuple_type": "a pair of a value and a block",
+    "dict_type": "a mapping",
+    "model_type": "a mapping",
+}
+
+
+def build(kind: type[S], data: JsonObject, origin: Origin, problems: list[Problem]) -> S | None:
+    """Each fault is reported, then mended or cut out of `data`. `None` if too little is left."""
+    mended: set[Location] = set()
+    while True:
+        try:
+            return kind.model_validate(data)
+        except ValidationError as error:
+            faults = [_Fault(details, kind, data, origin) for details in error.errors()]
+        # A misspelt key also shows as a missing one, so spelling is mended first.
+        faults = [fault for fault in faults if fault.is_spelling] or faults
+        for fault in faults:
+            follows_a_cut = fault.type in ("missing", "value_error") and fault.holder_at in mended
+            if (problem := fault.problem()) and not follows_a_cut and problem not in problems:
+                problems.append(problem)
+        mended |= {fault.holder_at for fault in faults if not fault.is_spelling}
+        if not all(fault.mend() for fault in faults):
+            return None
+
+
+class _Fault:
+    def __init__(self, details: ErrorDetails, kind: type[Spec], data: JsonObject, origin: Origin):
+        self.details, self.type, self.origin = details, details["type"], origin
+        self.at: Location = ()
+        # The innermost step or spec around the fault, and the list that a step stands in.
+        self.holder_at: Location = ()
+        self.keys = set(kind.model_fields) - {"id"}
+        for part in details["loc"]:
+            if part in _TAGS:
+                self.holder_at, self.keys = self.at, set(_TAGS[str(part)].model_fields)
+            else:
+                self.at += (part,)
+        if self.type == "step_kind":
+            self.holder_at, self.keys = self.at, set(STEP_KINDS)
+        elif len(self.at) > 1 and self.at[-2] in _NESTED:
+            self.keys = set(_NESTED[self.at[-2]].model_fields)
+        self.holder = _dig(data, self.holder_at)
+        self.block = _dig(data, self.holder_at[:-1]) if self.holder_at else None
+        self.parent = _dig(data, self.at[:-1])
+        document = origin.document if self.type == "string_type" else None
+        self.spelling = document and document.spelling((*origin.at, *self.at))
+        self.stray = self._stray_key()
+        self.is_spelling = bool(self.stray or self.spelling)
+
+    def _stray_key(self) -> str | None:
+        if self.type == "extra_forbidden":
+            return str(self.at[-1])
+        if self.type == "step_kind" and isinstance(self.holder, dict):
+            self.parent = self.holder
+            common = STEP_KINDS["for_each"].model_fields
+            return next((k for k in self.holder if k not in common and closest(k, self.keys)), None)
+        return None
+
+    def problem(self) -> Problem | None:
+        if self.spelling:
+            return None
+        if self.stray:
+            at = (*self.at, self.stray) if self.type == "step_kind" else self.at
+            message = f"unknown key '{self.stray}'{suggest(self.stray, self.keys)}"
+            if self.stray in STEP_KINDS and self.holder_at:
+                message = f"a step has one kind; give '{self.stray}' a step of its own"
+            return self.origin.problem(message, at, key=True)
+        return self.origin.problem(self._message(), self.at)
+
+    def _message(self) -> str:
+        name = next((f"'{part}'" for part in reversed(self.at) if isinstance(part, str)), "this")
+        given, context = self.details["input"], self.details.get("ctx", {})
+        match self.type:
+            case "missing":
+                return f"missing key {name}"
+            case "value_error":
+                return str(context["error"])
+            case "step_kind":
+                return self.details["msg"]
+            case "too_short":
+                return f"{name} cannot be empty"
+            case "literal_error" | "enum":
+                choices = (
+                    str(context["expected"]).replace(" or ", ", ").replace("'", "").split(", ")
+                )
+                return f"{name} cannot be {brief(given)}{suggest(str(given), choices)}"
+        wanted = _EXPECTED.get(self.type) or self.details["msg"].removeprefix("Input should be ")
+        return f"{name} must be {wanted}, not {brief(given)}"
+
+    def mend(self) -> bool:
+        if self.spelling:
+            self.parent[self.at[-1]] = self.spelling
+        elif self.stray:
+            value, meant = self.parent.pop(self.stray), closest(self.stray, self.keys)
+            if meant and self.stray not in STEP_KINDS:
+                self.parent.setdefault(meant, value)
+        elif (key := self._dispensable_key()) is not None:
+            self.holder.pop(key, None)
+        elif self.block is None:
+            return False
+        else:
+            id = self.holder.get("id") if isinstance(self.holder, dict) else None
+            if not (isinstance(id, str) and id.isidentifier()) or self.at[-1] == "id":
+                id = f"_{digest(spell(self.holder_at))}"
+            self.block[self.holder_at[-1]] = {"id": id, "call": UNREADABLE}
+        return True
+
+    def _dispensable_key(self) -> str | int | None:
+        key = self.at[len(self.holder_at)] if len(self.at) > len(self.holder_at) else None
+        is_missing = self.type == "missing" and len(self.at) == len(self.holder_at) + 1
+        return None if key in _VITAL or is_missing else key
+
+
+def _dig(data: JsonValue, at: Location) -> JsonValue:
+    try:
+        for part in at:
+            data = data[part]
+    except (LookupError, TypeError):
+        return None
+    return data

@@ -1,0 +1,279 @@
+"""The façade that hosts embed. It holds no logic: each verb hands over to the part that does."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+
+import anyio
+
+from capability_runtime.assembly import assemble
+from capability_runtime.config import FilePath, RuntimeConfig
+from capability_runtime.errors import ConfigError, Problem
+from capability_runtime.execution.driving.handle import RunHandle
+from capability_runtime.execution.driving.launcher import BudgetLike, Revision
+from capability_runtime.execution.driving.lifetime import Lifetime
+from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.recording import write_recording
+from capability_runtime.journal.report import report_of, result_of
+from capability_runtime.protocol.events import Event, Level
+from capability_runtime.protocol.store import RunInfo
+from capability_runtime.registry.descriptor import CapabilityDescriptor, describe
+from capability_runtime.specs.results import (
+    CapabilityResult,
+    CapabilityStatus,
+    NodeReport,
+    Wait,
+)
+from capability_runtime.specs.values import JsonObject
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments of `run`, `run_sync`, `run_stream` and `start`."""
+
+    run_id: str | None
+    owner: str | None
+    deps: Any
+    history: Sequence[Mapping[str, Any]] | None
+    budget: BudgetLike
+
+
+class Runtime:
+    """Registers capabilities and runs them.
+
+    It works without `async with`, but then opens and closes its connections for each call.
+    Leaving `async with` suspends unfinished runs. Wherever `owner` is given, the runs of other
+    owners are not found.
+    """
+
+    def __init__(self, config: RuntimeConfig | None = None) -> None:
+        self.config = config or RuntimeConfig()
+        host, self._control = assemble(self.config)
+        self._registry, self._store = host.registry, host.store
+        self._in_use = self._control.scheduler.in_use
+        self._lifetime = Lifetime(self._control)
+        self.register(*self.config.custom_tools)
+
+    async def __aenter__(self) -> Self:
+        self._lifetime.open()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._lifetime.close()
+
+    # The registry
+
+    def register(self, *specs: object, override: bool = False) -> None:
+        """Adds specs and functions. A second one with the same id needs `override`."""
+        self._registry.register(specs, override=override)
+
+    def load(self, path: FilePath, *, override: bool = False) -> list[str]:
+        """Adds a manifest and returns its ids, or raises `ManifestError` and adds nothing.
+
+        A call to something that is not registered yet is left to `validate` and to each run.
+        """
+        strict = self.config.preflight_mode == "error"
+        return self._registry.load(Path(path), strict=strict, override=override)
+
+    def validate(self) -> list[Problem]:
+        """Everything that the check finds in all that is registered."""
+        return self._registry.check(self._registry.capabilities.values())
+
+    def list_capabilities(
+        self, *, kind: str | None = None, tags: Iterable[str] = (), visibility: str | None = None
+    ) -> list[CapabilityDescriptor]:
+        """In the order of registration. With `tags`, only those that have them all."""
+        wanted = {tags} if isinstance(tags, str) else set(tags)
+        return [
+            it
+            for it in map(describe, self._registry.capabilities.values())
+            if kind in (None, it.kind)
+            and visibility in (None, it.visibility)
+            and wanted <= {*it.tags}
+        ]
+
+    def describe(self, id: str) -> CapabilityDescriptor:
+        return describe(self._registry.get(id))
+
+    def read_input(
+        self, id: str, source: FilePath | bytes | None = None, pairs: Sequence[str] = ()
+    ) -> JsonObject:
+        """An input from a JSON or YAML file (or its bytes) and `key=value` texts, checked."""
+        from capability_runtime.registry.inputs import read_input  # YAML is slow to import
+
+        file = source if isinstance(source, bytes | None) else Path(source)
+        return read_input(self._registry.get(id), file, pairs, self.config.limits)
+
+    # Running
+
+    async def start(
+        self, id: str, input: object = None, **options: Unpack[RunOptions]
+    ) -> RunHandle:
+        """Starts a run and returns at once. A known `run_id` joins that run."""
+        async with self._in_use():
+            if drive := await self._control.launcher.start(id, input, **options):
+                return RunHandle(self._control, drive.run.id, drive, take_over=True)
+            return await self._wake(str(options.get("run_id")), options.get("deps"))
+
+    async def run(
+        self, id: str, input: object = None, **options: Unpack[RunOptions]
+    ) -> CapabilityResult:
+        """Runs until it ends or parks. What goes wrong inside is a result, not an exception."""
+        return await (await self.start(id, input, **options)).result()
+
+    def run_sync(
+        self, id: str, input: object = None, **options: Unpack[RunOptions]
+    ) -> CapabilityResult:
+        """`run`, for code that is not async. Any number of threads may call it."""
+        return self._lifetime.call_from_thread(partial(self.run, id, input, **options))
+
+    async def run_stream(
+        self, id: str, input: object = None, *, level: Level = "raw", **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[Event | CapabilityResult]:
+        """The run's events, and then its result. Leaving early cancels the run."""
+        handle, result = await self.start(id, input, **options), None
+        try:
+            async with aclosing(handle.events(level=level)) as events:
+                async for event in events:
+                    yield event
+            result = await handle.result()
+        finally:
+            if result is None:
+                with anyio.CancelScope(shield=True):
+                    await handle.cancel()
+        yield result
+
+    async def attach(self, run_id: str, *, owner: str | None = None) -> RunHandle:
+        """A handle that watches a run, wherever it is driven, and never drives it."""
+        async with self._in_use():
+            await self._control.find(run_id, owner)
+        return RunHandle(self._control, run_id, None, take_over=False)
+
+    async def answer(
+        self,
+        run_id: str,
+        wait_id: str,
+        value: object,
+        *,
+        by: str | None = None,
+        owner: str | None = None,
+        deps: Any = None,
+        resume: bool = True,
+    ) -> RunHandle:
+        """Records an answer and wakes the run. With `resume=False`, another process must."""
+        async with self._in_use():
+            info = await self._control.find(run_id, owner)
+            await self._control.answer(info, wait_id, value, by, resume=resume)
+            return await (self._wake(run_id, deps) if resume else self.attach(run_id))
+
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        latest: bool = False,
+        retry_failed: bool = False,
+        budget: BudgetLike = None,
+        deps: Any = None,
+        owner: str | None = None,
+    ) -> CapabilityResult:
+        """Drives a parked, interrupted or failed run on, or follows the process that does."""
+        async with self._in_use():
+            info = await self._control.find(run_id, owner)
+            return await self._control.resume(info, deps, Revision(latest, retry_failed, budget))
+
+    async def cancel(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
+        """Stops a run, whichever process drives it, and returns once it has ended."""
+        return await (await self.attach(run_id, owner=owner)).cancel()
+
+    async def fork(
+        self,
+        run_id: str,
+        *,
+        step: str,
+        input: object = None,
+        new_run_id: str | None = None,
+        budget: BudgetLike = None,
+        deps: Any = None,
+        owner: str | None = None,
+    ) -> RunHandle:
+        """Starts a new run on today's specs, which reuses what had ended before `step` began."""
+        async with self._in_use():
+            await self._control.find(run_id, owner)
+            drive = await self._control.launcher.fork(
+                run_id, step, input=input, run_id=new_run_id, deps=deps, budget=budget
+            )
+        return RunHandle(self._control, drive.run.id, drive, take_over=True)
+
+    async def recover(self, *, owner: str | None = None) -> list[RunHandle]:
+        """Takes up interrupted runs, answered waits and due timers: now, and while it is open."""
+        async with self._in_use():
+            drives = await self._control.recover(owner)
+        self._lifetime.keep_recovering(owner)
+        return [RunHandle(self._control, it.run.id, it, take_over=True) for it in drives]
+
+    async def _wake(self, run_id: str, deps: Any) -> RunHandle:
+        drive = await self._control.wake(run_id, deps)
+        return RunHandle(self._control, run_id, drive, take_over=True, deps=deps)
+
+    # What is stored
+
+    async def runs(
+        self,
+        *,
+        owner: str | None = None,
+        status: CapabilityStatus | str | None = None,
+        capability: str | None = None,
+        prefix: str = "",
+        limit: int | None = None,
+    ) -> list[RunInfo]:
+        """The newest first. `prefix` is how their ids begin."""
+        if status is not None and status not in list(CapabilityStatus):
+            raise ConfigError(f"status must be one of {', '.join(CapabilityStatus)}")
+        wanted = None if status is None else CapabilityStatus(status)
+        async with self._in_use():
+            return await self._store.runs(
+                owner=owner, status=wanted, capability=capability, prefix=prefix, limit=limit
+            )
+
+    async def waits(self, run_id: str | None = None, *, owner: str | None = None) -> list[Wait]:
+        """The open waits of one run, or of all."""
+        async with self._in_use():
+            if run_id is not None:
+                await self._control.find(run_id, owner)
+            return [it.to_wait() for it in await self._store.waits(owner=owner, run_id=run_id)]
+
+    async def result(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
+        """How a run stands now, without waiting for it."""
+        return result_of(await self._events(run_id, owner))
+
+    async def report(self, run_id: str, *, owner: str | None = None) -> NodeReport:
+        return report_of(await self._events(run_id, owner))
+
+    async def manifests(self, run_id: str, *, owner: str | None = None) -> list[Path]:
+        """The manifests that were loaded when the run started, or last took `latest` specs."""
+        return list(map(Path, Ledger(await self._events(run_id, owner)).settings["manifests"]))
+
+    async def export(
+        self, run_id: str, path: FilePath, *, format: str = "recording", owner: str | None = None
+    ) -> None:
+        if format != "recording":
+            raise ConfigError(f"unknown format '{format}'; the only one is recording")
+        await asyncio.to_thread(write_recording, await self._events(run_id, owner), Path(path))
+
+    async def delete(self, run_id: str, *, owner: str | None = None) -> None:
+        """Removes a run that nobody is driving. Its forks lose nothing."""
+        async with self._in_use():
+            await self._control.delete(await self._control.find(run_id, owner))
+
+    async def prune(self, *, older_than_s: float, owner: str | None = None) -> list[str]:
+        """Removes the runs that ended at least that long ago, and returns their ids."""
+        async with self._in_use():
+            return await self._control.prune(time.time() - older_than_s, owner)
+
+    async def _events(self, run_id: str, owner: str | None) -> list[Event]:
+        async with self._in_use():
+            await self._control.find(run_id, owner)
+            return await self._store.read(run_id)

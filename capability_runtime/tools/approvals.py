@@ -1,0 +1,38 @@
+"""Profiles for `RuntimeConfig.approval_provider`."""
+
+from collections.abc import Callable, Coroutine, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, TypeAlias
+
+from capability_runtime.errors import ConfigError
+from capability_runtime.specs.results import Wait
+from capability_runtime.specs.values import JsonObject
+
+Rule: TypeAlias = bool | Callable[[JsonObject], bool | None] | None
+
+
+async def allow_all(wait: Wait) -> bool:
+    """Approves every call."""
+    return True
+
+
+async def deny_all(wait: Wait) -> bool:
+    """Denies every call."""
+    return False
+
+
+def by_rule(rules: Mapping[str, Rule]) -> Callable[[Wait], Coroutine[Any, Any, bool | None]]:
+    """Decides by the first pattern, such as `builtin.*`, that matches the capability's id.
+
+    A rule is `True`, `False`, `None` to leave it to a person, or a function from the call's input
+    to one of those. A call that no pattern matches is left to a person.
+    """
+    for pattern, rule in rules.items():
+        if not (isinstance(rule, bool | None) or callable(rule)):
+            raise ConfigError(f"the rule for '{pattern}' must be True, False, None or a function")
+
+    async def by_rule(wait: Wait) -> bool | None:
+        rule = next((rules[p] for p in rules if fnmatchcase(wait.capability or "", p)), None)
+        return rule(wait.input) if callable(rule) else rule
+
+    return by_rule
