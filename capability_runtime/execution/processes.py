@@ -9,7 +9,18 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
-from anyio.abc import Process
+from anyio.abc import Process, TaskGroup
+
+_DRAIN_S = 1.0
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"),
+    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TEMP"),
+)
+
+
+def minimal_environment() -> dict[str, str]:
+    """What programs need in order to run at all, and none of the host's keys."""
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
 
 
 @asynccontextmanager
@@ -34,6 +45,14 @@ async def process_group(
     finally:
         with anyio.CancelScope(shield=True):
             await process.aclose()
+
+
+async def outlast(process: Process, readers: TaskGroup) -> None:
+    """Waits for the program, kills what it left running, and gives its readers time to finish."""
+    await process.wait()
+    kill_group(process)
+    # One that has left the group could hold the pipes open for ever.
+    readers.cancel_scope.deadline = anyio.current_time() + _DRAIN_S
 
 
 def kill_group(process: Process) -> None:

@@ -1,0 +1,134 @@
+"""An MCP server: how to reach it, and how far to trust its tools."""
+
+import re
+from typing import Annotated, Any, Self, TypeAlias
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from capability_runtime.specs.base import Duration, Name, Spec
+from capability_runtime.specs.models import http_url
+
+# A run stores its specs, so what is plainly a credential is refused wherever it could be written.
+_SECRET_NAME = re.compile(
+    r"((api|access|secret|private|subscription)[_-]?key|token|secret|passw(or)?d"
+    r"|authorization|cookie)$",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"://[^/@:\s]*:[^/@\s]+@")
+_STORED = "looks like a credential, and a run stores its specs"
+
+
+def _is_credential(name: str, value: str) -> bool:
+    return bool((_SECRET_NAME.search(name) and len(value) >= 8) or _URL_PASSWORD.search(value))
+
+
+def _variable(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("it must be the name of an environment variable, not its value")
+    return name
+
+
+def _command(argv: list[str]) -> list[str]:
+    for before, word in zip(["", *argv], argv, strict=False):
+        option, value = word.split("=", 1) if "=" in word else (before, word)
+        if _is_credential(option if option.startswith("-") else "", value):
+            raise ValueError(f"an argument {_STORED}; pass it in a variable named in env_from")
+    return argv
+
+
+def _env(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if _is_credential(name, value):
+            raise ValueError(f"{name} {_STORED}; set it on the host and list its name in env_from")
+    return env
+
+
+def _url(url: str) -> str:
+    parts = urlsplit(http_url(url))
+    if "@" in parts.netloc or any(_is_credential(*pair) for pair in parse_qsl(parts.query)):
+        raise ValueError(f"a part of it {_STORED}; use token_env or headers_from")
+    return url
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise ValueError(f"the value of {name} must be one line of ASCII text")
+        if _is_credential(name, value):
+            raise ValueError(f"{name} {_STORED}; use token_env or headers_from")
+    return headers
+
+
+def _is_names(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(name, str) for name in value)
+
+
+def _approval(value: object) -> object:
+    is_condition = isinstance(value, str) and "${{" in value
+    if not (isinstance(value, bool) or _is_names(value) or is_condition):
+        raise ValueError("it must be true, false, a list of tool names or a ${{ }} condition")
+    return value
+
+
+def _idempotent(value: object) -> object:
+    if not (isinstance(value, bool) or _is_names(value)):
+        raise ValueError("it must be true, false or a list of tool names")
+    return value
+
+
+Variable: TypeAlias = Annotated[str, AfterValidator(_variable)]
+
+
+class McpServerSpec(Spec):
+    """A program that speaks MCP on its standard streams (`command`), or a server at a `url`."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    id: Name
+
+    command: Annotated[list[str], Field(min_length=1), AfterValidator(_command)] | None = None
+    env: Annotated[dict[str, str], AfterValidator(_env)] = {}
+    env_from: list[Variable] = []
+    """The host's variables to pass on. Their values are secrets."""
+
+    url: Annotated[str, AfterValidator(_url)] | None = None
+    headers: Annotated[dict[str, str], AfterValidator(_headers)] = {}
+    headers_from: dict[str, Variable] = {}
+    """A header's name to the variable that holds its value, which is a secret."""
+    token_env: Variable | None = None
+    """The variable that holds a bearer token."""
+
+    timeout_s: Duration = 60.0
+    """For connecting, and for each call."""
+    approval: Annotated[Any, AfterValidator(_approval)] = False
+    idempotent: Annotated[Any, AfterValidator(_idempotent)] = False
+    """The author's word. What a server says about its own tools is not trusted."""
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("an MCP server needs either 'command' or 'url', and not both")
+        other, keys = (
+            ("url", ("headers", "headers_from", "token_env"))
+            if self.command
+            else ("command", ("env", "env_from"))
+        )
+        for key in keys:
+            if getattr(self, key):
+                raise ValueError(f"'{key}' goes with '{other}'")
+        return self
+
+    def approval_for(self, tool: str) -> bool | str:
+        """The `approval` of one of its tools: true, false or a condition."""
+        rule: bool | str | list[str] = self.approval
+        return tool in rule if isinstance(rule, list) else rule
+
+    def is_idempotent(self, tool: str) -> bool:
+        rule: bool | list[str] = self.idempotent
+        return tool in rule if isinstance(rule, list) else rule
+
+    def secret_names(self) -> list[str]:
+        """The variables whose values must be kept out of the journal."""
+        token = [self.token_env] if self.token_env else []
+        return [*self.env_from, *self.headers_from.values(), *token]

@@ -1,0 +1,184 @@
+"""The two ways to reach a server, each of which can say why it failed."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import anyio
+import httpx2
+from anyio.abc import ObjectReceiveStream, ObjectSendStream, Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from capability_runtime.execution.processes import (
+    kill_group,
+    minimal_environment,
+    outlast,
+    process_group,
+)
+from capability_runtime.specs.limits import MIB
+from capability_runtime.specs.mcp import McpServerSpec
+from capability_runtime.tools.errors import ToolError
+from capability_runtime.tools.output import Output
+
+Streams: TypeAlias = tuple[Any, Any]  # the SDK does not export their types
+
+_MAX_MESSAGE_BYTES = 64 * MIB
+_STDERR_LINES = 12
+_EXIT_S = 1.0
+_ENDED = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead, OSError)
+
+
+def _secrets(spec: McpServerSpec, env_vars: Mapping[str, str]) -> dict[str, str]:
+    found = {name: env_vars.get(name) or os.environ.get(name, "") for name in spec.secret_names()}
+    if missing := [name for name, value in found.items() if not value]:
+        raise ToolError(f"MCP server '{spec.id}' needs {', '.join(missing)} in the environment")
+    return found
+
+
+def _words(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error.__cause__, httpx2.RequestError):
+        error = error.__cause__
+    return str(error) or type(error).__name__
+
+
+class StdioLink:
+    """A child process.
+
+    The SDK's own transport is not used, since it leaves a server's children running when the server
+    itself exits, and logs a traceback for each line of stdout that is not a message.
+    """
+
+    def __init__(self, spec: McpServerSpec, folder: Path, env_vars: Mapping[str, str]) -> None:
+        secrets = _secrets(spec, env_vars)
+        self._argv, self._folder = spec.command or [], folder
+        self._env = {**minimal_environment(), **env_vars, **spec.env, **secrets}
+        self._stderr = Output(8000, [value for value in secrets.values() if len(value) >= 8])
+        self._said = self._ending = ""
+        self.is_broken = False
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Streams]:
+        name, *arguments = self._argv
+        program = str(self._folder / name) if "/" in name else name
+        if not (found := shutil.which(program, path=self._env.get("PATH"))):
+            raise ToolError(f"cannot run '{name}'; is it installed, executable and on PATH?")
+        deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
+        with deliver, incoming, outgoing, to_send:
+            async with (
+                process_group(
+                    [found, *arguments], cwd=self._folder, env=self._env, stdin=subprocess.PIPE
+                ) as process,
+                anyio.create_task_group() as group,
+            ):
+                group.start_soon(self._listen, process, deliver)
+                group.start_soon(self._speak, process, to_send)
+                yield incoming, outgoing
+                outgoing.close()  # which closes its stdin, the request to exit
+                with anyio.move_on_after(_EXIT_S):
+                    await process.wait()
+                kill_group(process)
+
+    def explain(self, error: BaseException) -> str:
+        if self.is_broken:
+            self._said += self._stderr.take()
+        lines = "\n".join(self._said.strip().splitlines()[-_STDERR_LINES:])
+        return (self._ending or _words(error)) + (f". Its stderr ends:\n{lines}" if lines else "")
+
+    async def _listen(
+        self, process: Process, deliver: ObjectSendStream[SessionMessage | Exception]
+    ) -> None:
+        async with deliver, anyio.create_task_group() as readers:
+            readers.start_soon(self._stderr.collect, process.stderr)
+            readers.start_soon(self._read, process, deliver)
+            try:
+                await outlast(process, readers)
+            finally:
+                self.is_broken = True
+            self._ending = self._ending or f"it exited with status {process.returncode}"
+
+    async def _read(
+        self, process: Process, deliver: ObjectSendStream[SessionMessage | Exception]
+    ) -> None:
+        assert process.stdout
+        stdout = BufferedByteReceiveStream(process.stdout)
+        try:
+            while True:
+                line = await stdout.receive_until(b"\n", _MAX_MESSAGE_BYTES)
+                with suppress(ValueError):  # many servers print a banner
+                    text = line.decode(errors="replace")
+                    message = jsonrpc_message_adapter.validate_json(text, by_name=False)
+                    await deliver.send(SessionMessage(message))
+        except anyio.DelimiterNotFound:
+            self._ending = f"it sent a message of more than {_MAX_MESSAGE_BYTES:,} bytes"
+            kill_group(process)
+        except _ENDED:
+            pass
+
+    async def _speak(self, process: Process, to_send: ObjectReceiveStream[SessionMessage]) -> None:
+        assert process.stdin
+        async for it in to_send:
+            text = it.message.model_dump_json(by_alias=True, exclude_unset=True)
+            with suppress(*_ENDED):  # `_listen` reports a server that has gone
+                await process.stdin.send(text.encode() + b"\n")
+        await process.stdin.aclose()
+
+
+class HttpLink:
+    """Streamable HTTP. Credentials are read anew for each request."""
+
+    def __init__(self, spec: McpServerSpec, env_vars: Mapping[str, str]) -> None:
+        self._spec, self._env_vars = spec, env_vars
+        self._status = ""
+        self.is_broken = False
+        self._credentials()
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Streams]:
+        async with (
+            httpx2.AsyncClient(
+                headers=self._spec.headers,
+                timeout=None,  # each request has a deadline of its own
+                event_hooks={"request": [self._sign], "response": [self._note]},
+            ) as http,
+            streamable_http_client(
+                self._spec.url or "",
+                http_client=http,
+                max_sse_event_size=_MAX_MESSAGE_BYTES,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+    def explain(self, error: BaseException) -> str:
+        return _words(error) + self._status
+
+    def _credentials(self) -> dict[str, str]:
+        spec = self._spec
+        values = {name: it.strip() for name, it in _secrets(spec, self._env_vars).items()}
+        for name, value in values.items():
+            if not (value.isascii() and value.isprintable()):
+                raise ToolError(f"{name} cannot be sent in a header: it is not one line of ASCII")
+        bearer = {"Authorization": f"Bearer {values[spec.token_env]}"} if spec.token_env else {}
+        return {header: values[name] for header, name in spec.headers_from.items()} | bearer
+
+    async def _sign(self, request: httpx2.Request) -> None:
+        request.headers.update(self._credentials())
+
+    async def _note(self, response: httpx2.Response) -> None:
+        if response.request.method != "POST":
+            return
+        status = response.status_code
+        remedy = "; check token_env and headers_from" if status in (401, 403) else ""
+        self._status = f" (HTTP {status}{remedy})" if status >= 400 else ""
+        # Servers differ in how they say that they have forgotten a session.
+        self.is_broken |= status in (400, 404) and "mcp-session-id" in response.request.headers

@@ -1,0 +1,51 @@
+"""What a program prints, kept within a size and free of secrets."""
+
+import codecs
+from collections.abc import Sequence
+from contextlib import suppress
+
+import anyio
+from anyio.abc import ByteReceiveStream
+
+from capability_runtime.models.draft import overlap
+from capability_runtime.specs.values import scrub
+
+
+class Output:
+    """Keeps the start and the end of a stream, `limit` characters in all.
+
+    Secrets are scrubbed as the text arrives, so neither a cut nor a `take` can split one.
+    """
+
+    def __init__(self, limit: int, secrets: Sequence[str]) -> None:
+        self._half, self._secrets = limit // 2, secrets
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._head = self._tail = self._held = ""
+        self._dropped = 0
+
+    async def collect(self, stream: ByteReceiveStream | None) -> None:
+        """Reads to the end, so that the program never blocks on a full pipe."""
+        assert stream
+        try:
+            with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+                async for chunk in stream:
+                    self._add(chunk)
+        finally:
+            self._add(b"", final=True)
+
+    def take(self) -> str:
+        """What has arrived since the last `take`."""
+        gap = f"\n[{self._dropped:,} characters left out]\n" if self._dropped else ""
+        text = self._head + gap + self._tail
+        self._head, self._tail, self._dropped = "", "", 0
+        return text
+
+    def _add(self, chunk: bytes, *, final: bool = False) -> None:
+        text: str = scrub(self._held + self._decoder.decode(chunk, final), self._secrets)
+        held = 0 if final else max((overlap(text, it) for it in self._secrets), default=0)
+        text, self._held = text[: len(text) - held], text[len(text) - held :]
+        room = self._half - len(self._head)
+        self._head += text[:room]
+        tail = self._tail + text[room:]
+        self._tail = tail[-self._half :]
+        self._dropped += len(tail) - len(self._tail)
