@@ -1,0 +1,40 @@
+"""The examples are run as their READMEs say: as programs, from a folder of the test's own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+
+
+def execute(*argv, env=None, status=0):
+    # Commands that name `python` or `caprt` get those of the tests' own environment.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        [str(part) for part in argv],
+        env={**os.environ, "PATH": path, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def caprt(*arguments, **options):
+    """The result that the command gives under `--json`."""
+    return json.loads(execute("caprt", *arguments, "--json", **options).stdout)
+
+
+def refunds():
+    """The orders and amounts in the triage example's ledger."""
+    ledger = Path(".caprt/refunds.jsonl")
+    lines = ledger.read_text().splitlines() if ledger.exists() else []
+    return [(entry["order"], entry["amount"]) for entry in map(json.loads, lines)]
+
+
+def last_said(request):
+    return request["messages"][-1]["content"]
