@@ -1,0 +1,9 @@
+"""The `caprt` command. It is a host like any other, and uses the public API only.
+
+What was asked for goes to stdout, and everything else to stderr. `commands/` reads the arguments,
+`driver` sees a run through, and `display/` turns events and results into words.
+"""
+
+from capability_runtime.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,150 @@
+"""The entry point: which commands there are, and what becomes of their errors."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from rich.text import Text
+
+from capability_runtime import (
+    ConfigError,
+    InvalidInputError,
+    ManifestError,
+    RuntimeFrameworkError,
+    StoreError,
+)
+from capability_runtime.cli.commands import authoring, reading, removing, running
+from capability_runtime.cli.invocation import (
+    Exit,
+    Invocation,
+    Owner,
+    StateDir,
+    StoreUrl,
+    invocation,
+)
+from capability_runtime.cli.process import leave, on_stop_signals
+from capability_runtime.cli.streams import Streams, styled
+
+app = typer.Typer(
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 success, 1 failed, 2 bad usage, manifest or input, 3 waiting, "
+    "4 cancelled, 130 interrupted.",
+)
+
+_COMMANDS = {
+    "Run": [running.run, running.answer, running.resume, running.fork, removing.cancel],
+    "Write manifests": [authoring.check, authoring.list_],
+    "Look at runs": [reading.runs, reading.show, reading.events, reading.export],
+    "Tidy up": [removing.delete, removing.prune],
+}
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(
+            _command.__name__.rstrip("_"),
+            rich_help_panel=_panel,
+            # So that an answer may be a negative number.
+            context_settings={"ignore_unknown_options": _command is running.answer},
+        )(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("caprt", version("capability-runtime"))
+        raise typer.Exit
+
+
+@app.callback(invoke_without_command=True)
+def _before(
+    context: typer.Context,
+    state_dir: StateDir = None,
+    store: StoreUrl = None,
+    owner: Owner = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Check, run and inspect LLM agents and workflows. Every run is a journal."""
+    invocation(context, state_dir, store, owner)
+    if context.invoked_subcommand is None:
+        context.get_help()  # prints it
+        raise typer.Exit(Exit.USAGE)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status. Without `arguments`, it takes the process for its own."""
+    with ExitStack() as cleanup:
+        if arguments is not None:
+            return _execute(Invocation(Streams(cleanup), ["caprt"], list(arguments)))
+        status = _execute(Invocation(Streams(cleanup), _program(), sys.argv[1:]))
+        _kept.append(cleanup.pop_all())  # a thread or an exit hook may yet print
+    leave(status)
+    return status
+
+
+_kept: list[ExitStack] = []
+
+
+def _execute(cli: Invocation) -> int:
+    cli.as_json = "--json" in cli.arguments  # for an error that comes before they are parsed
+    wants_json = cli.as_json
+    try:
+        with on_stop_signals(_interrupt):
+            command = typer.main.get_command(app)
+            status = command.main(cli.arguments, "caprt", standalone_mode=False, obj=cli) or 0
+        if status == Exit.INTERRUPTED and wants_json and not cli.run_id:
+            cli.streams.emit_json({"error": "interrupted", "problems": []})
+    except typer.TyperException as error:
+        named = [c.name for c in app.registered_commands if c.name in cli.arguments]
+        hint = " ".join(["caprt", *map(str, named[:1]), "--help"])
+        usage = ConfigError(f"{error.format_message().rstrip('.')} (see `{hint}`)")
+        status = _complain(cli, usage, wants_json)
+    except RuntimeFrameworkError as error:
+        status = _complain(cli, error, wants_json)
+    if (lost := cli.streams.out.error) and not isinstance(lost, BrokenPipeError):
+        cli.streams.say(f"error: cannot write the output: {lost.strerror}")
+        return Exit.FAILED
+    return int(status)
+
+
+def _interrupt() -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def _complain(cli: Invocation, error: RuntimeFrameworkError, as_json: bool) -> Exit:
+    say = cli.streams.say
+    problems = error.problems if isinstance(error, ManifestError | InvalidInputError) else []
+    for problem in problems:
+        place = str(problem).removesuffix(problem.message)
+        lead = styled(place, "bold") if place else Text("error: ", "bold red")
+        say(Text.assemble(lead, styled(problem.message)))
+    if len(problems) > 1:
+        say(f"{len(problems):,} problems", "red")
+    if not problems:
+        say(Text.assemble(("error: ", "bold red"), styled(str(error))))
+    if as_json:
+        found = [asdict(problem) for problem in problems]
+        cli.streams.emit_json({"error": str(error), "problems": found, "run_id": cli.run_id})
+    if cli.run_id and isinstance(error, StoreError):
+        say(f"Nothing that was stored is lost. To go on:\n  {cli.command('resume', cli.run_id)}")
+        return Exit.FAILED
+    return Exit.USAGE
+
+
+def _program() -> list[str]:
+    script = sys.argv[0]
+    if Path(script).stem != "caprt":
+        return [sys.executable, "-m", "capability_runtime"]
+    on_path = shutil.which("caprt")
+    return [
+        "caprt" if on_path and os.path.realpath(on_path) == os.path.realpath(script) else script
+    ]

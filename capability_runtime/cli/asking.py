@@ -1,0 +1,163 @@
+"""Puts a run's waits to the person at the terminal, one at a time."""
+
+import asyncio
+import getpass
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from rich.text import Text
+
+from capability_runtime import ConflictError, InvalidInputError, Runtime, Wait
+from capability_runtime.cli.display import words
+from capability_runtime.cli.display.views import View
+from capability_runtime.cli.streams import Streams, styled
+from capability_runtime.cli.values import give, json_or_text, types_of
+
+_YES_OR_NO = {"y": "true", "yes": "true", "n": "false", "no": "false"}
+
+
+def can_ask(streams: Streams) -> bool:
+    if sys.platform == "win32" or not (sys.stdin and sys.stdin.isatty() and streams.err.isatty()):
+        return False
+    try:  # a background job that reads its terminal is stopped
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except OSError:
+        return True
+
+
+def login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
+
+
+class _Later(Exception):
+    """The person leaves this wait open."""
+
+
+class Asker:
+    """It answers through `Runtime.answer`, which can say what is wrong with an answer."""
+
+    def __init__(self, streams: Streams, view: View, runtime: Callable[[], Runtime]) -> None:
+        self._say, self._view, self._runtime = streams.say, view, runtime
+        self._turn = asyncio.Lock()
+        self._has_left = False
+
+    async def ask(self, wait: Wait) -> None:
+        async with self._turn:
+            if self._has_left:
+                return
+            await asyncio.sleep(0.05)  # an "always" just before may yet settle this one
+            with self._view.paused(), suppress(_Later):
+                for line in words.wait_lines(wait, whole=True):
+                    self._say(line)
+                await self._insist(wait)
+
+    async def _insist(self, wait: Wait) -> None:
+        answer = partial(
+            self._runtime().answer, wait.run_id, wait.id, by=login_name(), resume=False
+        )
+        while True:
+            try:
+                if wait.kind == "question":
+                    await self._question(wait, answer)
+                else:
+                    await answer(
+                        await (self._doubt if wait.kind == "in_doubt" else self._verdict)(wait)
+                    )
+                return
+            except InvalidInputError as error:
+                self._say(words.indented(str(error)), "red")
+            except ConflictError as error:
+                self._say(f"  {error}", "yellow")
+                return
+
+    async def _verdict(self, wait: Wait) -> object:
+        choice = await self._choose("yes", "no", "always", "edit", "later")
+        if choice == "no":
+            reason = (await self._line("Reason (optional)")).strip()
+            return {"approved": False, "reason": reason} if reason else False
+        if choice == "edit":
+            edited = await self._fields(wait.schema, wait.input)
+            self._say(words.indented(words.fields(edited)))
+            if await self._choose("yes", "no", lead="Approve with this input? ") == "no":
+                return await self._verdict(wait)
+            return {"approved": True, "input": edited}
+        return {"approved": True, "remember": True} if choice == "always" else True
+
+    async def _doubt(self, wait: Wait) -> object:
+        choice = await self._choose("retry", "fail", "done", "later")
+        if choice != "done":
+            return choice
+        text = await self._line(f"Its output ({words.type_name(wait.schema)})")
+        return {"output": _typed(text, wait.schema) if text else None}
+
+    async def _question(self, wait: Wait, answer: Callable[[object], Awaitable[object]]) -> None:
+        schema = wait.schema or {}
+        if schema.get("properties"):
+            self._say("  Ctrl-D leaves it for later.", "dim")
+            await answer(await self._fields(schema, {}))
+            return
+        is_boolean = types_of(schema) == {"boolean"}
+        kind = "yes or no" if is_boolean else words.type_name(schema)
+        text = (await self._line(f"Answer ({kind}; empty for later)")).strip()
+        if not text:
+            raise _Later
+        await give(_YES_OR_NO.get(text.lower(), text) if is_boolean else text, wait, answer)
+
+    async def _fields(self, schema: dict[str, Any] | None, known: dict[str, Any]) -> dict[str, Any]:
+        """An object, field by field. An empty line keeps what there is."""
+        fields, value = (schema or {}).get("properties", {}), dict(known)
+        for name in {**known, **fields}:
+            now = f" [{words.brief(known[name], 50)}]" if name in known else ""
+            if text := await self._line(f"{name} ({words.type_name(fields.get(name))}){now}"):
+                value[name] = _typed(text, fields.get(name))
+        return value
+
+    async def _choose(self, *choices: str, lead: str = "") -> str:
+        menu = Text(", ").join(Text.assemble((f"[{c[0]}]", "bold"), c[1:]) for c in choices)
+        while True:
+            text = (await self._line(Text(lead) + menu)).strip().lower()
+            choice = next((c for c in choices if text and c.startswith(text)), None)
+            if choice == "later":
+                raise _Later
+            if choice:
+                return choice
+
+    async def _line(self, prompt: str | Text) -> str:
+        """Not `input`, which could not be called off when the answer comes from elsewhere."""
+        import termios
+
+        loop, fd, typed = asyncio.get_running_loop(), sys.stdin.fileno(), asyncio.Event()
+        with suppress(termios.error):
+            termios.tcflush(fd, termios.TCIFLUSH)  # keys pressed earlier must approve nothing
+        label = styled(prompt) if isinstance(prompt, str) else prompt
+        self._say(Text.assemble("  ", label, (" > ", "cyan")), end="")
+        loop.add_reader(fd, typed.set)
+        try:
+            await typed.wait()
+        except asyncio.CancelledError:
+            self._say("" if self._view.is_stopping else "(no longer needed here)", "dim")
+            raise
+        finally:
+            loop.remove_reader(fd)
+        line = b""
+        with suppress(OSError):  # the terminal has gone
+            line = os.read(fd, 65536)
+        if not line.endswith(b"\n"):  # Ctrl-D
+            self._has_left = True
+            self._say()
+            raise _Later
+        return line.decode(errors="replace").rstrip("\r\n")
+
+
+def _typed(text: str, schema: Any) -> Any:
+    types = types_of(schema)
+    if "string" in types and not (text == "null" and "null" in types):
+        return text
+    return json_or_text(_YES_OR_NO.get(text.lower(), text) if "boolean" in types else text)

@@ -1,0 +1,207 @@
+"""The commands that drive a run: `run`, `answer`, `resume` and `fork`."""
+
+import sys
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from capability_runtime import ConfigError, Runtime
+from capability_runtime.cli import lookup
+from capability_runtime.cli.asking import login_name
+from capability_runtime.cli.driver import Driver, Leg
+from capability_runtime.cli.invocation import (
+    Invocation,
+    Json,
+    Manifest,
+    Owner,
+    RunId,
+    StateDir,
+    StoreUrl,
+    invocation,
+)
+from capability_runtime.cli.process import blocking
+from capability_runtime.cli.values import as_utf8, budget_of, give, json_or_text
+
+Budget = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--budget",
+        metavar="KEY=VALUE",
+        help="The most that the run may use: tokens, cost, model_calls or seconds. Repeatable.",
+    ),
+]
+
+
+@blocking
+async def run(
+    context: typer.Context,
+    manifest: Manifest,
+    id: Annotated[
+        str | None,
+        typer.Argument(metavar="[ID]", help="What to run, unless there is one obvious entry."),
+    ] = None,
+    pairs: Annotated[
+        list[str] | None,
+        typer.Option("-i", metavar="KEY=VALUE", help="One field of the input. Repeatable."),
+    ] = None,
+    file: Annotated[
+        str | None,
+        typer.Option("--input", metavar="FILE", help="The input as JSON or YAML; - is stdin."),
+    ] = None,
+    mock: Annotated[
+        bool, typer.Option("--mock", help="Agents give samples, with no model. Functions run.")
+    ] = False,
+    replay: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Take the model's answers from a recording.")
+    ] = None,
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Name the run, or join the one of that name.")
+    ] = None,
+    budget: Budget = None,
+    as_json: Json = False,
+    state_dir: StateDir = None,
+    store: StoreUrl = None,
+    owner: Owner = None,
+) -> int:
+    """Run a workflow, an agent or a function, and print its output."""
+    cli, limits = invocation(context, state_dir, store, owner, as_json), budget_of(budget)
+    if replay == "" or (mock and replay):
+        raise ConfigError("--replay takes a recording, and does not go with --mock")
+    driver = Driver(cli, mode="mock" if mock else None, replay=replay)
+    runtime = driver.runtime
+    lookup.load(cli, runtime, manifest)
+    entry = lookup.find_entry(runtime, manifest, id)
+    source = _stdin(runtime) if file == "-" else file
+    input = runtime.read_input(entry, source, [as_utf8(pair) for pair in pairs or ()])
+    if run_id and run_id.isprintable() and (known := await lookup.stored(cli, runtime, run_id)):
+        if limits:
+            again = cli.command("resume", run_id, *(f"--budget={pair}" for pair in budget or ()))
+            cli.streams.say(f"note: the run exists and keeps its budget; to change it: {again}")
+        driver.view.skip_to(known.last_seq)
+
+    async def begin() -> tuple[str, Leg]:
+        handle = await runtime.start(entry, input, run_id=run_id, owner=cli.owner, budget=limits)
+        return handle.run_id, handle.result
+
+    return await driver.drive(begin)
+
+
+def _stdin(runtime: Runtime) -> bytes:
+    # One byte past the limit is enough for the runtime to refuse it.
+    return sys.stdin.buffer.read(runtime.config.limits.value_bytes + 1) if sys.stdin else b""
+
+
+@blocking
+async def answer(
+    context: typer.Context,
+    run: RunId,
+    wait_id: Annotated[
+        str, typer.Argument(metavar="WAIT", help="A wait's id, or a unique prefix of it.")
+    ],
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, or else text.")],
+    by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who answers. Default: your login name.")
+    ] = None,
+    no_resume: Annotated[
+        bool, typer.Option("--no-resume", help="Only record the answer; do not drive the run.")
+    ] = False,
+    as_json: Json = False,
+    state_dir: StateDir = None,
+    store: StoreUrl = None,
+    owner: Owner = None,
+) -> int:
+    """Answer a wait, and go on with its run.
+
+    An approval takes true, false or {"approved": true, "reason": …, "input": …, "remember": …}.
+
+    A call that is in doubt takes retry, fail or {"output": …}.
+    """
+    cli = invocation(context, state_dir, store, owner, as_json)
+    is_flag = value.startswith("-") and value != "-" and isinstance(json_or_text(value), str)
+    if is_flag and "--" not in cli.arguments:
+        raise ConfigError(f"no such option: {value}; if that is the answer, put -- before it")
+    driver = Driver(cli)
+    runtime = driver.runtime
+    run_id = await _take_up(cli, driver, run, load=not no_resume)
+    wait = await lookup.find_wait(runtime, run_id, wait_id)
+    wait_id, by = wait.id if wait else wait_id, as_utf8(by) if by else login_name()
+    post = partial(runtime.answer, run_id, wait_id, by=by, resume=not no_resume)
+
+    async def begin() -> tuple[str, Leg]:
+        return run_id, (await give(as_utf8(value), wait, post)).result
+
+    if not no_resume:
+        return await driver.drive(begin)
+    await begin()
+    cli.streams.say(f"Answered {wait_id}. To go on:\n  {cli.command('resume', run_id)}")
+    if as_json:
+        cli.streams.emit_json((await lookup.standing(runtime, run_id)).to_dict())
+    return 0
+
+
+@blocking
+async def resume(
+    context: typer.Context,
+    run: RunId,
+    latest: Annotated[
+        bool, typer.Option("--latest", help="Use today's manifest. Unchanged work is reused.")
+    ] = False,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Also rerun a loop's failed items.")
+    ] = False,
+    budget: Budget = None,
+    as_json: Json = False,
+    state_dir: StateDir = None,
+    store: StoreUrl = None,
+    owner: Owner = None,
+) -> int:
+    """Go on with a waiting, interrupted or failed run."""
+    cli, limits = invocation(context, state_dir, store, owner, as_json), budget_of(budget)
+    driver = Driver(cli)
+    run_id = await _take_up(cli, driver, run, latest=latest)
+    leg = partial(
+        driver.runtime.resume, run_id, latest=latest, retry_failed=retry_failed, budget=limits
+    )
+
+    async def begin() -> tuple[str, Leg]:
+        return run_id, leg
+
+    return await driver.drive(begin)
+
+
+@blocking
+async def fork(
+    context: typer.Context,
+    run: RunId,
+    step: Annotated[
+        str, typer.Option(metavar="PATH", help="The first step to run again: its id or its path.")
+    ],
+    run_id: Annotated[str | None, typer.Option(metavar="ID", help="Name the new run.")] = None,
+    budget: Budget = None,
+    as_json: Json = False,
+    state_dir: StateDir = None,
+    store: StoreUrl = None,
+    owner: Owner = None,
+) -> int:
+    """Start a new run on today's manifest, reusing what ended before a step."""
+    cli, limits = invocation(context, state_dir, store, owner, as_json), budget_of(budget)
+    driver = Driver(cli)
+    source = await _take_up(cli, driver, run, latest=True)
+    driver.view.skip_to_fork(source)
+
+    async def begin() -> tuple[str, Leg]:
+        handle = await driver.runtime.fork(source, step=step, new_run_id=run_id, budget=limits)
+        return handle.run_id, handle.result
+
+    return await driver.drive(begin)
+
+
+async def _take_up(
+    cli: Invocation, driver: Driver, prefix: str, *, load: bool = True, latest: bool = False
+) -> str:
+    info = await lookup.find_run(cli, driver.runtime, prefix)
+    driver.view.skip_to(info.last_seq)
+    if load:
+        await lookup.load_remembered(cli, driver.runtime, info.run_id, needed=latest)
+    return info.run_id

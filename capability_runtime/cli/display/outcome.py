@@ -1,0 +1,126 @@
+"""What is said when a run stops: its output, what it passed over, and how to go on."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from rich.text import Text
+
+from capability_runtime import CapabilityResult, CapabilityStatus, ErrorCode, Runtime, Wait
+from capability_runtime.cli.display import words
+from capability_runtime.cli.display.progress import Progress
+from capability_runtime.cli.invocation import Exit, Invocation
+from capability_runtime.cli.lookup import stored
+from capability_runtime.cli.streams import styled
+from capability_runtime.journal import RunInfo
+
+_MAX_LISTED = 10
+
+
+async def conclude(
+    cli: Invocation,
+    runtime: Runtime,
+    result: CapabilityResult,
+    progress: Progress,
+    is_interrupted: bool,
+) -> Exit:
+    say, status = cli.streams.say, result.status
+    is_open = status in (CapabilityStatus.RUNNING, CapabilityStatus.PENDING)
+    is_interrupted = status is CapabilityStatus.RUNNING or (is_interrupted and is_open)
+    if cli.as_json:
+        cli.streams.emit_json(result.to_dict())
+    elif status is CapabilityStatus.SUCCESS:
+        cli.streams.emit(result.output)
+    for warning in _warnings(cli, result, progress):
+        say(Text.assemble(("warning: ", "yellow"), styled(warning)))
+    state = "interrupted" if is_interrupted else status.value
+    mode = [progress.mode] if progress.mode else []
+    facts = [f"run {result.run_id}", *mode, words.duration(result.duration_ms / 1000)]
+    facts += words.spending(result.usage, in_full=True)
+    word = "waiting" if state == "pending" else state
+    say(Text.assemble((word, f"bold {words.style(state)}"), (" · ".join(["", *facts]), "dim")))
+    if status is CapabilityStatus.FAILED:
+        error = words.one_line(result.error or "", 2000)
+        say(Text.assemble(("error: ", "bold red"), styled(f"{error} [{result.error_code}]")))
+    if info := await stored(cli, runtime, result.run_id):
+        for line in next_steps(cli, info, result):
+            say(line)
+    if status is CapabilityStatus.FAILED:
+        say(_offer("To see more:", cli.command("show", result.run_id)))
+    return Exit[state.upper()]
+
+
+def _warnings(cli: Invocation, result: CapabilityResult, progress: Progress) -> Iterator[str]:
+    has_failed_items = False
+    for path, report in islice(progress.loop_reports.items(), _MAX_LISTED):
+        for key, fate in (("skipped_errors", "left out"), ("collected_errors", "collected")):
+            if errors := report.get(key):
+                has_failed_items = True
+                share = f"{len(errors):,} of {words.count(report['total_planned'], 'item')}"
+                first = words.one_line(str(errors[0]["error"]))
+                yield f"{path}: {share} failed ({fate}); the first: {first}"
+        if left_out := report.get("left_out"):
+            yield f"{path}: max_iterations left out {words.count(left_out, 'item')}"
+    if (more := len(progress.loop_reports) - _MAX_LISTED) > 0:
+        yield f"the same goes for {words.count(more, 'more loop')}"
+    if has_failed_items and result.status is CapabilityStatus.SUCCESS:
+        yield f"to try failed items again: {cli.command('resume', result.run_id, '--retry-failed')}"
+    for warning, times in progress.warnings.most_common(_MAX_LISTED):
+        yield words.one_line(warning, 500) + (f" ({times:,} times)" if times > 1 else "")
+    for path, capability in islice(progress.abandoned.items(), _MAX_LISTED):
+        yield words.abandoned(path, capability)
+    if (more := len(progress.abandoned) - _MAX_LISTED) > 0:
+        yield f"the same goes for {words.count(more, 'more call')}"
+
+
+def next_steps(
+    cli: Invocation, info: RunInfo, result: CapabilityResult, *, whole: bool = False
+) -> Iterator[Text]:
+    """The open waits, and the exact commands that take the run further."""
+    waits = result.waits if whole else result.waits[:_MAX_LISTED]
+    for wait in waits:
+        yield from words.wait_lines(wait, whole=whole)
+        for value in _answers(wait):
+            yield styled(f"  {cli.command('answer', info.run_id, wait.id, value)}", "bold")
+    if more := len(result.waits) - len(waits):
+        yield _offer(
+            f"To see {words.count(more, 'more wait')}:", cli.command("show", info.run_id, "--all")
+        )
+    resume = cli.command("resume", info.run_id)
+    if result.error_code is ErrorCode.BUDGET_EXCEEDED:
+        yield _offer("To go on with a larger budget:", f"{resume} --budget KEY=VALUE")
+    elif result.status is CapabilityStatus.FAILED:
+        yield _offer("To try again (add --latest if you change the manifest):", resume)
+    elif info.active:
+        yield Text("A process is driving this run.", "dim")
+    elif result.status in (CapabilityStatus.RUNNING, CapabilityStatus.PENDING) and (
+        info.due or all(wait.kind == "timer" for wait in result.waits)
+    ):
+        yield _offer("To go on:", resume)
+
+
+def _answers(wait: Wait) -> list[str]:
+    if wait.kind != "question":
+        return {
+            "approval": ["true", "false"],
+            "in_doubt": ["retry", "fail", '{"output": null}'],
+        }.get(wait.kind, [])
+    schema = wait.schema or {}
+    choices = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
+    if 0 < len(choices) <= 5:
+        return [
+            it if isinstance(it, str) and it.isalpha() else words.brief(it, None) for it in choices
+        ]
+    if fields := schema.get("properties"):
+        return [
+            words.brief({name: words.type_name(it).upper() for name, it in fields.items()}, None)
+        ]
+    kind = schema.get("type")
+    return [
+        {"string": "TEXT", "array": "JSON_LIST"}.get(kind, kind.upper())
+        if isinstance(kind, str)
+        else "VALUE"
+    ]
+
+
+def _offer(lead: str, command: str) -> Text:
+    return Text.assemble(lead, "\n  ", styled(command, "bold"))

@@ -1,0 +1,110 @@
+"""One use of the command: its shared options, its streams, and the runtime that they describe."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from capability_runtime import ConfigError, Runtime, RuntimeConfig
+from capability_runtime.cli.streams import Streams
+
+DEFAULT_STATE_DIR = ".caprt"
+
+
+class Exit(IntEnum):
+    SUCCESS = 0
+    FAILED = 1
+    USAGE = 2
+    PENDING = 3
+    CANCELLED = 4
+    INTERRUPTED = 130
+
+
+def _shared(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="State")
+
+
+StateDir = Annotated[
+    str | None,
+    _shared("--state-dir", "DIR", "Where runs are kept. Default: CAPRT_STATE_DIR, or .caprt."),
+]
+StoreUrl = Annotated[
+    str | None, _shared("--store", "URL", "A store in place of that folder. Default: CAPRT_STORE.")
+]
+Owner = Annotated[
+    str | None, _shared("--owner", "NAME", "Act as this owner, and see nobody else's runs.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print exactly one JSON value, even on errors.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
+Manifest = Annotated[str, typer.Argument(metavar="MANIFEST", help="A YAML or JSON manifest.")]
+
+
+@dataclass
+class Invocation:
+    streams: Streams
+    program: list[str]
+    """The words that start this program again."""
+    arguments: list[str]
+    as_json: bool = False
+    state_dir: str | None = None
+    store: str | None = None
+    owner: str | None = None
+    run_id: str | None = None
+    """The run that is being driven, once there is one."""
+
+    def runtime(self, **config: Any) -> Runtime:
+        store, state_dir = self._place()
+        return Runtime(RuntimeConfig(store=store, state_dir=state_dir, **config))
+
+    @property
+    def place(self) -> str:
+        """Where runs are kept, in words that hold no password."""
+        store, state_dir = self._place()
+        return state_dir or (store if store and _is_public(store) else "the store")
+
+    def command(self, *words: str) -> str:
+        """A command line that reaches the same runs, whatever the next shell's settings are."""
+        store, state_dir = self._place()
+        line = [*self.program, *words]
+        if self.owner is not None:
+            line += ["--owner", self.owner]
+        if store and not _is_public(store):
+            return shlex.join(line) + (" --store URL" if self.store else "")
+        if store:
+            line += ["--store", store]
+        elif state_dir and (self.state_dir or state_dir != DEFAULT_STATE_DIR):
+            line += ["--state-dir", str(Path(state_dir).absolute())]
+        return shlex.join(line)
+
+    def _place(self) -> tuple[str | None, str | None]:
+        """A store's URL, or else a folder. Either flag beats both variables."""
+        if self.store and self.state_dir:
+            raise ConfigError("--store and --state-dir both say where runs are kept; give one")
+        if not self.state_dir and (store := self.store or os.environ.get("CAPRT_STORE")):
+            return store, None
+        return None, self.state_dir or os.environ.get("CAPRT_STATE_DIR") or DEFAULT_STATE_DIR
+
+
+def invocation(
+    context: typer.Context,
+    state_dir: str | None = None,
+    store: str | None = None,
+    owner: str | None = None,
+    as_json: bool = False,
+) -> Invocation:
+    """Takes in the shared options, which may stand before or after the command's name."""
+    cli: Invocation = context.obj
+    for flag, value in {"--state-dir": state_dir, "--store": store, "--owner": owner}.items():
+        if value == "":  # most likely a variable that was not set
+            raise ConfigError(f"{flag} is empty; give it a value, or leave it out")
+    cli.state_dir, cli.store = state_dir or cli.state_dir, store or cli.store
+    cli.owner, cli.as_json = owner or cli.owner, as_json
+    return cli
+
+
+def _is_public(url: str) -> bool:
+    return url.startswith("sqlite:") or not ("@" in url or "password" in url)

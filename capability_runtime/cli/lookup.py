@@ -1,0 +1,108 @@
+"""Finds what a person means: a manifest's entry, a run or a wait by its prefix."""
+
+from collections.abc import Sequence
+
+from capability_runtime import (
+    CapabilityDescriptor,
+    CapabilityResult,
+    ConfigError,
+    ManifestError,
+    NotFoundError,
+    Runtime,
+    Wait,
+)
+from capability_runtime.cli.invocation import Invocation
+from capability_runtime.journal import RunInfo
+
+
+def load(cli: Invocation, runtime: Runtime, *manifests: str) -> None:
+    """Raises every problem that the manifests have."""
+    cli.streams.divert()  # loading imports the user's code
+    for manifest in manifests:
+        runtime.load(manifest)
+    if problems := runtime.validate():
+        raise ManifestError(problems)
+
+
+async def load_remembered(cli: Invocation, runtime: Runtime, run_id: str, *, needed: bool) -> None:
+    """Loads a run's manifests. Unless they are `needed`, its pinned specs serve without them."""
+    manifests = list(map(str, await runtime.manifests(run_id, owner=cli.owner)))
+    if needed and not manifests:
+        raise ConfigError(
+            f"run {run_id} was not started from a manifest; do this in the program that started it"
+        )
+    try:
+        load(cli, runtime, *manifests)
+    except ManifestError:
+        if needed:
+            raise
+        cli.streams.say("note: the manifest no longer loads; the run keeps its own specs", "dim")
+
+
+def obvious_entry(capabilities: Sequence[CapabilityDescriptor]) -> str | None:
+    """The only public workflow; or else, of the largest kind, the only one that nothing calls."""
+    public = [it for it in capabilities if it.visibility == "public"]
+    called = {id for it in capabilities for id in it.dependencies if id != it.id}
+    uncalled = [it for it in public if it.id not in called]
+    for candidates in (
+        public,
+        uncalled,
+        [it for it in public if it.kind == "workflow"],
+        [it for it in uncalled if it.kind != "function"],
+    ):
+        if len(candidates) == 1:
+            return candidates[0].id
+    return None
+
+
+def find_entry(runtime: Runtime, manifest: str, id: str | None) -> str:
+    public = [it.id for it in runtime.list_capabilities(visibility="public")]
+    if id is None and (id := obvious_entry(runtime.list_capabilities())) is None:
+        if not public:
+            raise ConfigError(f"{manifest} has no public capability to run")
+        raise ConfigError(f"say what to run, after the manifest: {_some(public, 20)}")
+    if id not in public:
+        runtime.describe(id)  # raises, with a suggestion, if there is no such thing
+        raise ConfigError(f"'{id}' is internal: only other capabilities may call it")
+    return id
+
+
+async def stored(cli: Invocation, runtime: Runtime, run_id: str) -> RunInfo | None:
+    runs = await runtime.runs(owner=cli.owner, prefix=run_id)
+    return next((run for run in runs if run.run_id == run_id), None)
+
+
+async def find_run(cli: Invocation, runtime: Runtime, prefix: str) -> RunInfo:
+    is_possible = prefix and prefix.isprintable()
+    runs = await runtime.runs(owner=cli.owner, prefix=prefix) if is_possible else []
+    by_id = {run.run_id: run for run in runs}
+    if id := _meant(prefix, list(by_id), "run"):
+        return by_id[id]
+    raise NotFoundError(f"there is no run '{prefix}' in {cli.place}; `caprt runs` lists them")
+
+
+async def find_wait(runtime: Runtime, run_id: str, prefix: str) -> Wait | None:
+    """`None` if no open wait matches, which the runtime can explain best."""
+    waits = {wait.id: wait for wait in await runtime.waits(run_id)}
+    id = _meant(prefix, [id for id in waits if prefix and id.startswith(prefix)], "wait")
+    return waits[id] if id else None
+
+
+async def standing(runtime: Runtime, run_id: str) -> CapabilityResult:
+    """How a run stands, less the waits whose answers it has yet to take in."""
+    result = await runtime.result(run_id)
+    result.waits = await runtime.waits(run_id)
+    return result
+
+
+def _meant(prefix: str, matches: list[str], noun: str) -> str | None:
+    if prefix in matches:
+        return prefix
+    if len(matches) > 1:
+        raise ConfigError(f"'{prefix}' begins more than one {noun} id: {_some(matches, 5)}")
+    return matches[0] if matches else None
+
+
+def _some(names: list[str], limit: int) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
