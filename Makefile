@@ -12,6 +12,13 @@ $(READY): pyproject.toml constraints.txt
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
 	@touch $@
 
+demo: $(READY)
+ifeq ($(CAPRT_MODEL),)
+	@echo "Replaying a real model's recorded answers; all else runs for real. To go live, set CAPRT_MODEL (docs/models.md)." >&2
+endif
+	@$(BIN)/caprt run examples/triage/triage.yaml --input examples/triage/tickets.json \
+		$(if $(CAPRT_MODEL),,--replay examples/triage/tickets.recording.jsonl)
+
 test: $(READY)
 	$(BIN)/pytest -q -n auto
 
