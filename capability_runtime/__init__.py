@@ -27,6 +27,7 @@ from capability_runtime.registry.functions import function
 from capability_runtime.runtime import Runtime
 from capability_runtime.specs.capabilities import AgentSpec, FunctionSpec, WorkflowSpec
 from capability_runtime.specs.limits import Limits
+from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.results import (
     CapabilityResult,
@@ -71,6 +72,7 @@ __all__ = [
     "LoopBreakerError",
     "LoopStep",
     "ManifestError",
+    "McpServerSpec",
     "ModelSpec",
     "NodeReport",
     "NotFoundError",

@@ -3,18 +3,21 @@
 from pathlib import Path
 
 from capability_runtime.agents import run_agent
+from capability_runtime.agents.artifacts import read_artifact
 from capability_runtime.config import RuntimeConfig
 from capability_runtime.engines import DataflowEngine, SequentialEngine
 from capability_runtime.errors import ConfigError
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.driving.scheduler import LocalScheduler
 from capability_runtime.execution.host import Host
+from capability_runtime.execution.resources import Resources
 from capability_runtime.execution.workflows import Workflows
 from capability_runtime.journal import MemoryStore, SQLiteStore, Store
 from capability_runtime.models.gateway import Gateway
 from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.registry.registry import Registry
 from capability_runtime.tools.builtins import BUILTINS
+from capability_runtime.tools.servers import Connections
 
 JOURNAL_FILE = "journal.db"
 
@@ -26,13 +29,16 @@ def assemble(config: RuntimeConfig) -> tuple[Host, Control]:
         "sequential": sequential,
         "dataflow": DataflowEngine(),
     }
+    resources = Resources()
     host = Host(
         config=config,
-        registry=Registry(BUILTINS, config.limits),
+        registry=Registry({**BUILTINS, "read_artifact": read_artifact}, config.limits),
         store=_store(config),
         gateway=Gateway(config.backend, config.model),
         executors={"agent": run_agent, "workflow": Workflows(engines, sequential.run_block)},
         workspace=Path(config.workspace_root or ".").resolve(),
+        resources=resources,
+        tool_servers=Connections(resources, config.env_vars),
     )
 
     async def release() -> None:

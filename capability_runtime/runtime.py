@@ -80,7 +80,7 @@ class Runtime:
 
     def validate(self) -> list[Problem]:
         """Everything that the check finds in all that is registered."""
-        return self._registry.check(self._registry.capabilities.values())
+        return self._registry.check(self._registry.entries.capabilities.values())
 
     def list_capabilities(
         self, *, kind: str | None = None, tags: Iterable[str] = (), visibility: str | None = None
@@ -89,7 +89,7 @@ class Runtime:
         wanted = {tags} if isinstance(tags, str) else set(tags)
         return [
             it
-            for it in map(describe, self._registry.capabilities.values())
+            for it in map(describe, self._registry.entries.capabilities.values())
             if kind in (None, it.kind)
             and visibility in (None, it.visibility)
             and wanted <= {*it.tags}

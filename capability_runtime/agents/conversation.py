@@ -1,49 +1,113 @@
 """The messages of one agent call. Each turn costs the same however long it has become."""
 
+from collections import deque
+
 from capability_runtime.errors import ErrorCode
 from capability_runtime.execution.context import Context
 from capability_runtime.protocol.chat import ChatRequest
-from capability_runtime.protocol.events import ModelStarted
+from capability_runtime.protocol.events import ModelFinished, ModelStarted
 from capability_runtime.specs.capabilities import AgentSpec
+from capability_runtime.specs.content import images_in, parts_of, text_part
 from capability_runtime.specs.results import CapabilityResult
+from capability_runtime.specs.schemas import Schema
 from capability_runtime.specs.values import JsonObject, JsonValue, canonical, clone, digest
+
+CHARS_PER_TOKEN = 3  # on the safe side for JSON and code
+IMAGE_CHARS = 1000 * CHARS_PER_TOKEN
+
+
+def size_of(message: JsonObject) -> int:
+    """In characters, with a fixed amount for each image or file, whose data is not text."""
+    content = message.get("content")
+    size = len(canonical(message["tool_calls"])) if message.get("tool_calls") else 0
+    if not isinstance(content, list):
+        return size + len(str(content or ""))
+    texts = [str(part["text"]) for part in content if isinstance(part, dict) and "text" in part]
+    return size + sum(map(len, texts)) + IMAGE_CHARS * (len(content) - len(texts))
+
+
+def _from_user(prompt: JsonValue, parts: list[JsonObject]) -> JsonObject:
+    return {"role": "user", "content": [*parts_of(prompt), *parts] if parts else prompt}
 
 
 class Conversation:
     """A request's hash is chained from the last one's, and its intent holds only what is new."""
 
-    def __init__(self, spec: AgentSpec, context: Context, system: str) -> None:
-        self.spec, self.context = spec, context
+    def __init__(
+        self, spec: AgentSpec, schema: Schema | None, context: Context, system: str
+    ) -> None:
+        self.spec, self.schema, self.context = spec, schema, context
+        self.window = context.run.host.gateway.context_window(
+            spec.model, context.run.program.models
+        )
+        self.messages: list[JsonObject] = []
+        """What the next request holds after the system message."""
+        self.task: JsonObject = {}
         self.turns: list[str] = []
-        self._messages: list[JsonObject] = [{"role": "system", "content": system}] if system else []
+        self.summaries = 0
+        self.tokens = float(len(system) // CHARS_PER_TOKEN)
+        """The last count that the endpoint gave, and an estimate for all that has come since."""
+        self._system = [{"role": "system", "content": system}] if system else []
         self._tools: list[JsonObject] = []
         self._settings: JsonObject = {}
+        self._pictures: deque[JsonObject] = deque()
         self._news: JsonObject = {"system": system or None}
         # The default model, like the endpoint, is the host's choice and no part of the request.
         entry = context.run.program.models.get(spec.model or "")
-        self._hash = digest(canonical([(entry and entry.model) or spec.model, system]))
+        self.hash = digest(canonical([(entry and entry.model) or spec.model, system]))
 
-    def say(self, *messages: JsonObject) -> None:
-        """Adds messages that no event holds yet."""
-        self._news.setdefault("messages", []).extend(messages)
-        for message in messages:
-            self.add(message)
+    def set_task(self, prompt: JsonValue, attachments: dict[str, JsonObject]) -> None:
+        """The intent only names the attachments, which have events of their own."""
+        named = [{"type": "attachment", "name": name} for name in attachments]
+        self._news.setdefault("messages", []).append(_from_user(prompt, named))
+        self.add(_from_user(prompt, list(attachments.values())))
+        self.task = self.messages[-1]
+
+    def say(self, message: JsonObject) -> None:
+        """Adds a message that no event holds yet."""
+        self._news.setdefault("messages", []).append(message)
+        self.add(message)
 
     def add(self, message: JsonObject) -> None:
-        """Adds a reply or a tool's result, which the journal has already."""
-        self._messages.append(clone(message))
-        self._chain({key: value for key, value in message.items() if key[0] != "_"})
+        """Adds a message that the journal has already, such as a reply or a tool's result."""
+        self.messages.append(copy := clone(message))
+        self._chain({key: value for key, value in message.items() if not key.startswith("_")})
+        self.tokens += size_of(message) / CHARS_PER_TOKEN
+        if message["role"] == "tool" and images_in(message.get("content")):
+            self._pictures.append(copy)
+            if len(self._pictures) > self.context.run.config.limits.screenshots:
+                self._drop_pictures(self._pictures.popleft())
+
+    def add_reply(self, reply: CapabilityResult) -> None:
+        self.add(reply.output)
+        turn = self.context.run.ledger.effects[self.turns[-1]].outcome
+        usage = (turn.usage if isinstance(turn, ModelFinished) else None) or {}
+        if "input_tokens" in usage:
+            self.tokens = usage["input_tokens"] + usage.get("output_tokens", 0)
 
     def offer(self, tools: list[JsonObject], settings: JsonObject) -> None:
         self._tools, self._settings = clone(tools), clone({**self.spec.settings, **settings})
         self._news |= {"tools": tools, "settings": {**self.spec.settings, **settings}}
         self._chain([tools, self._settings])
+        self.tokens += len(canonical(tools)) / CHARS_PER_TOKEN
+
+    def replace_with(self, messages: list[JsonObject], because: str) -> None:
+        """Only the request changes: the journal keeps every message."""
+        change = sum(map(size_of, messages)) - sum(map(size_of, self.messages))
+        self.messages, self.tokens = messages, max(0, self.tokens + change / CHARS_PER_TOKEN)
+        self._chain(because)
+
+    @property
+    def next_path(self) -> str:
+        return f"{self.context.path}/turn[{len(self.turns)}]"
 
     def next_turn(self) -> tuple[ModelStarted, ChatRequest]:
-        self.turns.append(path := f"{self.context.path}/turn[{len(self.turns)}]")
+        self.turns.append(self.next_path)
         news, self._news = self._news, {}
-        request = ChatRequest(list(self._messages), self._tools, self.spec.model, self._settings)
-        return ModelStarted(path, self._hash, self.spec.model, **news), request
+        request = ChatRequest(
+            self._system + self.messages, self._tools, self.spec.model, self._settings
+        )
+        return ModelStarted(self.turns[-1], self.hash, self.spec.model, **news), request
 
     def fail(self, code: ErrorCode, message: str, *, turns: int) -> CapabilityResult:
         """A failure that the last few turns are to blame for, so that a retry asks them anew."""
@@ -51,5 +115,11 @@ class Conversation:
         result.causes += tuple(self.turns[-turns:])
         return result
 
+    def _drop_pictures(self, message: JsonObject) -> None:
+        # A new message in its place, since earlier requests share the old one.
+        texts = [part for part in message["content"] if part["type"] == "text"]
+        bare = {**message, "content": [*texts, text_part("[An older image is left out here.]")]}
+        self.messages = [bare if other is message else other for other in self.messages]
+
     def _chain(self, addition: JsonValue) -> None:
-        self._hash = digest(self._hash + canonical(addition))
+        self.hash = digest(self.hash + canonical(addition))

@@ -1,54 +1,55 @@
 """Ask the model, run the tools that it calls, and ask again until it answers."""
 
+from capability_runtime.agents.compaction import take_turn
 from capability_runtime.agents.conversation import Conversation
-from capability_runtime.agents.prompts import opening_messages, system_text
+from capability_runtime.agents.prompts import open_conversation
 from capability_runtime.agents.structured import read_answer, repair_request, response_format
 from capability_runtime.agents.toolbox import Toolbox
-from capability_runtime.agents.turns import take_turn
 from capability_runtime.errors import ErrorCode
 from capability_runtime.execution.context import Context
+from capability_runtime.execution.discovery import resolve
 from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.results import SUCCESS, CapabilityResult
 from capability_runtime.specs.schemas import Schema
 from capability_runtime.specs.values import JsonObject
 
-MAX_BAD_TURNS = 5
-"""Turns in a row in which no tool call could even be started."""
-
 
 async def run_agent(agent: Capability, input: JsonObject, context: Context) -> CapabilityResult:
     spec, schema = agent.spec, agent.output
     assert isinstance(spec, AgentSpec)
-    toolbox = Toolbox(spec, context)
-    conversation = Conversation(spec, context, system_text(agent, context))
-    conversation.say(*opening_messages(spec, input, context))
+    tools = await resolve(spec.tools, context)
+    if isinstance(tools, CapabilityResult):
+        return tools
+    conversation = await open_conversation(spec, schema, context)
+    toolbox = Toolbox(tools, conversation)
     # Some servers silently drop tool calls when they are also given a response format.
-    conversation.offer(
-        toolbox.offered, response_format(schema) if schema and not toolbox.offered else {}
-    )
+    conversation.offer(toolbox.offered, response_format(schema) if schema and not tools else {})
 
     for _ in range(spec.max_turns):
         reply = await take_turn(conversation)
         if reply.status is not SUCCESS:
             return reply
         if not reply.output.get("tool_calls"):
-            return await _conclude(reply, schema, conversation)
-        if stopped := await toolbox.answer(reply, conversation):
-            return stopped
-        if toolbox.bad_turns >= MAX_BAD_TURNS:
-            message = f"no usable tool call in {MAX_BAD_TURNS} turns: {toolbox.last_error}"
-            return conversation.fail(ErrorCode.MODEL_ERROR, message, turns=1)
+            if schema:
+                return await _structured_answer(reply, schema, conversation)
+            return CapabilityResult(SUCCESS, reply.output["content"], metadata=reply.metadata)
+        if waiting := await toolbox.answer(reply):
+            return waiting
+        if toolbox.failed_turns >= spec.max_failed_turns:
+            message = (
+                f"every tool call failed for {toolbox.failed_turns} turns in a row "
+                f"(max_failed_turns); the last error: {toolbox.last_error[:500]}"
+            )
+            return conversation.fail(ErrorCode.TURN_LIMIT, message, turns=1)
     message = f"the model was still calling tools after max_turns ({spec.max_turns})"
     return context.fail(ErrorCode.TURN_LIMIT, message)
 
 
-async def _conclude(
-    reply: CapabilityResult, schema: Schema | None, conversation: Conversation
+async def _structured_answer(
+    reply: CapabilityResult, schema: Schema, conversation: Conversation
 ) -> CapabilityResult:
     """An answer that misses its schema gets one more turn, without tools, to be put right."""
-    if schema is None:
-        return CapabilityResult(SUCCESS, reply.output["content"], metadata=reply.metadata)
     for turns in (1, 2):
         try:
             return CapabilityResult(SUCCESS, read_answer(reply.output["content"], schema))
@@ -56,11 +57,11 @@ async def _conclude(
             fault = str(error)
         if reply.metadata.get("truncated"):
             fault = "it was cut at the token cap; raise that in the agent's `settings`"
-        if turns == 2 or reply.metadata.get("truncated"):
             break
-        conversation.say(repair_request(fault, schema))
-        conversation.offer([], response_format(schema))
-        if (reply := await take_turn(conversation)).status is not SUCCESS:
-            return reply
+        if turns == 1:
+            conversation.say(repair_request(fault, schema))
+            conversation.offer([], response_format(schema))
+            if (reply := await take_turn(conversation)).status is not SUCCESS:
+                return reply
     message = f"the model's answer does not fit the output_schema: {fault}"
     return conversation.fail(ErrorCode.INVALID_OUTPUT, message, turns=turns)

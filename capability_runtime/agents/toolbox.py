@@ -2,70 +2,78 @@
 
 import json
 
+from capability_runtime.agents.artifacts import PAGER, first_page
 from capability_runtime.agents.conversation import Conversation
 from capability_runtime.errors import ErrorCode, suggest
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.fan import Fan
 from capability_runtime.execution.invoke import invoke, refuse
+from capability_runtime.registry.capability import Capability
 from capability_runtime.specs import paths
-from capability_runtime.specs.capabilities import AgentSpec
-from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult
-from capability_runtime.specs.values import JsonObject, as_text, kind_of
+from capability_runtime.specs.content import images_in, text_in, text_part
+from capability_runtime.specs.results import FAILED, CapabilityResult
+from capability_runtime.specs.values import JsonObject, JsonValue, kind_of
 
 
 class Toolbox:
     """The model is offered an agent's `tools`, and can call nothing else."""
 
-    def __init__(self, spec: AgentSpec, context: Context) -> None:
-        tools = [context.run.capability(id) for id in spec.dependencies()]
-        self.offered = [tool.tool for tool in tools]
-        self.bad_turns = 0
+    def __init__(self, tools: list[Capability], conversation: Conversation) -> None:
+        self.failed_turns = 0
+        """Turns in a row in which every call failed."""
         self.last_error = ""
-        self._ids = {tool.tool_name: tool.id for tool in tools}
-        self._context = context
+        self._tools = {tool.tool_name: tool for tool in tools}
+        self._conversation, self._context = conversation, conversation.context
 
-    async def answer(
-        self, reply: CapabilityResult, conversation: Conversation
-    ) -> CapabilityResult | None:
+    @property
+    def offered(self) -> list[JsonObject]:
+        return [tool.tool for tool in self._tools.values()]
+
+    async def answer(self, reply: CapabilityResult) -> CapabilityResult | None:
         """Runs a reply's calls together and adds their results. Returns a wait, if there is one."""
-        calls, turn = reply.output["tool_calls"], self._context.at(conversation.turns[-1])
+        calls, turn = reply.output["tool_calls"], self._context.at(self._conversation.turns[-1])
         cut_off = len(calls) - 1 if reply.metadata.get("truncated") else None
         # By position, since a provider's ids may differ each time the same reply is asked for.
-        places = [
-            f"{paths.join(turn.path, call['function']['name'][:64])}[{n}]"
-            for n, call in enumerate(calls)
-        ]
-        fan = Fan(
-            turn, len(calls), lambda n: self._call(calls[n], turn.at(places[n]), n == cut_off)
-        )
+        names = (paths.join(turn.path, call["function"]["name"][:64]) for call in calls)
+        places = [turn.at(f"{name}[{n}]") for n, name in enumerate(names)]
+        fan = Fan(turn, len(calls), lambda n: self._call(calls[n], places[n], n == cut_off))
         if waiting := await fan.run():
             return waiting
-        usable = False
         for n, call in enumerate(calls):
-            result = fan.ended[n]
-            text = as_text(result.output)
-            if result.status is FAILED:
-                self.last_error = (result.error or "").removeprefix(f"{places[n]}: ")
-                text = f"Error ({result.error_code}): {self.last_error}"
-            usable |= result.status is SUCCESS or result.error_code is not ErrorCode.INVALID_INPUT
-            conversation.add({"role": "tool", "tool_call_id": call["id"], "content": text})
-        self.bad_turns = 0 if usable else self.bad_turns + 1
+            content = self._content(fan.ended[n], places[n])
+            self._conversation.add({"role": "tool", "tool_call_id": call["id"], "content": content})
+        all_failed = all(result.status is FAILED for result in fan.ended.values())
+        self.failed_turns = self.failed_turns + 1 if all_failed else 0
         return None
 
     async def _call(self, call: JsonObject, place: Context, is_cut_off: bool) -> CapabilityResult:
         name, text = call["function"]["name"], call["function"]["arguments"]
+        tool = self._tools.get(name)
         try:
             if is_cut_off:
-                raise ValueError(
-                    "the call was cut off at the token cap and not run; make it shorter"
-                )
-            if name not in self._ids:
-                raise ValueError(f"there is no tool '{name[:64]}'{suggest(name, self._ids)}")
+                raise ValueError("the call was cut off at the token cap and not run; shorten it")
+            if tool is None:
+                raise ValueError(f"there is no tool '{name[:64]}'{suggest(name, self._tools)}")
             arguments = _arguments(text, place)
         except ValueError as error:
             why = place.fail(ErrorCode.INVALID_INPUT, str(error))
-            return refuse(place, self._ids.get(name, name[:64]), text, call["id"], why)
-        return await invoke(self._ids[name], arguments, place, call["id"])
+            return refuse(place, tool.id if tool else name[:64], text, call["id"], why)
+        return await invoke(tool.id, arguments, place, call["id"])
+
+    def _content(self, result: CapabilityResult, place: Context) -> JsonValue:
+        limit = place.run.config.limits.tool_result_chars
+        if result.status is FAILED:
+            self.last_error = (result.error or "").removeprefix(f"{place.path}: ")[:limit]
+            return f"Error ({result.error_code}): {self.last_error}"[:limit]
+        text, images = text_in(result.output), images_in(result.output)
+        if len(text) <= limit:
+            return result.output if images else text
+        pager = place.run.capability(PAGER)
+        if pager.tool_name not in self._tools:
+            self._tools[pager.tool_name] = pager
+            self._conversation.offer(self.offered, {})
+        page = first_page(text, place)
+        return [text_part(page), *images] if images else page
 
 
 def _arguments(text: str, place: Context) -> JsonObject:

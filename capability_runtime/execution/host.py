@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from capability_runtime.protocol.store import Store
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.functions import is_async
 from capability_runtime.registry.registry import Registry
+from capability_runtime.registry.servers import Server, ToolServers
 from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonObject
@@ -41,7 +43,8 @@ class Host:
     executors: Mapping[str, Executor]
     """How to run an `agent` and a `workflow`."""
     workspace: Path
-    resources: Resources = field(default_factory=Resources)
+    resources: Resources
+    tool_servers: ToolServers
     # Of our own, so that sync functions neither starve nor wait for the host's thread pool.
     threads: anyio.CapacityLimiter = field(
         default_factory=lambda: anyio.CapacityLimiter(MAX_THREADS)
@@ -56,9 +59,16 @@ class Host:
         )
         return await value if inspect.isawaitable(value) else value
 
-    def secrets(self, models: Mapping[str, ModelSpec]) -> tuple[str, ...]:
-        named = (value for name, value in self.config.env_vars.items() if _SECRET_NAME.search(name))
-        return (*self.gateway.secrets(models), *(value for value in named if len(value) >= 8))
+    def secrets(
+        self, models: Mapping[str, ModelSpec], servers: Mapping[str, Server]
+    ) -> tuple[str, ...]:
+        """Longest first, in case one holds another. A short one is a placeholder."""
+        given = self.config.env_vars
+        values = {value for name, value in given.items() if _SECRET_NAME.search(name)}
+        for name in (name for server in servers.values() for name in server.spec.secret_names()):
+            values.add(given.get(name) or os.environ.get(name, ""))
+        found = {*self.gateway.secrets(models), *(value for value in values if len(value) >= 8)}
+        return tuple(sorted(found, key=lambda secret: (-len(secret), secret)))
 
 
 def takes(callback: Callable[..., Any], count: int) -> bool:

@@ -11,10 +11,10 @@ from capability_runtime.errors import (
     ErrorCode,
     ExpressionError,
     RecursionLimitError,
-    RuntimeFrameworkError,
 )
 from capability_runtime.execution.asking import approve
 from capability_runtime.execution.bodies import body_of, run_body
+from capability_runtime.execution.discovery import resolve
 from capability_runtime.execution.effects import Outcome, perform, recall
 from capability_runtime.execution.spans import call_ending
 from capability_runtime.protocol.events import CallStarted, ToolStarted
@@ -37,10 +37,11 @@ async def invoke(
     """Calls a capability at `caller.path`. `input` is already JSON; `call_id` marks a tool call."""
     run, path = caller.run, caller.path
     await run.checkpoint()
-    try:
-        capability = run.capability(id)
-    except RuntimeFrameworkError as error:
-        return refuse(caller, id, input, call_id, caller.fail(ErrorCode.ENGINE_ERROR, str(error)))
+    if not (capability := run.capabilities.get(id)):
+        found = await resolve([id.removesuffix(".*")], caller)
+        if isinstance(found, CapabilityResult):
+            return refuse(caller, id, input, call_id, found)
+        capability = found[0]
     if len(caller.chain) > run.config.max_depth:
         chain = " -> ".join((*caller.chain, id))
         message = f"calls are nested deeper than max_depth ({run.config.max_depth}): {chain}"

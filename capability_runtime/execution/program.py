@@ -11,7 +11,9 @@ from capability_runtime.journal.recording import Recording
 from capability_runtime.log import log
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.registry import reachable
+from capability_runtime.registry.servers import Server
 from capability_runtime.specs.capabilities import AgentSpec
+from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.values import JsonObject, to_json
 
@@ -20,6 +22,7 @@ from capability_runtime.specs.values import JsonObject, to_json
 class Program:
     capabilities: dict[str, Capability] = field(default_factory=dict)
     models: dict[str, ModelSpec] = field(default_factory=dict)
+    servers: dict[str, Server] = field(default_factory=dict)
     mode: str | None = None
     system_prompt: str | None = None
     recording: Recording | None = None
@@ -39,6 +42,10 @@ class Program:
             {
                 "mode": self.mode,
                 "models": models,
+                "servers": {
+                    id: {"spec": it.spec.model_dump(exclude_unset=True), "folder": it.folder}
+                    for id, it in self.servers.items()
+                },
                 "system_prompt": self.system_prompt,
                 "replay": self.recording and self.recording.path,
                 "stubs": self.stubs,
@@ -73,7 +80,7 @@ class Programs:
         config, registry = self._host.config, self._host.registry
         registry.get(id)
         for stub in config.stubs:
-            if not registry.find(stub):
+            if not registry.find(stub) and stub.partition(".")[0] not in registry.entries.servers:
                 hint = suggest(stub, registry.ids())
                 raise ConfigError(f"there is a stub for the unknown capability '{stub}'{hint}")
         capabilities = reachable(id, registry.find)
@@ -84,7 +91,8 @@ class Programs:
             log("warning", "check.problem", capability=id, problem=str(problem))
         return Program(
             capabilities,
-            registry.models,
+            registry.entries.model_specs(),
+            registry.entries.servers,
             config.mode,
             config.system_prompt,
             self._recording,
@@ -112,6 +120,10 @@ class Programs:
         return Program(
             {id: registry.restore(id, pinned) for id, pinned in ledger.specs.items()},
             {id: ModelSpec.model_validate(model) for id, model in settings["models"].items()},
+            {
+                id: Server(McpServerSpec.model_validate(it["spec"]), Path(it["folder"]))
+                for id, it in settings["servers"].items()
+            },
             settings["mode"],
             settings["system_prompt"],
             recording,

@@ -3,6 +3,7 @@
 import inspect
 import threading
 import time
+from dataclasses import replace
 from typing import Any
 
 from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
@@ -41,7 +42,7 @@ class Run:
         self.spans = Spans(journal)
         self.waits = Waits(self)
         self.spending = Spending(self)
-        self.secrets = host.secrets(program.models)
+        self.secrets = host.secrets(program.models, program.servers)
         self.thread = threading.get_ident()
         self.in_flight: set[str] = set()
         self.ticks: dict[str, int] = {}
@@ -50,7 +51,7 @@ class Run:
         self.halted_at = self.ledger.started.path
         self._interrupt: Interrupt | None = None
         self._programs = programs
-        self._capabilities = program.capabilities
+        self.capabilities = program.capabilities
         self._yield_at = time.perf_counter() + _SLICE_S
         journal.on_error = self.halt
 
@@ -96,12 +97,14 @@ class Run:
 
     def capability(self, id: str) -> Capability:
         """One that only code names is checked and pinned when it is first called."""
-        if id not in self._capabilities:
+        if id not in self.capabilities:
             found = self._programs.today(id)
-            new = {id: pinned for id, pinned in found.specs.items() if id not in self._capabilities}
-            self._capabilities = found.capabilities | self._capabilities
+            as_run = replace(self.program, capabilities=found.capabilities)
+            self._programs.require_models(as_run, id, priced="cost" in self.spending.budget)
+            new = {id: pinned for id, pinned in found.specs.items() if id not in self.capabilities}
+            self.capabilities = found.capabilities | self.capabilities
             self.journal.add(RunPinned(self.ledger.started.path, new))
-        return self._capabilities[id]
+        return self.capabilities[id]
 
     def admit(self, value: object) -> JsonValue:
         return admit(value, self.host, self.secrets)

@@ -7,6 +7,7 @@ report, its recording) is derived from those events.
 from capability_runtime.journal.memory import MemoryStore
 from capability_runtime.journal.sqlite import SQLiteStore
 from capability_runtime.protocol.events import (
+    ArtifactAdded,
     CallFinished,
     CallStarted,
     Custom,
@@ -16,6 +17,7 @@ from capability_runtime.protocol.events import (
     LoopStarted,
     ModelFinished,
     ModelStarted,
+    OutputPartial,
     ReasoningDelta,
     RunFinished,
     RunForked,
@@ -38,6 +40,7 @@ from capability_runtime.protocol.events import (
 from capability_runtime.protocol.store import Lease, Mail, RunInfo, Store
 
 __all__ = [
+    "ArtifactAdded",
     "CallFinished",
     "CallStarted",
     "Custom",
@@ -50,6 +53,7 @@ __all__ = [
     "MemoryStore",
     "ModelFinished",
     "ModelStarted",
+    "OutputPartial",
     "ReasoningDelta",
     "RunFinished",
     "RunForked",

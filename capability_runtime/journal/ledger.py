@@ -61,6 +61,7 @@ class Ledger:
         self.open_waits: dict[str, ev.WaitOpened] = {}
         self.answers: dict[str, ev.WaitAnswered] = {}
         self.remembered: dict[str, ev.WaitAnswered] = {}
+        self.artifacts: dict[str, ev.ArtifactAdded] = {}
         self.usage = Usage()
         self.revised_at = 0
         self.crashes = 0
@@ -129,6 +130,9 @@ class Ledger:
     def _decided(self, event: ev.Decided) -> None:
         self.decisions[f"{event.path}#{event.key}"] = event.value
 
+    def _artifact_added(self, event: ev.ArtifactAdded) -> None:
+        self.artifacts[event.id] = event
+
     def _custom(self, event: ev.Custom) -> None:
         self.emitted[event.path] += 1
 
@@ -184,6 +188,7 @@ class Ledger:
         "model.started": _call_started,
         "model.finished": _model_finished,
         "decision": _decided,
+        "artifact.added": _artifact_added,
         "custom": _custom,
         "wait.opened": _wait_opened,
         "wait.answered": _wait_answered,

@@ -29,6 +29,7 @@ def result_of(events: Sequence[ev.Event], ledger: Ledger | None = None) -> Capab
         waits=[wait.to_wait() for wait in ledger.open_waits.values()],
         run_id=last.run_id,
         usage=ledger.usage,
+        artifacts=[artifact.to_artifact() for artifact in ledger.artifacts.values()],
         duration_ms=ledger.active_s(last.ts) * 1000,
         _report=cache(partial(report_of, events)),
     )
@@ -95,6 +96,8 @@ class _Tree:
                 self._attempt(self.node(event, "model"))
             case ev.Finished():
                 self._finished(event)
+            case ev.ArtifactAdded():
+                self.nodes[event.path].artifacts = [event.to_artifact()]
             case ev.WaitOpened():
                 self.waits[event.id] = event
                 if event.kind != "timer":
@@ -160,8 +163,10 @@ class _Tree:
                 node.duration_ms = (last.ts - node.started_at) * 1000
             if node.kind == "for_each":
                 node.children.sort(key=lambda child: paths.natural_order(child.path))
-            if node is not self.root and node.usage.model_calls:
-                self.parents[path].usage += node.usage
+            if node is not self.root:
+                self.parents[path].artifacts[:0] = node.artifacts
+                if node.usage.model_calls:
+                    self.parents[path].usage += node.usage
         return self.root
 
 

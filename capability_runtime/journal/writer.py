@@ -43,6 +43,10 @@ class Journal:
             # Not a task of the run's own, so that no cancellation can cut a write in two.
             self._writing = asyncio.create_task(self._write(self.lease))
 
+    @property
+    def is_watched(self) -> bool:
+        return bool(self._watchers)
+
     def publish(self, event: Live) -> None:
         """Hands an event to the watchers only. One that has fallen behind loses the oldest."""
         event.run_id, event.ts = self.run_id, time.time()

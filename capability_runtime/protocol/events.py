@@ -211,6 +211,18 @@ class ModelFinished(Finished):
 
 
 @dataclass(slots=True)
+class ArtifactAdded(Event):
+    """The output of the tool call at this path was too long to show to the model whole."""
+
+    type = "artifact.added"
+    id: str
+    chars: int
+
+    def to_artifact(self) -> JsonObject:
+        return {"id": self.id, "path": self.path, "chars": self.chars}
+
+
+@dataclass(slots=True)
 class Decided(Event):
     """A choice that could come out otherwise a second time."""
 
@@ -284,6 +296,14 @@ class TextDelta(Live):
 class ReasoningDelta(Live):
     type = "reasoning.delta"
     text: str
+
+
+@dataclass(slots=True)
+class OutputPartial(Live):
+    """As much of a structured answer as has arrived. It has not been checked."""
+
+    type = "output.partial"
+    output: JsonObject
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """A spec made ready to run: its code found, its schemas expanded, its source remembered."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from capability_runtime.specs.values import (
     JsonValue,
     Location,
     canonical,
+    digest,
     spell,
     to_json,
 )
@@ -129,8 +131,10 @@ class Capability:
 
     @cached_property
     def tool_name(self) -> str:
-        """What a model calls it. Endpoints allow no dots."""
-        return self.id.removeprefix("builtin.").replace(".", "__")
+        """What a model calls it. Endpoints allow 64 letters, digits, `_` and `-`."""
+        name = self.id.removeprefix("builtin.").replace(".", "__", 1)
+        safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+        return name if safe == name and len(name) <= 64 else f"{safe[:55]}_{digest(name)[:8]}"
 
     @cached_property
     def tool(self) -> JsonObject:
@@ -149,7 +153,7 @@ class Capability:
         if isinstance(spec, AgentSpec):
             if spec.prompt is None:
                 return closed_object({"message": {"type": "string"}})
-            templates = [spec.instructions, spec.prompt]
+            templates = [spec.instructions, spec.prompt, spec.attachments]
         elif isinstance(spec, FunctionSpec):
             templates = spec.command
         else:

@@ -1,21 +1,25 @@
-"""Reads a manifest, and those it includes, into capabilities and models."""
+"""Reads a manifest, and those it includes, into the entries of a registry."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from capability_runtime.errors import Problem, closest, suggest
-from capability_runtime.registry.capability import Capability, Origin
+from capability_runtime.registry.capability import Origin
 from capability_runtime.registry.document import Document, Unreadable, decode, read_bytes
+from capability_runtime.registry.entries import Entries, make_entry
 from capability_runtime.registry.importer import Importer
 from capability_runtime.registry.salvage import UNREADABLE, build
 from capability_runtime.specs.capabilities import SPEC_KINDS
 from capability_runtime.specs.limits import Limits
+from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.values import JsonObject, JsonValue, brief
 
-_SECTIONS = {f"{kind}s": spec for kind, spec in SPEC_KINDS.items()}
-_KEYS = ("version", "include", "models", *_SECTIONS)
+_CALLABLE = {f"{kind}s": spec for kind, spec in SPEC_KINDS.items()}
+_SECTIONS: dict[str, type[Any]] = {"models": ModelSpec, "mcp_servers": McpServerSpec, **_CALLABLE}
+_KEYS = ("version", "include", *_SECTIONS)
 
 
 class Manifest:
@@ -23,14 +27,13 @@ class Manifest:
 
     def __init__(self, path: Path, importer: Importer, limits: Limits, loaded: set[Path]) -> None:
         """An include of a file in `loaded` is passed over."""
-        self.capabilities: dict[str, Capability] = {}
-        self.models: dict[str, tuple[ModelSpec, Origin]] = {}
+        self.entries = Entries()
         self.unreadable = {UNREADABLE}
         """Ids that are defined but broken: a reference to one is no further problem."""
         self.problems: list[Problem] = []
         self.files = set(loaded)
         self._importer, self._limits = importer, limits
-        self._defined: dict[tuple[bool, str], Origin] = {}
+        self._defined: dict[tuple[str, str], Origin] = {}
         self._read(path, ())
 
     def _read(self, path: Path, including: tuple[Path, ...]) -> None:
@@ -47,19 +50,17 @@ class Manifest:
         self.problems += document.problems
         top = self._top_level(document)
         self._include(document, top.get("include"), (*including, path))
-        for id, data, origin in self._entries(document, top, "models"):
-            model = build(ModelSpec, data, origin, self.problems)
-            self.models[id] = (model or ModelSpec(id=id), origin)
         for section, kind in _SECTIONS.items():
             for id, data, origin in self._entries(document, top, section):
-                if spec := build(kind, data, origin, self.problems):
-                    folder = path.resolve().parent
-                    self.capabilities[id] = Capability(
-                        spec, self._importer, folder=folder, origin=origin
-                    )
-                    self.problems += self.capabilities[id].problems
-                else:
+                spec = build(kind, data, origin, self.problems)
+                if spec is None and section not in _CALLABLE:
+                    spec = kind.model_construct(id=id)  # so that its name is known
+                if spec is None:
                     self.unreadable.add(id)
+                else:
+                    self.entries.add(
+                        make_entry(spec, self._importer, path.resolve().parent, origin)
+                    )
 
     def _top_level(self, document: Document) -> JsonObject:
         if not isinstance(document.data, dict):
@@ -103,7 +104,7 @@ class Manifest:
             origin = Origin(id, document, (section, id))
             if section == "functions" and isinstance(data, str):
                 data = {"run": data}
-            first = self._defined.setdefault((section == "models", id), origin)
+            first = self._defined.setdefault(("" if section in _CALLABLE else section, id), origin)
             if first is not origin:
                 place = first.problem("", (), key=True)
                 message = f"duplicate id '{id}'; it is also at {place.file}:{place.line}"

@@ -1,6 +1,7 @@
 """The capabilities and models that a runtime knows, by id."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,12 @@ from capability_runtime.errors import (
     Problem,
     suggest,
 )
-from capability_runtime.registry.capability import Capability, Origin
+from capability_runtime.registry.capability import Capability
+from capability_runtime.registry.entries import AnySpec, Entries, Entry, make_entry
 from capability_runtime.registry.functions import spec_of
 from capability_runtime.registry.importer import Importer
-from capability_runtime.specs.capabilities import SPEC_KINDS, CapabilitySpec
+from capability_runtime.specs.capabilities import SPEC_KINDS
 from capability_runtime.specs.limits import Limits
-from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.values import JsonObject
 
 
@@ -27,90 +28,73 @@ class Registry:
     """A change is made whole or not at all, and adds one to `revision`."""
 
     def __init__(self, builtins: Mapping[str, Callable[..., Any]], limits: Limits) -> None:
-        self.capabilities: dict[str, Capability] = {}
-        self.models: dict[str, ModelSpec] = {}
+        self.entries = Entries()
         self.manifests: list[Path] = []
         self.revision = 0
         self._limits = limits
         self._importer = Importer(builtins)
         self._files: set[Path] = set()
-        self._model_origins: dict[str, Origin] = {}
-        self._builtins = {f"builtin.{name}": code for name, code in builtins.items()}
-        self._builtins_in_use: dict[str, Capability] = {}
+        # Made on first use, since reading a signature takes a millisecond.
+        self._builtins = {
+            f"builtin.{name}": cache(partial(self._builtin, name, code))
+            for name, code in builtins.items()
+        }
+
+    def _builtin(self, name: str, code: Callable[..., Any]) -> Capability:
+        return Capability(spec_of(code), self._importer, id=f"builtin.{name}")
 
     def register(self, items: Iterable[object], *, override: bool = False) -> None:
-        capabilities: dict[str, Capability] = {}
-        models: dict[str, tuple[ModelSpec, Origin]] = {}
-        for spec in map(_as_spec, items):
-            table = models if isinstance(spec, ModelSpec) else capabilities
-            known = self.models if isinstance(spec, ModelSpec) else self.capabilities
-            if not override and (spec.id in table or spec.id in known):
-                raise ConflictError(_taken(spec.id))
-            if isinstance(spec, ModelSpec):
-                models[spec.id] = (spec, Origin(f"model '{spec.id}'"))
-            else:
-                capabilities[spec.id] = Capability(spec, self._importer)
-        if problems := [problem for new in capabilities.values() for problem in new.problems]:
+        new = Entries()
+        for entry in (make_entry(_as_spec(item), self._importer) for item in items):
+            if not override and (entry in new or entry in self.entries):
+                raise ConflictError(_taken(entry))
+            new.add(entry)
+        if problems := _unresolved(new):
             raise ManifestError(problems)
-        self._add(capabilities, models)
+        self._add(new)
 
     def load(self, path: Path, *, strict: bool, override: bool = False) -> list[str]:
         """With `strict`, what the check finds is an error too. Returns the ids that were added."""
-        from capability_runtime.registry.check import Check
+        from capability_runtime.registry.check import Check  # Jinja and YAML are slow to import
         from capability_runtime.registry.manifest import Manifest
 
         manifest = Manifest(path, self._importer, self._limits, set() if override else self._files)
-        problems = manifest.problems
-        if not override:
-            origins = [
-                new.origin for id, new in manifest.capabilities.items() if id in self.capabilities
-            ]
-            origins += [origin for id, (_, origin) in manifest.models.items() if id in self.models]
-            problems += [origin.problem(_taken(origin.label), (), key=True) for origin in origins]
-        models = self.models | {id: model for id, (model, _) in manifest.models.items()}
-        check = Check(
-            lambda id: manifest.capabilities.get(id) or self.find(id),
-            [*self.ids(), *manifest.capabilities],
-            models,
-            manifest.unreadable,
-        )
-        found = check.problems(manifest.capabilities.values(), manifest.models.values())
+        new = manifest.entries
+        taken = [entry for entry in new if entry in self.entries and not override]
+        problems = [*manifest.problems, *_unresolved(new)]
+        problems += [entry.origin.problem(_taken(entry), (), key=True) for entry in taken]
+        check = Check(self.entries | new, self._builtins, manifest.unreadable)
+        found = check.problems(new)
         # An unknown callee alone is let through, as the host may be about to register it.
         if problems or (strict and len(found) > len(check.unknown_callees)):
             raise ManifestError(in_order([*problems, *found]))
-        self._add(manifest.capabilities, manifest.models)
+        self._add(new)
         self._files |= manifest.files
-        self.manifests.append(path.resolve())
-        return list(manifest.capabilities)
+        self.manifests = list(dict.fromkeys([*self.manifests, path.resolve()]))
+        return list(new.capabilities)
 
-    def _add(
-        self, capabilities: dict[str, Capability], models: dict[str, tuple[ModelSpec, Origin]]
-    ) -> None:
-        self.capabilities |= capabilities
-        self.models = self.models | {id: model for id, (model, _) in models.items()}
-        self._model_origins |= {id: origin for id, (_, origin) in models.items()}
+    def _add(self, new: Entries) -> None:
+        self.entries |= new
         self.revision += 1
 
     def ids(self) -> list[str]:
-        return [*self.capabilities, *self._builtins]
+        return [*self.entries.capabilities, *self._builtins]
 
     def find(self, id: str) -> Capability | None:
-        if id in self._builtins and id not in self._builtins_in_use:
-            self._builtins_in_use[id] = Capability(
-                spec_of(self._builtins[id]), self._importer, id=id
-            )
-        return self.capabilities.get(id) or self._builtins_in_use.get(id)
+        return self._builtins[id]() if id in self._builtins else self.entries.capabilities.get(id)
 
     def get(self, id: str) -> Capability:
         if capability := self.find(id):
             return capability
-        raise CapabilityNotFoundError(f"unknown capability '{id}'{suggest(id, self.capabilities)}")
+        hint = suggest(str(id), self.entries.capabilities)
+        raise CapabilityNotFoundError(f"unknown capability '{id}'{hint}")
 
     def check(self, capabilities: Iterable[Capability]) -> list[Problem]:
         from capability_runtime.registry.check import Check
 
-        models = [(model, self._model_origins[id]) for id, model in self.models.items()]
-        return in_order(Check(self.find, self.ids(), self.models).problems(capabilities, models))
+        known = self.entries
+        entries: list[Entry] = [*capabilities, *known.models.values(), *known.servers.values()]
+        return in_order(Check(known, self._builtins).problems(entries))
 
     def restore(self, id: str, pinned: JsonObject) -> Capability:
         """The capability that a run pinned. Its code is today's, and must be here."""
@@ -148,8 +132,8 @@ def reachable(id: str, find: Callable[[str], Capability | None]) -> dict[str, Ca
     return found
 
 
-def _as_spec(item: object) -> CapabilitySpec | ModelSpec:
-    if isinstance(item, CapabilitySpec | ModelSpec):
+def _as_spec(item: object) -> AnySpec:
+    if isinstance(item, AnySpec):
         return item
     if not callable(item) or isinstance(item, type):
         raise ConfigError(f"cannot register {item!r}: give a spec or a function")
@@ -159,8 +143,12 @@ def _as_spec(item: object) -> CapabilitySpec | ModelSpec:
         raise ConfigError(f"{item!r} has no usable name; use function(..., id='name')") from None
 
 
-def _taken(id: str) -> str:
-    return f"'{id}' is already registered; choose another id, or pass override=True"
+def _unresolved(entries: Entries) -> list[Problem]:
+    return [problem for it in entries.capabilities.values() for problem in it.problems]
+
+
+def _taken(entry: Entry) -> str:
+    return f"'{entry.spec.id}' is already registered; choose another id, or pass override=True"
 
 
 def in_order(problems: Iterable[Problem]) -> list[Problem]:

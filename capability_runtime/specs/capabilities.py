@@ -73,10 +73,12 @@ class AgentSpec(BaseCapability):
     kind = "agent"
     instructions: str = ""
     prompt: str | None = None
+    attachments: Json = []
     model: str | None = None
     settings: dict[str, Json] = {}
     tools: list[str] = []
     max_turns: Count = 25
+    max_failed_turns: Count = 5
 
     def dependencies(self) -> list[str]:
         return list(dict.fromkeys(self.tools))

@@ -15,3 +15,6 @@ class Limits:
     manifest_depth: int = 64
     value_bytes: int = 32 * MIB
     value_depth: int = MAX_DEPTH
+    tool_result_chars: int = 50_000
+    screenshots: int = 3
+    """How many of the newest tool results keep their images in a request."""

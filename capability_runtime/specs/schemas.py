@@ -38,10 +38,12 @@ class Mismatch(ValueError):
 class Schema:
     """A JSON Schema, ready to use. A pydantic `model` adds its own validators."""
 
-    def __init__(self, json: JsonObject, model: type[BaseModel] | None = None) -> None:
+    def __init__(
+        self, json: JsonObject, model: type[BaseModel] | None = None, *, fill_defaults: bool = True
+    ) -> None:
         self.json = json
         self._model = model
-        self._has_defaults = '"default":' in encode(json)
+        self._has_defaults = fill_defaults and '"default":' in encode(json)
 
     @cached_property
     def _validator(self) -> jsonschema_rs.Validator:

@@ -148,9 +148,10 @@ class Launcher:
         self._require_models(self._programs.restore(ledger, latest=False), ledger)
 
     def admit(self, value: object, what: str, program: Program | None = None) -> JsonValue:
-        models = program.models if program else self._host.registry.models
+        known = self._host.registry.entries
+        models = program.models if program else known.model_specs()
         try:
-            return admit(value, self._host, self._host.secrets(models))
+            return admit(value, self._host, self._host.secrets(models, known.servers))
         except BadValue as fault:
             raise InvalidInputError([Problem(f"{what}: {fault}")]) from None
 

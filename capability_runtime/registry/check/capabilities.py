@@ -10,7 +10,10 @@ from capability_runtime.registry.check.recursion import endless_cycles
 from capability_runtime.registry.check.templates import Templates
 from capability_runtime.registry.check.view import View
 from capability_runtime.registry.check.workflows import WorkflowCheck
+from capability_runtime.registry.entries import Entries, Entry
+from capability_runtime.registry.servers import Server
 from capability_runtime.specs.capabilities import AgentSpec, FunctionSpec
+from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.values import Location
 
@@ -21,29 +24,48 @@ _OWN_SETTINGS = {"model", "messages", "tools", "stream"}
 class Check:
     def __init__(
         self,
-        find: Callable[[str], Capability | None],
-        ids: Collection[str],
-        models: Mapping[str, ModelSpec],
+        known: Entries,
+        builtins: Mapping[str, Callable[[], Capability]],
         unreadable: Collection[str] = (),
     ) -> None:
-        self._find, self._ids, self._models, self._unreadable = find, ids, models, unreadable
+        self._capabilities, self._builtins, self._unreadable = (
+            known.capabilities,
+            builtins,
+            unreadable,
+        )
+        self._models, self._servers = known.model_specs(), known.servers
+        self._ids = [*known.capabilities, *builtins]
         self._problems: list[Problem] = []
         self.unknown_callees: list[Problem] = []
 
-    def problems(
-        self, capabilities: Iterable[Capability], models: Iterable[tuple[ModelSpec, Origin]]
-    ) -> list[Problem]:
-        for capability in (capabilities := list(capabilities)):
-            self._capability(capability)
+    def problems(self, entries: Iterable[Entry]) -> list[Problem]:
+        capabilities = []
+        for entry in entries:
+            if isinstance(entry, Capability):
+                self._capability(entry)
+                capabilities.append(entry)
+            elif isinstance(entry, Server):
+                self._server(entry.spec, entry.origin)
+            else:
+                self._model(entry.spec, entry.origin)
         for capability, at, chain in endless_cycles(capabilities, self._find):
             message = f"recursion with no way out ({' -> '.join(chain)}); add a `when` or a switch"
             self._problems.append(capability.origin.problem(message, at))
-        for model, origin in models:
-            for n, name in enumerate(model.fallback):
-                if name not in self._models:
-                    message = f"unknown model '{name}'{suggest(name, self._models)}"
-                    self._problems.append(origin.problem(message, ("fallback", n)))
         return self._problems
+
+    def _find(self, id: str) -> Capability | None:
+        return self._builtins[id]() if id in self._builtins else self._capabilities.get(id)
+
+    def _server(self, spec: McpServerSpec, origin: Origin) -> None:
+        if isinstance(spec.approval, str):
+            view = View({"input": {}, "run": _RUN})
+            Templates(origin, self._problems).condition(spec.approval, ("approval",), view)
+
+    def _model(self, spec: ModelSpec, origin: Origin) -> None:
+        for n, name in enumerate(spec.fallback):
+            if name not in self._models:
+                message = f"unknown model '{name}'{suggest(name, self._models)}"
+                self._problems.append(origin.problem(message, ("fallback", n)))
 
     def _capability(self, capability: Capability) -> None:
         spec, templates = capability.spec, Templates(capability.origin, self._problems)
@@ -62,7 +84,16 @@ class Check:
 
     def _callee(self, templates: Templates, role: str, id: str, at: Location) -> Capability | None:
         callee = self._find(id)
-        if callee is None and id not in self._unreadable:
+        server, _, tool = id.partition(".")
+        if tool and server in self._servers:  # only the server knows its tools
+            if tool == "*" and role != "tool":
+                templates.report(f"a step calls one tool: write {server}.NAME", at)
+        elif tool and server != "builtin":
+            hint = suggest(server, [*self._servers, "builtin"])
+            self.unknown_callees.append(
+                templates.report(f"unknown MCP server '{server}'{hint}", at)
+            )
+        elif callee is None and id not in self._unreadable:
             known = [known for known in self._ids if "." in id or "." not in known]
             hint = f"; did you mean 'builtin.{id}'?" if f"builtin.{id}" in self._ids else ""
             problem = templates.report(f"unknown {role} '{id}'{hint or suggest(id, known)}", at)
@@ -85,6 +116,9 @@ class Check:
     def _agent(self, spec: AgentSpec, templates: Templates, view: View) -> None:
         templates.shape(spec.instructions, ("instructions",), view)
         templates.shape(spec.prompt, ("prompt",), view)
+        attachments = templates.shape(spec.attachments, ("attachments",), view)
+        if clash := shapes.clash(attachments, {"type": ["string", "array", "null"]}):
+            templates.report(f"attachments are paths of files: {clash}", ("attachments",))
         for key in _OWN_SETTINGS & spec.settings.keys():
             templates.report(
                 f"'{key}' is set by the runtime; remove it", ("settings", key), key=True

@@ -1,0 +1,63 @@
+"""The three tables of a registry. An id is unique within its own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from capability_runtime.registry.capability import Capability, Origin
+from capability_runtime.registry.importer import Importer
+from capability_runtime.registry.servers import Server
+from capability_runtime.specs.capabilities import CapabilitySpec
+from capability_runtime.specs.mcp import McpServerSpec
+from capability_runtime.specs.models import ModelSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    spec: ModelSpec
+    origin: Origin
+
+
+AnySpec: TypeAlias = CapabilitySpec | ModelSpec | McpServerSpec
+Entry: TypeAlias = Capability | Model | Server
+
+
+def make_entry(
+    spec: AnySpec, importer: Importer, folder: Path | None = None, origin: Origin | None = None
+) -> Entry:
+    if isinstance(spec, ModelSpec):
+        return Model(spec, origin or Origin(f"model '{spec.id}'"))
+    if isinstance(spec, McpServerSpec):
+        return Server(spec, folder or Path.cwd(), origin or Origin(f"MCP server '{spec.id}'"))
+    return Capability(spec, importer, folder=folder, origin=origin)
+
+
+@dataclass(frozen=True)
+class Entries:
+    capabilities: dict[str, Capability] = field(default_factory=dict)
+    models: dict[str, Model] = field(default_factory=dict)
+    servers: dict[str, Server] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Entry]:
+        yield from self.capabilities.values()
+        yield from self.models.values()
+        yield from self.servers.values()
+
+    def __contains__(self, entry: Entry) -> bool:
+        return entry.spec.id in self._table(entry)
+
+    def __or__(self, other: "Entries") -> "Entries":
+        capabilities = self.capabilities | other.capabilities
+        return Entries(capabilities, self.models | other.models, self.servers | other.servers)
+
+    def add(self, entry: Entry) -> None:
+        self._table(entry)[entry.spec.id] = entry
+
+    def model_specs(self) -> dict[str, ModelSpec]:
+        return {id: model.spec for id, model in self.models.items()}
+
+    def _table(self, entry: Entry) -> dict[str, Any]:
+        if isinstance(entry, Capability):
+            return self.capabilities
+        return self.models if isinstance(entry, Model) else self.servers
