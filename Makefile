@@ -16,8 +16,12 @@ demo: $(READY)
 ifeq ($(CAPRT_MODEL),)
 	@echo "Replaying a real model's recorded answers; all else runs for real. To go live, set CAPRT_MODEL (docs/models.md)." >&2
 endif
-	@$(BIN)/caprt run examples/triage/triage.yaml --input examples/triage/tickets.json \
-		$(if $(CAPRT_MODEL),,--replay examples/triage/tickets.recording.jsonl)
+	@run=demo-$$(date +%s)-$$$$ && \
+	$(BIN)/caprt run examples/triage/triage.yaml --input examples/triage/tickets.json --run-id $$run \
+		$(if $(CAPRT_MODEL),,--replay examples/triage/tickets.recording.jsonl) && \
+	printf '\nThe run is a journal, which `caprt show %s` reads back:\n\n' $$run >&2 && \
+	$(BIN)/caprt show $$run >&2
+	@printf '\nNext, a refund that waits for your approval: examples/triage/README.md\n' >&2
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto
