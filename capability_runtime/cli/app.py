@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -38,7 +38,7 @@ app = typer.Typer(
     "4 cancelled, 130 interrupted.",
 )
 
-_COMMANDS = {
+_COMMANDS: dict[str, list[Callable[..., object]]] = {
     "Run": [running.run, running.answer, running.resume, running.fork, removing.cancel],
     "Write manifests": [authoring.check, authoring.list_],
     "Look at runs": [reading.runs, reading.show, reading.events, reading.export],

@@ -2,8 +2,6 @@
 
 import asyncio
 import getpass
-import os
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -12,21 +10,13 @@ from typing import Any
 from rich.text import Text
 
 from capability_runtime import ConflictError, InvalidInputError, Runtime, Wait
+from capability_runtime.cli import keyboard
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.views import View
 from capability_runtime.cli.streams import Streams, styled
 from capability_runtime.cli.values import give, json_or_text, types_of
 
 _YES_OR_NO = {"y": "true", "yes": "true", "n": "false", "no": "false"}
-
-
-def can_ask(streams: Streams) -> bool:
-    if sys.platform == "win32" or not (sys.stdin and sys.stdin.isatty() and streams.err.isatty()):
-        return False
-    try:  # a background job that reads its terminal is stopped
-        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-    except OSError:
-        return True
 
 
 def login_name() -> str | None:
@@ -130,30 +120,19 @@ class Asker:
                 return choice
 
     async def _line(self, prompt: str | Text) -> str:
-        """Not `input`, which could not be called off when the answer comes from elsewhere."""
-        import termios
-
-        loop, fd, typed = asyncio.get_running_loop(), sys.stdin.fileno(), asyncio.Event()
-        with suppress(termios.error):
-            termios.tcflush(fd, termios.TCIFLUSH)  # keys pressed earlier must approve nothing
+        keyboard.discard()  # keys pressed earlier must approve nothing
         label = styled(prompt) if isinstance(prompt, str) else prompt
         self._say(Text.assemble("  ", label, (" > ", "cyan")), end="")
-        loop.add_reader(fd, typed.set)
         try:
-            await typed.wait()
+            line = await keyboard.read_line()
         except asyncio.CancelledError:
             self._say("" if self._view.is_stopping else "(no longer needed here)", "dim")
             raise
-        finally:
-            loop.remove_reader(fd)
-        line = b""
-        with suppress(OSError):  # the terminal has gone
-            line = os.read(fd, 65536)
-        if not line.endswith(b"\n"):  # Ctrl-D
+        if line is None:
             self._has_left = True
             self._say()
             raise _Later
-        return line.decode(errors="replace").rstrip("\r\n")
+        return line
 
 
 def _typed(text: str, schema: Any) -> Any:

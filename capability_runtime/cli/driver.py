@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import anyio
 
 from capability_runtime import CapabilityResult, CapabilityStatus, Event, RuntimeFrameworkError
-from capability_runtime.cli.asking import Asker, can_ask
+from capability_runtime.cli import keyboard
+from capability_runtime.cli.asking import Asker
 from capability_runtime.cli.display.outcome import conclude
 from capability_runtime.cli.display.views import view_for
 from capability_runtime.cli.invocation import Exit, Invocation
@@ -27,7 +28,7 @@ _POLL_S = 0.25
 class Driver:
     def __init__(self, cli: Invocation, **config: Any) -> None:
         self._cli, self.view = cli, view_for(cli.streams)
-        if can_ask(cli.streams):
+        if keyboard.is_ours() and cli.streams.err.isatty():
             asker = Asker(cli.streams, self.view, lambda: self.runtime)
             config |= {"approval_provider": asker.ask, "human_io": asker.ask}
         self.runtime = cli.runtime(**config)
@@ -107,7 +108,7 @@ class Driver:
             return
         # The journal is safe at any moment, so this is no worse than a crash.
         cli, err = self._cli, self._cli.streams.err
-        err.write("\x1b[?25h\n" if err.isatty() else "")  # shows the cursor again
+        self.view.abandon()
         if cli.run_id:
             err.write(f"Stopped at once. To go on:\n  {cli.command('resume', cli.run_id)}\n")
         if cli.as_json:

@@ -1,14 +1,16 @@
 """The commands that drive a run: `run`, `answer`, `resume` and `fork`."""
 
 import sys
+from contextlib import aclosing
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from capability_runtime import ConfigError, Runtime
+from capability_runtime import CapabilityStatus, ConfigError, ConflictError, Runtime
 from capability_runtime.cli import lookup
 from capability_runtime.cli.asking import login_name
+from capability_runtime.cli.display.progress import trial_mode
 from capability_runtime.cli.driver import Driver, Leg
 from capability_runtime.cli.invocation import (
     Invocation,
@@ -22,6 +24,7 @@ from capability_runtime.cli.invocation import (
 )
 from capability_runtime.cli.process import blocking
 from capability_runtime.cli.values import as_utf8, budget_of, give, json_or_text
+from capability_runtime.journal import RunPinned
 
 Budget = Annotated[
     list[str] | None,
@@ -74,17 +77,31 @@ async def run(
     entry = lookup.find_entry(runtime, manifest, id)
     source = _stdin(runtime) if file == "-" else file
     input = runtime.read_input(entry, source, [as_utf8(pair) for pair in pairs or ()])
-    if run_id and run_id.isprintable() and (known := await lookup.stored(cli, runtime, run_id)):
-        if limits:
-            again = cli.command("resume", run_id, *(f"--budget={pair}" for pair in budget or ()))
-            cli.streams.say(f"note: the run exists and keeps its budget; to change it: {again}")
+    known = await lookup.stored(cli, runtime, run_id) if run_id and run_id.isprintable() else None
+    if known:
+        await _refuse_other_mode(runtime, known.run_id, mock, replay)
         driver.view.skip_to(known.last_seq)
+        if limits:
+            cli.streams.say("note: this run exists and keeps its budget; `resume` can change that")
 
     async def begin() -> tuple[str, Leg]:
         handle = await runtime.start(entry, input, run_id=run_id, owner=cli.owner, budget=limits)
-        return handle.run_id, handle.result
+        is_parked = known and known.status is CapabilityStatus.PENDING
+        return handle.run_id, partial(runtime.resume, handle.run_id) if is_parked else handle.result
 
     return await driver.drive(begin)
+
+
+async def _refuse_other_mode(runtime: Runtime, run_id: str, mock: bool, replay: str | None) -> None:
+    """A run keeps its mode, so to join a real one with --mock would spend real tokens."""
+    async with aclosing((await runtime.attach(run_id)).events()) as events:
+        async for event in events:
+            if isinstance(event, RunPinned):
+                mode = trial_mode(event)
+                break
+    if mode != ("mock" if mock else "replay" if replay else None):
+        how = f"with --{mode}" if mode else "without --mock or --replay"
+        raise ConflictError(f"run {run_id} was started {how}; do the same, or choose another id")
 
 
 def _stdin(runtime: Runtime) -> bytes:

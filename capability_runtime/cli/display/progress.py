@@ -59,7 +59,6 @@ class Progress:
         self.usage = Usage()
         self.run_id = ""
         self.mode: str | None = None
-        """`mock` or `replay`, for a run that asks no model."""
         self.loop_reports: dict[str, dict[str, Any]] = {}
         """The metadata of each loop that left something out."""
         self.warnings: Counter[str] = Counter()
@@ -72,10 +71,7 @@ class Progress:
                 self.root = self.nodes[event.path] = Node(event.path, "run", None, event.ts)
                 self.run_id = event.run_id
             case ev.RunPinned() if event.settings:
-                is_mock = event.settings.get("mode") == "mock"
-                self.mode = (
-                    "replay" if event.settings.get("replay") else "mock" if is_mock else None
-                )
+                self.mode = trial_mode(event)
             case ev.RunResumed():
                 self._resumed(event)
             case ev.RunForked():
@@ -177,6 +173,14 @@ class Progress:
             gaps = ("skipped_errors", "collected_errors", "left_out")
             if event.status == "success" and any(map(report.get, gaps)):
                 self.loop_reports[node.path] = report
+
+
+def trial_mode(event: ev.RunPinned) -> str | None:
+    """`mock` or `replay`, for a run that asks no model."""
+    settings = event.settings or {}
+    return (
+        "replay" if settings.get("replay") else "mock" if settings.get("mode") == "mock" else None
+    )
 
 
 def _parent(path: str) -> str | None:

@@ -3,13 +3,15 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+from rich.control import Control
 from rich.live import Live
 from rich.text import Text
 
 from capability_runtime import Event
 from capability_runtime import journal as ev
+from capability_runtime.cli import keyboard
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.frame import draw
 from capability_runtime.cli.display.progress import Progress
@@ -53,6 +55,9 @@ class View:
 
     def sleeping(self, due_at: float) -> None:
         """The run is parked on timers, and will be resumed then."""
+
+    def abandon(self) -> None:
+        """Leaves the terminal usable. A signal handler calls this, so it may take no lock."""
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -107,8 +112,15 @@ class PlainView(View):
 class LiveView(View):
     """Frames are drawn by the clock, not by event, so a fast run pays for few."""
 
-    _live: Live | None = None
-    _is_paused = False
+    def __init__(self, streams: Streams) -> None:
+        super().__init__(streams)
+        self._live: Live | None = None
+        self._muting = ExitStack()
+        self._is_paused = False
+
+    def abandon(self) -> None:
+        self._muting.close()
+        self._streams.err.write(f"{Control.show_cursor(True)}\n")
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -137,6 +149,7 @@ class LiveView(View):
         if live := self._live:
             self._live = None
             live.stop()
+            self._muting.close()
         self._let_prints_out()
 
     def _let_prints_out(self) -> None:
@@ -156,6 +169,7 @@ class LiveView(View):
                 redirect_stdout=False,
                 redirect_stderr=False,
             )
+            self._muting.enter_context(keyboard.muted())
             self._live.start()
         self._let_prints_out()
         width, height = console.width - 1, max(min(console.height - 3, _MAX_ROWS), 1)
@@ -163,6 +177,6 @@ class LiveView(View):
         footer = Text(" · ".join(facts + words.spending(self.progress.usage)), "dim")
         if self.is_stopping:
             footer = Text("Stopping. Ctrl-C again stops at once.", "yellow")
-        footer.truncate(width - 2, overflow="ellipsis")  # leaves room for an echoed ^C
+        footer.truncate(width, overflow="ellipsis")
         rows = [*draw(root, width, height, is_moving=True), footer]
         self._live.update(Text("\n", no_wrap=True).join(rows), refresh=True)
