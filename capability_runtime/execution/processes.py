@@ -47,12 +47,14 @@ async def process_group(
             await process.aclose()
 
 
-async def outlast(process: Process, readers: TaskGroup) -> None:
-    """Waits for the program, kills what it left running, and gives its readers time to finish."""
-    await process.wait()
+async def outlast(process: Process, readers: TaskGroup, timeout_s: float | None = None) -> bool:
+    """Waits for the program, then kills what is left of its group. False if it ran out of time."""
+    with anyio.move_on_after(timeout_s) as waiting:
+        await process.wait()
     kill_group(process)
-    # One that has left the group could hold the pipes open for ever.
+    # A process that has left the group could hold the pipes open for ever.
     readers.cancel_scope.deadline = anyio.current_time() + _DRAIN_S
+    return not waiting.cancelled_caught
 
 
 def kill_group(process: Process) -> None:

@@ -1,27 +1,41 @@
 """The screen that an agent drives."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
+
+Button: TypeAlias = Literal["left", "right", "wheel", "back", "forward"]
 
 
 class Computer(Protocol):
-    """Coordinates are pixels of the screenshot, from its top left corner."""
+    """Coordinates are pixels of the screenshot, from its top left corner.
+
+    Keys come as models write them, in any case: `CTRL`, `Shift`, `ENTER`, `ArrowLeft`, `a`. The
+    `keys` of a pointer action are held down during it. No key stays down after an action.
+    """
 
     async def screenshot(self) -> bytes:
-        """A PNG."""
+        """A PNG that shows the effect of the actions so far."""
 
-    async def click(self, x: int, y: int, button: str = "left") -> None: ...
+    async def click(
+        self, x: int, y: int, button: Button = "left", keys: Sequence[str] = ()
+    ) -> None: ...
 
-    async def double_click(self, x: int, y: int) -> None: ...
+    async def double_click(self, x: int, y: int, keys: Sequence[str] = ()) -> None: ...
 
-    async def move(self, x: int, y: int) -> None: ...
+    async def move(self, x: int, y: int, keys: Sequence[str] = ()) -> None: ...
 
-    async def drag(self, path: Sequence[tuple[int, int]]) -> None: ...
+    async def drag(self, path: Sequence[tuple[int, int]], keys: Sequence[str] = ()) -> None:
+        """Presses the left button at the first point, and lets go at the last."""
 
-    async def scroll(self, x: int, y: int, scroll_x: int, scroll_y: int) -> None: ...
+    async def scroll(
+        self, x: int, y: int, scroll_x: int, scroll_y: int, keys: Sequence[str] = ()
+    ) -> None:
+        """Scrolls what is under the point. Positive distances go right and down."""
 
     async def type(self, text: str) -> None: ...
 
-    async def keypress(self, keys: Sequence[str]) -> None: ...
+    async def keypress(self, keys: Sequence[str]) -> None:
+        """Presses the keys together, as one combination."""
 
-    async def wait(self) -> None: ...
+    async def wait(self) -> None:
+        """Gives the screen a moment to change."""

@@ -1,5 +1,6 @@
-"""What a program prints, kept within a size and free of secrets."""
+"""Text that arrives in pieces, kept free of secrets and within a size."""
 
+import asyncio
 import codecs
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,16 +12,30 @@ from capability_runtime.models.draft import overlap
 from capability_runtime.specs.values import scrub
 
 
+class Scrubber:
+    """Holds back the end of a piece while it could be the start of a secret."""
+
+    def __init__(self, secrets: Sequence[str]) -> None:
+        self._secrets, self._held = secrets, ""
+
+    def feed(self, piece: str, *, final: bool = False) -> str:
+        text: str = scrub(self._held + piece, self._secrets)
+        held = 0 if final else max((overlap(text, it) for it in self._secrets), default=0)
+        self._held = text[len(text) - held :]
+        return text[: len(text) - held]
+
+
 class Output:
-    """Keeps the start and the end of a stream, `limit` characters in all.
+    """The start and the end of what a program prints, `limit` characters in all.
 
     Secrets are scrubbed as the text arrives, so neither a cut nor a `take` can split one.
     """
 
     def __init__(self, limit: int, secrets: Sequence[str]) -> None:
-        self._half, self._secrets = limit // 2, secrets
+        self.changed = asyncio.Event()
+        self._half, self._scrubber = limit // 2, Scrubber(secrets)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._head = self._tail = self._held = ""
+        self._head = self._tail = ""
         self._dropped = 0
 
     async def collect(self, stream: ByteReceiveStream | None) -> None:
@@ -33,19 +48,22 @@ class Output:
         finally:
             self._add(b"", final=True)
 
-    def take(self) -> str:
+    @property
+    def text(self) -> str:
         """What has arrived since the last `take`."""
         gap = f"\n[{self._dropped:,} characters left out]\n" if self._dropped else ""
-        text = self._head + gap + self._tail
+        return self._head + gap + self._tail
+
+    def take(self) -> str:
+        text = self.text
         self._head, self._tail, self._dropped = "", "", 0
         return text
 
     def _add(self, chunk: bytes, *, final: bool = False) -> None:
-        text: str = scrub(self._held + self._decoder.decode(chunk, final), self._secrets)
-        held = 0 if final else max((overlap(text, it) for it in self._secrets), default=0)
-        text, self._held = text[: len(text) - held], text[len(text) - held :]
+        text = self._scrubber.feed(self._decoder.decode(chunk, final), final=final)
         room = self._half - len(self._head)
         self._head += text[:room]
         tail = self._tail + text[room:]
         self._tail = tail[-self._half :]
         self._dropped += len(tail) - len(self._tail)
+        self.changed.set()

@@ -1,0 +1,1 @@
+"""The `computer` tool, and a browser for it to drive."""

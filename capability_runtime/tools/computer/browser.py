@@ -1,0 +1,212 @@
+"""A Chromium window as a `Computer`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Self
+
+import anyio
+
+from capability_runtime.config import FilePath
+from capability_runtime.errors import ConfigError
+from capability_runtime.protocol.computer import Button
+from capability_runtime.tools.computer.keys import key_names
+from capability_runtime.tools.errors import ToolError, load_extra
+
+if TYPE_CHECKING:
+    from playwright.async_api import BrowserContext, Mouse, Page
+
+_PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+_NO_TRAFFIC_OF_ITS_OWN = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+)
+_LOAD_S = 5.0
+_TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+
+def find_chromium() -> str | None:
+    return next(filter(None, map(shutil.which, _PROGRAMS)), None)
+
+
+class PlaywrightComputer:
+    """A browser with a new, empty profile, open for the length of `async with`.
+
+    `executable` defaults to a Chromium or Chrome on PATH, and else to Playwright's own. Chromium's
+    `sandbox` is on by default, except for root, for whom it does not work.
+    """
+
+    def __init__(
+        self,
+        url: str = "about:blank",
+        *,
+        width: int = 1280,
+        height: int = 800,
+        executable: FilePath | None = None,
+        headless: bool = True,
+        sandbox: bool | None = None,
+        args: Sequence[str] = (),
+    ) -> None:
+        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+        self._url, self._width, self._height = url, width, height
+        program = os.fspath(executable) if executable else find_chromium()
+        self._executable = program and (shutil.which(program) or program)
+        self._headless, self._sandbox = headless, not is_root if sandbox is None else sandbox
+        self._args = [*_NO_TRAFFIC_OF_ITS_OWN, *args]
+        self._window: BrowserContext | None = None
+        self._open = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        if self._window:
+            raise ConfigError("this browser is already open")
+        await load_extra("playwright.async_api", "browser", ConfigError)
+        try:
+            await self._launch()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._window = None
+        with anyio.CancelScope(shield=True):
+            await self._open.aclose()
+
+    async def _launch(self) -> None:
+        from playwright.async_api import Error, async_playwright
+
+        with anyio.CancelScope(shield=True):  # or its driver could start with nobody to stop it
+            playwright = await self._open.enter_async_context(async_playwright())
+        try:
+            browser = await playwright.chromium.launch(
+                executable_path=self._executable,
+                headless=self._headless,
+                chromium_sandbox=self._sandbox,
+                args=self._args,
+            )
+        except Error as error:
+            remedy = "; in a container, try sandbox=False" if self._sandbox else ""
+            raise ConfigError(
+                f"cannot start the browser ({error.message.splitlines()[0]}). Put chromium on "
+                f"PATH, pass executable=, or run `playwright install chromium`{remedy}"
+            ) from error
+        self._open.push_async_callback(browser.close)
+        self._window = await browser.new_context(
+            viewport={"width": self._width, "height": self._height}, accept_downloads=False
+        )
+        try:
+            await (await self._window.new_page()).goto(self._url)
+        except Error as error:
+            raise ConfigError(f"cannot open the page: {error.message.splitlines()[0]}") from error
+
+    @property
+    def page(self) -> Page:
+        """Playwright's page for the newest tab, which is the one on the screen."""
+        if not self._window:
+            raise ToolError("the browser is not open; use it inside `async with`")
+        if not self._window.pages:
+            raise ToolError("the browser has no tab left open")
+        return self._window.pages[-1]
+
+    async def screenshot(self) -> bytes:
+        from playwright.async_api import Error
+
+        while True:
+            page = self.page
+            # A page that is slow to load is shown as far as it has come.
+            with anyio.move_on_after(_LOAD_S):
+                with suppress(Error):  # it has gone on to another address
+                    await page.evaluate(_TWO_FRAMES)
+                with suppress(Error):
+                    await page.wait_for_load_state()
+            try:
+                picture = await page.screenshot(caret="initial")
+            except Error:
+                if page is self.page:
+                    raise
+            else:
+                if page is self.page:  # or a tab opened or closed meanwhile
+                    return picture
+
+    async def click(
+        self, x: int, y: int, button: Button = "left", keys: Sequence[str] = ()
+    ) -> None:
+        async with self._mouse([(x, y)], keys) as mouse:
+            if button == "back":
+                await self.page.go_back(wait_until="commit")
+            elif button == "forward":
+                await self.page.go_forward(wait_until="commit")
+            else:
+                await mouse.click(x, y, button="middle" if button == "wheel" else button)
+
+    async def double_click(self, x: int, y: int, keys: Sequence[str] = ()) -> None:
+        async with self._mouse([(x, y)], keys) as mouse:
+            await mouse.dblclick(x, y)
+
+    async def move(self, x: int, y: int, keys: Sequence[str] = ()) -> None:
+        async with self._mouse([(x, y)], keys) as mouse:
+            await mouse.move(x, y)
+
+    async def drag(self, path: Sequence[tuple[int, int]], keys: Sequence[str] = ()) -> None:
+        async with self._mouse(path, keys) as mouse:
+            await mouse.move(*path[0])
+            try:
+                await mouse.down()
+                for point in path[1:]:
+                    await mouse.move(*point, steps=4)  # pages start a drag only after some motion
+            finally:
+                with anyio.move_on_after(1, shield=True):
+                    await mouse.up()
+
+    async def scroll(
+        self, x: int, y: int, scroll_x: int, scroll_y: int, keys: Sequence[str] = ()
+    ) -> None:
+        async with self._mouse([(x, y)], keys) as mouse:
+            await mouse.move(x, y)
+            await mouse.wheel(scroll_x, scroll_y)
+
+    async def type(self, text: str) -> None:
+        async with self._holding(()) as page:
+            await page.keyboard.type(text)
+
+    async def keypress(self, keys: Sequence[str]) -> None:
+        async with self._holding(keys):
+            pass
+
+    async def wait(self) -> None:
+        await anyio.sleep(1)
+
+    @asynccontextmanager
+    async def _mouse(
+        self, points: Sequence[tuple[int, int]], keys: Sequence[str]
+    ) -> AsyncIterator[Mouse]:
+        for x, y in points:
+            if not (0 <= x < self._width and 0 <= y < self._height):
+                size = f"{self._width} by {self._height} pixels"
+                raise ToolError(f"({x}, {y}) is off the screen, which is {size}")
+        async with self._holding(keys) as page:
+            yield page.mouse
+
+    @asynccontextmanager
+    async def _holding(self, keys: Sequence[str]) -> AsyncIterator[Page]:
+        from playwright.async_api import Error
+
+        page, held = self.page, []
+        try:
+            for key in key_names(keys):
+                held.append(key)
+                await page.keyboard.down(key)
+            yield page
+        except Error:
+            if not page.is_closed():  # an action may close its own tab
+                raise
+        finally:
+            with anyio.move_on_after(1, shield=True), suppress(Error):
+                for key in reversed(held):
+                    await page.keyboard.up(key)

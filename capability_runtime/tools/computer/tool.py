@@ -1,0 +1,138 @@
+"""`computer`: actions in the shape of OpenAI's computer tool, then a screenshot."""
+
+import base64
+from collections.abc import Awaitable, Sequence
+from typing import Annotated, Any, Literal, Required, TypeVar, cast
+
+import anyio
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
+
+from capability_runtime.execution.context import Context
+from capability_runtime.execution.resources import Resource
+from capability_runtime.execution.run import describe
+from capability_runtime.protocol.computer import Button, Computer
+from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.registry.functions import function
+from capability_runtime.specs.values import JsonObject
+from capability_runtime.tools.errors import ToolError
+from capability_runtime.tools.parts import image_part, image_type
+
+T = TypeVar("T")
+
+ACTION_S = 60.0
+_NEEDS = {
+    **dict.fromkeys(("click", "double_click", "move"), ("x", "y")),
+    "drag": ("path",),
+    "scroll": ("x", "y"),
+    "type": ("text",),
+    "keypress": ("keys",),
+}
+
+
+class Point(TypedDict):
+    x: int
+    y: int
+
+
+# One flat shape, because many endpoints and small models cannot follow a union of nine.
+class Action(TypedDict, total=False):
+    type: Required[
+        Literal[
+            "screenshot",
+            "click",
+            "double_click",
+            "move",
+            "drag",
+            "scroll",
+            "type",
+            "keypress",
+            "wait",
+        ]
+    ]
+    x: int | None
+    y: int | None
+    button: Button | None
+    path: Annotated[list[Point], Field(min_length=2)] | None
+    scroll_x: int | None
+    scroll_y: int | None
+    text: str | None
+    keys: list[str] | None
+
+
+def _complete(action: Action) -> Action:
+    needed = _NEEDS.get(action["type"], ())
+    if missing := [field for field in needed if action.get(field) in (None, [])]:
+        raise ValueError(f"a {action['type']} action needs {' and '.join(missing)}")
+    return action
+
+
+class _Screen(Resource):
+    def __init__(self) -> None:
+        self.turn = anyio.Lock()
+
+
+@function(approval="${{ input.pending_safety_checks | length > 0 }}")
+async def computer(
+    actions: Annotated[list[Annotated[Action, AfterValidator(_complete)]], Field(max_length=100)],
+    context: ExecutionContext,
+    pending_safety_checks: Sequence[JsonObject] = (),
+) -> list[JsonObject]:
+    """Act on the screen, then see a screenshot. Coordinates are its pixels, from the top left.
+
+    click, double_click and move take x and y, and click a button. drag takes a path. scroll takes
+    x, y and the distances scroll_x and scroll_y. type takes text. keypress takes keys to press
+    together, such as ["CTRL", "A"]; on a mouse action, keys are held down.
+
+    Args:
+        actions: They are done in order.
+        pending_safety_checks: Risks that a person must accept before the actions are done.
+    """
+    run = cast(Context, context).run
+    if (screen := run.config.computer) is None:
+        raise ToolError(
+            "there is no screen: the host must set RuntimeConfig(computer=...), "
+            "for example to a capability_runtime.tools.PlaywrightComputer"
+        )
+    async with run.host.resources.get(_Screen).turn:
+        for n, action in enumerate(actions, 1):
+            done = "; those before it were done" * (n > 1)
+            await _attempt(_act(screen, action), f"action {n} ({action['type']}) failed{done}")
+        failure = "the actions were done, but the screenshot failed"
+        picture = await _attempt(screen.screenshot(), failure)
+    if not (isinstance(picture, bytes) and (media_type := image_type(picture))):
+        raise ToolError(f"{failure}: the computer must return the bytes of a PNG")
+    return [image_part(media_type, base64.b64encode(picture).decode())]
+
+
+async def _attempt(work: Awaitable[T], failure: str) -> T:
+    try:
+        with anyio.move_on_after(ACTION_S):
+            return await work
+    except Exception as error:  # the host's code
+        reason = error if isinstance(error, ToolError) else describe(error)
+        raise ToolError(f"{failure}: {reason}") from error
+    raise ToolError(f"{failure}: the screen did not respond within {ACTION_S:g} s")
+
+
+async def _act(screen: Computer, action: Action) -> None:
+    given: dict[str, Any] = {key: value for key, value in action.items() if value is not None}
+    keys = given.get("keys", ())
+    match action["type"]:
+        case "click":
+            await screen.click(given["x"], given["y"], given.get("button", "left"), keys)
+        case "double_click":
+            await screen.double_click(given["x"], given["y"], keys)
+        case "move":
+            await screen.move(given["x"], given["y"], keys)
+        case "drag":
+            await screen.drag([(point["x"], point["y"]) for point in given["path"]], keys)
+        case "scroll":
+            distances = given.get("scroll_x", 0), given.get("scroll_y", 0)
+            await screen.scroll(given["x"], given["y"], *distances, keys)
+        case "type":
+            await screen.type(given["text"])
+        case "keypress":
+            await screen.keypress(keys)
+        case "wait":
+            await screen.wait()

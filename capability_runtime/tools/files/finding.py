@@ -1,0 +1,161 @@
+"""`list_files` and `search_files`."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import anyio
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from capability_runtime.execution.processes import kill_group, minimal_environment, process_group
+from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.registry.functions import function
+from capability_runtime.specs.values import scrub
+from capability_runtime.tools.errors import ToolError
+from capability_runtime.tools.files import grep
+from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
+from capability_runtime.tools.files.walking import walk
+from capability_runtime.tools.workspace import Workspace, explained
+
+DEADLINE_S = 20.0
+_SHOWN_CHARS = 300
+
+Glob: TypeAlias = Annotated[str, Field(max_length=500)]
+Limit: TypeAlias = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class Listing(TypedDict):
+    files: list[str]
+    truncated: bool
+
+
+class Match(TypedDict):
+    path: str
+    line: int
+    text: str
+
+
+class Matches(TypedDict):
+    matches: list[Match]
+    truncated: bool
+
+
+@function(idempotent=True)
+def list_files(
+    context: ExecutionContext, path: str = ".", glob: Glob = "*", limit: Limit = 500
+) -> Listing:
+    """List files and folders, as paths relative to the workspace. A folder's ends in a slash.
+
+    Args:
+        path: The folder to look in.
+        glob: `*` is the folder's own entries, `**` is all below it, `**/*.py` all Python files.
+    """
+    workspace = Workspace(context)
+    with explained("list", path):
+        found = list(islice(_walk(workspace, workspace.folder(path), glob), limit + 1))
+    files = [workspace.name_of(entry) + "/" * is_folder for entry, is_folder in found[:limit]]
+    return {"files": list(map(workspace.run.clean, files)), "truncated": len(found) > limit}
+
+
+@function(idempotent=True)
+async def search_files(
+    pattern: Annotated[str, Field(min_length=1, max_length=2000)],
+    context: ExecutionContext,
+    path: str = ".",
+    glob: Glob = "*",
+    ignore_case: bool = False,
+    limit: Limit = 100,
+) -> Matches:
+    """Find the lines of text files that match a regular expression.
+
+    Args:
+        pattern: In Python's syntax. It is matched against one line at a time.
+        path: The file, or the folder to search at any depth.
+        glob: Which files to search, such as `*.py` or `src/**/*.{js,ts}`.
+    """
+    workspace = Workspace(context)
+    files = await workspace.run.host.call(_text_files, workspace, path, glob)
+    request = {"pattern": pattern, "ignore_case": ignore_case, "seconds": int(DEADLINE_S) + 5}
+    sent = json.dumps({**request, "files": list(files.values())}).encode()
+    argv = [sys.executable, "-I", "-S", "-W", "ignore", grep.__file__]
+    async with process_group(
+        argv, cwd=workspace.root, env=minimal_environment(), stdin=subprocess.PIPE
+    ) as process:
+        with anyio.move_on_after(DEADLINE_S) as deadline:
+            matches = await _matches(process, sent, list(files), limit + 1, workspace)
+        kill_group(process)
+    if deadline.cancelled_caught:
+        raise ToolError(
+            f"the search was stopped after {DEADLINE_S:g} s; simplify the pattern (nested "
+            "repeats such as (a+)+ are slow), or narrow the path or the glob"
+        )
+    return {"matches": matches[:limit], "truncated": len(matches) > limit}
+
+
+def _walk(workspace: Workspace, top: Path, glob: str) -> Iterator[tuple[Path, bool]]:
+    deadline = time.monotonic() + DEADLINE_S
+    for found in walk(workspace, top, glob):
+        if time.monotonic() > deadline:
+            raise ToolError("there are too many files to look through; narrow the path or the glob")
+        if found:
+            yield found
+
+
+def _text_files(workspace: Workspace, path: str, glob: str) -> dict[str, tuple[str, str, int]]:
+    """By name: the real path, the encoding, and where the text starts."""
+    files = {}
+
+    def add(entry: Path, name: str) -> None:
+        real = entry.resolve() if entry.is_symlink() else entry
+        with open_regular(real, name) as file:
+            if not (found := encoding_of(file.read(HEAD_BYTES))):
+                raise ToolError(f"'{name}' is not a text file")
+        files[workspace.run.clean(workspace.name_of(entry))] = (str(real), found[0], len(found[1]))
+
+    with explained("search", path):
+        if not (top := workspace.locate(path)).is_dir():
+            add(top, path)
+            return files
+        for entry, is_folder in _walk(workspace, top, glob if "/" in glob else f"**/{glob}"):
+            with suppress(ToolError, OSError):
+                if not is_folder:
+                    add(entry, entry.name)
+    return files
+
+
+async def _matches(
+    process: Process, request: bytes, names: list[str], limit: int, workspace: Workspace
+) -> list[Match]:
+    assert process.stdin and process.stdout
+    await process.stdin.send(request)
+    await process.stdin.aclose()
+    stdout, matches = BufferedByteReceiveStream(process.stdout), list[Match]()
+    try:
+        while len(matches) < limit:
+            found = json.loads(await stdout.receive_until(b"\n", 16 * grep.LINE_CHARS))
+            if isinstance(found, str):
+                raise ToolError(f"the pattern is not a valid regular expression: {found}")
+            index, number, at, line = found
+            text = _excerpt(line, at, workspace.secrets)
+            matches.append({"path": names[index], "line": number, "text": text})
+    except anyio.IncompleteRead:
+        if status := await process.wait():
+            raise ToolError(f"the search failed with status {status}; narrow it") from None
+    return matches
+
+
+def _excerpt(line: str, at: int, secrets: list[str]) -> str:
+    text: str = scrub(line, secrets)
+    at = len(scrub(line[:at], secrets))
+    start = max(0, min(at - _SHOWN_CHARS // 3, len(text) - _SHOWN_CHARS))
+    end = start + _SHOWN_CHARS
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))

@@ -1,0 +1,104 @@
+"""`read_file`: a page of text, or a picture."""
+
+import base64
+import io
+import time
+from collections.abc import Iterator
+from typing import Annotated, Any, BinaryIO
+
+from pydantic import Field
+
+from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.registry.functions import function
+from capability_runtime.specs.limits import MIB
+from capability_runtime.tools.errors import ToolError
+from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
+from capability_runtime.tools.output import Scrubber
+from capability_runtime.tools.parts import image_part, image_type
+from capability_runtime.tools.workspace import Workspace, explained
+
+_MAX_IMAGE_BYTES = 10 * MIB
+_SEEK_S = 20.0
+
+
+@function(idempotent=True)
+def read_file(
+    path: str,
+    context: ExecutionContext,
+    offset: Annotated[int, Field(ge=1)] = 1,
+    limit: Annotated[int, Field(ge=1)] | None = None,
+    column: Annotated[int, Field(ge=1)] = 1,
+    max_chars: Annotated[int, Field(ge=1, le=8_000_000)] = 40_000,
+) -> Any:
+    """Read a text file or look at an image. If more text follows, a last line says how to go on.
+
+    Args:
+        path: Relative to the workspace.
+        offset: The first line to read, counting from 1.
+        limit: How many lines to read at most.
+        column: Where to start in the first line, to go on with a very long one.
+        max_chars: How many characters to read at most.
+    """
+    workspace = Workspace(context)
+    with explained("read", path), open_regular(workspace.locate(path), path) as file:
+        head = file.read(HEAD_BYTES)
+        if media_type := image_type(head):
+            return [image_part(media_type, _image(head + file.read(_MAX_IMAGE_BYTES), path))]
+        if not (found := encoding_of(head)):
+            raise ToolError(f"'{path}' is neither text nor a PNG, JPEG, GIF or WebP image")
+        file.seek(len(found[1]))
+        pieces = _pieces(file, found[0], Scrubber(workspace.secrets))
+        text = _from(pieces, offset, column)
+        while len(text) <= max_chars and (piece := next(pieces, None)) is not None:
+            text += piece
+    return _page(text, offset, column, limit, max_chars)
+
+
+def _image(data: bytes, path: str) -> str:
+    if len(data) > _MAX_IMAGE_BYTES:
+        raise ToolError(f"'{path}' is an image of over {_MAX_IMAGE_BYTES:,} bytes; scale it down")
+    return base64.b64encode(data).decode()
+
+
+def _pieces(file: BinaryIO, encoding: str, scrubber: Scrubber) -> Iterator[str]:
+    """The text, with every kind of line end as a line feed."""
+    deadline = time.monotonic() + _SEEK_S
+    with io.TextIOWrapper(file, encoding, errors="replace") as text:
+        while piece := text.read(1 << 16):
+            yield scrubber.feed(piece)
+            if time.monotonic() > deadline:
+                raise ToolError(f"that place is too far into the file to reach in {_SEEK_S:g} s")
+    yield scrubber.feed("", final=True)
+
+
+def _from(pieces: Iterator[str], offset: int, column: int) -> str:
+    """What is left of the piece that holds that place."""
+    lines, characters, last = offset - 1, column - 1, ""
+    for piece in pieces:
+        last = piece[-1:] or last
+        if (count := piece.count("\n")) < lines:
+            lines -= count
+            continue
+        piece, lines = piece.split("\n", lines)[-1], 0
+        if "\n" in piece[:characters]:
+            raise ToolError(f"line {offset} ends before column {column}")
+        if len(piece) > characters:
+            return piece[characters:]
+        characters -= len(piece)
+    if (offset, column) == (1, 1):
+        return ""
+    total = offset - 1 - lines + (last not in ("", "\n"))
+    raise ToolError(f"that place is past the end of the file, whose last line is {total}")
+
+
+def _page(text: str, offset: int, column: int, limit: int | None, max_chars: int) -> str:
+    page = text[:max_chars]
+    if limit is not None and page.count("\n") >= limit:
+        page = page[: len(page) - len(page.split("\n", limit)[-1])]
+    if len(page) == len(text):
+        return page
+    if "\n" not in page:
+        return f"{page}\n[The line goes on: read with offset={offset}, column={column + len(page)}]"
+    page = page[: page.rindex("\n") + 1]
+    following = offset + page.count("\n")
+    return f"{page}[The file goes on: read with offset={following}]"

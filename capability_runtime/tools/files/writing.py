@@ -1,0 +1,177 @@
+"""`write_file` and `edit_file`. A reader sees the old file or the new one, never a mixture."""
+
+import os
+import re
+import secrets
+import stat
+from bisect import bisect_left
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+import anyio.to_thread
+from pydantic import Field
+
+from capability_runtime.execution.resources import Resource
+from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.registry.functions import function
+from capability_runtime.tools.errors import ToolError
+from capability_runtime.tools.files.opening import encoding_of, open_regular
+from capability_runtime.tools.workspace import Workspace, explained
+
+
+@function(idempotent=True, approval=True)
+async def write_file(path: str, content: str, context: ExecutionContext) -> str:
+    """Create a text file, with any missing folders, or replace all of its content.
+
+    Args:
+        path: Relative to the workspace.
+    """
+
+    def write(workspace: Workspace, real: Path) -> str:
+        if path.endswith("/"):
+            raise ToolError(f"'{path}' names a folder; give the path of a file")
+        old = _read(real, path, workspace) if real.exists() else None
+        if old and "[secret]" in content and any(it in old.text for it in workspace.secrets):
+            raise ToolError(
+                f"'{path}' holds a secret, which you see as [secret] and would overwrite; "
+                "edit the other parts of the file instead"
+            )
+        real.parent.mkdir(parents=True, exist_ok=True)
+        data = old.encode(old.with_its_line_ends(content)) if old else content.encode()
+        _replace(real, data)
+        return f"Wrote {len(data):,} bytes to {workspace.name_of(real)}."
+
+    return await _in_turn(write, path, context)
+
+
+@function(approval=True)
+async def edit_file(
+    path: str,
+    old_text: Annotated[str, Field(min_length=1)],
+    new_text: str,
+    context: ExecutionContext,
+    replace_all: bool = False,
+) -> str:
+    """Replace a piece of a text file.
+
+    Args:
+        path: Relative to the workspace.
+        old_text: The exact text to replace, with enough around it that it occurs only once.
+        replace_all: Replace every occurrence.
+    """
+
+    def edit(workspace: Workspace, real: Path) -> str:
+        limit = workspace.run.config.limits.value_bytes
+        if real.is_file() and real.stat().st_size > limit:
+            raise ToolError(f"'{path}' is too large to edit: over {limit:,} bytes")
+        if not (old := _read(real, path, workspace)):
+            raise ToolError(f"'{path}' is not a text file")
+        kept = _around(old.text, old_text, replace_all)
+        count, new = len(kept) - 1, old.with_its_line_ends(new_text)
+        if sum(map(len, kept)) + count * len(new) > limit:
+            raise ToolError(f"the edit would make '{path}' larger than {limit:,} bytes")
+        _replace(real, old.encode(new.join(kept)))
+        return f"Replaced {count} occurrence{'s' * (count > 1)} in {workspace.name_of(real)}."
+
+    return await _in_turn(edit, path, context)
+
+
+class _Turns(Resource):
+    """A model's calls run together, and two edits of one file must not lose either."""
+
+    def __init__(self) -> None:
+        self.lock = anyio.Lock()
+
+
+async def _in_turn(
+    change: Callable[[Workspace, Path], str], path: str, context: ExecutionContext
+) -> str:
+    workspace = Workspace(context)
+    async with workspace.run.host.resources.get(_Turns).lock:
+        with explained("write", path):
+            return await anyio.to_thread.run_sync(
+                lambda: change(workspace, workspace.locate(path)),
+                limiter=workspace.run.host.threads,
+            )
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A file's text, such that encoding it again gives the same bytes, valid or not."""
+
+    text: str
+    encoding: str
+    mark: bytes
+    errors: str
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding, self.errors)
+
+    def with_its_line_ends(self, text: str) -> str:
+        both = self.text.count("\r\n")
+        counts = {end: self.text.count(end) - both for end in "\n\r"} | {"\r\n": both}
+        usual = max(counts, key=counts.__getitem__)
+        return text if usual == "\n" else _line_feeds(text).replace("\n", usual)
+
+
+def _read(real: Path, path: str, workspace: Workspace) -> _Text | None:
+    """`None` if it is not text."""
+    with open_regular(real, path) as file:
+        data = file.read(workspace.run.config.limits.value_bytes)
+    if found := encoding_of(data):
+        encoding, mark = found
+        errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+        with suppress(UnicodeDecodeError):
+            return _Text(data[len(mark) :].decode(encoding, errors), encoding, mark, errors)
+    return None
+
+
+def _line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _around(text: str, piece: str, replace_all: bool) -> list[str]:
+    """`text.split(piece)`, where any line end matches any other."""
+    plain, piece = _line_feeds(text), _line_feeds(piece)
+    if (first := plain.find(piece)) < 0:
+        is_near = " ".join(piece.split()) in " ".join(plain.split())
+        why = "its spaces or line breaks differ" if is_near else "it is not in the file"
+        raise ToolError(f"old_text was not found: {why}; read the file and copy the text exactly")
+    if not replace_all and (second := plain.find(piece, first + 1)) >= 0:
+        lines = " and ".join(str(plain.count("\n", 0, at) + 1) for at in (first, second))
+        raise ToolError(
+            f"old_text occurs more than once (first on lines {lines}); "
+            "include more of the text around it, or set replace_all"
+        )
+    # Each CRLF before a place in `plain` puts it one character later in `text`.
+    shortened = [it.start() - n for n, it in enumerate(re.finditer("\r\n", text))]
+    kept, start = [], 0
+    for part in plain.split(piece):
+        end = start + len(part)
+        kept.append(text[start + bisect_left(shortened, start) : end + bisect_left(shortened, end)])
+        start = end + len(piece)
+    return kept
+
+
+def _replace(real: Path, data: bytes) -> None:
+    old = real.stat() if real.exists() else None
+    if old and not (old.st_mode & 0o222 and os.access(real, os.W_OK)):
+        raise PermissionError("it is read-only")  # a rename would not notice
+    draft = real.with_name(f".{secrets.token_hex(8)}.tmp")
+    mode = 0o600 if old else 0o666
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())  # the journal is about to say that this is done
+        if old:
+            with suppress(PermissionError, AttributeError):  # not ours to give away; Windows
+                os.chown(draft, old.st_uid, old.st_gid)
+            draft.chmod(stat.S_IMODE(old.st_mode))
+        draft.replace(real)
+    finally:
+        draft.unlink(missing_ok=True)

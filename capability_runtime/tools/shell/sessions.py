@@ -1,0 +1,190 @@
+"""`exec_session`: a process that lives across calls."""
+
+import asyncio
+import contextvars
+from pathlib import Path
+from typing import Annotated, NotRequired
+
+import anyio
+from anyio.abc import Process
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from capability_runtime.execution.processes import kill_group, outlast
+from capability_runtime.execution.resources import Resource
+from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.registry.functions import function
+from capability_runtime.specs.values import brief, digest
+from capability_runtime.tools.errors import ToolError
+from capability_runtime.tools.output import Output
+from capability_runtime.tools.shell.launch import OUTPUT_CHARS, environment_of, launch
+from capability_runtime.tools.workspace import Workspace
+
+MAX_SESSIONS = 16
+_QUIET_S = 0.25
+
+
+class Progress(TypedDict):
+    session: str
+    output: str
+    exit_code: int | None
+    note: NotRequired[str]
+
+
+@function(approval="${{ input.command != null or input.input != '' }}")
+async def exec_session(
+    context: ExecutionContext,
+    command: str | None = None,
+    session: str | None = None,
+    input: str = "",
+    end_input: bool = False,
+    until: str | None = None,
+    wait_s: Annotated[float, Field(ge=0, le=3600)] = 10,
+    stop: bool = False,
+    cwd: str = ".",
+    timeout_s: Annotated[float, Field(gt=0, le=86_400)] = 3600,
+) -> Progress:
+    """Start a process that keeps running between calls, such as a server or `python -i`, or go on
+    with one. Gives its new output, and an `exit_code` that is null while it runs.
+
+    Args:
+        command: The shell command to start. It has pipes, not a terminal.
+        session: In place of `command`: the id that an earlier call gave.
+        input: Text for its stdin. End a line with a newline.
+        end_input: Close its stdin after `input`.
+        until: Wait for this text in the new output. By default, wait for a pause in the output.
+        wait_s: How long to wait at most.
+        stop: Kill it and all that it started.
+        cwd: With `command`: the folder to run it in, relative to the workspace.
+        timeout_s: With `command`: after this many seconds it is killed.
+    """
+    if bool(command) == bool(session):
+        raise ToolError(
+            "give either `command`, to start a process, or `session`, to go on with one"
+        )
+    workspace = Workspace(context)
+    sessions = workspace.run.host.resources.get(Sessions)
+    # From the path, so that it is the same in a replay and never names a later process.
+    id = session or digest(context.path)[:8]
+    if command:
+        output = Output(OUTPUT_CHARS, workspace.run.secrets)
+        new = Session(command, workspace.folder(cwd), environment_of(workspace), output, timeout_s)
+        sessions.add(context.run_id, id, new)
+    found = sessions.find(context.run_id, id)
+    try:
+        async with found.turn:
+            note = await found.exchange(input, end_input, until, wait_s, stop)
+    except anyio.get_cancelled_exc_class():
+        with anyio.CancelScope(shield=True):
+            await found.stop()
+        raise
+    progress = Progress(session=id, output=found.output.take(), exit_code=found.exit_code)
+    return {**progress, "note": note} if note else progress
+
+
+class Session:
+    """A process, and the task that reads its output whether or not a call is waiting."""
+
+    def __init__(
+        self, command: str, cwd: Path, env: dict[str, str], output: Output, timeout_s: float
+    ) -> None:
+        self.output, self.turn = output, anyio.Lock()
+        self.exit_code: int | None = None
+        self._command, self._cwd, self._env, self._timeout_s = command, cwd, env, timeout_s
+        self._process: Process | None = None
+        self._started = asyncio.Event()
+        self._note = ""
+
+    def start(self) -> None:
+        # A fresh context, because the process outlives the call that starts it.
+        self._owner = asyncio.create_task(self._own(), context=contextvars.Context())
+
+    @property
+    def is_running(self) -> bool:
+        return not self._owner.done()
+
+    async def exchange(
+        self, input: str, end_input: bool, until: str | None, wait_s: float, stop: bool
+    ) -> str:
+        """Returns what the caller should know beyond the output."""
+        await self._started.wait()
+        if not (process := self._process):
+            raise ToolError(self._note)
+        assert process.stdin
+        note = ""
+        with anyio.move_on_after(max(wait_s, _QUIET_S * bool(input or end_input))):
+            try:
+                if input:
+                    await process.stdin.send(input.encode())
+            except (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
+                note = "The input was not delivered: the process has ended or closed its stdin."
+            if end_input:
+                await process.stdin.aclose()
+            if input or end_input or until or not stop:
+                await self._listen(until, is_ending=end_input)
+        if stop:
+            await self.stop()
+        return f"{self._note} {note}".strip()
+
+    async def stop(self) -> None:
+        await self._started.wait()
+        if self._process and self._process.returncode is None:
+            kill_group(self._process)
+        await asyncio.wait([self._owner])
+
+    async def _listen(self, until: str | None, is_ending: bool) -> None:
+        while self.exit_code is None and not (until and until in self.output.text):
+            self.output.changed.clear()
+            may_pause = self.output.text and not (until or is_ending)
+            with anyio.move_on_after(_QUIET_S if may_pause else None) as pause:
+                await self.output.changed.wait()
+            if pause.cancelled_caught:
+                return
+
+    async def _own(self) -> None:
+        try:
+            async with (
+                launch(self._command, self._cwd, self._env, interactive=True) as self._process,
+                anyio.create_task_group() as readers,
+            ):
+                readers.start_soon(self.output.collect, self._process.stdout)
+                self._started.set()
+                if not await outlast(self._process, readers, self._timeout_s):
+                    self._note = f"It was killed after {self._timeout_s:g} s (timeout_s)."
+            self.exit_code = self._process.returncode
+        except ToolError as error:
+            self._note = str(error)
+        finally:
+            self._started.set()
+            self.output.changed.set()
+
+
+class Sessions(Resource):
+    """Each run sees only its own."""
+
+    def __init__(self) -> None:
+        self._by_run: dict[str, list[tuple[str, Session]]] = {}
+
+    def add(self, run_id: str, id: str, session: Session) -> None:
+        own = self._by_run.setdefault(run_id, [])
+        if len(running := [id for id, it in own if it.is_running]) >= MAX_SESSIONS:
+            raise ToolError(f"a run may have {MAX_SESSIONS} sessions; stop one of {running}")
+        own.append((id, session))
+        session.start()
+
+    def find(self, run_id: str, id: str) -> Session:
+        if session := dict(self._by_run.get(run_id, ())).get(id):
+            return session
+        raise ToolError(
+            f"this run has no session {brief(id)} now. A process does not survive a restart "
+            "of the runtime or the end of its run; start it again with `command`"
+        )
+
+    async def end_run(self, run_id: str) -> None:
+        with anyio.CancelScope(shield=True):
+            for _, session in self._by_run.pop(run_id, ()):
+                await session.stop()
+
+    async def aclose(self) -> None:
+        for run_id in list(self._by_run):
+            await self.end_run(run_id)

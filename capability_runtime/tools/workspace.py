@@ -1,0 +1,73 @@
+"""Which paths a tool may touch."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+
+from capability_runtime.execution.context import Context
+from capability_runtime.journal import SQLiteStore
+from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.specs.values import brief
+from capability_runtime.tools.errors import ToolError
+
+_DEFAULT_STATE = ".caprt"
+_JOURNAL_ENDINGS = ("", "-wal", "-shm", "-journal", "-holders")
+
+
+class Workspace:
+    """Everything under `workspace_root` but the runtime's own state, as one run sees it."""
+
+    def __init__(self, context: ExecutionContext) -> None:
+        self.run = run = cast(Context, context).run
+        self.root = run.host.workspace
+        private = [self.root / _DEFAULT_STATE, run.config.state_dir]
+        if isinstance(run.host.store, SQLiteStore):
+            journal = os.path.realpath(run.host.store.path)
+            private += [journal + ending for ending in _JOURNAL_ENDINGS]
+        real = (Path(os.path.realpath(path)) for path in private if path)
+        self._private = tuple(_folded(it) for it in real if not self.root.is_relative_to(it))
+        # Files are shown line by line, so each line of a secret has to be a secret too.
+        lines = (line for secret in run.secrets for line in secret.splitlines())
+        self.secrets = [line for line in lines if len(line) >= 8 or line in run.secrets]
+
+    def locate(self, path: str) -> Path:
+        """Where `path` really leads, whether or not anything is there yet."""
+        if "\0" in path or len(path) > 4096:
+            raise ToolError(f"{brief(path)} is not a valid path")
+        real = Path(os.path.realpath(self.root / path))
+        # `realpath` gives up at a loop, and leaves the links after it unresolved.
+        if Path(os.path.realpath(real)) != real or os.path.islink(real):
+            raise ToolError(f"'{path}' leads through a loop of symbolic links")
+        if not real.is_relative_to(self.root):
+            raise ToolError(f"'{path}' is outside the workspace; use a path relative to its root")
+        if self.is_private(real):
+            raise ToolError(f"'{path}' is the runtime's own state, which tools may not touch")
+        return real
+
+    def folder(self, path: str) -> Path:
+        if not self.root.is_dir():
+            raise ToolError(f"the workspace {self.root} is not a folder; check workspace_root")
+        if not os.path.isdir(real := self.locate(path)):
+            raise ToolError(f"'{path}' is not a folder in the workspace")
+        return real
+
+    def is_private(self, real: Path | str) -> bool:
+        return _folded(real).startswith(self._private)
+
+    def name_of(self, real: Path) -> str:
+        return real.relative_to(self.root).as_posix()
+
+
+def _folded(path: Path | str) -> str:
+    return f"{path}{os.sep}".casefold()  # many disks ignore case
+
+
+@contextmanager
+def explained(action: str, path: str) -> Iterator[None]:
+    """Words what the operating system refuses, without the host's absolute paths."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"cannot {action} '{path}': {error.strerror or error}") from None
