@@ -1,5 +1,7 @@
 import json
+import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,23 @@ async def test_a_resumed_plan_asks_only_for_what_is_left(model, runtime):
 
     assert result.output == {"a": "one", "b": "two", "c": "three"}
     assert len(server.requests) == 5
+
+
+async def test_tasks_can_wait_for_approval(model):
+    server = model([plan(("a",), ("b",), ("c", "a", "b")), "one", "two", "three"])
+    manifest = Path(shutil.copytree(EXAMPLES / "planner", "planner"), "planner.yaml")
+    manifest.write_text(manifest.read_text().replace("  worker:", "  worker:\n    approval: true"))
+    async with Runtime() as runtime:
+        runtime.load(manifest)
+        result, waiting = await runtime.run("solve", {"goal": "Decide."}), []
+        while result.waits:
+            waiting.append(sorted(wait.path[-1] for wait in result.waits))
+            first = min(result.waits, key=lambda wait: wait.path)
+            result = await (await runtime.answer(result.run_id, first.id, True)).result()
+
+    assert waiting == [["a", "b"], ["b"], ["c"]]
+    assert result.output == {"a": "one", "b": "two", "c": "three"}
+    assert len(server.requests) == 4
 
 
 @pytest.mark.parametrize(

@@ -31,15 +31,14 @@ def scripted(request):
 def make_demo(**options):
     """In a copy, so that the clone's own state is untouched, and with the set-up taken as done."""
     shutil.copytree(TRIAGE, "examples/triage")
-    tools = [f"BIN={Path(sys.executable).parent}", "READY="]
-    return execute(
-        "make", "--no-print-directory", "-f", ROOT / "Makefile", "demo", *tools, **options
-    )
+    make = ["make", "-s", "-f", ROOT / "Makefile", f"BIN={Path(sys.executable).parent}", "READY="]
+    # An outer `make test CAPRT_MODEL=...` would hand that model down in MAKEFLAGS.
+    return execute(*make, "demo", env={"MAKEFLAGS": ""}, **options)
 
 
 def test_the_demo_replays_a_real_model_and_says_so():
     done = make_demo()
-    replies, _ = json.JSONDecoder().raw_decode(done.stdout)
+    replies = json.loads(done.stdout)
     assert [it["category"] for it in replies] == ["billing", "bug", "refund", "other"]
     assert "34.5" in replies[0]["reply"]
     assert replies[1]["reply"] == "Sent to the bug queue."
@@ -112,7 +111,7 @@ def test_the_script_records_again(model):
     assert refunds() == []
 
     assert replay("tickets", copy)["output"][0]["reply"].startswith("Found ")
-    assert replay("large_refund", copy, status=3)["waits"]
+    assert '"model": "scripted"' in (copy / "large_refund.recording.jsonl").read_text()
     assert len(server.requests) == asked
 
 

@@ -1,0 +1,2 @@
+# The project has a test that fails on purpose.
+collect_ignore = ["project"]
