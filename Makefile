@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test test-live lint format
+.PHONY: install mcp-filesystem demo test test-live lint format
 
 install: $(READY)
 
@@ -11,6 +11,11 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
 	@touch $@
+
+# The npm server that the MCP tests also run against. Without it, that test is skipped.
+mcp-filesystem: $(READY)
+	npm install --prefix .venv/node --no-package-lock --no-audit --no-fund --ignore-scripts \
+		@modelcontextprotocol/server-filesystem@2026.8.31
 
 demo: $(READY)
 ifeq ($(CAPRT_MODEL),)

@@ -115,7 +115,7 @@ class PlaywrightComputer:
         return self._window.pages[-1]
 
     async def screenshot(self) -> bytes:
-        from playwright.async_api import Error
+        from playwright.async_api import Error, TimeoutError
 
         while True:
             page = self.page
@@ -126,7 +126,9 @@ class PlaywrightComputer:
                 with suppress(Error):
                     await page.wait_for_load_state()
             try:
-                picture = await page.screenshot(caret="initial")
+                picture = await page.screenshot(caret="initial", timeout=_LOAD_S * 1000)
+            except TimeoutError:
+                raise ToolError("the page is still loading or is busy; wait, or go back") from None
             except Error:
                 if page is self.page:
                     raise

@@ -44,6 +44,7 @@ class Connection:
             await self._settled.wait()
             if self._client is None:
                 raise ToolError(f"cannot connect to MCP server '{self.spec.id}': {self._failure}")
+            self.link.prepare()
             yield self._client
         finally:
             self._users -= 1

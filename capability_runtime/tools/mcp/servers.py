@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from capability_runtime.errors import suggest
 from capability_runtime.execution.resources import Resource
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.values import JsonObject, JsonValue
-from capability_runtime.tools.errors import load_extra
+from capability_runtime.tools.errors import ToolError, load_extra
 
 if TYPE_CHECKING:
     from capability_runtime.tools.mcp.connection import Connection
@@ -30,7 +31,9 @@ class McpServers(Resource):
         await self._load()
         from capability_runtime.tools.mcp.requests import list_tools
 
-        return await list_tools(lambda: self._connection(spec, folder, env_vars))
+        tools = await list_tools(lambda: self._connection(spec, folder, env_vars))
+        _check_names(spec, [tool["name"] for tool in tools])
+        return tools
 
     async def call_tool(
         self,
@@ -67,3 +70,14 @@ class McpServers(Resource):
             self._owners[made.owner] = made
             made.owner.add_done_callback(self._owners.pop)
         return self._current[key]
+
+
+def _check_names(spec: McpServerSpec, offered: list[str]) -> None:
+    """A slip in `approval` would otherwise let the tool that was meant run unasked."""
+    for key, rule in (("approval", spec.approval), ("idempotent", spec.idempotent)):
+        for name in rule if isinstance(rule, list) else ():
+            if name not in offered:
+                raise ToolError(
+                    f"the {key} of MCP server '{spec.id}' names '{name}', "
+                    f"which is not one of its tools{suggest(name, offered)}"
+                )

@@ -50,6 +50,12 @@ def _words(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
+async def _see_out(process: Process) -> None:
+    with anyio.move_on_after(_EXIT_S):
+        await process.wait()
+    kill_group(process)
+
+
 class StdioLink:
     """A child process.
 
@@ -84,9 +90,10 @@ class StdioLink:
                 group.start_soon(self._speak, process, to_send)
                 yield incoming, outgoing
                 outgoing.close()  # which closes its stdin, the request to exit
-                with anyio.move_on_after(_EXIT_S):
-                    await process.wait()
-                kill_group(process)
+                await _see_out(process)
+
+    def prepare(self) -> None:
+        """A process has all that it needs from its start."""
 
     def explain(self, error: BaseException) -> str:
         if self.is_broken:
@@ -122,7 +129,8 @@ class StdioLink:
             self._ending = f"it sent a message of more than {_MAX_MESSAGE_BYTES:,} bytes"
             kill_group(process)
         except _ENDED:
-            pass
+            self.is_broken = True
+            await _see_out(process)
 
     async def _speak(self, process: Process, to_send: ObjectReceiveStream[SessionMessage]) -> None:
         assert process.stdin
@@ -134,13 +142,12 @@ class StdioLink:
 
 
 class HttpLink:
-    """Streamable HTTP. Credentials are read anew for each request."""
+    """Streamable HTTP."""
 
     def __init__(self, spec: McpServerSpec, env_vars: Mapping[str, str]) -> None:
         self._spec, self._env_vars = spec, env_vars
-        self._status = ""
         self.is_broken = False
-        self._credentials()
+        self.prepare()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Streams]:
@@ -162,17 +169,18 @@ class HttpLink:
     def explain(self, error: BaseException) -> str:
         return _words(error) + self._status
 
-    def _credentials(self) -> dict[str, str]:
-        spec = self._spec
+    def prepare(self) -> None:
+        """Comes before each request, and reads the credentials anew."""
+        spec, self._status = self._spec, ""
         values = {name: it.strip() for name, it in _secrets(spec, self._env_vars).items()}
         for name, value in values.items():
             if not (value.isascii() and value.isprintable()):
                 raise ToolError(f"{name} cannot be sent in a header: it is not one line of ASCII")
         bearer = {"Authorization": f"Bearer {values[spec.token_env]}"} if spec.token_env else {}
-        return {header: values[name] for header, name in spec.headers_from.items()} | bearer
+        self._credentials = {key: values[name] for key, name in spec.headers_from.items()} | bearer
 
     async def _sign(self, request: httpx2.Request) -> None:
-        request.headers.update(self._credentials())
+        request.headers.update(self._credentials)
 
     async def _note(self, response: httpx2.Response) -> None:
         if response.request.method != "POST":
