@@ -41,7 +41,9 @@ async def read_artifact(id: str, offset: int, context: ExecutionContext) -> str:
     run = cast(Context, context).run
     artifact = run.ledger.artifacts.get(id)
     if artifact is None or _agent(artifact.path) != _agent(context.path):
-        raise CallFailedError(f"there is no artifact '{id}'; use the id from the end of a cut result")
+        raise CallFailedError(
+            f"there is no artifact '{id}'; use the id from the end of a cut result"
+        )
     if not 0 <= offset < artifact.chars:
         raise CallFailedError(f"the offset must be from 0 to {artifact.chars - 1}")
     effect = run.ledger.effects.get(artifact.path)

@@ -27,7 +27,7 @@ async def ask_model(
         if run.program.recording:
             reply = replay(run, run.program.recording, intent, stream)
         else:
-            reply = await run.host.gateway.ask(request, run.program.models, stream)
+            reply = await run.host.gateway.ask(request, run.program.models, stream, run.secrets)
     except ModelError as error:
         result = CapabilityResult.failure(path, ErrorCode.MODEL_ERROR, run.clean(str(error)))
         result.metadata = {"too_long": True} if isinstance(error, ContextWindowError) else {}
@@ -40,6 +40,7 @@ async def ask_model(
             log("warning", "model.warning", run_id=run.id, path=path, warning=warning)
     finally:
         run.spending.end_turn()
+        run.end_effect()
     return result
 
 

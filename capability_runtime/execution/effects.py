@@ -90,6 +90,7 @@ async def perform(
         raise
     finally:
         run.in_flight.discard(path)
+        run.end_effect()
     if result.status is not PENDING:
         run.journal.add(call_ending(intent, result, trace))
     return result

@@ -62,13 +62,11 @@ class Host:
     def secrets(
         self, models: Mapping[str, ModelSpec], servers: Mapping[str, Server]
     ) -> tuple[str, ...]:
-        """Longest first, in case one holds another. A short one is a placeholder."""
         given = self.config.env_vars
         values = {value for name, value in given.items() if _SECRET_NAME.search(name)}
         for name in (name for server in servers.values() for name in server.spec.secret_names()):
             values.add(given.get(name) or os.environ.get(name, ""))
-        found = {*self.gateway.secrets(models), *(value for value in values if len(value) >= 8)}
-        return tuple(sorted(found, key=lambda secret: (-len(secret), secret)))
+        return self.gateway.secrets(models, values)
 
 
 def takes(callback: Callable[..., Any], count: int) -> bool:

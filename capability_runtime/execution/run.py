@@ -87,6 +87,11 @@ class Run:
             await checkpoint_if_cancelled()
             self._yield_at = time.perf_counter() + _SLICE_S
 
+    def end_effect(self) -> None:
+        """The next intent's commit will yield anyway, and can then take this outcome with it."""
+        if self.host.store.durable:
+            self._yield_at = time.perf_counter() + _SLICE_S
+
     async def poll_cancel_checker(self) -> None:
         try:
             verdict = self.config.cancel_checker and self.config.cancel_checker()

@@ -51,7 +51,8 @@ def unpack(
             data[name[1:]] = blob(data.pop(name))
         return EVENT_TYPES[type](path, **data, run_id=run_id, seq=seq, ts=ts)
     except (LookupError, TypeError, ValueError) as error:
-        raise StoreError(
-            f"the store is damaged: event {seq} of run {run_id} cannot be read ({error!r}); "
-            "restore it from a backup, or delete that run"
-        ) from None
+        raise damaged(f"event {seq} of run {run_id} cannot be read ({error!r})") from None
+
+
+def damaged(how: str) -> StoreError:
+    return StoreError(f"the store is damaged: {how}; restore it from a backup, or delete that run")

@@ -12,7 +12,10 @@ from capability_runtime.specs import paths
 def inherited(events: Sequence[ev.Event], step: str) -> tuple[str, list[ev.Event]]:
     """The step's full path, and copies of the events for all that had ended when it began."""
     path = _find(events, step)
-    start = next(n for n, event in enumerate(events) if event.path == path and n > 1)
+    within = (
+        n for n, it in enumerate(events) if it.path == path or paths.is_beneath(it.path, path)
+    )
+    start = next(within)
     before = Ledger(events[:start])
     keep: list[ev.Event] = [*before.retries.values()]
     for effect in before.effects.values():
@@ -45,8 +48,9 @@ def _is_structure(event: ev.Event) -> bool:
 
 def _find(events: Sequence[ev.Event], step: str) -> str:
     """`step` is a path, or the end of just one."""
-    starts = (ev.StepStarted, ev.CallStarted, ev.ModelStarted)
-    known = dict.fromkeys(event.path for event in events if isinstance(event, starts))
+    starts = (ev.StepStarted, ev.CallStarted, ev.ModelStarted, ev.WaitOpened)
+    begun = (event.path for event in events if isinstance(event, starts))
+    known = dict.fromkeys(outer for path in begun for outer in paths.lineage(path))
     matches = [step] if step in known else [path for path in known if path.endswith(f"/{step}")]
     if len(matches) > 1:
         raise NotFoundError(f"'{step}' ran more than once; give a whole path, such as {matches[0]}")

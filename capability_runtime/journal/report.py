@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from urllib.parse import unquote
 
 from capability_runtime.errors import ErrorCode
 from capability_runtime.journal.ledger import Ledger
@@ -123,7 +124,6 @@ class _Tree:
         node = self.node(event, "item" if isinstance(event, ev.ItemFinished) else "step")
         node.duration_ms = (event.ts - node.started_at) * 1000
         if node.status == "abandoned":
-            node.metadata["abandoned"] = True
             node.error, node.error_code = event.error or node.error, event.error_code
             return  # whatever the step around it says, the function may still have acted
         node.status, node.error, node.error_code = event.status, event.error, event.error_code
@@ -147,18 +147,17 @@ class _Tree:
 
     def finish(self, last: ev.Event) -> NodeReport:
         for wait in self.waits.values():
-            for path in paths.lineage(wait.path):
-                if (node := self.nodes.get(path)) and node.status == "running":
-                    node.status = (
-                        "pending"
-                        if isinstance(last, ev.RunWaiting) or path == wait.path
-                        else "running"
-                    )
+            # Until the run parks, what encloses a wait may have other work under way.
+            for path in (
+                paths.lineage(wait.path) if isinstance(last, ev.RunWaiting) else [wait.path]
+            ):
+                if node := self.nodes.get(path):
+                    node.status = "pending"
         for path, call in self.tool_calls.items():
             call |= {"input": self.nodes[path].input, "status": self.nodes[path].status}
         for path, node in reversed(self.nodes.items()):  # children before their parents
             if node.kind in ("item", "branch") and node.children:
-                _sum_up(node)
+                _sum_up(node, self.parents[path])
             if node.status in ("running", "pending"):
                 node.duration_ms = (last.ts - node.started_at) * 1000
             if node.kind == "for_each":
@@ -174,14 +173,23 @@ def _reopen(node: NodeReport) -> None:
     node.status, node.error, node.error_code, node.traceback = "running", None, None, None
 
 
-def _sum_up(block: NodeReport) -> None:
-    """A block has no events of its own for what its steps already say."""
-    gave = [child for child in block.children if child.status == "success"]
-    last = block.children[-1]
-    if block.kind == "branch":
-        going = [child.status for child in block.children if child.status in ("running", "pending")]
-        ended = {"skipped": "success", "abandoned": "cancelled"}.get(last.status, last.status)
-        block.status = going[0] if going else ended
+def _sum_up(block: NodeReport, step: NodeReport) -> None:
+    """A block has no events for what its steps, and the step around it, already say."""
+    if block.status == "running":
+        last, name = block.children[-1], unquote(block.path.rpartition("/")[2])
         block.duration_ms = (last.started_at - block.started_at) * 1000 + last.duration_ms
-    if block.status == "success" and gave:
-        block.output = gave[-1].output
+        statuses = {child.status for child in block.children}
+        if block.kind == "branch" and step.status == "success" and name in (step.output or ()):
+            block.status = "success"
+        elif block.kind == "branch" and not statuses & {
+            "running",
+            "pending",
+            "cancelled",
+            "abandoned",
+        }:
+            block.status = "failed" if last.status == "failed" else "success"
+        elif step.status not in ("running", "pending"):
+            block.status = "cancelled"
+    if block.status == "success":
+        gave = [child for child in block.children if child.status == "success"]
+        block.output = gave[-1].output if gave else None

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import random
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -81,8 +81,10 @@ class Gateway:
         entry = models.get(self._chosen(name) or "")
         return entry.context_window if entry else None
 
-    def secrets(self, models: Mapping[str, ModelSpec]) -> tuple[str, ...]:
-        """Every key that is configured now, longest first, in case one holds another."""
+    def secrets(
+        self, models: Mapping[str, ModelSpec], others: Iterable[str] = ()
+    ) -> tuple[str, ...]:
+        """Every key that is configured now and `others`, longest first, as one may hold another."""
         return self._secrets(models)
 
     async def aclose(self) -> None:
@@ -91,7 +93,11 @@ class Gateway:
             await pool.aclose()
 
     async def ask(
-        self, request: ChatRequest, models: Mapping[str, ModelSpec], listener: ChatListener
+        self,
+        request: ChatRequest,
+        models: Mapping[str, ModelSpec],
+        listener: ChatListener,
+        secrets: tuple[str, ...] = (),
     ) -> ChatReply:
         """One reply from the model or, failing that, from a fallback. Raises `ModelError`."""
         try:
@@ -100,7 +106,7 @@ class Gateway:
             raise ModelError(str(error)) from None
         failures: list[str] = []
         for route in routes:
-            reply = await self._persist(route, request, models, listener)
+            reply = await self._persist(route, request, models, listener, secrets)
             if isinstance(reply, ChatReply):
                 if failures:
                     warning = f"{route} answered as a fallback, after {'; '.join(failures)}"
@@ -139,6 +145,7 @@ class Gateway:
         request: ChatRequest,
         models: Mapping[str, ModelSpec],
         listener: ChatListener,
+        others: tuple[str, ...],
     ) -> ChatReply | ModelError:
         """Asks one model until it answers or there is no point in going on."""
         sent = request = ChatRequest(request.messages, request.tools, route.model, request.settings)

@@ -1,6 +1,6 @@
 """How a model is reached. Messages and tools are in OpenAI's chat shape throughout."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
@@ -55,12 +55,17 @@ class ModelGateway(Protocol):
     """What the agent loop sees of all configured models."""
 
     async def ask(
-        self, request: ChatRequest, models: Mapping[str, ModelSpec], listener: ChatListener
+        self,
+        request: ChatRequest,
+        models: Mapping[str, ModelSpec],
+        listener: ChatListener,
+        secrets: tuple[str, ...] = (),
     ) -> ChatReply:
         """`request.model` is a key of `models`, a model's name, or `None` for the default.
 
         The reply's message is JSON, has `role` and `content`, and gives each tool call an `id`
-        that is new to the conversation, a name, and `arguments` as text. Raises `ModelError`.
+        that is new to the conversation, a name, and `arguments` as text. Neither a key nor any
+        of `secrets` is in it or in what `listener` hears. Raises `ModelError`.
         """
 
     def check(
@@ -70,7 +75,9 @@ class ModelGateway(Protocol):
 
     def context_window(self, name: str | None, models: Mapping[str, ModelSpec]) -> int | None: ...
 
-    def secrets(self, models: Mapping[str, ModelSpec]) -> tuple[str, ...]:
-        """The keys that are configured now, so that they can be kept out of the journal."""
+    def secrets(
+        self, models: Mapping[str, ModelSpec], others: Iterable[str] = ()
+    ) -> tuple[str, ...]:
+        """The keys that are configured now and `others`, ready to be scrubbed from text."""
 
     async def aclose(self) -> None: ...

@@ -84,6 +84,14 @@ class Document:
         found = self._text.find(near, start, node.end_mark.index) if near else -1
         return self._at(max(start, found), message)
 
+    def rename(self, old: Location, new: Location) -> None:
+        """What was written under a misspelt key can now be found under the right one."""
+        for table in (self._values, self._keys):
+            moved = {
+                (*new, *at[len(old) :]): node for at, node in table.items() if at[: len(old)] == old
+            }
+            table.update(moved)
+
     def spelling(self, at: Location) -> str | None:
         """How a number or boolean was written, for where text is wanted: `1.10` is not `1.1`."""
         node = self._values.get(at)

@@ -121,8 +121,11 @@ class _Fault:
             self.parent[self.at[-1]] = self.spelling
         elif self.stray:
             value, meant = self.parent.pop(self.stray), closest(self.stray, self.keys)
-            if meant and self.stray not in STEP_KINDS:
-                self.parent.setdefault(meant, value)
+            if meant and meant not in self.parent and self.stray not in STEP_KINDS:
+                self.parent[meant] = value
+                if self.origin.document:
+                    at = (*self.origin.at, *(self.at if self.type == "step_kind" else self.at[:-1]))
+                    self.origin.document.rename((*at, self.stray), (*at, meant))
         elif (key := self._dispensable_key()) is not None:
             self.holder.pop(key, None)
         elif self.block is None:

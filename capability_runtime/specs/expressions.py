@@ -39,7 +39,7 @@ class Expression:
     def _compiled(self) -> Template:
         from capability_runtime.specs import sandbox
 
-        return sandbox.compile_tree(self.tree)
+        return sandbox.compile_source(self.source)
 
     def evaluate(self, scope: Scope) -> JsonValue:
         if self._keys:

@@ -183,17 +183,25 @@ class _Narrow(NodeTransformer):
             raise ExpressionError(f"unknown test '{node.name}'{suggest(node.name, _jinja.tests)}")
         return self.generic_visit(node)
 
+
+class _Harden(NodeTransformer):
+    """Closes the gaps where Jinja lets the undefined pass, or writes a value as Python would."""
+
     def visit_List(self, node: nodes.Expr) -> nodes.Node:
-        # Or `[input.typo] | length` would count what is undefined.
-        return nodes.Filter(self.generic_visit(node), "_settle", [], [], None, None)
+        return _filtered(self.generic_visit(node), "_settle")
 
     visit_Dict = visit_List
 
+    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
+        left = _filtered(self.visit(node.expr), "_settle")
+        return nodes.Compare(left, [self.visit(operand) for operand in node.ops])
+
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        parts = [
-            nodes.Filter(self.visit(part), "string", [], [], None, None) for part in node.nodes
-        ]
-        return nodes.Concat(parts, lineno=node.lineno)
+        return nodes.Concat([_filtered(self.visit(part), "string") for part in node.nodes])
+
+
+def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None)
 
 
 def parse(source: str) -> nodes.Expr:
@@ -214,7 +222,8 @@ def parse(source: str) -> nodes.Expr:
     return narrowed
 
 
-def compile_tree(tree: nodes.Expr) -> Callable[[JsonObject], JsonValue]:
+def compile_source(source: str) -> Callable[[JsonObject], JsonValue]:
+    tree = _Harden().visit(parse(source))
     assignment = nodes.Assign(nodes.Name("result", "store"), tree, lineno=1)
     template = nodes.Template([assignment], lineno=1).set_lineno(1).set_environment(_jinja)
     expression = TemplateExpression(_jinja.from_string(template), undefined_to_none=False)  # type: ignore[arg-type]

@@ -94,6 +94,9 @@ class _Expander:
         schema: JsonObject = {}
         for key, value in type_.items():
             schema |= self.keyword(key, value, (*at, key))
+        choices = schema.get("enum")
+        if isinstance(choices, list) and choices and all(isinstance(it, str) for it in choices):
+            schema = {"type": "string", **schema}  # some endpoints refuse an enum with no type
         if schema.get("default", ...) is None:
             schema = allow_null(schema)
         self.parts.append((at, schema))

@@ -6,7 +6,7 @@ from functools import cache
 from sqlite3 import Connection
 from typing import Any
 
-from capability_runtime.journal.codec import pack, unpack
+from capability_runtime.journal.codec import damaged, pack, unpack
 from capability_runtime.journal.index import Changes
 from capability_runtime.journal.sqlite.database import SEQ_BITS
 from capability_runtime.protocol.events import Event
@@ -39,6 +39,22 @@ def insert(db: Connection, run: int, events: Sequence[Event], change: Changes) -
             "UPDATE runs SET status = ?, due_at = ?, cancel = cancel AND NOT ? WHERE key = ?",
             (change.status, change.due_at, change.ends_run, run),
         )
+
+
+def select(db: Connection, run_id: str, after: int, limit: int | None) -> list[Event]:
+    for run, last in db.execute(
+        "SELECT key, last_seq FROM runs WHERE id = ?", (run_id,)
+    ).fetchall():
+        count, base = min(last - after, last if limit is None else limit), run << SEQ_BITS
+        if count > 0:
+            sql = "SELECT ?, * FROM events WHERE key BETWEEN ? AND ? ORDER BY key"
+            events = to_events(
+                db, db.execute(sql, (run_id, base + after + 1, base + after + count))
+            )
+            if len(events) < count:
+                raise damaged(f"run {run_id} has lost some of its events")
+            return events
+    return []
 
 
 def to_events(db: Connection, rows: Iterable[tuple[Any, ...]]) -> list[Event]:

@@ -109,17 +109,7 @@ class SQLiteStore:
         return [Mail(run, wait, *json.loads(answer)) for run, wait, answer in found]
 
     async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Event]:
-        sql = (
-            "SELECT id, events.* FROM runs JOIN events"
-            f" ON events.key BETWEEN (runs.key << {SEQ_BITS}) + ? AND (runs.key << {SEQ_BITS}) + ?"
-            " WHERE id = ? ORDER BY events.key"
-        )
-        last = rows.LAST_SEQ if limit is None else min(after + limit, rows.LAST_SEQ)
-        span = (min(after, rows.LAST_SEQ) + 1, last, run_id)
-        events = await self._read(lambda db: rows.to_events(db, db.execute(sql, span)))
-        if events and events[-1].seq != after + len(events):
-            raise StoreError(f"{self.path} is damaged: run {run_id} has lost some of its events")
-        return events
+        return await self._read(lambda db: rows.select(db, run_id, after, limit))
 
     async def get(self, run_id: str) -> RunInfo | None:
         found = await self._read(lambda db: list(self._infos(db, ["id = ?"], [run_id])))

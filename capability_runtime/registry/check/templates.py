@@ -84,6 +84,15 @@ class Templates:
                     self.report(f"{what}: {fault}", (*at, *fault.location))
         elif clash := shapes.clash(given, wanted):
             self.report(f"{what}: {clash}", at)
+        elif "properties" in given and "properties" in wanted:  # one expression gives it all
+            for name in wanted.get("required", ()):
+                if shapes.field_of(given, name) is None:
+                    self.report(f"{what}: missing field '{name}'", at)
+            for name in given.get("required", ()):
+                if (field := shapes.field_of(wanted, name)) is None:
+                    self.report(f"{what}: unknown field '{name}'", at)
+                elif clash := shapes.clash(shapes.field_of(given, name) or {}, field):
+                    self.report(f"{what}.{name}: {clash}", at)
 
     def _expression(self, expression: Expression, at: Location, view: View) -> Shape:
         try:

@@ -41,10 +41,8 @@ class View:
             if fact not in facts:
                 facts.add(fact)
                 kind, id, statuses = fact
-                # A step that was not skipped had a condition that held.
-                if kind == "step" and id in self.steps and "skipped" not in statuses:
-                    when = tree_of(self.steps[id][0].when)
-                    queue += _implied(when, True) if when else ()
+                if kind == "step" and id in self.steps:
+                    queue += _of_its_condition(self.steps[id][0], statuses)
         return replace(self, facts=frozenset(facts))
 
     def may_lack(self, id: str) -> str | None:
@@ -86,6 +84,13 @@ def tree_of(value: JsonValue) -> nodes.Node | None:
         return None
 
 
+def _of_its_condition(step: AnyStep, statuses: frozenset[object]) -> Iterator[Fact]:
+    """A step was skipped exactly when its condition was false."""
+    possible = statuses if step.on_error == "continue" else statuses - {"failed"}
+    if (when := tree_of(step.when)) and ("skipped" not in possible or possible == {"skipped"}):
+        yield from _implied(when, "skipped" not in possible)
+
+
 def _as_fact(condition: nodes.Node, truth: bool) -> Fact:
     return "condition", repr(condition), frozenset({truth})
 
@@ -104,6 +109,8 @@ def _implied(condition: nodes.Node, truth: bool) -> Iterator[Fact]:
         case nodes.Test(name="defined" | "undefined"):
             if truth == (condition.name == "defined"):
                 yield from _defined(condition.node)
+            elif (keys := keys_of(condition.node)) and keys[0] == "steps" and len(keys) == 2:
+                yield "step", str(keys[1]), STATUSES - _SUCCESS
         case nodes.Compare(ops=[operand]) if statuses := _statuses(condition.expr, operand):
             id, named = statuses
             matched = truth == (operand.op in ("eq", "in"))

@@ -1,0 +1,148 @@
+"""What every `Store` must do, as tests that you can run against your own.
+
+Subclass `StoreContract` under a name that pytest collects, and give it a `store` fixture that is
+empty. The tests are coroutines, so run them with anyio's or pytest-asyncio's plugin in auto mode.
+"""
+
+import asyncio
+import time
+
+import pytest
+
+from capability_runtime.errors import LeaseLostError
+from capability_runtime.protocol import events as ev
+from capability_runtime.protocol.store import Lease, Mail, RunInfo, Store
+from capability_runtime.specs.results import PENDING
+
+LONG_S = 600
+
+
+def _from(seq: int, *events: ev.Event, run_id: str = "r") -> list[ev.Event]:
+    for n, event in enumerate(events):
+        event.run_id, event.seq, event.ts = run_id, seq + n, 1000.5 + seq + n
+    return list(events)
+
+
+def _wait() -> ev.WaitOpened:
+    return ev.WaitOpened("main/a", "w", "question", "Well?", "about")
+
+
+async def _create(
+    store: Store, run_id: str = "r", owner: str | None = None, lease_s: float = LONG_S
+) -> Lease:
+    lease = await store.create(
+        _from(1, ev.RunStarted("main", "main", {}, owner), run_id=run_id), lease_s
+    )
+    assert lease
+    return lease
+
+
+async def _info(store: Store, run_id: str = "r") -> RunInfo:
+    info = await store.get(run_id)
+    assert info
+    return info
+
+
+class StoreContract:
+    async def test_events_come_back_whole_and_in_order(self, store: Store) -> None:
+        odd = {"text": "é\u2028\x00'; --", "big": "x" * 100_000, "n": [2**80, 0.1, False, None]}
+        events = _from(2, ev.Custom("main", "a", odd), ev.StepFinished("main/a", output=False))
+        await store.append(await _create(store), events)
+        assert await store.read("r", 1) == events
+        assert await store.read("r", 1, 1) == events[:1]
+        assert await store.read("r", 3) == await store.read("other") == []
+
+    async def test_an_id_is_taken_once(self, store: Store) -> None:
+        tries = [store.create(_from(1, ev.RunStarted("m", "m", {})), LONG_S) for _ in range(5)]
+        assert sum(map(bool, await asyncio.gather(*tries))) == 1
+
+    async def test_a_live_lease_cannot_be_claimed(self, store: Store) -> None:
+        await _create(store)
+        assert (await _info(store)).active
+        assert await store.claim(_from(2, ev.RunResumed("main", "crash")), LONG_S) is None
+
+    async def test_a_claim_fences_the_old_holder(self, store: Store) -> None:
+        old = await _create(store, lease_s=-1)
+        new = await store.claim(_from(2, ev.RunResumed("main", "crash")), LONG_S)
+        assert new
+        with pytest.raises(LeaseLostError):
+            await store.append(old, _from(3, ev.Custom("main", "late")))
+        with pytest.raises(LeaseLostError):
+            await store.release(old, [])
+        assert await store.renew([old, new], LONG_S) == [old]
+        assert len(await store.read("r")) == 2
+
+    async def test_renewing_keeps_a_lease_alive(self, store: Store) -> None:
+        lease = await _create(store, lease_s=-1)
+        assert (await _info(store)).due
+        assert await store.renew([lease], LONG_S) == []
+        assert (await _info(store)).active
+
+    async def test_a_claim_must_follow_the_last_event(self, store: Store) -> None:
+        await store.release(await _create(store), _from(2, ev.RunSuspended("main")))
+        assert await store.claim(_from(2, ev.RunResumed("main", "crash")), LONG_S) is None
+        claims = [store.claim(_from(3, ev.RunResumed("main", "crash")), LONG_S) for _ in range(5)]
+        assert sum(map(bool, await asyncio.gather(*claims))) == 1
+
+    async def test_a_wait_takes_one_answer_and_keeps_it_until_it_is_journalled(
+        self, store: Store
+    ) -> None:
+        lease, mail = await _create(store), Mail("r", "w", {"n": 1}, "ops")
+        assert not await store.post(mail)
+        await store.append(lease, opened := _from(2, _wait()))
+        assert await store.waits() == opened
+        assert [await store.post(mail), await store.post(Mail("r", "w", 2))] == [True, False]
+        assert (await store.inbox(["r", "other"]), await store.waits()) == ([mail], [])
+        await store.append(lease, _from(3, ev.WaitAnswered("main/a", "w", mail.value)))
+        assert (await store.inbox(["r"]), await store.post(mail)) == ([], False)
+
+    async def test_a_run_with_mail_cannot_park(self, store: Store) -> None:
+        lease = await _create(store)
+        await store.append(lease, _from(2, _wait()))
+        await store.post(Mail("r", "w", 1))
+        assert not await store.release(lease, _from(3, ev.RunWaiting("main", ["w"])))
+        assert ((await _info(store)).active, len(await store.read("r"))) == (True, 2)
+
+    async def test_a_parked_run_is_due_once_answered_or_at_its_time(self, store: Store) -> None:
+        for run_id, due_at in (("idle", None), ("later", time.time() + LONG_S), ("now", 1.0)):
+            events = _from(2, _wait(), ev.RunWaiting("main", ["w"], due_at), run_id=run_id)
+            assert await store.release(await _create(store, run_id), events)
+        assert [run.run_id for run in await store.runs(due=True)] == ["now"]
+        await store.post(Mail("idle", "w", 1))
+        assert [run.run_id for run in await store.runs(due=True)] == ["now", "idle"]
+        assert len(await store.runs(status=PENDING)) == 3
+
+    async def test_a_cancellation_is_mail_until_the_run_ends(self, store: Store) -> None:
+        lease = await _create(store)
+        assert await store.post(Mail("r"))
+        assert await store.inbox(["r"]) == [Mail("r")]
+        assert await store.release(lease, _from(2, ev.RunFinished("main", "cancelled")))
+        assert (await store.inbox(["r"]), await store.post(Mail("r"))) == ([], False)
+        assert (await _info(store)).status == "cancelled"
+
+    async def test_listings_are_filtered(self, store: Store) -> None:
+        for run_id, owner in (("a_1", "one"), ("ab", "two"), ("b", "one")):
+            await store.append(
+                await _create(store, run_id, owner), _from(2, _wait(), run_id=run_id)
+            )
+        assert [run.run_id for run in await store.runs(owner="one")] == ["b", "a_1"]
+        assert [run.run_id for run in await store.runs(prefix="a_")] == ["a_1"]
+        assert [run.run_id for run in await store.runs(limit=1, capability="main")] == ["b"]
+        assert await store.runs(capability="other") == []
+        assert [wait.run_id for wait in await store.waits(owner="one")] == ["a_1", "b"]
+        assert await store.waits(owner="one", run_id="ab") == []
+
+    async def test_deleting_spares_active_runs_and_shared_values(self, store: Store) -> None:
+        for run_id in ("r", "twin"):
+            lease = await _create(store, run_id)
+            assert not await store.delete(await _info(store, run_id))
+            ending = _from(2, ev.RunFinished("main", output="x" * 100_000), run_id=run_id)
+            await store.release(lease, ending)
+        assert await store.delete(await _info(store))
+        assert (await store.get("r"), await store.read("r")) == (None, [])
+        assert await store.read("twin", 1) == ending
+
+    async def test_it_opens_again_after_closing(self, store: Store) -> None:
+        await store.release(await _create(store), _from(2, ev.RunFinished("main")))
+        await store.close()
+        assert (await _info(store)).status == "success"

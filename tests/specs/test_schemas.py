@@ -1,0 +1,136 @@
+import pytest
+from pydantic import BaseModel, Field, model_validator
+
+from capability_runtime import AgentSpec, ManifestError, ValueStep, WorkflowSpec
+from tests.helpers import runtime_with
+
+
+def echo(schema):
+    return runtime_with(
+        WorkflowSpec(id="w", input_schema=schema, steps=[ValueStep(id="v", value="${{ input }}")])
+    )
+
+
+TREE = {
+    "$ref": "#/$defs/node",
+    "$defs": {"node": {"fields": {"kids": {"items": {"$ref": "#/$defs/node"}}}}},
+}
+
+
+@pytest.mark.parametrize(
+    ("type_", "good", "bad"),
+    [
+        ("string", "1", 1),
+        ("integer", 1, True),
+        ("number", 1, "1"),
+        ("boolean", False, 0),
+        ("object", {"any": 1}, []),
+        ("array", [1, "a"], {}),
+        (["string"], ["a"], ["a", 1]),
+        ([["integer"]], [[1]], [1]),
+        ({"fields": {"type": "string"}}, {"type": "a"}, {"type": "a", "more": 1}),
+        ({"enum": ["a", 1]}, 1, True),
+        ({"type": "integer", "minimum": 1}, 1, 0),
+        ({"type": ["string", "null"]}, None, 1),
+        ({"type": "array", "items": "string", "maxItems": 1}, ["a"], ["a", "b"]),
+        ({"type": "string", "default": None}, None, 1),
+        (TREE, {"kids": [{"kids": []}]}, {"kids": [{}]}),
+    ],
+)
+async def test_a_type_is_enforced(type_, good, bad):
+    runtime = echo({"x": type_})
+    assert (await runtime.run("w", {"x": good})).output == {"x": good}
+    assert (await runtime.run("w", {"x": bad})).error_code == "INVALID_INPUT"
+
+
+async def test_any_takes_anything_but_is_required():
+    runtime = echo({"x": "any"})
+    assert (await runtime.run("w", {"x": None})).status == "success"
+    assert "missing field 'x'" in (await runtime.run("w")).error
+
+
+async def test_defaults_are_filled_in_at_any_depth():
+    row = {"fields": {"n": {"type": "integer", "default": 1}}}
+    runtime = echo({"rows": [row], "one": {**row, "default": {}}})
+    assert (await runtime.run("w", {"rows": [{}, {"n": 2}]})).output == {
+        "rows": [{"n": 1}, {"n": 2}],
+        "one": {"n": 1},
+    }
+
+
+async def test_a_whole_json_schema_serves_too():
+    runtime = echo({"type": "object", "properties": {"x": {"type": "integer"}}})
+    assert (await runtime.run("w", {"other": 1})).status == "success"
+    assert (await runtime.run("w", {"x": "a"})).status == "failed"
+
+
+class Span(BaseModel):
+    start: int = Field(ge=0)
+    end: int = 10
+    inner: list["Span"] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def is_in_order(self):
+        assert self.start <= self.end, "out of order"
+        return self
+
+
+async def test_a_pydantic_model_serves_with_its_validators():
+    runtime = echo(Span)
+    filled = {"start": 1, "end": 10, "inner": []}
+    assert (await runtime.run("w", {"start": 1, "inner": [{"start": 1}]})).output == {
+        **filled,
+        "inner": [filled],
+    }
+    assert "out of order" in (await runtime.run("w", {"start": 11})).error
+
+
+@pytest.mark.parametrize(
+    ("type_", "words"),
+    [
+        ("str", "unknown type 'str'; did you mean 'string'?"),
+        (["a", "b"], "for a choice write {enum: [...]}"),
+        (
+            {"type": "integer", "minimun": 1},
+            "unknown schema keyword 'minimun'; did you mean 'minimum'?",
+        ),
+        ({"street": "string"}, "unknown schema keyword 'street'"),
+        ({"type": "integer", "minimum": "one"}, "bad schema"),
+        ({"type": "string", "pattern": "("}, "bad schema"),
+        ({"type": "integer", "default": "one"}, "the default does not fit"),
+        ({"$ref": "http://127.0.0.1:9/schema.json"}, "none is fetched"),
+        ({"$ref": "#/$defs/absent"}, "bad schema"),
+        (None, "null is not a type"),
+    ],
+)
+def test_a_bad_type_is_refused(type_, words):
+    with pytest.raises(ManifestError) as caught:
+        echo({"x": type_})
+    (problem,) = caught.value.problems
+    assert problem.message.startswith("workflow 'w', at input_schema.x")
+    assert words in problem.message
+
+
+async def test_a_mock_agents_sample_fits_its_schema():
+    schema = {
+        "word": {"type": "string", "minLength": 9},
+        "kind": {"enum": ["b", "a"]},
+        "n": {"type": "integer", "exclusiveMinimum": 3},
+        "share": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+        "below": {"type": "integer", "maximum": -3, "multipleOf": 2},
+        "code": {"type": "string", "pattern": "^[A-Z]+$", "examples": ["AB"]},
+        "rows": {"type": "array", "items": {"fields": {"ok": "boolean"}}, "minItems": 2},
+    }
+    runtime = runtime_with(
+        AgentSpec(id="a", output_schema=schema), AgentSpec(id="b", output_schema=Span), mode="mock"
+    )
+    assert (await runtime.run("a")).output == {
+        "word": "samplexxx",
+        "kind": "b",
+        "n": 4,
+        "share": 0.5,
+        "below": -4,
+        "code": "AB",
+        "rows": [{"ok": False}, {"ok": False}],
+    }
+    assert (await runtime.run("b")).output == {"start": 0, "end": 10, "inner": []}
