@@ -26,9 +26,10 @@ from capability_runtime.cli.invocation import (
     Owner,
     StateDir,
     StoreUrl,
+    flag,
     invocation,
 )
-from capability_runtime.cli.process import leave, on_stop_signals
+from capability_runtime.cli.process import leave, on_stop_signals, prepare
 from capability_runtime.cli.streams import Streams, styled
 
 app = typer.Typer(
@@ -54,11 +55,11 @@ for _panel, _commands in _COMMANDS.items():
         )(_command)
 
 
-def _print_version(wanted: bool) -> None:
+def _print_version(context: typer.Context, wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        print("caprt", version("capability-runtime"))
+        invocation(context).streams.emit(f"caprt {version('capability-runtime')}")
         raise typer.Exit
 
 
@@ -70,7 +71,7 @@ def _before(
     owner: Owner = None,
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+        flag("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     """Check, run and inspect LLM agents and workflows. Every run is a journal."""
@@ -82,21 +83,18 @@ def _before(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status. Without `arguments`, it takes the process for its own."""
-    with ExitStack() as cleanup:
-        if arguments is not None:
+    if arguments is not None:
+        with ExitStack() as cleanup:
             return _execute(Invocation(Streams(cleanup), ["caprt"], list(arguments)))
-        status = _execute(Invocation(Streams(cleanup), _program(), sys.argv[1:]))
-        _kept.append(cleanup.pop_all())  # a thread or an exit hook may yet print
+    prepare()
+    # Never cleaned up, since a thread or an exit hook may yet print.
+    status = _execute(Invocation(Streams(ExitStack()), _program(), sys.argv[1:]))
     leave(status)
     return status
 
 
-_kept: list[ExitStack] = []
-
-
 def _execute(cli: Invocation) -> int:
-    cli.as_json = "--json" in cli.arguments  # for an error that comes before they are parsed
-    wants_json = cli.as_json
+    wants_json = "--json" in cli.arguments  # an error may come before they are parsed
     try:
         with on_stop_signals(_interrupt):
             command = typer.main.get_command(app)

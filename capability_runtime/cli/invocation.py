@@ -11,6 +11,7 @@ import typer
 
 from capability_runtime import ConfigError, Runtime, RuntimeConfig
 from capability_runtime.cli.streams import Streams
+from capability_runtime.cli.values import as_utf8
 
 DEFAULT_STATE_DIR = ".caprt"
 
@@ -24,8 +25,13 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-def _shared(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="State")
+def flag(*names: str, help: str, **more: Any) -> Any:
+    """An option that takes no value, and whose help does not suggest one."""
+    return typer.Option(*names, help=help, metavar="", **more)
+
+
+def _shared(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="State")
 
 
 StateDir = Annotated[
@@ -38,7 +44,7 @@ StoreUrl = Annotated[
 Owner = Annotated[
     str | None, _shared("--owner", "NAME", "Act as this owner, and see nobody else's runs.")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print exactly one JSON value, even on errors.")]
+Json = Annotated[bool, flag("--json", help="Print exactly one JSON value, even on errors.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
 Manifest = Annotated[str, typer.Argument(metavar="MANIFEST", help="A YAML or JSON manifest.")]
 
@@ -98,11 +104,11 @@ def invocation(
 ) -> Invocation:
     """Takes in the shared options, which may stand before or after the command's name."""
     cli: Invocation = context.obj
-    for flag, value in {"--state-dir": state_dir, "--store": store, "--owner": owner}.items():
+    for name, value in {"--state-dir": state_dir, "--store": store, "--owner": owner}.items():
         if value == "":  # most likely a variable that was not set
-            raise ConfigError(f"{flag} is empty; give it a value, or leave it out")
+            raise ConfigError(f"{name} is empty; give it a value, or leave it out")
     cli.state_dir, cli.store = state_dir or cli.state_dir, store or cli.store
-    cli.owner, cli.as_json = owner or cli.owner, as_json
+    cli.owner, cli.as_json = as_utf8(owner) if owner else cli.owner, as_json
     return cli
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import io
 import os
 import signal
 import sys
@@ -16,6 +17,15 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LINGER_S = 0.5
+
+
+def prepare() -> None:
+    """Mends the standard streams that the process was started with."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)  # it was closed, and the journal must not take its place
+    os.close(fd)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for help under the C locale
 
 
 def blocking(command: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:

@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from rich.console import Console
@@ -88,11 +88,10 @@ class Streams:
         text = io.TextIOWrapper(self._prints, "utf-8", "backslashreplace", write_through=True)
         self._cleanup.enter_context(redirect_stdout(text))
         self._cleanup.enter_context(redirect_stderr(text))
-        with suppress(OSError):  # there may be no stdout at all
-            original = os.dup(1)
-            self._cleanup.callback(os.close, original)
-            self._cleanup.callback(os.dup2, original, 1)
-            os.dup2(self.err.fileno(), 1)
+        original = os.dup(1)
+        self._cleanup.callback(os.close, original)
+        self._cleanup.callback(os.dup2, original, 1)
+        os.dup2(self.err.fileno(), 1)
 
     @contextmanager
     def prints_held(self) -> Iterator["_Prints"]:

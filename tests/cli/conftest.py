@@ -14,7 +14,13 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "tools.py").write_text(TOOLS)
     (tmp_path / "m.yaml").write_text(MANIFEST)
     monkeypatch.chdir(tmp_path)
-    for name in ("CAPRT_STORE", "FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
+    for name in (
+        "CAPRT_STORE",
+        "PYTHONUNBUFFERED",
+        "FORCE_COLOR",
+        "TTY_COMPATIBLE",
+        "TTY_INTERACTIVE",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("LOGNAME", "tester")
     return tmp_path

@@ -76,6 +76,7 @@ def test_the_c_locale(spawn):
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     ran = finish(spawn("run", "m.yaml", "echo", "-i", "text=héllo 世界", env=env))
     assert (ran.status, ran.out) == (0, "héllo 世界\n")
+    assert finish(spawn("answer", "--help", env=env | {"COLUMNS": "30"})).status == 0
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")

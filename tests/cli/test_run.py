@@ -130,6 +130,14 @@ def test_a_failed_run_says_why_and_how_to_go_on(caprt):
     assert caprt(*ran.offered("resume")).out == "1\n"
 
 
+def test_a_fail_step_keeps_its_lines_and_points_to_the_manifest(caprt):
+    Path("f.yaml").write_text('workflows: {w: {steps: [{id: s, fail: "No good:\\n- this"}]}}')
+    ran = caprt("run", "f.yaml")
+    assert "error: w/s: No good: [WORKFLOW_FAILED]\n  - this\n" in ran.err
+    Path("f.yaml").write_text("workflows: {w: {steps: [{id: s, value: good}]}}")
+    assert caprt(*ran.offered("resume")).out == "good\n"
+
+
 def test_items_that_were_left_out_are_reported_until_they_succeed(caprt):
     ran = caprt("run", "m.yaml", "batch", "-i", "n=6", "--run-id", "r")
     assert (ran.status, ran.json) == (0, [0, 2, 3, 5])

@@ -13,7 +13,15 @@ from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.outcome import next_steps
 from capability_runtime.cli.display.report import report_lines
-from capability_runtime.cli.invocation import Json, Owner, RunId, StateDir, StoreUrl, invocation
+from capability_runtime.cli.invocation import (
+    Json,
+    Owner,
+    RunId,
+    StateDir,
+    StoreUrl,
+    flag,
+    invocation,
+)
 from capability_runtime.cli.process import blocking
 from capability_runtime.cli.streams import styled
 
@@ -71,7 +79,7 @@ async def show(
     context: typer.Context,
     run: RunId,
     whole: Annotated[
-        bool, typer.Option("--all", help="Every item of a long loop, and every input and output.")
+        bool, flag("--all", help="Every item of a long loop, and every input and output.")
     ] = False,
     as_json: Json = False,
     state_dir: StateDir = None,
@@ -100,7 +108,7 @@ async def events(
         int, typer.Option(min=0, metavar="N", help="Only events whose seq is above N.")
     ] = 0,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on, through waits too, until the run ends.")
+        bool, flag("--follow", "-f", help="Go on, through waits too, until the run ends.")
     ] = False,
     level: Annotated[Literal["lite", "ui", "raw"], typer.Option(help="How much detail.")] = "raw",
     state_dir: StateDir = None,

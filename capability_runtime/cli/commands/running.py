@@ -20,6 +20,7 @@ from capability_runtime.cli.invocation import (
     RunId,
     StateDir,
     StoreUrl,
+    flag,
     invocation,
 )
 from capability_runtime.cli.process import blocking
@@ -53,7 +54,7 @@ async def run(
         typer.Option("--input", metavar="FILE", help="The input as JSON or YAML; - is stdin."),
     ] = None,
     mock: Annotated[
-        bool, typer.Option("--mock", help="Agents give samples, with no model. Functions run.")
+        bool, flag("--mock", help="Agents give samples, with no model. Functions run.")
     ] = False,
     replay: Annotated[
         str | None, typer.Option(metavar="FILE", help="Take the model's answers from a recording.")
@@ -121,7 +122,7 @@ async def answer(
         str | None, typer.Option(metavar="NAME", help="Who answers. Default: your login name.")
     ] = None,
     no_resume: Annotated[
-        bool, typer.Option("--no-resume", help="Only record the answer; do not drive the run.")
+        bool, flag("--no-resume", help="Only record the answer; do not drive the run.")
     ] = False,
     as_json: Json = False,
     state_dir: StateDir = None,
@@ -130,9 +131,9 @@ async def answer(
 ) -> int:
     """Answer a wait, and go on with its run.
 
-    An approval takes true, false or {"approved": true, "reason": …, "input": …, "remember": …}.
+    An approval takes true, false or an object with approved, reason, input and remember.
 
-    A call that is in doubt takes retry, fail or {"output": …}.
+    A call that is in doubt takes retry, fail or {"output": VALUE}.
     """
     cli = invocation(context, state_dir, store, owner, as_json)
     is_flag = value.startswith("-") and value != "-" and isinstance(json_or_text(value), str)
@@ -162,10 +163,10 @@ async def resume(
     context: typer.Context,
     run: RunId,
     latest: Annotated[
-        bool, typer.Option("--latest", help="Use today's manifest. Unchanged work is reused.")
+        bool, flag("--latest", help="Use today's manifest. Unchanged work is reused.")
     ] = False,
     retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Also rerun a loop's failed items.")
+        bool, flag("--retry-failed", help="Also rerun a loop's failed items.")
     ] = False,
     budget: Budget = None,
     as_json: Json = False,
@@ -219,6 +220,8 @@ async def _take_up(
 ) -> str:
     info = await lookup.find_run(cli, driver.runtime, prefix)
     driver.view.skip_to(info.last_seq)
+    if load and info.active and not latest:
+        cli.streams.say("note: another process is driving this run; following it", "dim")
     if load:
         await lookup.load_remembered(cli, driver.runtime, info.run_id, needed=latest)
     return info.run_id

@@ -1,11 +1,11 @@
 """Draws a run's progress as a tree that fits the terminal, however large the run is."""
 
-import textwrap
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from rich.cells import chop_cells
 from rich.text import Text
 
 from capability_runtime.cli.display import words
@@ -90,7 +90,9 @@ class _Frame:
         width = max(self._width - len(indent), 10)
         count = min(self._detail.text_lines, 6 if depth <= 2 else 1)
         lines = [
-            piece for line in safe(node.text).split("\n") for piece in textwrap.wrap(line, width)
+            piece
+            for line in safe(node.text).expandtabs(4).split("\n")
+            for piece in chop_cells(line, width)
         ]
         for line in lines[-count:] if count else ():
             yield Text.assemble((indent, "dim"), (line, "dim italic" if node.is_reasoning else ""))

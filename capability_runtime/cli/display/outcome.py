@@ -11,9 +11,24 @@ from capability_runtime.cli.display.progress import Progress
 from capability_runtime.cli.invocation import Exit, Invocation
 from capability_runtime.cli.lookup import stored
 from capability_runtime.cli.streams import styled
+from capability_runtime.cli.values import json_or_text
 from capability_runtime.journal import RunInfo
 
 _MAX_LISTED = 10
+_VERDICTS = {
+    "approval": ["true", "false"],
+    "in_doubt": ["retry", "fail", '{"output": null}'],
+    "timer": [],
+}
+# These follow from the specs and from outputs that a plain resume reuses.
+_WOULD_RECUR = {
+    ErrorCode.WORKFLOW_FAILED,
+    ErrorCode.EXPRESSION_ERROR,
+    ErrorCode.NO_MATCHING_CASE,
+    ErrorCode.INVALID_LOOP_INPUT,
+    ErrorCode.MAX_ITERATIONS,
+}
+_PLACEHOLDERS = {"string": "TEXT", "integer": "INTEGER", "number": "NUMBER", "array": "JSON_LIST"}
 
 
 async def conclude(
@@ -26,6 +41,7 @@ async def conclude(
     say, status = cli.streams.say, result.status
     is_open = status in (CapabilityStatus.RUNNING, CapabilityStatus.PENDING)
     is_interrupted = status is CapabilityStatus.RUNNING or (is_interrupted and is_open)
+    info = await stored(cli, runtime, result.run_id)  # nothing may fail once there is output
     if cli.as_json:
         cli.streams.emit_json(result.to_dict())
     elif status is CapabilityStatus.SUCCESS:
@@ -39,11 +55,9 @@ async def conclude(
     word = "waiting" if state == "pending" else state
     say(Text.assemble((word, f"bold {words.style(state)}"), (" · ".join(["", *facts]), "dim")))
     if status is CapabilityStatus.FAILED:
-        error = words.one_line(result.error or "", 2000)
-        say(Text.assemble(("error: ", "bold red"), styled(f"{error} [{result.error_code}]")))
-    if info := await stored(cli, runtime, result.run_id):
-        for line in next_steps(cli, info, result):
-            say(line)
+        say(Text.assemble(("error: ", "bold red"), styled(words.failure(result))))
+    for line in next_steps(cli, info, result) if info else ():
+        say(line)
     if status is CapabilityStatus.FAILED:
         say(_offer("To see more:", cli.command("show", result.run_id)))
     return Exit[state.upper()]
@@ -88,6 +102,8 @@ def next_steps(
     resume = cli.command("resume", info.run_id)
     if result.error_code is ErrorCode.BUDGET_EXCEEDED:
         yield _offer("To go on with a larger budget:", f"{resume} --budget KEY=VALUE")
+    elif result.error_code in _WOULD_RECUR:
+        yield _offer("To go on once you have changed the manifest:", f"{resume} --latest")
     elif result.status is CapabilityStatus.FAILED:
         yield _offer("To try again (add --latest if you change the manifest):", resume)
     elif info.active:
@@ -99,27 +115,22 @@ def next_steps(
 
 
 def _answers(wait: Wait) -> list[str]:
+    """Every answer, where there are few; or else a placeholder."""
     if wait.kind != "question":
-        return {
-            "approval": ["true", "false"],
-            "in_doubt": ["retry", "fail", '{"output": null}'],
-        }.get(wait.kind, [])
+        return _VERDICTS[wait.kind]
     schema = wait.schema or {}
-    choices = [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
-    if 0 < len(choices) <= 5:
-        return [
-            it if isinstance(it, str) and it.isalpha() else words.brief(it, None) for it in choices
-        ]
-    if fields := schema.get("properties"):
-        return [
-            words.brief({name: words.type_name(it).upper() for name, it in fields.items()}, None)
-        ]
     kind = schema.get("type")
-    return [
-        {"string": "TEXT", "array": "JSON_LIST"}.get(kind, kind.upper())
-        if isinstance(kind, str)
-        else "VALUE"
-    ]
+    choices = [True, False] if kind == "boolean" else schema.get("enum", [])
+    if 0 < len(choices) <= 5:
+        return [str(it) if _is_a_word(it) else words.brief(it, None) for it in choices]
+    if fields := schema.get("properties"):
+        blanks = {name: words.type_name(field).upper() for name, field in fields.items()}
+        return [words.brief(blanks, None)]
+    return [_PLACEHOLDERS.get(str(kind), "VALUE")]
+
+
+def _is_a_word(choice: object) -> bool:
+    return isinstance(choice, str) and choice.isalpha() and json_or_text(choice) == choice
 
 
 def _offer(lead: str, command: str) -> Text:

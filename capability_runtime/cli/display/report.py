@@ -24,8 +24,7 @@ def report_lines(info: RunInfo, result: CapabilityResult, *, whole: bool) -> Ite
         "used": " · ".join(spent),
         "input": words.brief(root.input, limit),
         "output": result.status is CapabilityStatus.SUCCESS and words.brief(result.output, limit),
-        "error": result.error_code
-        and f"{words.one_line(str(result.error), 2000)} [{result.error_code}]",
+        "error": result.error_code and words.failure(result, max_lines=0),
     }
     for name, fact in facts.items():
         if fact:
@@ -104,6 +103,9 @@ def _details(node: NodeReport, with_values: bool) -> Iterator[tuple[str, str]]:
     if node.kind == "ask" and node.status == "success":
         by = f" by {node.metadata['by']}" if node.metadata.get("by") else ""
         yield f"answered{by}: {words.brief(node.output, 300)}", "cyan"
+    for artifact in node.artifacts:
+        if artifact["path"] == node.path:
+            yield f"artifact {artifact['id']}: {words.count(artifact['chars'], 'character')}", "dim"
     if node.status == "abandoned":
         yield "It was cut off while it ran, and may or may not have taken effect.", "yellow"
     for warning in node.metadata.get("warnings", ()) if node.kind == "model" else ():

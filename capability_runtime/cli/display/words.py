@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.text import Text
 
-from capability_runtime import CapabilityStatus, Usage, Wait
+from capability_runtime import CapabilityResult, CapabilityStatus, Usage, Wait
 from capability_runtime.cli.streams import styled
 from capability_runtime.journal import RunInfo
 
@@ -106,6 +106,15 @@ def type_name(schema: Any) -> str:
     if kind == "array" and schema.get("items"):
         return f"list of {type_name(schema['items'])}"
     return kind if isinstance(kind, str) else " | ".join(kind)
+
+
+def failure(result: CapabilityResult, max_lines: int = 20) -> str:
+    """One line with the error and its code. Any further lines of it follow, indented."""
+    first, *rest = (result.error or "").strip().split("\n")
+    if len(rest) > max_lines:
+        rest[max_lines:] = [f"… {count(len(rest) - max_lines, 'more line')}"]
+    lines = [f"{one_line(first, 2000)} [{result.error_code}]", *(line[:500] for line in rest)]
+    return "\n  ".join(lines)
 
 
 def abandoned(path: str, capability: str | None) -> str:
