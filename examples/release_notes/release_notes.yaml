@@ -24,10 +24,10 @@ agents:
   sort_commit:
     instructions: |
       Sort a git commit into one kind, by its subject.
-      feature: adds something that users can use.
+      feature: adds something new to the product.
       fix: corrects wrong behaviour.
       docs: changes documentation.
-      internal: tests, refactoring, build or tooling.
+      internal: only tests, refactoring or the build.
 
       Examples:
       "Add export to CSV" is feature.
@@ -36,6 +36,8 @@ agents:
       "Test the parser on long lines" is internal.
       "Support dark mode" is feature.
       "Split the config module" is internal.
+      "Add the sync, backup and restore tools" is feature.
+      "Connect to printers over Bluetooth" is feature.
     input_schema: {subject: string}
     prompt: "Commit: ${{ input.subject | truncate(300) }}"
     output_schema:
