@@ -1,4 +1,7 @@
+import asyncio
 import base64
+import select
+import socket
 from contextlib import asynccontextmanager
 
 import pytest
@@ -138,6 +141,21 @@ async def test_what_a_browser_cannot_do_is_explained(browser, page):
     error = await tools.error("computer", actions=[{"type": "keypress", "keys": ["ALT", "ENTR"]}])
     assert error.endswith("there is no key 'ENTR'; did you mean 'enter'?")
     assert "not open" in await Tools(computer=PlaywrightComputer()).error("computer", actions=[])
+
+
+async def test_a_link_that_never_loads_can_be_backed_out_of(browser, page, monkeypatch):
+    tools, click = Tools(computer=browser), {"type": "click", "x": 20, "y": 20}
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        await browser.page.goto(f"{page.url}next")
+        await browser.page.set_content(f"<a href='{url}' style='font-size: 50px'>Go</a>")
+        with monkeypatch.context() as patch:
+            patch.setattr("capability_runtime.tools.computer.browser._LOAD_S", 0.2)
+            await browser.click(20, 20)
+            await asyncio.to_thread(select.select, [silent], [], [], 20)
+            assert "still loading" in await tools.error("computer", actions=[])
+        await tools("computer", actions=[{**click, "button": "back"}])
+    assert browser.page.url == page.url
 
 
 async def test_a_browser_that_cannot_start_gives_the_remedy(tmp_path):

@@ -32,6 +32,12 @@ def port(folder):
         yield port
 
 
+@pytest.fixture(scope="module")
+def older(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("older"), 0, "--sessions") as port:
+        yield port
+
+
 def using(port, config=None, path="mcp", **fields):
     server = McpServerSpec(id="shop", url=f"http://127.0.0.1:{port}/{path}", **fields)
     return Tools(server, prefix="shop", **(config or {}))
@@ -60,12 +66,13 @@ async def test_a_wrong_path_names_the_status(port):
     assert "HTTP 404" in await using(port, path="other").error("about")
 
 
-async def test_a_call_has_a_deadline_and_the_next_one_works(port):
-    await using(port)("about")  # so that no deadline below includes the server's start
-    async with using(port, timeout_s=2) as tools:
+async def test_a_call_has_a_deadline_and_two_misses_bring_a_new_connection(older):
+    await using(older)("about")  # so that no deadline below includes the server's start
+    async with using(older, timeout_s=2) as tools:
+        first = (await tools("about"))["headers"]["mcp-session-id"]
         for error in await asyncio.gather(tools.error("hang"), tools.error("hang")):
             assert "no answer within its timeout_s of 2 (the call may have taken effect" in error
-        assert await tools("echo", text="next") == "next"
+        assert (await tools("about"))["headers"]["mcp-session-id"] != first
 
 
 async def test_a_slip_in_a_tools_name_does_not_waive_its_approval(port):

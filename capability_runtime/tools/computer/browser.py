@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import anyio
 
@@ -27,12 +27,27 @@ _NO_TRAFFIC_OF_ITS_OWN = (
     "--disable-sync",
     "--no-first-run",
 )
+_BUTTONS: dict[Button, Literal["left", "middle", "right"]] = {
+    "left": "left",
+    "wheel": "middle",
+    "right": "right",
+}
 _LOAD_S = 5.0
 _TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
 def find_chromium() -> str | None:
     return next(filter(None, map(shutil.which, _PROGRAMS)), None)
+
+
+async def _travel(page: Page, way: Button) -> None:
+    from playwright.async_api import Error
+
+    try:
+        await (page.go_back if way == "back" else page.go_forward)(wait_until="commit")
+    except Error as error:
+        if "ERR_ABORTED" not in error.message:  # that is the end of a load which this cut short
+            raise
 
 
 class PlaywrightComputer:
@@ -140,12 +155,10 @@ class PlaywrightComputer:
         self, x: int, y: int, button: Button = "left", keys: Sequence[str] = ()
     ) -> None:
         async with self._mouse([(x, y)], keys) as mouse:
-            if button == "back":
-                await self.page.go_back(wait_until="commit")
-            elif button == "forward":
-                await self.page.go_forward(wait_until="commit")
+            if button in ("back", "forward"):
+                await _travel(self.page, button)
             else:
-                await mouse.click(x, y, button="middle" if button == "wheel" else button)
+                await mouse.click(x, y, button=_BUTTONS[button])
 
     async def double_click(self, x: int, y: int, keys: Sequence[str] = ()) -> None:
         async with self._mouse([(x, y)], keys) as mouse:
