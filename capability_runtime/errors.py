@@ -44,8 +44,9 @@ class Problem:
 
 def closest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is most likely a slip for."""
-    by_folded = {candidate.casefold(): candidate for candidate in known}
-    matches = get_close_matches(name[:100].casefold(), by_folded, n=1)
+    family = name[: name.rfind(".") + 1] if name.startswith("builtin.") else ""  # no likeness
+    by_folded = {candidate.removeprefix(family).casefold(): candidate for candidate in known}
+    matches = get_close_matches(name.removeprefix(family)[:100].casefold(), by_folded, n=1)
     return by_folded[matches[0]] if matches else None
 
 

@@ -18,7 +18,7 @@ from capability_runtime.execution.driving.launcher import BudgetLike, Revision
 from capability_runtime.execution.driving.lifetime import Lifetime
 from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.recording import write_recording
-from capability_runtime.journal.report import report_of, result_of
+from capability_runtime.journal.report import report_of
 from capability_runtime.protocol.events import Event, Level
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.registry.descriptor import CapabilityDescriptor, describe
@@ -247,7 +247,8 @@ class Runtime:
 
     async def result(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
         """How a run stands now, without waiting for it."""
-        return result_of(await self._events(run_id, owner))
+        async with self._in_use():
+            return await self._control.result(run_id, owner)
 
     async def report(self, run_id: str, *, owner: str | None = None) -> NodeReport:
         return report_of(await self._events(run_id, owner))

@@ -168,7 +168,7 @@ async def test_on_event_hears_everything_and_cannot_break_the_run():
 async def test_on_event_may_answer_a_wait():
     async def on_event(event):
         if event.type == "wait.opened":
-            await runtime.answer(event.run_id, event.id, True)
+            await (await runtime.answer(event.run_id, event.id, True)).result()
 
     async with World().runtime(on_event=on_event) as runtime:
         result = await runtime.run("gated", {"value": 1})

@@ -36,6 +36,8 @@ async def run_command(capability: Capability, input: JsonObject, context: Contex
             exit_code = await process.wait()
     except OSError as error:
         message = f"cannot run '{name}': {error.strerror}; is it installed and on PATH?"
+        if not context.run.host.workspace.is_dir():
+            message = f"the workspace {context.run.host.workspace} is gone; set workspace_root"
         return context.fail(ErrorCode.FUNCTION_ERROR, message)
     output = {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
     if exit_code and spec.check:

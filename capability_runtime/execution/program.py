@@ -23,6 +23,7 @@ class Program:
     capabilities: dict[str, Capability] = field(default_factory=dict)
     models: dict[str, ModelSpec] = field(default_factory=dict)
     servers: dict[str, Server] = field(default_factory=dict)
+    workspace: Path | None = None
     mode: str | None = None
     system_prompt: str | None = None
     recording: Recording | None = None
@@ -40,6 +41,7 @@ class Program:
         models = {id: model.model_dump(exclude_unset=True) for id, model in self.models.items()}
         settings: JsonObject = to_json(
             {
+                "workspace": self.workspace,
                 "mode": self.mode,
                 "models": models,
                 "servers": {
@@ -93,6 +95,7 @@ class Programs:
             capabilities,
             registry.entries.model_specs(),
             registry.entries.servers,
+            self._host.workspace,
             config.mode,
             config.system_prompt,
             self._recording,
@@ -113,9 +116,13 @@ class Programs:
                 f"this run had stubs for {', '.join(sorted(missing))}; configure them to go on"
             )
         recording = self._recording or (settings["replay"] and Recording(Path(settings["replay"])))
+        # The folder that a run began in, unless the host names one or the project has moved.
+        workspace = Path(settings["workspace"])
+        if config.workspace_root or (latest and not workspace.is_dir()):
+            workspace = self._host.workspace
         if latest:
             today = self.today(ledger.started.capability)
-            return replace(today, mode=settings["mode"], recording=recording)
+            return replace(today, workspace=workspace, mode=settings["mode"], recording=recording)
         registry = self._host.registry
         return Program(
             {id: registry.restore(id, pinned) for id, pinned in ledger.specs.items()},
@@ -124,6 +131,7 @@ class Programs:
                 id: Server(McpServerSpec.model_validate(it["spec"]), Path(it["folder"]))
                 for id, it in settings["servers"].items()
             },
+            workspace,
             settings["mode"],
             settings["system_prompt"],
             recording,

@@ -36,6 +36,8 @@ class Run:
     def __init__(
         self, host: Host, programs: Programs, program: Program, journal: Journal, deps: Any
     ) -> None:
+        if program.workspace and program.workspace != host.workspace:
+            host = replace(host, workspace=program.workspace)
         self.id = journal.run_id
         self.host, self.config, self.program, self.deps = host, host.config, program, deps
         self.journal, self.ledger = journal, journal.ledger

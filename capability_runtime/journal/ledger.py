@@ -113,6 +113,8 @@ class Ledger:
     def _call_started(self, event: ev.CallStarted | ev.ModelStarted) -> None:
         self.open["call", event.path] = event
         if isinstance(event, ev.ModelStarted) or event.effect:
+            if (old := self.effects.get(event.path)) and old.intent.hash != event.hash:
+                self.waits.pop((event.path, "approval", old.intent.hash), None)  # it is spent
             self.effects[event.path] = Effect(event)
 
     def _finished(self, event: ev.Finished) -> None:

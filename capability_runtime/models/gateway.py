@@ -85,7 +85,12 @@ class Gateway:
         self, models: Mapping[str, ModelSpec], others: Iterable[str] = ()
     ) -> tuple[str, ...]:
         """Every key that is configured now and `others`, longest first, as one may hold another."""
-        return self._secrets(models)
+        keys = [*others, setting("OPENAI_API_KEY")]
+        keys += [setting(entry.api_key_env) for entry in models.values() if entry.api_key_env]
+        if self._client is not None:  # the headers, since Azure's may hold a token and no key
+            keys += [value.removeprefix("Bearer ") for value in self._client.auth_headers.values()]
+        long_enough = {key for key in keys if len(key) >= _SHORTEST_SECRET}
+        return tuple(sorted(long_enough, key=len, reverse=True))
 
     async def aclose(self) -> None:
         """Closes the clients that were made on this event loop. The next request makes new ones."""
@@ -119,14 +124,6 @@ class Gateway:
                 break  # an answer of a kind, not an outage
         raise ModelError("; then ".join(failures))
 
-    def _secrets(self, models: Mapping[str, ModelSpec], in_use: str = "") -> tuple[str, ...]:
-        keys = [in_use, setting("OPENAI_API_KEY")]
-        keys += [setting(entry.api_key_env) for entry in models.values() if entry.api_key_env]
-        if self._client is not None:  # the headers, since Azure's may hold a token and no key
-            keys += [value.removeprefix("Bearer ") for value in self._client.auth_headers.values()]
-        long_enough = {key for key in keys if len(key) >= _SHORTEST_SECRET}
-        return tuple(sorted(long_enough, key=len, reverse=True))
-
     def _chosen(self, name: str | None) -> str | None:
         return name or self._default_model or setting("CAPRT_MODEL") or None
 
@@ -152,7 +149,7 @@ class Gateway:
         attempt = 0
         while True:
             attempt += 1
-            relay = Relay(listener, lambda: self._secrets(models, route.key))
+            relay = Relay(listener, lambda: self.secrets(models, (route.key, *others)))
             try:
                 raw = await self._attempt(route, sent, relay)
                 reply = self._finished(raw, route, sent, relay.secrets)

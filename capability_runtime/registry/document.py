@@ -19,6 +19,7 @@ from capability_runtime.specs.values import JsonObject, JsonValue, Location, wel
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {"str", "int", "float", "bool", "null", "map", "seq", "timestamp", "value", "merge", "yaml"}
 _WORDS = {"~": None, "": None, "null": None, "true": True, "false": False}
+_NO_BREAK_SPACE = re.compile(r"^[ -]*(?:\w+:)?\xa0", re.MULTILINE)
 _MARKS = (
     *((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32")),
     *((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")),
@@ -66,8 +67,12 @@ class Document:
         self._room, self._max_depth = max_size, max_depth
         self._values: dict[Location, Node] = {}
         self._keys: dict[Location, Node] = {}
+        self._hint: Problem | None = None
         if name.lower().endswith(".json"):
             self._require_json()
+        elif pasted := _NO_BREAK_SPACE.search(text):
+            message = "this is a no-break space, as pasted from a web page; type a plain one"
+            self._hint = self._at(pasted.end() - 1, message)
         root = self._compose()
         self.data: JsonValue = None if root is None else self._value(root, ())
 
@@ -134,6 +139,10 @@ class Document:
         line_start = self._text.rfind("\n", 0, index) + 1
         opening = self._text.rfind("${{", line_start, index + 3)
         reason = ", ".join(filter(None, (error.context, error.problem)))
+        if self._hint:
+            return self._hint
+        if self._text.startswith("```", index):
+            return self._at(index, "remove the ``` lines; they are Markdown, not YAML")
         if isinstance(error, MaxDepthExceededError):
             return self._too_deep(index)
         if opening >= 0 and "flow" in reason and "}}" not in self._text[opening:index]:
@@ -210,6 +219,8 @@ class Document:
         text = well_formed(node.value)
         if node.style or self._text.startswith("!!str", node.start_mark.index):
             return text
+        if self._hint and _NO_BREAK_SPACE.match(text):
+            raise Unreadable(self._hint)
         end = node.end_mark.index
         if comment := re.compile(r"[ \t]+#.*").match(self._text, end):
             rest = comment.group()

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from capability_runtime.specs.values import well_formed
+
 _RESERVED = re.compile(r"[/\[\]#%\x00-\x1f\x7f]")
 _LAST_PART = re.compile(r"(?:/[^/\[]*|\[-?\d+\])\Z")
 
@@ -12,7 +14,7 @@ def join(path: str, key: str | int) -> str:
     """Characters that would give a key a structure of its own are escaped."""
     if isinstance(key, int):
         return f"{path}[{key}]"
-    return f"{path}/{_RESERVED.sub(lambda match: quote(match.group(), safe=''), key)}"
+    return f"{path}/{_RESERVED.sub(lambda match: quote(match.group(), safe=''), well_formed(key))}"
 
 
 def parent(path: str) -> str | None:

@@ -93,7 +93,8 @@ class Schema:
                     )
             case "type":
                 wanted = " or ".join(details["types"])
-                yield BadValue(f"expected {wanted}, got {kind_of(value)} {brief(value)}", at)
+                found = "null" if value is None else f"{kind_of(value)} {brief(value)}"
+                yield BadValue(f"expected {wanted}, got {found}", at)
             case "anyOf":
                 wanted = brief(self._at(error.schema_path), 200)
                 yield BadValue(f"{brief(value)} fits none of {wanted}", at)

@@ -41,7 +41,9 @@ class BadValue(ValueError):
         self.location = location
 
     def __str__(self) -> str:
-        return f"{spell(self.location)}: {self.message}" if self.location else self.message
+        is_named = self.message.startswith("unknown field")
+        place = spell(self.location[:-1] if is_named else self.location)
+        return f"{place}: {self.message}" if place else self.message
 
 
 def to_json(value: object, depth: int = MAX_DEPTH) -> JsonValue:

@@ -173,9 +173,11 @@ async def test_a_full_disk_stops_the_run_resumably(tmp_path, spawn):
     assert "free some space" in said
     runtime = (world := World()).runtime(state_dir=tmp_path)
     done = effects_of(tmp_path, "r").total()
-    parked = await runtime.resume("r")
-    assert (0 < done < 99, parked.waits[0].input) == (True, {"value": done - 1})
-    result = await answer(runtime, parked, {"output": done - 1})
+    result = await runtime.resume("r")
+    assert 0 < done < 99
+    if result.waits:  # the write that failed held the last effect's outcome
+        assert result.waits[0].input == {"value": done - 1}
+        result = await answer(runtime, result, {"output": done - 1})
     assert (result.output, world.calls) == (list(range(99)), list(range(done, 99)))
 
 

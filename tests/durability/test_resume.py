@@ -9,6 +9,7 @@ from capability_runtime import (
     CapabilityNotFoundError,
     ConflictError,
     ExecutionContext,
+    FunctionSpec,
     InvalidInputError,
     NotFoundError,
     Runtime,
@@ -195,7 +196,7 @@ async def test_missing_code_is_an_error_before_anything_is_stored(tmp_path, conf
         await answer(other, parked, True)
     assert (await events_of(other, parked.run_id), await other.waits()) == (before, parked.waits)
     await other.answer(parked.run_id, parked.waits[0].id, True, resume=False)
-    assert await other.recover() == []
+    assert await other.recover() == (await other.result(parked.run_id)).waits == []
     (run,) = await World().runtime(state_dir=tmp_path, **config).recover()
     assert (await run.result()).output == 1
 
@@ -215,6 +216,21 @@ workflows: {main: {steps: [{id: s, call: f}, {id: t, switch: "${{ steps.s }}", c
     assert (await answer(runtime_with(state_dir=tmp_path), parked, True)).output == {
         "type": "sample"
     }
+
+
+async def test_a_run_goes_on_in_the_folder_that_it_began_in(tmp_path, monkeypatch):
+    spec = FunctionSpec(id="where", command=["pwd"], approval=True)
+    monkeypatch.chdir(tmp_path)
+    parked = await runtime_with(spec, state_dir=tmp_path).run("where")
+    monkeypatch.chdir(tmp_path.parent)
+    result = await answer(runtime_with(state_dir=tmp_path), parked, True)
+    assert result.output["stdout"] == f"{tmp_path}\n"
+
+
+async def test_a_mock_runtime_does_not_join_a_real_run(tmp_path):
+    await World().runtime(state_dir=tmp_path).run("gated", run_id="r")
+    with pytest.raises(ConflictError, match="mock"):
+        await World().runtime(state_dir=tmp_path, mode="mock").run("gated", run_id="r")
 
 
 async def test_deps_outlive_a_park_and_come_from_the_factory_after_a_restart(tmp_path):

@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 import stat
 from contextlib import closing
@@ -173,6 +174,14 @@ async def test_a_damaged_run_is_named_and_not_resumed(tmp_path, sql):
         await runtime.resume(parked.run_id, latest=True)
     await runtime.delete(parked.run_id)
     assert await runtime.runs() == []
+
+
+async def test_one_runs_bad_write_does_not_fail_those_that_share_its_commit(tmp_path):
+    async with World().runtime(state_dir=tmp_path) as runtime:
+        runs = (runtime.run("act", owner=owner) for owner in ("a", "b", "\udcff", "c"))
+        outcomes = await asyncio.gather(*runs, return_exceptions=True)
+    assert "not valid Unicode" in str(outcomes.pop(2))
+    assert [result.status for result in outcomes] == ["success"] * 3
 
 
 async def test_a_state_folder_that_is_a_file(tmp_path):

@@ -129,6 +129,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
         ("m.yaml", "agents:\n\ta: {}", "m.yaml:2:1: YAML does not allow a tab here"),
         ("m.yaml", "agents: {}\n---\nagents: {}", "m.yaml:2:1: a second YAML document"),
         ("m.yaml", "agents: {a: {name: !!python/name:os.getcwd x}}", "m.yaml:1:20: the tag"),
+        ("m.yaml", "agents:\n  a:\n    name:\xa0x", "m.yaml:3:10: this is a no-break space"),
+        ("m.yaml", "```yaml\nagents: {}\n```", "m.yaml:1:1: remove the ``` lines"),
         ("m.yaml", "agents: *nowhere", "m.yaml:1:9: not valid YAML: found undefined alias"),
         ("m.yaml", "a: &a [*a]", "limits.manifest_depth"),
         ("m.yaml", "a: &a {<<: *a}", "limits.manifest_depth"),
@@ -141,7 +143,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
         ("m.yaml", "functions: {f: 'tool.py:f'}", "did you mean 'tools.py'?"),
         ("m.yaml", "functions: {f: 'no_such_module:f'}", "importing 'no_such_module' failed"),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_a_file_that_cannot_be_used(problems, name, text, expected):
     (found,) = problems(text, name)
@@ -258,5 +260,5 @@ def test_a_bad_input_gives_every_problem_with_its_position(write):
         "-i loose: write it as key=value",
         '-i n: expected integer, got string "many"',
         "in.json:2:10: code: expected string, got integer 5",
-        "in.json:3:2: tag: unknown field 'tag'; did you mean 'tags'?",
+        "in.json:3:2: unknown field 'tag'; did you mean 'tags'?",
     ]

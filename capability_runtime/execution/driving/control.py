@@ -22,11 +22,12 @@ from capability_runtime.execution.waits import provider_for
 from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.report import result_of
 from capability_runtime.log import log
-from capability_runtime.protocol.events import Event, ItemFinished, WaitOpened
+from capability_runtime.protocol.events import Event, ItemFinished, RunFinished, WaitOpened
 from capability_runtime.protocol.store import Mail, RunInfo
 from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, RUNNING, CapabilityResult
 
 FOLLOW_S = 0.05
+RETRY_RECOVERY_S = 30
 _PAGE = 1000
 
 
@@ -36,7 +37,8 @@ class Control:
     def __init__(self, host: Host, scheduler: LocalScheduler) -> None:
         self.scheduler, self.launcher = scheduler, Launcher(host, scheduler)
         self._host, self._store = host, host.store
-        self._unrecoverable: dict[str, tuple[int, int]] = {}
+        self._unrecoverable: set[RunInfo] = set()
+        self._failed_in: object = None
 
     async def find(self, run_id: str, owner: str | None = None) -> RunInfo:
         info = await self._store.get(run_id)
@@ -46,7 +48,9 @@ class Control:
 
     async def wake(self, run_id: str, deps: Any = None) -> Drive | None:
         """Drives the run here if it can move and nobody else does."""
-        info = await self.find(run_id)
+        info, drive = await self.find(run_id), self.scheduler.drives.get(run_id)
+        if drive and info.status is PENDING and len(drive.run.journal.events) <= info.last_seq:
+            await drive.stopped.wait()  # it has parked, and is only tidying up
         if run_id not in self.scheduler.drives and info.due:
             return await self.launcher.resume(info, deps, Revision())
         return self.scheduler.drives.get(run_id)
@@ -68,6 +72,14 @@ class Control:
                     return result_of(events)
             await asyncio.sleep(FOLLOW_S)
 
+    async def result(self, run_id: str, owner: str | None) -> CapabilityResult:
+        """How the run stands now. A wait whose answer is in the inbox is not open."""
+        await self.find(run_id, owner)
+        result = result_of(await self._store.read(run_id))
+        unanswered = {wait.id for wait in await self._store.waits(run_id=run_id)}
+        result.waits = [wait for wait in result.waits if wait.id in unanswered]
+        return result
+
     async def watch(self, run_id: str, after: int, *, through_waits: bool) -> AsyncGenerator[Event]:
         """From this process's memory while the run is driven here, and else from the store."""
         while True:
@@ -77,6 +89,8 @@ class Control:
                         after = event.seq or after
                         yield event
                 await drive.stopped.wait()
+                if isinstance(drive.run.ledger.last, RunFinished):
+                    return
             info = await self.find(run_id)
             if after < info.last_seq:
                 for event in await self._store.read(run_id, after, _PAGE):
@@ -177,20 +191,19 @@ class Control:
 
     async def recover(self, owner: str | None) -> list[Drive]:
         """Takes up every run that could move. One whose code is not here is left for others."""
-        drives, passed_over = [], {}
+        drives = []
+        epoch = (self._host.registry.revision, time.monotonic() // RETRY_RECOVERY_S)
+        if epoch != self._failed_in:
+            self._failed_in, self._unrecoverable = epoch, set()
         for info in reversed(await self._store.runs(owner=owner, due=True)):
-            state = (info.last_seq, self._host.registry.revision)
-            if self._unrecoverable.get(info.run_id) == state:
-                passed_over[info.run_id] = state
-            elif info.run_id not in self.scheduler.drives:
-                try:
-                    if drive := await self.launcher.resume(info, None, Revision()):
-                        drives.append(drive)
-                except Exception as error:  # the host's deps_factory too; others must go on
-                    if isinstance(error, NotFoundError):
-                        passed_over[info.run_id] = state
-                    log("warning", "run.not_recovered", run_id=info.run_id, error=describe(error))
-        self._unrecoverable = passed_over
+            if info.run_id in self.scheduler.drives or info in self._unrecoverable:
+                continue
+            try:
+                if drive := await self.launcher.resume(info, None, Revision()):
+                    drives.append(drive)
+            except Exception as error:  # the host's deps_factory too; the other runs must go on
+                self._unrecoverable.add(info)
+                log("warning", "run.not_recovered", run_id=info.run_id, error=describe(error))
         return drives
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from capability_runtime.errors import ConfigError, LeaseLostError
+from capability_runtime.errors import ConfigError, LeaseLostError, NotFoundError
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.driving.scheduler import Drive
 from capability_runtime.execution.run import Cancelled
@@ -50,15 +50,22 @@ class RunHandle:
 
     async def result(self) -> CapabilityResult:
         """Waits until the run ends, parks, or is left by a runtime that closes (`running`)."""
+        result = None
         if drive := self._drive:
             is_current = not drive.over.is_set()
             with suppress(LeaseLostError):
                 result = await drive.result()
-                if is_current or result.status in (SUCCESS, CANCELLED):
-                    return result
-        take_over = self._take_over and drive is None
-        async with self._control.scheduler.in_use():
-            return await self._control.follow(self.run_id, take_over=take_over, deps=self._deps)
+            if result and (is_current or result.status in (SUCCESS, CANCELLED)):
+                return result
+        # The run may have been resumed since this handle's own part of it.
+        take_over = self._take_over and result is None
+        try:
+            async with self._control.scheduler.in_use():
+                return await self._control.follow(self.run_id, take_over=take_over, deps=self._deps)
+        except NotFoundError:  # it has been deleted, or dropped from memory
+            if result is None:
+                raise
+            return result
 
     async def cancel(self) -> CapabilityResult:
         """Returns the result once the run has ended."""

@@ -73,10 +73,14 @@ class Launcher:
         self._set_budget(journal, self._host.config.budget, budget)
         if drive := await self._launch(program, journal, deps, 0):
             return drive
-        known = await self._host.store.read(journal.run_id, 0, 1)
+        known = await self._host.store.read(journal.run_id, 0, 2)
         if not known or canonical(known[0].data) != canonical(started.data):
             raise ConflictError(
                 f"run id '{run_id}' is taken by a run with another capability, input or owner"
+            )
+        if (Ledger(known).settings["mode"] == "mock") != (program.mode == "mock"):
+            raise ConflictError(
+                f"run id '{run_id}' is taken, and only one of the two is a mock run"
             )
         return None
 

@@ -26,13 +26,15 @@ class Drive:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.outcome: CapabilityResult | BaseException | None = None
+        self.observer: asyncio.Task[None] | None = None
         self.stopped = asyncio.Event()
         self.over = asyncio.Event()
         """Set after `stopped`, once `on_event` too has heard all of it."""
 
     async def result(self) -> CapabilityResult:
         """Whoever stops waiting for this does not stop the run."""
-        await self.over.wait()
+        is_on_event = asyncio.current_task() is self.observer  # which cannot wait for itself
+        await (self.stopped if is_on_event else self.over).wait()
         if isinstance(self.outcome, CapabilityResult):
             return self.outcome
         raise self.outcome or RuntimeError("the event loop was closed under the run")
@@ -87,17 +89,16 @@ class LocalScheduler:
         self.enter()
         self.drives[run.id] = started = Drive(run)
         self.parked_deps.pop(run.id, None)
-        observer = None
         if is_observed(run):
-            observer = asyncio.create_task(observe(run, run.journal.watch(announced)))
-        task = asyncio.create_task(self._drive(started, observer, is_new=not announced))
+            started.observer = asyncio.create_task(observe(run, run.journal.watch(announced)))
+        task = asyncio.create_task(self._drive(started, is_new=not announced))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         if self._minder is None or self._minder.done():
             self._minder = asyncio.create_task(self._mind())
         return started
 
-    async def _drive(self, it: Drive, observer: "asyncio.Task[None] | None", is_new: bool) -> None:
+    async def _drive(self, it: Drive, is_new: bool) -> None:
         run = it.run
         try:
             try:
@@ -115,8 +116,8 @@ class LocalScheduler:
                 if self.drives.get(run.id) is it:
                     del self.drives[run.id]
                 it.stopped.set()
-            if observer:
-                await observer
+            if it.observer:
+                await it.observer
         finally:
             try:
                 await self.leave()

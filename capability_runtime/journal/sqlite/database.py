@@ -90,6 +90,8 @@ def _create(db: sqlite3.Connection, path: Path, deadline: float) -> None:
 def explain(error: Exception, path: Path) -> StoreError:
     if isinstance(error, StoreError):
         return error
+    if isinstance(error, UnicodeEncodeError):
+        return StoreError(f"{error.object[:80]!a} is not valid Unicode, so no store can hold it")
     match getattr(error, "sqlite_errorcode", 0) & 0xFF:
         case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
             return StoreError(f"{path} is locked by another program; close that, then try again")

@@ -64,6 +64,8 @@ class Worker:
             if self._db:
                 with suppress(sqlite3.Error):
                     self._db.rollback()
+            if len(jobs) > 1 and not isinstance(error, sqlite3.OperationalError | StoreError):
+                return [self._transact([job])[0] for job in jobs]  # it was one job's own fault
             return [explain(error, self._path) for _ in jobs]
         return outcomes
 
