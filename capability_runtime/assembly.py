@@ -16,6 +16,7 @@ from capability_runtime.journal import MemoryStore, SQLiteStore, Store
 from capability_runtime.models.gateway import Gateway
 from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.registry.registry import Registry
+from capability_runtime.services.observers import Observers
 from capability_runtime.tools.builtins import BUILTINS
 from capability_runtime.tools.servers import Connections
 
@@ -38,6 +39,7 @@ def assemble(config: RuntimeConfig) -> tuple[Host, Control]:
         executors={"agent": run_agent, "workflow": Workflows(engines, sequential.run_block)},
         workspace=Path(config.workspace_root or ".").resolve(),
         resources=resources,
+        services=[Observers()],
         tool_servers=Connections(resources, config.env_vars),
     )
 

@@ -122,7 +122,9 @@ class Runtime:
         self, id: str, input: object = None, **options: Unpack[RunOptions]
     ) -> CapabilityResult:
         """Runs until it ends or parks. What goes wrong inside is a result, not an exception."""
-        return await (await self.start(id, input, **options)).result()
+        result = await (await self.start(id, input, **options)).result()
+        await self._lifetime.settle()
+        return result
 
     def run_sync(
         self, id: str, input: object = None, **options: Unpack[RunOptions]

@@ -11,7 +11,7 @@ from capability_runtime.agents.streams import Stream
 from capability_runtime.agents.turns import ask_model, recorded_hash
 from capability_runtime.protocol.chat import ChatRequest
 from capability_runtime.protocol.events import ModelStarted
-from capability_runtime.specs.content import parts_of, text_part
+from capability_runtime.specs.content import appended, parts_of
 from capability_runtime.specs.results import SUCCESS, CapabilityResult
 from capability_runtime.specs.values import JsonObject, digest
 
@@ -87,10 +87,7 @@ async def _compact(conversation: Conversation) -> CapabilityResult | None:
     if summary.status is SUCCESS:
         context.run.decide(path, "kept", len(messages) - cut)
         note = f"A summary of the conversation and the work so far:\n{summary.output['content']}"
-        task = conversation.task["content"]
-        content = (
-            f"{task}\n\n{note}" if isinstance(task, str) else [*parts_of(task), text_part(note)]
-        )
+        content = appended(conversation.task["content"], note)
         conversation.replace_with([{"role": "user", "content": content}, *messages[cut:]], note)
     return summary
 

@@ -7,7 +7,7 @@ from capability_runtime.execution.context import Context
 from capability_runtime.protocol.chat import ChatRequest
 from capability_runtime.protocol.events import ModelFinished, ModelStarted
 from capability_runtime.specs.capabilities import AgentSpec
-from capability_runtime.specs.content import images_in, parts_of, text_part
+from capability_runtime.specs.content import appended, images_in, parts_of, text_part
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.schemas import Schema
 from capability_runtime.specs.values import JsonObject, JsonValue, canonical, clone, digest
@@ -56,11 +56,11 @@ class Conversation:
         entry = context.run.program.models.get(spec.model or "")
         self.hash = digest(canonical([(entry and entry.model) or spec.model, system]))
 
-    def set_task(self, prompt: JsonValue, attachments: dict[str, JsonObject]) -> None:
-        """The intent only names the attachments, which have events of their own."""
+    def set_task(self, prompt: JsonValue, attachments: dict[str, JsonObject], note: str) -> None:
+        """The intent has only the user's own words: the rest has events of its own."""
         named = [{"type": "attachment", "name": name} for name in attachments]
         self._news.setdefault("messages", []).append(_from_user(prompt, named))
-        self.add(_from_user(prompt, list(attachments.values())))
+        self.add(_from_user(appended(prompt, note), list(attachments.values())))
         self.task = self.messages[-1]
 
     def say(self, message: JsonObject) -> None:

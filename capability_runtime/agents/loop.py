@@ -2,7 +2,7 @@
 
 from capability_runtime.agents.compaction import take_turn
 from capability_runtime.agents.conversation import Conversation
-from capability_runtime.agents.prompts import open_conversation
+from capability_runtime.agents.prompts import briefing_for, open_conversation
 from capability_runtime.agents.structured import read_answer, repair_request, response_format
 from capability_runtime.agents.toolbox import Toolbox
 from capability_runtime.errors import ErrorCode
@@ -18,10 +18,11 @@ from capability_runtime.specs.values import JsonObject
 async def run_agent(agent: Capability, input: JsonObject, context: Context) -> CapabilityResult:
     spec, schema = agent.spec, agent.output
     assert isinstance(spec, AgentSpec)
-    tools = await resolve(spec.tools, context)
+    briefing = await briefing_for(spec, context)
+    tools = await resolve([*spec.tools, *briefing.tools], context)
     if isinstance(tools, CapabilityResult):
         return tools
-    conversation = await open_conversation(spec, schema, context)
+    conversation = await open_conversation(spec, schema, briefing, context)
     toolbox = Toolbox(tools, conversation)
     # Some servers silently drop tool calls when they are also given a response format.
     conversation.offer(toolbox.offered, response_format(schema) if schema and not tools else {})
@@ -39,7 +40,7 @@ async def run_agent(agent: Capability, input: JsonObject, context: Context) -> C
         if toolbox.failed_turns >= spec.max_failed_turns:
             message = (
                 f"every tool call failed for {toolbox.failed_turns} turns in a row "
-                f"(max_failed_turns); the last error: {toolbox.last_error[:500]}"
+                f"(max_failed_turns); the last: {toolbox.last_error[:500]}"
             )
             return conversation.fail(ErrorCode.TURN_LIMIT, message, turns=1)
     message = f"the model was still calling tools after max_turns ({spec.max_turns})"

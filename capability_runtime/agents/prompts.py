@@ -3,25 +3,38 @@
 from capability_runtime.agents.attachments import attachments_of
 from capability_runtime.agents.conversation import Conversation
 from capability_runtime.execution.context import Context
+from capability_runtime.execution.service import Briefing
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.expressions import fill_text
 from capability_runtime.specs.schemas import Schema
 from capability_runtime.specs.values import JsonValue, as_text, encode
 
 
+async def briefing_for(spec: AgentSpec, context: Context) -> Briefing:
+    """What the runtime's services add to this call."""
+    given = [it for one in context.run.host.services if (it := await one.brief(spec, context))]
+    return Briefing(
+        [message for it in given for message in it.history],
+        "\n\n".join(it.note for it in given if it.note),
+        [tool for it in given for tool in it.tools],
+    )
+
+
 async def open_conversation(
-    spec: AgentSpec, schema: Schema | None, context: Context
+    spec: AgentSpec, schema: Schema | None, briefing: Briefing, context: Context
 ) -> Conversation:
     parts = [context.run.program.system_prompt, fill_text(spec.instructions, context.scope).strip()]
     if schema:
         # A server may enforce a response format without ever showing it to the model.
         parts.append(f"Give your final answer as JSON that fits this schema: {encode(schema.json)}")
     conversation = Conversation(spec, schema, context, "\n\n".join(filter(None, parts)))
+    for message in briefing.history:
+        conversation.add(message)
     # A run's `history` is at its first path, so it belongs to the agent that it starts with.
     for message in context.run.ledger.decisions.get(f"{context.path}#history", ()):
         conversation.say(message)
     attachments = await attachments_of(spec, context) if spec.attachments else {}
-    conversation.set_task(_prompt(spec, context), attachments)
+    conversation.set_task(_prompt(spec, context), attachments, briefing.note)
     return conversation
 
 

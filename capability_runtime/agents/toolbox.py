@@ -10,7 +10,7 @@ from capability_runtime.execution.fan import Fan
 from capability_runtime.execution.invoke import invoke, refuse
 from capability_runtime.registry.capability import Capability
 from capability_runtime.specs import paths
-from capability_runtime.specs.content import images_in, text_in, text_part
+from capability_runtime.specs.content import images_in, text_in, text_part, tool_error
 from capability_runtime.specs.results import FAILED, CapabilityResult
 from capability_runtime.specs.values import JsonObject, JsonValue, kind_of
 
@@ -63,8 +63,8 @@ class Toolbox:
     def _content(self, result: CapabilityResult, place: Context) -> JsonValue:
         limit = place.run.config.limits.tool_result_chars
         if result.status is FAILED:
-            self.last_error = (result.error or "").removeprefix(f"{place.path}: ")[:limit]
-            return f"Error ({result.error_code}): {self.last_error}"[:limit]
+            self.last_error = tool_error(place.path, result.error_code, result.error)[:limit]
+            return self.last_error
         text, images = text_in(result.output), images_in(result.output)
         if len(text) <= limit:
             return result.output if images else text

@@ -15,6 +15,7 @@ import anyio.to_thread
 
 from capability_runtime.config import RuntimeConfig
 from capability_runtime.execution.resources import Resources
+from capability_runtime.execution.service import Service
 from capability_runtime.protocol.chat import ModelGateway
 from capability_runtime.protocol.store import Store
 from capability_runtime.registry.capability import Capability
@@ -45,6 +46,7 @@ class Host:
     workspace: Path
     resources: Resources
     tool_servers: ToolServers
+    services: list[Service]
     # Of our own, so that sync functions neither starve nor wait for the host's thread pool.
     threads: anyio.CapacityLimiter = field(
         default_factory=lambda: anyio.CapacityLimiter(MAX_THREADS)

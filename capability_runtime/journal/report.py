@@ -97,6 +97,8 @@ class _Tree:
                 self._attempt(self.node(event, "model"))
             case ev.Finished():
                 self._finished(event)
+            case ev.SkillUsed() if event.name not in self.nodes[event.path].skills_used:
+                self.nodes[event.path].skills_used.append(event.name)
             case ev.ArtifactAdded():
                 self.nodes[event.path].artifacts = [event.to_artifact()]
             case ev.WaitOpened():

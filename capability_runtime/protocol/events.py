@@ -270,6 +270,37 @@ class WaitWithdrawn(Event):
 
 
 @dataclass(slots=True)
+class SkillUsed(Event):
+    """The agent call at this path has loaded a skill."""
+
+    type = "skill.used"
+    level = "ui"
+    name: str
+
+
+@dataclass(slots=True)
+class SkillAdded(Event):
+    """A skill was learned from the run `source`."""
+
+    type = "skill.added"
+    level = "ui"
+    name: str
+    title: str
+    status: str
+    source: str
+
+
+@dataclass(slots=True)
+class SkillDropped(Event):
+    """Nothing new was learned from the run `source`. A duplicate has the known skill's name."""
+
+    type = "skill.dropped"
+    reason: str
+    source: str
+    name: str | None = None
+
+
+@dataclass(slots=True)
 class Custom(Event):
     """What a function or an engine emits. Its `data` is `{"name", "value"}`."""
 

@@ -30,3 +30,14 @@ def text_in(value: JsonValue) -> str:
     if images_in(value):
         return "\n".join(part["text"] for part in value if part["type"] == "text")
     return as_text(value)
+
+
+def tool_error(path: str, code: str | None, error: str | None) -> str:
+    """A failed call as a model reads it. It has no use for the call's own path."""
+    return f"Error ({code}): {(error or '').removeprefix(f'{path}: ')}"
+
+
+def appended(content: JsonValue, note: str) -> JsonValue:
+    if not note:
+        return content
+    return f"{content}\n\n{note}" if isinstance(content, str) else [*content, text_part(note)]

@@ -104,6 +104,7 @@ class NodeReport:
     usage: Usage = Usage()
     tool_calls: list[JsonObject] = field(default_factory=list)
     approvals: list[JsonObject] = field(default_factory=list)
+    skills_used: list[str] = field(default_factory=list)
     artifacts: list[JsonObject] = field(default_factory=list)
     metadata: JsonObject = field(default_factory=dict)
     children: list["NodeReport"] = field(default_factory=list)

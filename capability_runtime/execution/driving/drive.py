@@ -7,6 +7,7 @@ from capability_runtime.execution.context import Context
 from capability_runtime.execution.driving.validation import validate_output
 from capability_runtime.execution.invoke import invoke
 from capability_runtime.execution.run import Cancelled, Run, Suspended, describe
+from capability_runtime.execution.service import Service
 from capability_runtime.execution.spans import ending
 from capability_runtime.journal.report import result_of
 from capability_runtime.protocol.events import (
@@ -21,17 +22,17 @@ from capability_runtime.specs.results import CANCELLED, PENDING, SUCCESS, Capabi
 
 async def drive(run: Run, *, is_new: bool) -> CapabilityResult:
     """Raises `StoreError` if the journal cannot be written. The run can then be resumed."""
-    journal = run.journal
+    journal, gates = run.journal, run.host.services
     try:
         while True:
             result = None
             with run.new_interrupt():
-                result = await _walk(run, collect=not is_new)
+                result = await _walk(run, gates, collect=not is_new)
             if await journal.release(_last_event(run, result)):
                 if isinstance(run.ledger.last, RunFinished):
                     await run.host.resources.end_run(run.id)
                 return result_of(journal.events, run.ledger)
-            is_new = False  # mail came just as the run was parking
+            is_new, gates = False, []  # mail came just as the run was parking
     except StoreError as error:
         journal.fail(error)
         raise
@@ -43,12 +44,14 @@ async def drive(run: Run, *, is_new: bool) -> CapabilityResult:
                 await run.host.store.release(journal.lease, [])
 
 
-async def _walk(run: Run, *, collect: bool) -> CapabilityResult | None:
+async def _walk(run: Run, gates: list[Service], *, collect: bool) -> CapabilityResult | None:
     """From the top, for as long as anything can move. `None` if the run was halted."""
     started = run.ledger.started
     try:
         if collect:
             await run.waits.collect()
+        for service in [] if run.halted else gates:
+            await service.admit(run)
         while True:
             root = Context(run, started.path, (), {})
             result = await invoke(started.capability, started.input, root)
@@ -58,6 +61,8 @@ async def _walk(run: Run, *, collect: bool) -> CapabilityResult | None:
                 return result
     except StoreError as error:
         run.journal.fail(error)
+    except RunError as error:
+        run.halt(error)
     except (
         Exception
     ) as error:  # the halt itself, or else a fault of ours that must not lose the run

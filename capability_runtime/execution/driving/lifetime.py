@@ -49,6 +49,11 @@ class Lifetime:
             await asyncio.sleep(0)
         await self._scheduler.suspend_all()
 
+    async def settle(self) -> None:
+        """Outside `async with`, each call is also the closing, and waits for what that would."""
+        if not self._entered:
+            await self._scheduler.finish_background()
+
     def keep_recovering(self, owner: str | None) -> None:
         if self._entered and owner not in self._recovering:
             self._recovering[owner] = asyncio.create_task(self._recover(owner))

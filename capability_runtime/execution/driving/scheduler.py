@@ -2,17 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 import anyio
 
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.execution.driving.drive import drive
-from capability_runtime.execution.driving.observers import is_observed, observe
 from capability_runtime.execution.host import Host
-from capability_runtime.execution.run import Run, Suspended
+from capability_runtime.execution.run import Run, Suspended, describe
+from capability_runtime.execution.service import Service
 from capability_runtime.journal.index import lost
 from capability_runtime.log import log
 from capability_runtime.specs.results import PENDING, CapabilityResult
@@ -26,14 +26,14 @@ class Drive:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.outcome: CapabilityResult | BaseException | None = None
-        self.observer: asyncio.Task[None] | None = None
+        self.watchers: list[asyncio.Task[None]] = []
         self.stopped = asyncio.Event()
         self.over = asyncio.Event()
-        """Set after `stopped`, once `on_event` too has heard all of it."""
+        """Set after `stopped`, once the services too have heard all of it."""
 
     async def result(self) -> CapabilityResult:
         """Whoever stops waiting for this does not stop the run."""
-        is_on_event = asyncio.current_task() is self.observer  # which cannot wait for itself
+        is_on_event = asyncio.current_task() in self.watchers  # which cannot wait for itself
         await (self.stopped if is_on_event else self.over).wait()
         if isinstance(self.outcome, CapabilityResult):
             return self.outcome
@@ -50,6 +50,7 @@ class LocalScheduler:
         self._host, self._release = host, release
         self._users = 0
         self._tasks: set[asyncio.Task[None]] = set()
+        self._background: dict[asyncio.Task[None], str] = {}
         self._minder: asyncio.Task[None] | None = None
 
     def enter(self) -> None:
@@ -89,8 +90,8 @@ class LocalScheduler:
         self.enter()
         self.drives[run.id] = started = Drive(run)
         self.parked_deps.pop(run.id, None)
-        if is_observed(run):
-            started.observer = asyncio.create_task(observe(run, run.journal.watch(announced)))
+        watching = (service for service in self._host.services if service.watches(run))
+        started.watchers = [asyncio.create_task(_watch(it, run, announced)) for it in watching]
         task = asyncio.create_task(self._drive(started, is_new=not announced))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -116,19 +117,39 @@ class LocalScheduler:
                 if self.drives.get(run.id) is it:
                     del self.drives[run.id]
                 it.stopped.set()
-            if it.observer:
-                await it.observer
+            for watcher in it.watchers:
+                await watcher
         finally:
             try:
                 await self.leave()
             finally:
                 it.over.set()
 
+    def in_background(self, run_id: str, work: Coroutine[Any, Any, None]) -> None:
+        """`work` drives that run for a service. Closing waits for it, and does not suspend it."""
+
+        async def hold() -> None:
+            try:
+                await work
+            except Exception as error:  # a service cannot break its host
+                log("warning", "service.failed", run_id=run_id, error=describe(error))
+            finally:
+                await self.leave()
+
+        self.enter()
+        task = asyncio.create_task(hold())
+        self._background[task] = run_id
+        task.add_done_callback(self._background.pop)
+
+    async def finish_background(self) -> None:
+        while self._background:
+            await asyncio.wait(self._background)
+
     async def suspend_all(self) -> None:
-        while self._tasks:
-            for it in self.drives.values():
-                it.run.halt(Suspended())
-            await asyncio.wait(self._tasks, timeout=POLL_S)
+        while self._tasks or self._background:
+            for run_id in self.drives.keys() - self._background.values():
+                self.drives[run_id].run.halt(Suspended())
+            await asyncio.wait([*self._tasks, *self._background], timeout=POLL_S)
 
     async def _mind(self) -> None:
         lease_s = self._host.config.lease_s
@@ -152,3 +173,11 @@ class LocalScheduler:
         for lease in await self._host.store.renew([lease for lease in journals if lease], lease_s):
             if journals[lease].lease:
                 journals[lease].fail(lost(lease))
+
+
+async def _watch(service: Service, run: Run, after: int) -> None:
+    try:
+        async with aclosing(run.journal.watch(after)) as events:
+            await service.watch(run, run.journal.events[:after], events)
+    except Exception as error:  # a service cannot break a run
+        run.warn("service.failed", run.ledger.started.path, error)

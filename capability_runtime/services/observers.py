@@ -1,32 +1,33 @@
 """Passes a run's events to the host's `on_event` and to the log, without holding the run up."""
 
 import inspect
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 from capability_runtime import log
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.host import takes
 from capability_runtime.execution.run import Run
+from capability_runtime.execution.service import Service
 from capability_runtime.protocol.events import Event, Finished
 
 
-def is_observed(run: Run) -> bool:
-    return bool(run.config.on_event) or log.enabled()
+class Observers(Service):
+    def watches(self, run: Run) -> bool:
+        return bool(run.config.on_event) or log.enabled()
 
-
-async def observe(run: Run, events: AsyncIterator[Event]) -> None:
-    callback = run.config.on_event
-    wants_context = callback is not None and takes(callback, 2)
-    chain = (run.ledger.started.capability,)
-    async for event in events:
-        if event.seq is not None:
-            _log(event)
-        try:
-            more = [Context(run, event.path, chain, {})] if wants_context else []
-            if callback and inspect.isawaitable(returned := callback(event, *more)):
-                await returned
-        except Exception as error:  # the host's code
-            run.warn("on_event.failed", event.path, error)
+    async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
+        callback = run.config.on_event
+        wants_context = callback is not None and takes(callback, 2)
+        chain = (run.ledger.started.capability,)
+        async for event in events:
+            if event.seq is not None:
+                _log(event)
+            try:
+                more = [Context(run, event.path, chain, {})] if wants_context else []
+                if callback and inspect.isawaitable(returned := callback(event, *more)):
+                    await returned
+            except Exception as error:  # the host's code
+                run.warn("on_event.failed", event.path, error)
 
 
 def _log(event: Event) -> None:

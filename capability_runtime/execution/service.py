@@ -1,0 +1,44 @@
+"""How recording, sessions and skills take part in a run without being part of it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from capability_runtime.protocol.events import Event
+from capability_runtime.specs.capabilities import AgentSpec
+from capability_runtime.specs.values import JsonObject
+
+if TYPE_CHECKING:
+    from capability_runtime.execution.context import Context
+    from capability_runtime.execution.run import Run
+
+
+@dataclass(frozen=True, slots=True)
+class Briefing:
+    """What a service adds to one agent call. It must be the same each time the call is walked."""
+
+    history: Sequence[JsonObject] = ()
+    """Earlier messages. The service keeps them, so the journal does not."""
+    note: str = ""
+    """Goes after the prompt, in the user's message."""
+    tools: Sequence[str] = ()
+
+
+class Service:
+    """Each method but `brief` is called once for each stretch of a run that is driven here."""
+
+    def watches(self, run: Run) -> bool:
+        """Whether this run needs `watch`. One that no service watches costs no task."""
+        return False
+
+    async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
+        """Runs in a task of its own, which the result waits for. What it raises is only logged."""
+
+    async def admit(self, run: Run) -> None:
+        """The walk begins when this returns. It can be cancelled, and a `RunError` fails the run."""
+
+    async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
+        """A choice that could change is first made a decision, with `run.decide`."""
+        return None
