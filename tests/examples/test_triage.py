@@ -14,9 +14,9 @@ from tests.model_server import call, error
 TRIAGE = EXAMPLES / "triage"
 
 
-def replay(name, folder=TRIAGE, **options):
+def replay(name, *flags, folder=TRIAGE, **options):
     files = ["--input", folder / f"{name}.json", "--replay", folder / f"{name}.recording.jsonl"]
-    return caprt("run", folder / "triage.yaml", *files, **options)
+    return caprt("run", folder / "triage.yaml", *files, *flags, **options)
 
 
 def scripted(request):
@@ -61,9 +61,10 @@ def test_the_demo_fails_when_the_model_does(model):
 
 @pytest.mark.parametrize("approved", [True, False])
 def test_a_large_refund_waits_for_a_person(approved):
-    parked = replay("large_refund", status=3)
+    parked = replay("large_refund", "--run-id", "chair", status=3)
     [wait] = parked["waits"]
     assert wait["input"] == {"order_id": "A-1003", "amount": 240}
+    assert f"caprt answer chair {wait['id']} true" in (TRIAGE / "README.md").read_text()
     assert refunds() == []
 
     chair, login = caprt("answer", parked["run_id"], wait["id"], json.dumps(approved))["output"]
@@ -110,7 +111,7 @@ def test_the_script_records_again(model):
     asked = len(server.requests)
     assert refunds() == []
 
-    assert replay("tickets", copy)["output"][0]["reply"].startswith("Found ")
+    assert replay("tickets", folder=copy)["output"][0]["reply"].startswith("Found ")
     assert '"model": "scripted"' in (copy / "large_refund.recording.jsonl").read_text()
     assert len(server.requests) == asked
 
