@@ -134,6 +134,12 @@ class ContextWindowError(ModelError):
     """The conversation is too long for the model; a shorter one could succeed."""
 
 
+class ToolError(RunError):
+    """A fault that the caller can act on. A model is shown its text as it is."""
+
+    code = ErrorCode.FUNCTION_ERROR
+
+
 class CallFailedError(RunError):
     """`context.call` raises this when its callee fails."""
 

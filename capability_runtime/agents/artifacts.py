@@ -5,7 +5,7 @@ Nothing is copied: an artifact is the output that the journal holds for that cal
 
 from typing import cast
 
-from capability_runtime.errors import CallFailedError
+from capability_runtime.errors import ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import ArtifactAdded
@@ -41,11 +41,9 @@ async def read_artifact(id: str, offset: int, context: ExecutionContext) -> str:
     run = cast(Context, context).run
     artifact = run.ledger.artifacts.get(id)
     if artifact is None or _agent(artifact.path) != _agent(context.path):
-        raise CallFailedError(
-            f"there is no artifact '{id}'; use the id from the end of a cut result"
-        )
+        raise ToolError(f"there is no artifact '{id}'; use the id from the end of a cut result")
     if not 0 <= offset < artifact.chars:
-        raise CallFailedError(f"the offset must be from 0 to {artifact.chars - 1}")
+        raise ToolError(f"the offset must be from 0 to {artifact.chars - 1}")
     effect = run.ledger.effects.get(artifact.path)
     ended = run.ledger.ended.get(("call", artifact.path)) or (effect and effect.outcome)
     assert ended

@@ -1,22 +1,16 @@
 """Images and PDFs from the workspace. They are journalled, so an edit cannot change a run."""
 
 import base64
-from pathlib import Path
 
 import anyio.to_thread
 
-from capability_runtime.errors import ErrorCode, RunError
+from capability_runtime.errors import ErrorCode, RunError, ToolError
 from capability_runtime.execution.context import Context
+from capability_runtime.execution.workspace import Workspace, explained
 from capability_runtime.specs.capabilities import AgentSpec
+from capability_runtime.specs.content import image_part, image_type
 from capability_runtime.specs.expressions import compile_template
 from capability_runtime.specs.values import JsonObject, JsonValue, brief
-
-_SIGNATURES = {
-    b"\x89PNG\r\n\x1a\n": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"GIF8": "image/gif",
-    b"%PDF-": "application/pdf",
-}
 
 
 class _Unusable(RunError):
@@ -30,7 +24,7 @@ async def attachments_of(spec: AgentSpec, context: Context) -> dict[str, JsonObj
         key = f"attachment {name}"
         if f"{context.path}#{key}" not in run.ledger.decisions:
             limit = run.config.limits.value_bytes
-            part = await anyio.to_thread.run_sync(_read, name, run.host.workspace, limit)
+            part = await anyio.to_thread.run_sync(_read, name, Workspace(context), limit)
             run.decide(context.path, key, part)
         parts[name] = run.ledger.decisions[f"{context.path}#{key}"]
     return parts
@@ -44,22 +38,20 @@ def _names(value: JsonValue) -> list[str]:
     return [value] if value else []
 
 
-def _read(name: str, workspace: Path, limit: int) -> JsonObject:
+def _read(name: str, workspace: Workspace, limit: int) -> JsonObject:
     try:
-        path = (workspace / name).resolve()
-        if not path.is_relative_to(workspace):
-            raise _Unusable(f"the attachment '{name}' is outside workspace_root; move it inside")
-        if not path.is_file():
-            raise _Unusable(f"the attachment '{name}' is not a file in the workspace")
-        if path.stat().st_size > limit:
-            raise _Unusable(f"the attachment '{name}' is over {limit:,} bytes (limits.value_bytes)")
-        data = path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise _Unusable(f"cannot read the attachment '{name}': {type(error).__name__}") from None
-    kind = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
-    if not (kind := kind or ("image/webp" if data[8:12] == b"WEBP" else None)):
-        raise _Unusable(f"the attachment '{name}' is not a PNG, JPEG, GIF, WebP or PDF file")
-    url = f"data:{kind};base64,{base64.b64encode(data).decode()}"
-    if kind == "application/pdf":
+        if not (path := workspace.locate(name)).is_file():
+            raise ToolError(f"'{name}' is not a file in the workspace")
+        with explained("read", name), path.open("rb") as file:
+            data = file.read(limit + 1)
+    except (ToolError, OSError) as error:
+        raise _Unusable(f"attachments: {error}") from None
+    if len(data) > limit:
+        raise _Unusable(f"attachments: '{name}' is over {limit:,} bytes (limits.value_bytes)")
+    encoded = base64.b64encode(data).decode()
+    if data.startswith(b"%PDF-"):
+        url = f"data:application/pdf;base64,{encoded}"
         return {"type": "file", "file": {"filename": path.name, "file_data": url}}
-    return {"type": "image_url", "image_url": {"url": url}}
+    if kind := image_type(data):
+        return image_part(kind, encoded)
+    raise _Unusable(f"attachments: '{name}' is not a PNG, JPEG, GIF, WebP or PDF file")

@@ -37,7 +37,7 @@ class Service:
         """Runs in a task of its own, which the result waits for. What it raises is only logged."""
 
     async def admit(self, run: Run) -> None:
-        """The walk begins when this returns. It can be cancelled, and a `RunError` fails the run."""
+        """The walk begins when this returns. It can be cancelled; a `RunError` fails the run."""
 
     async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
         """A choice that could change is first made a decision, with `run.decide`."""

@@ -180,7 +180,7 @@ async def test_attachments_are_sent_and_a_later_edit_does_not_change_the_run(tmp
         ("link.png", "outside"),
         ("absent.png", "not a file"),
         ("notes.txt", "not a PNG"),
-        ("a\0b", "cannot read"),
+        ("a\0b", "not a valid path"),
         (3, "path of a file"),
     ],
 )

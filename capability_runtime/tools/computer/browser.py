@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Literal, Self
 import anyio
 
 from capability_runtime.config import FilePath
-from capability_runtime.errors import ConfigError
+from capability_runtime.errors import ConfigError, ToolError
 from capability_runtime.protocol.computer import Button
 from capability_runtime.tools.computer.keys import key_names
-from capability_runtime.tools.errors import ToolError, load_extra
+from capability_runtime.tools.extras import load_extra
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Mouse, Page

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from capability_runtime.errors import suggest
-from capability_runtime.tools.errors import ToolError
+from capability_runtime.errors import ToolError, suggest
 
 _OWN = (
     *("Alt", "Control", "Meta", "Shift", "CapsLock", "ContextMenu", "Backspace", "Delete", "End"),

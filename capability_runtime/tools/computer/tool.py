@@ -8,15 +8,15 @@ import anyio
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
+from capability_runtime.errors import ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.resources import Resource
 from capability_runtime.execution.run import describe
 from capability_runtime.protocol.computer import Button, Computer
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
+from capability_runtime.specs.content import image_part, image_type
 from capability_runtime.specs.values import JsonObject
-from capability_runtime.tools.errors import ToolError
-from capability_runtime.tools.parts import image_part, image_type
 
 T = TypeVar("T")
 

@@ -16,15 +16,15 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from capability_runtime.errors import ToolError
 from capability_runtime.execution.processes import kill_group, minimal_environment, process_group
+from capability_runtime.execution.workspace import Workspace, explained
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.specs.values import scrub
-from capability_runtime.tools.errors import ToolError
 from capability_runtime.tools.files import grep
 from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
 from capability_runtime.tools.files.walking import walk
-from capability_runtime.tools.workspace import Workspace, explained
 
 DEADLINE_S = 20.0
 _SHOWN_CHARS = 300

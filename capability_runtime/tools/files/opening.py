@@ -6,8 +6,7 @@ import stat
 from pathlib import Path
 from typing import BinaryIO
 
-from capability_runtime.errors import closest
-from capability_runtime.tools.errors import ToolError
+from capability_runtime.errors import ToolError, closest
 
 HEAD_BYTES = 8192
 # A FIFO would block `open`, and a link could have appeared since the path was resolved.

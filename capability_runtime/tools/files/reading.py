@@ -8,14 +8,14 @@ from typing import Annotated, Any, BinaryIO
 
 from pydantic import Field
 
+from capability_runtime.errors import ToolError
+from capability_runtime.execution.workspace import Workspace, explained
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
+from capability_runtime.specs.content import image_part, image_type
 from capability_runtime.specs.limits import MIB
-from capability_runtime.tools.errors import ToolError
 from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
 from capability_runtime.tools.output import Scrubber
-from capability_runtime.tools.parts import image_part, image_type
-from capability_runtime.tools.workspace import Workspace, explained
 
 _MAX_IMAGE_BYTES = 10 * MIB
 _SEEK_S = 20.0

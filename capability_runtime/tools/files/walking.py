@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeAlias
 
-from capability_runtime.tools.errors import ToolError
-from capability_runtime.tools.workspace import Workspace
+from capability_runtime.errors import ToolError
+from capability_runtime.execution.workspace import Workspace
 
 Rest: TypeAlias = tuple[str, ...]
 """The segments of a glob that are still to be matched."""

@@ -15,12 +15,12 @@ import anyio
 import anyio.to_thread
 from pydantic import Field
 
+from capability_runtime.errors import ToolError
 from capability_runtime.execution.resources import Resource
+from capability_runtime.execution.workspace import Workspace, explained
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
-from capability_runtime.tools.errors import ToolError
 from capability_runtime.tools.files.opening import encoding_of, open_regular
-from capability_runtime.tools.workspace import Workspace, explained
 
 
 @function(idempotent=True, approval=True)

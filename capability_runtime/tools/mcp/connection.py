@@ -9,8 +9,8 @@ from pathlib import Path
 import anyio
 from mcp import Client
 
+from capability_runtime.errors import ToolError
 from capability_runtime.specs.mcp import McpServerSpec
-from capability_runtime.tools.errors import ToolError
 from capability_runtime.tools.mcp.transports import HttpLink, StdioLink
 
 _GOODBYE_S = 2.0

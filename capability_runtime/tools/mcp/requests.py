@@ -8,11 +8,10 @@ import httpx2
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from capability_runtime.specs.content import text_part
+from capability_runtime.errors import ToolError
+from capability_runtime.specs.content import IMAGE_TYPES, image_part, text_part
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text
-from capability_runtime.tools.errors import ToolError
 from capability_runtime.tools.mcp.connection import Connection
-from capability_runtime.tools.parts import IMAGE_TYPES, image_part
 
 T = TypeVar("T")
 Connect: TypeAlias = Callable[[], Connection]

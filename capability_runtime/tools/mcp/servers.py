@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from capability_runtime.errors import suggest
+from capability_runtime.errors import ToolError, suggest
 from capability_runtime.execution.resources import Resource
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.values import JsonObject, JsonValue
-from capability_runtime.tools.errors import ToolError, load_extra
+from capability_runtime.tools.extras import load_extra
 
 if TYPE_CHECKING:
     from capability_runtime.tools.mcp.connection import Connection

@@ -16,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from capability_runtime.errors import ToolError
 from capability_runtime.execution.processes import (
     kill_group,
     minimal_environment,
@@ -24,7 +25,6 @@ from capability_runtime.execution.processes import (
 )
 from capability_runtime.specs.limits import MIB
 from capability_runtime.specs.mcp import McpServerSpec
-from capability_runtime.tools.errors import ToolError
 from capability_runtime.tools.output import Output
 
 Streams: TypeAlias = tuple[Any, Any]  # the SDK does not export their types

@@ -6,13 +6,13 @@ import anyio
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from capability_runtime.errors import ToolError
 from capability_runtime.execution.processes import outlast
+from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
-from capability_runtime.tools.errors import ToolError
 from capability_runtime.tools.output import Output
 from capability_runtime.tools.shell.launch import OUTPUT_CHARS, environment_of, launch
-from capability_runtime.tools.workspace import Workspace
 
 
 class Finished(TypedDict):

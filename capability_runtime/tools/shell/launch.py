@@ -8,9 +8,9 @@ from pathlib import Path
 
 from anyio.abc import Process
 
+from capability_runtime.errors import ToolError
 from capability_runtime.execution.processes import minimal_environment, process_group
-from capability_runtime.tools.errors import ToolError
-from capability_runtime.tools.workspace import Workspace
+from capability_runtime.execution.workspace import Workspace
 
 OUTPUT_CHARS = 20_000
 

@@ -10,15 +10,15 @@ from anyio.abc import Process
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from capability_runtime.errors import ToolError
 from capability_runtime.execution.processes import kill_group, outlast
 from capability_runtime.execution.resources import Resource
+from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.specs.values import brief, digest
-from capability_runtime.tools.errors import ToolError
 from capability_runtime.tools.output import Output
 from capability_runtime.tools.shell.launch import OUTPUT_CHARS, environment_of, launch
-from capability_runtime.tools.workspace import Workspace
 
 MAX_SESSIONS = 16
 _QUIET_S = 0.25

@@ -1,16 +1,10 @@
-"""How a tool says what went wrong."""
+"""Optional dependencies."""
 
 from importlib import import_module
 
 import anyio.to_thread
 
-from capability_runtime.errors import ErrorCode, RunError
-
-
-class ToolError(RunError):
-    """A fault that the caller can act on. A model is shown its text as it is."""
-
-    code = ErrorCode.FUNCTION_ERROR
+from capability_runtime.errors import ToolError
 
 
 async def load_extra(module: str, extra: str, error: type[Exception] = ToolError) -> None:

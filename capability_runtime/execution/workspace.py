@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
+from capability_runtime.errors import ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.journal import SQLiteStore
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.specs.values import brief
-from capability_runtime.tools.errors import ToolError
 
 _DEFAULT_STATE = ".caprt"
 _JOURNAL_ENDINGS = ("", "-wal", "-shm", "-journal", "-holders")
