@@ -1,5 +1,7 @@
 import pytest
 
+pytest.register_assert_rewrite("capability_runtime.testing", "tests.helpers")
+
 
 @pytest.fixture(scope="session")
 def anyio_backend():

@@ -3,11 +3,12 @@
 import re
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
-from capability_runtime import Runtime, RuntimeConfig
+from capability_runtime import Limits, Runtime, RuntimeConfig
 from capability_runtime.protocol.events import EVENT_TYPES
 
 ROOT = Path(__file__).parents[1]
@@ -67,5 +68,5 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_and_event_is_documented():
     text = (ROOT / "docs" / "embedding.md").read_text("utf-8")
-    names = [*vars(RuntimeConfig()), *vars(RuntimeConfig().limits), *EVENT_TYPES]
+    names = [*vars(RuntimeConfig()), *asdict(Limits()), *EVENT_TYPES]
     assert [name for name in names if f"`{name}`" not in text] == []

@@ -6,8 +6,6 @@ from capability_runtime.models.gateway import Gateway
 from tests.model_server import ModelServer
 from tests.models.support import Endpoint
 
-pytest.register_assert_rewrite("capability_runtime.testing.backend_contract")
-
 
 @pytest.fixture
 async def gateway():
