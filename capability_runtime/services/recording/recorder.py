@@ -1,0 +1,104 @@
+"""Writes a run's trajectories: while it is driven, or afterwards from its stored events."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Sequence
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from capability_runtime.config import FilePath
+from capability_runtime.errors import ConfigError, StoreError
+from capability_runtime.execution.run import Run
+from capability_runtime.execution.service import Service
+from capability_runtime.protocol.events import Event
+from capability_runtime.services.recording.calls import AgentCall, Calls, stored
+from capability_runtime.services.recording.folder import Folder
+from capability_runtime.services.recording.trajectory import Trajectory
+
+THREADS = 4
+
+
+class Recorder(Service):
+    """Keeps a trajectory of every agent call under `folder`. A fault in that is only logged."""
+
+    def __init__(self, folder: FilePath) -> None:
+        self.folder = Path(folder).absolute()
+        # Of its own, so that a slow disk takes no thread from the run's functions.
+        self._threads = anyio.CapacityLimiter(THREADS)
+
+    def watches(self, run: Run) -> bool:
+        return True  # any function may call an agent
+
+    async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
+        writer, unwritten = _Writer(self.folder), list(past)
+
+        async def write() -> None:
+            """Events that come during one write share the next."""
+            while unwritten:
+                batch, unwritten[:] = unwritten[:], []
+                had_failed = bool(writer.faults)
+                await anyio.to_thread.run_sync(writer.write, batch, limiter=self._threads)
+                if writer.faults and not had_failed:
+                    call, fault = next(iter(writer.faults.items()))
+                    run.warn("trajectory.failed", call.path, fault)
+
+        writing = asyncio.create_task(write())
+        try:
+            async for event in events:
+                if event.seq is not None:
+                    unwritten.append(event)
+                    if writing.done():
+                        writing.result()
+                        writing = asyncio.create_task(write())
+            await writing
+        finally:
+            writing.cancel()
+        if writer.faults:
+            await anyio.to_thread.run_sync(writer.update, [*writer.faults], limiter=self._threads)
+
+
+def write_trajectories(events: Iterable[Event], folder: FilePath) -> list[Path]:
+    """Writes a folder under `folder` for each agent call in a run's events, and returns them.
+
+    Those that are there already are brought up to date. Raises `StoreError` if one cannot be
+    written, and `ConfigError` if the events are not a whole run's or hold no agent call.
+    """
+    writer = _Writer(Path(folder))
+    written = writer.write(stored(events))
+    for fault in writer.faults.values():
+        raise fault
+    if not written:
+        raise ConfigError(
+            f"run {writer.calls.started.run_id} has called no agent, so it has no trajectory; "
+            "the formats atif and recording hold its other calls"
+        )
+    return written
+
+
+class _Writer:
+    def __init__(self, root: Path) -> None:
+        self.calls = Calls()
+        self.faults: dict[AgentCall, StoreError] = {}
+        self._root = root
+        self._folders: dict[AgentCall, Folder] = {}
+
+    def write(self, events: Iterable[Event]) -> list[Path]:
+        return self.update(dict.fromkeys(it for event in events for it in self.calls.apply(event)))
+
+    def update(self, calls: Iterable[AgentCall]) -> list[Path]:
+        """One folder that cannot be written does not hold up the others."""
+        written = []
+        for call in calls:
+            if call not in self._folders:
+                self._folders[call] = Folder(self._root, Trajectory(call, self.calls))
+            try:
+                written.append(self._folders[call].update())
+                self.faults.pop(call, None)
+            except OSError as error:
+                reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+                self.faults[call] = StoreError(
+                    f"cannot write a trajectory under {self._root}: {reason}; "
+                    "name a folder that can be written to"
+                )
+        return written
