@@ -1,0 +1,47 @@
+"""Session history: the conversation that an agent carries from one run to the next.
+
+A session is an append-only tree of entries, written from a run's events after the journal has
+them. A run journals only the id of the entry that it starts from, so no message is stored again
+by a later turn, and the same history is found however often the run is resumed.
+"""
+
+from pathlib import Path
+
+from capability_runtime.protocol.sessions import (
+    SessionKey,
+    SessionLines,
+    SessionStore,
+    StoredSession,
+)
+from capability_runtime.services.sessions.files import FileSessionStore
+from capability_runtime.services.sessions.memory import MemorySessionStore
+from capability_runtime.services.sessions.names import check_session_name
+from capability_runtime.services.sessions.service import SessionService
+from capability_runtime.services.sessions.sessions import Sessions
+from capability_runtime.services.sessions.tree import SessionDamagedError
+from capability_runtime.services.sessions.views import Repair, Session, SessionHit, SessionInfo
+
+__all__ = [
+    "FileSessionStore",
+    "MemorySessionStore",
+    "Repair",
+    "Session",
+    "SessionDamagedError",
+    "SessionHit",
+    "SessionInfo",
+    "SessionKey",
+    "SessionLines",
+    "SessionService",
+    "SessionStore",
+    "Sessions",
+    "StoredSession",
+    "check_session_name",
+    "open_sessions",
+]
+
+
+def open_sessions(state_dir: Path | None, workspace: Path) -> Sessions:
+    """A workspace's sessions: files under `state_dir`, or in memory if there is none."""
+    if state_dir is None:
+        return Sessions(MemorySessionStore(), workspace)
+    return Sessions(FileSessionStore(Path(state_dir) / "sessions"), workspace)

@@ -1,0 +1,132 @@
+"""From a line of entries to messages that a model will take, whatever the entries hold."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+
+from capability_runtime.services.sessions.tree import Tree, of_run
+from capability_runtime.specs.content import text_part
+from capability_runtime.specs.values import JsonObject, JsonValue, as_text
+
+INTERRUPTED = "This call was interrupted and has no result. It may or may not have taken effect."
+
+
+def conversation(tree: Tree, leaf: str | None) -> list[JsonObject]:
+    """The entries that lead to `leaf`. A turn that others overtook is put together again."""
+    turns: dict[str, list[JsonObject]] = {}
+    for entry in tree.lineage(leaf):
+        turns.setdefault(of_run(entry, "turn") or f"#{entry['id']}", []).append(entry)
+    return [entry for turn in turns.values() for entry in turn]
+
+
+def history(tree: Tree, leaf: str | None) -> list[JsonObject]:
+    """What a turn that follows `leaf` is told."""
+    entries = conversation(tree, leaf)
+    summary, start = _last_summary(tree, entries)
+    messages = (entry["message"] for entry in entries[start:] if entry["type"] == "message")
+    return [*summary, *_paired(filter(None, map(_sendable, messages)))]
+
+
+def _last_summary(tree: Tree, entries: list[JsonObject]) -> tuple[list[JsonObject], int]:
+    """The message that stands for the start of the conversation, and where the rest begins."""
+    merges = [entry for entry in entries if entry["type"] == "merge"]
+    for at in reversed(range(len(entries))):
+        match entries[at]:
+            case {"type": "compaction", "compaction": {"summary": str(summary)} as payload}:
+                if any(_is_blind_to(merge, entries[at], tree) for merge in merges):
+                    continue
+                ids = [entry["id"] for entry in entries[:at]]
+                first = payload.get("first_kept_id")
+                if first is None or first in ids:
+                    text = f"A summary of the conversation so far:\n{summary}"
+                    start = at if first is None else ids.index(first)
+                    return [{"role": "user", "content": text}], _with_its_call(entries, start)
+    return [], 0
+
+
+def _is_blind_to(merge: JsonObject, compaction: JsonObject, tree: Tree) -> bool:
+    """A summary that was made on one side of a merge knows nothing of the other."""
+    at = tree.positions[compaction["id"]]
+    if at > tree.positions[merge["id"]]:
+        return of_run(compaction, "turn") == of_run(merge, "turn")
+    return at > tree.positions.get(merge.get("parent_id") or "", 0)
+
+
+def _with_its_call(entries: list[JsonObject], start: int) -> int:
+    """A cut that falls among a call's results is moved back to before the call."""
+    places = [at for at, entry in enumerate(entries) if entry["type"] == "message"]
+    n = bisect_right(places, start - 1)
+    while 0 < n < len(places) and entries[places[n]]["message"]["role"] == "tool":
+        n -= 1
+    return places[n] if n < len(places) else start
+
+
+def _paired(messages: Iterable[JsonObject]) -> list[JsonObject]:
+    """Each call is followed by just one result, in the calls' order. A stray result is left out."""
+    paired: list[JsonObject] = []
+    unanswered: dict[str, list[int]] = {}
+    for message in messages:
+        if message["role"] == "tool":
+            if places := unanswered.get(str(message.get("tool_call_id"))):
+                at = places.pop()
+                paired[at] = {**paired[at], "content": message["content"]}
+            continue
+        paired.append(message)
+        calls = message.get("tool_calls", ())
+        for n in reversed(range(len(calls))):
+            unanswered.setdefault(calls[n]["id"], []).append(len(paired) + n)
+        if calls:
+            message["tool_calls"] = calls = _with_distinct_ids(calls, len(paired))
+        paired += ({"role": "tool", "tool_call_id": c["id"], "content": INTERRUPTED} for c in calls)
+    return paired
+
+
+def _with_distinct_ids(calls: list[JsonObject], place: int) -> list[JsonObject]:
+    by_id: dict[str, JsonObject] = {}
+    for n, call in enumerate(calls):
+        id = call["id"] if call["id"] and call["id"] not in by_id else f"call_{place}_{n}"
+        by_id[id] = {**call, "id": id}
+    return list(by_id.values())
+
+
+def _sendable(stored: JsonObject) -> JsonObject | None:
+    """A copy, or `None` for what has no place in a request. The agent brings its own system text."""
+    role = stored["role"]
+    message = {key: value for key, value in stored.items() if value is not None}
+    message["content"] = content = _content(stored.get("content"))
+    given = message.pop("tool_calls", None)
+    if role == "assistant" and isinstance(given, list) and (calls := _calls(given)):
+        return {**message, "content": content or None, "tool_calls": calls}
+    has_words = content or message.get("refusal")
+    return message if role == "tool" or (role in ("user", "assistant") and has_words) else None
+
+
+def _calls(given: list[JsonValue]) -> list[JsonObject]:
+    calls = []
+    for call in given:
+        match call:
+            case {"function": {"name": str(name)} as function}:
+                arguments = as_text(function.get("arguments") or "{}")
+                fields = {"type": "function", "function": {"name": name, "arguments": arguments}}
+                calls.append({**call, "id": str(call.get("id") or ""), **fields})
+    return calls
+
+
+def _content(content: JsonValue) -> JsonValue:
+    if isinstance(content, list):
+        return [_part(part) for part in content] or ""
+    return "" if content is None else as_text(content)
+
+
+def _part(part: JsonValue) -> JsonValue:
+    match part:
+        case (
+            {"type": "text", "text": str()}
+            | {"type": "image_url", "image_url": {"url": str()}}
+            | {"type": "file", "file": dict()}
+            | {"type": "input_audio", "input_audio": dict()}
+            | {"type": "refusal", "refusal": str()}
+        ):
+            return part
+        case {"text": str(text)}:
+            return text_part(text)
+    return text_part(as_text(part))

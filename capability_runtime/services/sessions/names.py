@@ -1,0 +1,45 @@
+"""What a session may be called, and the file names that stand for it."""
+
+import json
+import re
+
+from capability_runtime.errors import ConfigError
+from capability_runtime.protocol.sessions import SessionKey
+from capability_runtime.specs.values import digest
+
+SUFFIX = ".jsonl"
+_MAX_CHARS = _MAX_BYTES = 200
+_NOT_IN_A_FILE_NAME = re.compile(r'[/\\:?*"<>|]')
+_NOT_IN_A_NAME = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def check_session_name(name: object) -> None:
+    """Any line of text serves, since a name is never used as a path."""
+    if not isinstance(name, str):
+        raise ConfigError(f"a session's name is text, not {type(name).__name__}")
+    if not name.strip() or len(name) > _MAX_CHARS or _NOT_IN_A_NAME.search(name):
+        raise ConfigError(
+            f"{name[:80]!r} cannot name a session: "
+            f"use 1 to {_MAX_CHARS} characters, with no control characters"
+        )
+
+
+def folder_name(workspace: str) -> str:
+    """Of a path that is too long, the end. Workspaces may share a folder anyway."""
+    name = _NOT_IN_A_FILE_NAME.sub("-", workspace).encode()[-_MAX_BYTES:].decode(errors="ignore")
+    return name if name.strip(".") else f"-{name}"
+
+
+def plain_name(id: str) -> str | None:
+    """`ID.jsonl`, if that can be a file's name. The first session to want it gets it."""
+    is_odd = _NOT_IN_A_FILE_NAME.search(id) or "~" in id or id.startswith(".")
+    return None if is_odd or len(id.encode()) > _MAX_BYTES else id + SUFFIX
+
+
+def own_name(key: SessionKey) -> str:
+    """A file name that no other key has."""
+    return re.sub(r"\W", "-", key.id[:40]) + f"~{fingerprint(key)}{SUFFIX}"
+
+
+def fingerprint(key: SessionKey) -> str:
+    return digest(json.dumps([key.workspace, key.owner, key.id]))

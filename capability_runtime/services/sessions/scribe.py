@@ -1,0 +1,65 @@
+"""Writes a turn into its session, each entry once however often the run is taken up.
+
+An entry's mark is a hash of its content and of the mark before it. So a resumed run finds what it
+has written already, and one that takes another course branches off just where it differs.
+"""
+
+from capability_runtime.services.sessions.logs import Log
+from capability_runtime.services.sessions.tree import of_run
+from capability_runtime.services.sessions.turn import Item, Turn
+from capability_runtime.specs.values import JsonObject, canonical, digest
+
+
+class Scribe:
+    def __init__(self, log: Log, turn: Turn, start: str | None) -> None:
+        """`start` is the leaf that the run found, or `None` if there was no session."""
+        self._log, self._turn, self._start = log, turn, start
+        self._revisions = turn.revisions
+        self._written: list[tuple[str, str]] = []
+        """The mark and the entry's id for each item so far."""
+
+    async def catch_up(self) -> None:
+        turn = self._turn
+        if self._revisions != turn.revisions:
+            self._revisions, self._written = turn.revisions, []
+        if len(self._written) < len(turn.items):
+            await self._log.refresh()  # a write that failed may have got through
+        for item in turn.items[len(self._written) :]:
+            before = self._written[-1][0] if self._written else turn.id
+            mark = digest(before + item.type + canonical(item.payload))[:16]
+            self._written.append(
+                (mark, self._log.tree.marks.get(mark) or await self._write(item, mark))
+            )
+
+    async def _write(self, item: Item, mark: str) -> str:
+        leaf, tree = await self._log.begin(), self._log.tree
+        parent = self._written[-1][1] if self._written else self._start or tree.entries[0]["id"]
+        run = {"id": self._turn.run_id, "turn": self._turn.id}
+        if parent != leaf and (other := self._overtaken_by(parent)):
+            merge = {**tree.new("merge", {"id": other}, parent), "run": run}
+            await self._log.append([merge])
+            parent = merge["id"]
+        payload = self._compaction(item) if item.type == "compaction" else item.payload
+        entry = tree.new(item.type, payload, parent, item.model)
+        await self._log.append([{**entry, "run": {**run, "mark": mark}}])
+        return str(entry["id"])
+
+    def _overtaken_by(self, parent: str) -> str | None:
+        """The last entry of the turns that went on from ours while it was parked.
+
+        There is none if a person has since branched off from before our turn.
+        """
+        tree = self._log.tree
+        line = tree.lineage(tree.leaf)
+        anchor = self._written[0][1] if self._written else parent
+        if all(entry["id"] != anchor for entry in line):
+            return None
+        ours = {entry["id"] for entry in tree.lineage(parent)}
+        others = (it["id"] for it in reversed(line) if of_run(it, "turn") != self._turn.id)
+        return next((id for id in others if id not in ours), None)
+
+    def _compaction(self, item: Item) -> JsonObject:
+        so_far = zip(self._turn.items, self._written, strict=False)
+        messages = [id for earlier, (_, id) in so_far if earlier.type == "message"]
+        kept = messages[max(0, len(messages) - item.payload["kept"]) :]
+        return {"summary": item.payload["summary"], "first_kept_id": kept[0] if kept else None}

@@ -1,0 +1,219 @@
+"""What a host can do with the sessions of one workspace."""
+
+import asyncio
+import builtins
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from capability_runtime.errors import ConfigError, ConflictError, NotFoundError, StoreError
+from capability_runtime.protocol.sessions import SessionKey, SessionStore
+from capability_runtime.services.sessions.logs import Log
+from capability_runtime.services.sessions.names import check_session_name
+from capability_runtime.services.sessions.tree import Tree
+from capability_runtime.services.sessions.views import (
+    Format,
+    Repair,
+    Session,
+    SessionHit,
+    SessionInfo,
+    hits,
+)
+from capability_runtime.specs.values import BadValue, JsonObject, to_json, well_formed
+
+_KEPT_OPEN = 32
+_PATIENCE_S = 1.0
+
+
+def workspace_name(workspace: Path) -> str:
+    return well_formed(str(workspace))
+
+
+class Sessions:
+    """A session is named by its id, or by a prefix that only its id has.
+
+    With an `owner`, the sessions of others are not found. With none, everybody's are, except by
+    `latest` and `append`, which like a run mean the sessions that have no owner.
+    """
+
+    def __init__(self, store: SessionStore, workspace: str | PathLike[str] = ".") -> None:
+        self.store = store
+        self._workspace = workspace_name(Path(workspace).resolve())
+        self._open: dict[SessionKey, Log] = {}
+
+    async def list(self, *, owner: str | None = None) -> builtins.list[SessionInfo]:
+        """The last one written first."""
+        return [SessionInfo.of(it) for it in await self.store.sessions(self._workspace, owner)]
+
+    async def latest(self, *, owner: str | None = None) -> SessionInfo | None:
+        return next((it for it in await self.list(owner=owner) if it.owner == owner), None)
+
+    async def get(self, id: str, *, at: str | None = None, owner: str | None = None) -> Session:
+        """With `at`, an entry's id or prefix, as it would be if that were the leaf."""
+        tree = await Log(self.store, await self._find(id, owner)).refresh()
+        return Session.of(tree, tree.leaf if at is None else _entry(tree, at)["id"])
+
+    async def search(
+        self, text: str, *, limit: int = 50, owner: str | None = None
+    ) -> builtins.list[SessionHit]:
+        """Messages of any branch that hold all these words, in any case. The newest first."""
+        if not (terms := text.casefold().split()):
+            raise ConfigError("give some words to search for")
+        found: builtins.list[SessionHit] = []
+        for stored in await self.store.sessions(self._workspace, owner):
+            if len(found) >= limit:
+                break
+            with suppress(StoreError):  # one that cannot be opened must not hide the others
+                tree = await Log(self.store, stored.key).refresh(damaged_too=True)
+                found += islice(hits(tree, terms), limit - len(found))
+        return found
+
+    async def export(
+        self, id: str, format: Format = "markdown", *, owner: str | None = None
+    ) -> str:
+        """The conversation as `markdown`, its messages as `json`, or every entry as `jsonl`."""
+        return (await self.get(id, owner=owner)).render(format)
+
+    async def append(self, id: str, message: Mapping[str, Any], *, owner: str | None = None) -> str:
+        """Adds a message to the session of just that name, new or not. Gives the entry's id."""
+        check_session_name(id)
+        checked = _message(message)
+        log = await self.hold(SessionKey(self._workspace, owner, id))
+        try:
+            leaf = await log.begin()
+            await log.append([entry := log.tree.new("message", checked, leaf)])
+        finally:
+            await self.let_go(log)
+        return str(entry["id"])
+
+    async def branch(
+        self,
+        id: str,
+        entry: str,
+        *,
+        edit: str | None = None,
+        name: str | None = None,
+        owner: str | None = None,
+    ) -> Session:
+        """Makes an entry the leaf, or with `edit` a copy of that message with other text.
+
+        With `name`, the branch becomes a new session, and this one stays as it is.
+        """
+        async with self._changing(await self._find(id, owner)) as log:
+            tree = await log.refresh()
+            target = _entry(tree, entry)
+            if edit is None:
+                new = tree.new("branch", {"from": tree.leaf}, target["id"])
+            elif target["type"] == "message":
+                edited = _message({**target["message"], "content": edit})
+                edited = {key: value for key, value in edited.items() if not key.startswith("_")}
+                new = tree.new("message", edited, target.get("parent_id"), target.get("model"))
+            else:
+                raise ConfigError(f"entry {target['id']} is a {target['type']}, not a message")
+            if name is None:
+                await log.append([new])
+                return await self.get(log.key.id, owner=log.key.owner)
+            entries = [*tree.lineage(new["parent_id"]), new]
+        return await self._copy(entries, SessionKey(self._workspace, log.key.owner, name))
+
+    async def repair(self, id: str, *, owner: str | None = None) -> Repair:
+        """Drops the lines that cannot be read, and joins what followed them to what came before."""
+        async with self._changing(await self._find(id, owner)) as log:
+            tree = await log.refresh(damaged_too=True)
+            backup = await self.store.replace(log.key, tree.entries) if tree.problems else None
+        return Repair(tree.problems, backup)
+
+    async def delete(self, id: str, *, owner: str | None = None) -> str:
+        """Gives the whole id of the session that is gone."""
+        async with self._changing(await self._find(id, owner)) as log:
+            await self.store.delete(log.key)
+            self._open.pop(log.key, None)
+        return log.key.id
+
+    @staticmethod
+    def new_id() -> str:
+        return str(uuid.uuid4())
+
+    # For the service
+
+    async def hold(self, key: SessionKey) -> Log:
+        """Waits for the session's lock, which `let_go` gives back."""
+        await self.store.lock(key)
+        log = self._open.pop(key, None) or Log(self.store, key)
+        try:
+            await log.refresh()
+        except BaseException:
+            await self._unlock(key)
+            raise
+        return log
+
+    async def let_go(self, log: Log) -> None:
+        self._open[log.key] = log
+        if len(self._open) > _KEPT_OPEN:
+            del self._open[next(iter(self._open))]
+        await self._unlock(log.key)
+
+    async def _unlock(self, key: SessionKey) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.store.unlock(key)
+
+    @asynccontextmanager
+    async def _changing(self, key: SessionKey) -> AsyncIterator[Log]:
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                await self.store.lock(key)
+        except TimeoutError:
+            raise ConflictError(f"session '{key.id}' is in use; wait for its run to stop") from None
+        try:
+            yield Log(self.store, key)
+        finally:
+            await self._unlock(key)
+
+    async def _copy(self, entries: Sequence[JsonObject], key: SessionKey) -> Session:
+        check_session_name(key.id)
+        async with self._changing(key) as log:
+            if (await log.refresh()).leaf is not None:
+                raise ConflictError(f"there is a session '{key.id}' already; choose another name")
+            header = log.tree.header()
+            if entries[0]["type"] == "session":
+                header["id"], entries = entries[0]["id"], entries[1:]
+            await log.append([header, *entries])
+        return Session.of(log.tree, log.tree.leaf)
+
+    async def _find(self, id: str, owner: str | None) -> SessionKey:
+        check_session_name(id)
+        keys = [it.key for it in await self.store.sessions(self._workspace, owner)]
+        keys = [key for key in keys if key.id.startswith(id)]
+        exact = [key for key in keys if key.id == id]
+        keys = [key for key in exact if key.owner == owner] or exact or keys
+        if not keys:
+            raise NotFoundError(f"there is no session '{id}' for the workspace {self._workspace}")
+        if len(keys) > 1:
+            some = (key.id + (f" (owner {key.owner})" if key.owner else "") for key in keys[:5])
+            raise ConfigError(f"'{id}' could be more than one session: {', '.join(some)}")
+        return keys[0]
+
+
+def _entry(tree: Tree, prefix: str) -> JsonObject:
+    ids = [id for id in tree.positions if prefix and id.startswith(prefix)]
+    if not ids:
+        raise NotFoundError(f"session '{tree.key.id}' has no entry '{prefix}'")
+    if len(ids) > 1 and prefix not in ids:
+        raise ConfigError(f"'{prefix}' begins more than one entry's id: {', '.join(ids[:5])}")
+    return tree[prefix if prefix in ids else ids[0]]
+
+
+def _message(message: object) -> JsonObject:
+    try:
+        checked = to_json(message)
+    except BadValue as fault:
+        raise ConfigError(f"this message cannot be stored: {fault}") from None
+    if not (isinstance(checked, dict) and isinstance(checked.get("role"), str)):
+        raise ConfigError("a message is an object with a 'role'")
+    return checked

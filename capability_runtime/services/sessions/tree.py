@@ -1,0 +1,147 @@
+"""A session's entries as a tree, and the line of them that leads to any one."""
+
+import uuid
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from capability_runtime.errors import Problem, StoreError
+from capability_runtime.protocol.sessions import SessionKey
+from capability_runtime.specs.values import JsonObject, JsonValue
+
+VERSION = 1
+_KNOWN = frozenset({"session", "message", "tool_call", "compaction", "branch", "merge"})
+_LISTED = 5
+
+
+class SessionDamagedError(StoreError):
+    """Some lines of a session cannot be read, or do not fit. `Sessions.repair` mends that."""
+
+    def __init__(self, id: str, problems: list[Problem]) -> None:
+        super().__init__(id, problems)
+        self.id, self.problems = id, problems
+
+    def __str__(self) -> str:
+        lines = [f"{it.file}: line {it.line}: {it.message}" for it in self.problems[:_LISTED]]
+        if (more := len(self.problems) - _LISTED) > 0:
+            lines.append(f"and {more:,} more")
+        remedy = "`caprt sessions repair` keeps all that can be read"
+        return "\n".join([f"session '{self.id}' is damaged; {remedy}", *lines])
+
+
+class Tree:
+    """Reading mends as it goes, and notes each mend in `problems`. So a repair only saves it."""
+
+    def __init__(self, key: SessionKey, place: str = "") -> None:
+        self.key, self.place = key, place
+        self.entries: list[JsonObject] = []
+        self.positions: dict[str, int] = {}
+        self.marks: dict[str, str] = {}
+        """The id of the entry that a run wrote for each mark."""
+        self.leaf: str | None = None
+        """The last entry of a type that we know. It is `None` until there is a header."""
+        self.problems: list[Problem] = []
+
+    def __getitem__(self, id: str) -> JsonObject:
+        return self.entries[self.positions[id]]
+
+    def extend(self, lines: Iterable[tuple[int, JsonObject | str]]) -> None:
+        for number, entry in lines:
+            if self.leaf is None and not (isinstance(entry, dict) and self._is_header(entry)):
+                self._note(number, "the session's header is missing")
+                self._add(self.header())
+            if fault := entry if isinstance(entry, str) else _fault(entry):
+                self._note(number, fault)
+            elif isinstance(entry, dict):
+                self._take(number, entry)
+
+    def header(self) -> JsonObject:
+        key = self.key
+        payload = {"id": key.id, "cwd": key.workspace, "version": VERSION, "owner": key.owner}
+        return self.new("session", payload, None)
+
+    def new(
+        self, type: str, payload: JsonValue, parent: str | None, model: str | None = None
+    ) -> JsonObject:
+        """An entry that is not in the tree yet."""
+        time = datetime.now(UTC).astimezone().isoformat(timespec="microseconds")
+        head = {"time": time, "type": type, "id": self._new_id(), "parent_id": parent}
+        return {**head, "model": model, type: payload}
+
+    def lineage(self, id: str | None) -> list[JsonObject]:
+        """The entries that lead to this one, oldest first, with those that a merge brings in."""
+        found: set[int] = set()
+        ahead = [id]
+        while ahead:
+            at = self.positions.get(ahead.pop() or "")
+            if at is not None and at not in found:
+                found.add(at)
+                entry = self.entries[at]
+                ahead.append(entry.get("parent_id"))
+                if entry["type"] == "merge":
+                    ahead.append(entry["merge"]["id"])
+        return [self.entries[at] for at in sorted(found)]
+
+    def _is_header(self, entry: JsonObject) -> bool:
+        if entry.get("type") != "session" or _fault(entry):
+            return False
+        version = entry["session"].get("version", VERSION)
+        if isinstance(version, int) and version > VERSION:
+            raise StoreError(
+                f"{self.place} has session format {version}, and this release reads up to "
+                f"{VERSION}; upgrade capability-runtime"
+            )
+        return True
+
+    def _take(self, number: int, entry: JsonObject) -> None:
+        id, parent, is_known = entry.get("id"), entry.get("parent_id"), entry["type"] in _KNOWN
+        has_parent = not parent or (isinstance(parent, str) and parent in self.positions)
+        if not is_known and not (isinstance(id, str) and has_parent and id not in self.positions):
+            self.entries.append(entry)  # another program's, and no part of the tree
+            return
+        if id in self.positions:
+            self._note(number, f"its id, {id}, is that of an earlier entry")
+            if entry == self[id]:
+                return
+            entry = {**entry, "id": self._new_id()}
+        if not has_parent:
+            self._note(number, f"its parent, {str(parent)[:40]}, is not among the earlier entries")
+            entry = {**entry, "parent_id": self.leaf}
+        self._add(entry)
+
+    def _add(self, entry: JsonObject) -> None:
+        self.positions[entry["id"]] = len(self.entries)
+        self.entries.append(entry)
+        if entry["type"] in _KNOWN:
+            self.leaf = entry["id"]
+        if mark := of_run(entry, "mark"):
+            self.marks[mark] = entry["id"]
+
+    def _new_id(self) -> str:
+        whole = str(uuid.uuid4())
+        return whole if whole[:8] in self.positions else whole[:8]
+
+    def _note(self, number: int, message: str) -> None:
+        self.problems.append(Problem(message, self.place, number))
+
+
+def of_run(entry: JsonObject, field: str) -> str | None:
+    """What an entry says of the run that wrote it: its `id`, its `turn` or the entry's `mark`."""
+    run = entry.get("run")
+    value = run.get(field) if isinstance(run, dict) else None
+    return value if isinstance(value, str) else None
+
+
+def _fault(entry: JsonObject) -> str | None:
+    kind = entry.get("type")
+    if not isinstance(kind, str):
+        return "it has no type"
+    if kind not in _KNOWN:
+        return None
+    if not (isinstance(entry.get("id"), str) and entry["id"]):
+        return "it has no id"
+    if not isinstance(payload := entry.get(kind), dict):
+        return f"it has no '{kind}' object"
+    needed = {"message": "role", "merge": "id", "session": "cwd"}.get(kind)
+    if needed and not isinstance(payload.get(needed), str):
+        return f"its {kind} has no '{needed}'"
+    return None

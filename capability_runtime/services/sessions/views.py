@@ -1,0 +1,152 @@
+"""Sessions as hosts and people see them."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self, TypeAlias
+
+from capability_runtime.errors import ConfigError, Problem
+from capability_runtime.protocol.sessions import StoredSession
+from capability_runtime.services.sessions.history import conversation, history
+from capability_runtime.services.sessions.tree import Tree
+from capability_runtime.specs.values import JsonObject, JsonValue, as_text, encode
+
+Format: TypeAlias = Literal["markdown", "json", "jsonl"]
+
+_TITLE_CHARS = 80
+_BEFORE, _AFTER = 30, 90
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    id: str
+    owner: str | None
+    updated_at: float
+    title: str
+    """How its first message from the user begins."""
+
+    @classmethod
+    def of(cls, stored: StoredSession) -> Self:
+        said = (it.get("message") for it in stored.opening if it.get("type") == "message")
+        first = next((it for it in said if isinstance(it, dict) and it.get("role") == "user"), {})
+        title = _excerpt(_words(first.get("content")), 0, _TITLE_CHARS)
+        return cls(stored.key.id, stored.key.owner, stored.updated_at, title)
+
+
+@dataclass(frozen=True, slots=True)
+class SessionHit:
+    session_id: str
+    owner: str | None
+    entry_id: str
+    role: str
+    excerpt: str
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    problems: list[Problem]
+    """What was mended. With none, the session was left as it was."""
+    backup: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """A session as it stood when it was read."""
+
+    id: str
+    owner: str | None
+    leaf: str | None
+    entries: list[JsonObject]
+    """Every line, of every branch."""
+    conversation: list[JsonObject]
+    """The entries that lead to the leaf."""
+    messages: list[JsonObject]
+    """What the next turn is told."""
+
+    @classmethod
+    def of(cls, tree: Tree, leaf: str | None) -> Self:
+        key = tree.key
+        return cls(
+            key.id, key.owner, leaf, tree.entries, conversation(tree, leaf), history(tree, leaf)
+        )
+
+    @staticmethod
+    def text_of(entry: JsonObject) -> str:
+        """The words of a message or a summary. A picture or a file is only named."""
+        match entry:
+            case {"type": "message", "message": message}:
+                return _words(message.get("content") or message.get("refusal"))
+            case {"type": "compaction", "compaction": {"summary": str(summary)}}:
+                return summary
+        return ""
+
+    @staticmethod
+    def calls_of(entry: JsonObject) -> list[tuple[str, str, str]]:
+        """The id, name and arguments of each tool call that a message makes."""
+        calls, found = entry["type"] == "message" and entry["message"].get("tool_calls"), []
+        for call in calls if isinstance(calls, list) else ():
+            match call:
+                case {"function": {"name": str(name)} as function}:
+                    arguments = as_text(function.get("arguments") or "{}")
+                    found.append((str(call.get("id")), name, arguments))
+        return found
+
+    def render(self, format: Format) -> str:
+        if format == "jsonl":
+            return "".join(encode(entry) + "\n" for entry in self.entries)
+        if format == "json":
+            return json.dumps(self.messages, ensure_ascii=False, indent=2) + "\n"
+        if format == "markdown":
+            return "\n\n".join([f"# Session {self.id}", *_markdown(self.conversation)]) + "\n"
+        raise ConfigError(f"unknown format '{format}'; known: markdown, json, jsonl")
+
+
+def hits(tree: Tree, terms: Sequence[str]) -> Iterator[SessionHit]:
+    """The entries, newest first, that hold all of these case-folded terms."""
+    for entry in reversed(tree.entries):
+        calls = (f"{name}({_readable(given)})" for _, name, given in Session.calls_of(entry))
+        text = " ".join([Session.text_of(entry), *calls])
+        folded = text.casefold()
+        if all(term in folded for term in terms):
+            at = min(folded.index(terms[0]), len(text))
+            role = entry["message"]["role"] if entry["type"] == "message" else "summary"
+            excerpt = _excerpt(text, max(0, at - _BEFORE), at + _AFTER)
+            yield SessionHit(tree.key.id, tree.key.owner, entry["id"], role, excerpt)
+
+
+def _readable(arguments: str) -> str:
+    try:
+        return as_text(json.loads(arguments)) if "\\u" in arguments else arguments
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _words(content: JsonValue) -> str:
+    if not isinstance(content, list):
+        return "" if content is None else as_text(content)
+    parts = (part if isinstance(part, dict) else {"text": part} for part in content)
+    return "\n".join(as_text(part.get("text", f"[{part.get('type')}]")) for part in parts)
+
+
+def _excerpt(text: str, start: int, end: int) -> str:
+    return "…" * (start > 0) + " ".join(text[start:end].split()) + "…" * (end < len(text))
+
+
+def _markdown(entries: list[JsonObject]) -> Iterator[str]:
+    for entry in entries:
+        text = Session.text_of(entry)
+        if entry["type"] == "compaction":
+            yield from ("## Summary of the above", text)
+        elif entry["type"] == "message" and entry["message"]["role"] == "tool":
+            yield from ("Result:", _fenced(text))
+        elif entry["type"] == "message":
+            yield f"## {entry['message']['role'].capitalize()}"
+            yield from filter(None, [text])
+            for _, name, arguments in Session.calls_of(entry):
+                yield from ("Call:", _fenced(f"{name}({arguments})"))
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    return f"{fence}\n{text}\n{fence}"
