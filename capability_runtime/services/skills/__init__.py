@@ -1,0 +1,44 @@
+"""Skills: methods in words, which people write or agents learn, and a model loads at need.
+
+A skill's text reaches a model only in the user's message or as a tool's result. It never enters
+the system prompt, never grants a tool, and never passes from one owner to another.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from capability_runtime.protocol.skills import SkillListing, SkillStore
+from capability_runtime.services.skills.service import SkillService
+from capability_runtime.services.skills.skills import Skills
+from capability_runtime.services.skills.standing import SkillStats, SkillVerdict
+from capability_runtime.services.skills.storage.files import FileSkillStore
+from capability_runtime.services.skills.storage.memory import MemorySkillStore
+from capability_runtime.specs.skills import Skill, SkillRecord, SkillsConfig
+
+__all__ = [
+    "FileSkillStore",
+    "MemorySkillStore",
+    "Skill",
+    "SkillListing",
+    "SkillRecord",
+    "SkillService",
+    "SkillStats",
+    "SkillStore",
+    "SkillVerdict",
+    "Skills",
+    "SkillsConfig",
+    "open_skills",
+]
+
+
+def open_skills(
+    state_dir: str | Path | None,
+    config: SkillsConfig | None = None,
+    in_memory: Sequence[Skill] = (),
+    *,
+    store: SkillStore | None = None,
+) -> Skills:
+    """The skills under `state_dir`, or else in memory. A `store` takes the place of either."""
+    root = None if state_dir is None else Path(state_dir).absolute() / "skills"
+    store = store or (FileSkillStore(root) if root else MemorySkillStore())
+    return Skills(store, config or SkillsConfig(), in_memory, root and root / ".cache")

@@ -1,0 +1,102 @@
+"""Which skills there are, from all their sources, and who may see each."""
+
+import asyncio
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from capability_runtime.errors import ConfigError
+from capability_runtime.protocol.skills import SkillListing, SkillStore
+from capability_runtime.services.skills.matching import Index, rank
+from capability_runtime.services.skills.storage.folder import Folder
+from capability_runtime.specs.skills import Skill
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """What one owner's runs may see, or `everyone`'s skills together."""
+
+    listings: dict[object, SkillListing]
+    """By source. Of two skills with one name, a run gets the earlier."""
+    owner: str | None
+    everyone: bool = False
+
+    def __iter__(self) -> Iterator[Skill]:
+        for source, listing in self.listings.items():
+            yield from (skill for skill in listing.skills.values() if self._shows(source, skill))
+
+    def named(self, name: str) -> list[Skill]:
+        found = ((source, it.skills.get(name)) for source, it in self.listings.items())
+        return [skill for source, skill in found if skill and self._shows(source, skill)]
+
+    def find(self, name: str) -> Skill | None:
+        return next(iter(self.named(name)), None)
+
+    def is_stored(self, skill: Skill) -> bool:
+        listing = self.listings.get(("store", skill.owner))
+        return listing is not None and listing.skills.get(skill.name) is skill
+
+    def _shows(self, source: object, skill: Skill) -> bool:
+        if self.everyone or skill.owner == self.owner:
+            return True
+        # What a run with no owner has learned is as private as what any other has.
+        return skill.owner is None and (skill.source == "authored" or source != ("store", None))
+
+
+class Catalog:
+    def __init__(self, store: SkillStore, given: Sequence[Skill], caches: Path | None) -> None:
+        self._store, self._caches = store, caches
+        self._folders: dict[Path, Folder] = {}
+        self._indexes: dict[object, Index] = {}
+        self._indexing = threading.Lock()
+        by_owner: dict[str | None, dict[str, Skill]] = {}
+        for skill in given:
+            if not isinstance(skill, Skill):
+                raise ConfigError(f"in_memory_skills takes Skill objects, not {skill!r}")
+            if by_owner.setdefault(skill.owner, {}).setdefault(skill.name, skill) is not skill:
+                raise ConfigError(f"in_memory_skills has two skills named '{skill.name}'")
+        self._given = {owner: SkillListing(skills) for owner, skills in by_owner.items()}
+
+    def add_folder(self, path: str | PathLike[str]) -> None:
+        if (real := Path(path).expanduser().resolve()) not in self._folders:
+            self._folders = {**self._folders, real: Folder(real, None, self._caches)}
+
+    def names(self) -> set[str]:
+        listings = (*self._given.values(), *self._read_folders().values())
+        return self._store.names().union(*(listing.skills for listing in listings))
+
+    async def view(self, owner: str | None, *, everyone: bool = False) -> View:
+        others = [*self._given, *await self._store.owners()] if everyone else [owner]
+        owners = list(dict.fromkeys([None, *others]))
+        listings: dict[object, SkillListing] = {
+            ("given", it): self._given[it] for it in owners if it in self._given
+        }
+        if self._folders:
+            listings |= await asyncio.to_thread(self._read_folders)
+        for it in owners:
+            listings["store", it] = await self._store.listing(it)
+        return View(listings, owner, everyone)
+
+    def _read_folders(self) -> dict[object, SkillListing]:
+        return {path: folder.listing() for path, folder in self._folders.items()}
+
+    async def rank(self, view: View, text: str, limit: int | None, *, for_run: bool) -> list[Skill]:
+        def admits(skill: Skill) -> bool:
+            if for_run:
+                return skill.status == "published" and view.find(skill.name) is skill
+            return any(it is skill for it in view.named(skill.name))
+
+        if not any(listing.skills for listing in view.listings.values()):
+            return []
+        return await asyncio.to_thread(lambda: rank(text, self._index(view), admits, limit))
+
+    def _index(self, view: View) -> list[Index]:
+        with self._indexing:
+            filled = {source: it for source, it in view.listings.items() if it.skills}
+            for source, listing in filled.items():
+                older = self._indexes.get(source)
+                if not older or older.listing is not listing:
+                    self._indexes[source] = Index(listing, older)
+            return [self._indexes[source] for source in filled]

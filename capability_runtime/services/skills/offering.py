@@ -1,0 +1,154 @@
+"""What an agent is told of skills, and the tool with which it loads one."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import cast
+
+from capability_runtime.errors import ToolError
+from capability_runtime.execution.context import Context
+from capability_runtime.execution.service import Briefing
+from capability_runtime.log import log
+from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.protocol.events import SkillUsed
+from capability_runtime.registry.functions import function
+from capability_runtime.services.skills.skills import Skills
+from capability_runtime.services.skills.storage.folder import FILE_NAMES
+from capability_runtime.specs.capabilities import AgentSpec
+from capability_runtime.specs.expressions import fill_text
+from capability_runtime.specs.skills import Skill
+from capability_runtime.specs.values import JsonValue, brief, canonical, digest, well_formed
+
+_LISTED_FILES = 100
+_DESCRIPTION_CHARS = 1024
+_PREFACE = "These skills may help. Before you follow one, read it with load_skill:"
+
+
+class Offering:
+    def __init__(self, skills: Skills) -> None:
+        self._skills = skills
+
+    async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
+        run, key = context.run, f"{context.path}#skills"
+        task = _task(agent, context) if agent.skills == "auto" else ""
+        # A fork, or a resume on the latest specs, may come here with another question.
+        about = digest(canonical([agent.skills, task]))
+        if run.ledger.decisions.get(key, {}).get("about") != about:
+            try:
+                chosen = await self._choose(agent, task, context)
+            except Exception as error:  # a host's own store may raise anything
+                run.warn("skills.unavailable", context.path, error)
+                chosen = []
+            offered = {it.name: _one_line(it.description)[:_DESCRIPTION_CHARS] for it in chosen}
+            pairs = [[run.clean(name), run.clean(text)] for name, text in offered.items()]
+            run.decide(context.path, "skills", {"about": about, "offered": pairs})
+        lines = [f"- {name}: {text}" for name, text in run.ledger.decisions[key]["offered"]]
+        note = "\n".join([_PREFACE, *lines])
+        return Briefing(note=note, tools=["builtin.load_skill"]) if lines else None
+
+    async def _choose(self, agent: AgentSpec, task: str, context: Context) -> list[Skill]:
+        if agent.skills == "auto":
+            if _was_recorded_without_skills(context):
+                return []
+            return await self._skills.match(task, owner=context.owner)
+        view, chosen = await self._skills.catalog.view(context.owner), []
+        for name in agent.skills:
+            if (skill := view.find(name)) and skill.status == "published":
+                chosen.append(skill)
+            else:
+                log("warning", "skill.not_offered", run_id=context.run_id, name=name)
+        return chosen
+
+    @function(idempotent=True)
+    async def load_skill(self, name: str, context: ExecutionContext, file: str = "") -> str:
+        """Read the instructions of a skill that you were offered, or else one of its files."""
+        run, agent = cast(Context, context).run, context.path.rpartition("/turn[")[0]
+        offered = dict(run.ledger.decisions.get(f"{agent}#skills", {}).get("offered", ()))
+        if name not in offered:
+            known = f"choose from: {', '.join(offered)}" if offered else "give the agent `skills`"
+            raise ToolError(f"no skill {brief(name)} is on offer here; {known}")
+        skill = (await self._skills.catalog.view(context.owner)).find(name)
+        if not skill or skill.status != "published":
+            raise ToolError(f"skill '{name}' has been withdrawn; go on without it")
+        text = await asyncio.to_thread(_file, skill, file) if file else await _instructions(skill)
+        run.journal.add(SkillUsed(agent, name))
+        return well_formed(text)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _task(agent: AgentSpec, context: Context) -> str:
+    if agent.prompt is not None:
+        return fill_text(agent.prompt, context.scope)
+    input = context.scope["input"]
+    return " ".join(_texts(input.get("message", input)))
+
+
+def _texts(value: JsonValue) -> Iterator[str]:
+    match value:
+        case str():
+            yield value
+        case {"type": "text", "text": str(text)}:
+            yield text
+        case {"type": "image_url" | "file" | "input_audio"}:
+            pass
+        case dict() | list():
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from _texts(item)
+
+
+def _was_recorded_without_skills(context: Context) -> bool:
+    """If so, what has been learned since, perhaps from that very run, must not change a replay."""
+    recording = context.run.program.recording
+    if not (turn := recording and recording.turns.get(f"{context.path}/turn[0]")):
+        return False
+    tools = turn.get("request", {}).get("tools", ())
+    return not any(tool.get("function", {}).get("name") == "load_skill" for tool in tools)
+
+
+async def _instructions(skill: Skill) -> str:
+    text = skill.body or skill.description
+    if skill.folder and (files := await asyncio.to_thread(_files_in, skill.folder)):
+        text += "\n\nIts files, which load_skill reads when given one as `file`:\n"
+        text += "\n".join(f"- {name}" for name in files)
+    return text
+
+
+def _files_in(folder: Path) -> list[str]:
+    def walk() -> Iterator[str]:
+        for parent, folders, files in os.walk(folder):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            for name in sorted(files):
+                path = Path(parent, name).relative_to(folder).as_posix()
+                if path not in FILE_NAMES and _inside(folder, path):
+                    yield path
+
+    return list(islice(walk(), _LISTED_FILES))
+
+
+def _inside(folder: Path, path: str) -> Path | None:
+    """Where `path` really leads, if that is a file in the folder and not a hidden one."""
+    try:
+        root, real = folder.resolve(strict=True), (folder / path).resolve(strict=True)
+        is_hidden = any(part.startswith((".", "@")) for part in real.relative_to(root).parts)
+        return real if real.is_file() and not is_hidden else None
+    except (OSError, ValueError, RuntimeError):  # the last is for a loop of links
+        return None
+
+
+def _file(skill: Skill, path: str) -> str:
+    from capability_runtime.registry.document import Unreadable  # YAML is slow to import
+    from capability_runtime.services.skills.storage.markdown import text_of
+
+    if not (real := skill.folder and _inside(skill.folder, path)):
+        raise ToolError(
+            f"skill '{skill.name}' has no file {brief(path)}; leave out `file` to see what it has"
+        )
+    try:
+        return text_of(real)
+    except Unreadable as fault:
+        raise ToolError(f"{brief(path)} cannot be shown as text: {fault.problem.message}") from None

@@ -1,0 +1,1 @@
+"""Skills as files: their format, reading folders of them, and the stores."""

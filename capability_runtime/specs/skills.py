@@ -1,0 +1,102 @@
+"""A skill, what is on record about it, and the settings for learning new ones."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Literal, TypeAlias, get_args
+
+from capability_runtime.errors import ConfigError
+from capability_runtime.specs.values import JsonObject, clone
+
+SkillStatus: TypeAlias = Literal["published", "draft"]
+SkillSource: TypeAlias = Literal["authored", "learned"]
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    """A method in words. A model is shown `name` and `description`, and may load `body`."""
+
+    name: str
+    description: str
+    body: str = ""
+    title: str = ""
+    tags: Sequence[str] = ()
+    owner: str | None = None
+    status: SkillStatus = "published"
+    source: SkillSource = "authored"
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """For a learned one: `run`, `path`, `confidence`, `created` and perhaps `session`."""
+    fields: JsonObject = field(default_factory=dict)
+    """Its file's other top-level keys, such as `license`. They are kept, and not acted on."""
+    folder: Path | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tags, str):
+            raise ConfigError(f"skill {self.name!r}: tags must be a list, not one text")
+        object.__setattr__(self, "tags", tuple(self.tags))
+        texts = [self.name, self.description, self.body, self.title, self.owner or "", *self.tags]
+        if not all(type(it) is str for it in (*texts, *self.metadata, *self.metadata.values())):
+            raise ConfigError(f"skill {self.name!r}: its words, tags and metadata must be text")
+        if not (self.name.strip() and self.description.strip()):
+            raise ConfigError(f"skill {self.name!r} needs both a name and a description")
+        if self.status not in ("published", "draft"):
+            raise ConfigError(f"skill {self.name!r}: status must be one of {get_args(SkillStatus)}")
+        if self.source not in ("authored", "learned"):
+            raise ConfigError(f"skill {self.name!r}: source must be one of {get_args(SkillSource)}")
+
+    def to_dict(self) -> JsonObject:
+        return {name: getattr(self, name) for name in self.__slots__} | {
+            "tags": list(self.tags),
+            "metadata": dict(self.metadata),
+            "fields": clone(self.fields),
+            "folder": self.folder and str(self.folder),
+        }
+
+    @staticmethod
+    def from_dict(data: JsonObject) -> "Skill":
+        values: JsonObject = {**data, "folder": data.get("folder") and Path(data["folder"])}
+        return Skill(**values)
+
+
+@dataclass(frozen=True, slots=True)
+class SkillRecord:
+    """One fact about a skill. A later one of the same `kind` and `run_id` takes its place."""
+
+    kind: Literal["use", "evidence", "audit", "status"]
+    run_id: str
+    value: str
+    """A run's outcome, an audit's verdict, or the status that the skill was given."""
+    at: float
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkillsConfig:
+    """`docs/skills.md` describes each field."""
+
+    folders: Sequence[str | PathLike[str]] = ()
+    auto_approve: bool | Callable[[str | None], bool | Awaitable[bool]] = True
+    model: str | None = None
+    timeout_s: float = 30.0
+    matches: int = 3
+    min_confidence: float = 0.6
+    min_similarity: float = 0.8
+    demote_after: int = 3
+
+    def __post_init__(self) -> None:
+        if isinstance(self.folders, str | PathLike):
+            raise ConfigError("skills_config: folders must be a list of paths, not one path")
+        if not (isinstance(self.auto_approve, bool) or callable(self.auto_approve)):
+            raise ConfigError("skills_config: auto_approve must be true, false or a function")
+        if not isinstance(self.model, str | None):
+            raise ConfigError("skills_config: model must be a key of `models`, or a model's name")
+        value = vars(self)
+        if type(self.timeout_s) not in (int, float) or not self.timeout_s > 0:
+            raise ConfigError("skills_config: timeout_s must be a number above 0")
+        for name in ("matches", "demote_after"):
+            if type(value[name]) is not int or value[name] < 1:
+                raise ConfigError(f"skills_config: {name} must be a whole number, 1 or more")
+        for name in ("min_confidence", "min_similarity"):
+            if type(value[name]) not in (int, float) or not 0 <= value[name] <= 1:
+                raise ConfigError(f"skills_config: {name} must be a number from 0 to 1")
