@@ -12,7 +12,7 @@ import anyio
 
 from capability_runtime.assembly import assemble
 from capability_runtime.config import FilePath, RuntimeConfig
-from capability_runtime.errors import ConfigError, Problem
+from capability_runtime.errors import ConfigError, Problem, StoreError
 from capability_runtime.execution.driving.handle import RunHandle
 from capability_runtime.execution.driving.launcher import BudgetLike, Revision
 from capability_runtime.execution.driving.lifetime import Lifetime
@@ -136,14 +136,17 @@ class Runtime:
         self, id: str, input: object = None, *, level: Level = "raw", **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Event | CapabilityResult]:
         """The run's events, and then its result. Leaving early cancels the run."""
-        handle, result = await self.start(id, input, **options), None
+        handle, has_left = await self.start(id, input, **options), True
         try:
             async with aclosing(handle.events(level=level)) as events:
                 async for event in events:
                     yield event
-            result = await handle.result()
+            result, has_left = await handle.result(), False
+        except StoreError:
+            has_left = False  # the run has stopped, and must stay resumable
+            raise
         finally:
-            if result is None:
+            if has_left:
                 with anyio.CancelScope(shield=True):
                     await handle.cancel()
         yield result

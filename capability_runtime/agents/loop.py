@@ -42,7 +42,9 @@ async def run_agent(agent: Capability, input: JsonObject, context: Context) -> C
                 f"every tool call failed for {toolbox.failed_turns} turns in a row "
                 f"(max_failed_turns); the last: {toolbox.last_error[:500]}"
             )
-            return conversation.fail(ErrorCode.TURN_LIMIT, message, turns=1)
+            result = conversation.fail(ErrorCode.TURN_LIMIT, message, turns=1)
+            result.causes += tuple(toolbox.last_causes)
+            return result
     message = f"the model was still calling tools after max_turns ({spec.max_turns})"
     return context.fail(ErrorCode.TURN_LIMIT, message)
 

@@ -22,6 +22,7 @@ class Toolbox:
         self.failed_turns = 0
         """Turns in a row in which every call failed."""
         self.last_error = ""
+        self.last_causes: list[str] = []
         self._tools = {tool.tool_name: tool for tool in tools}
         self._conversation, self._context = conversation, conversation.context
 
@@ -36,12 +37,13 @@ class Toolbox:
         # By position, since a provider's ids may differ each time the same reply is asked for.
         names = (paths.join(turn.path, call["function"]["name"][:64]) for call in calls)
         places = [turn.at(f"{name}[{n}]") for n, name in enumerate(names)]
-        fan = Fan(turn, len(calls), lambda n: self._call(calls[n], places[n], n == cut_off))
+        fan = Fan(turn, range(len(calls)), lambda n: self._call(calls[n], places[n], n == cut_off))
         if waiting := await fan.run():
             return waiting
         for n, call in enumerate(calls):
             content = self._content(fan.ended[n], places[n])
             self._conversation.add({"role": "tool", "tool_call_id": call["id"], "content": content})
+        self.last_causes = [cause for result in fan.ended.values() for cause in result.causes]
         all_failed = all(result.status is FAILED for result in fan.ended.values())
         self.failed_turns = self.failed_turns + 1 if all_failed else 0
         return None

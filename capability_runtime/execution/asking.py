@@ -36,11 +36,10 @@ def _by(answer: WaitAnswered) -> str:
 
 async def approve(run: Run, capability: Capability, call: CallStarted) -> CapabilityResult:
     """On success, the output is the input to go on with. The answer holds for this call alone."""
-    prompt = f"Allow {capability.id} with {brief(call.input, 300)}?"
+    shown = capability.input.with_defaults(call.input) if capability.input else call.input
+    prompt = f"Allow {capability.id} with {brief(shown, 300)}?"
     schema = capability.input.json if capability.input else None
-    wait = WaitOpened(
-        call.path, "", "approval", prompt, call.hash, call.input, capability.id, schema
-    )
+    wait = WaitOpened(call.path, "", "approval", prompt, call.hash, shown, capability.id, schema)
     answer = await run.waits.settle(wait)
     if isinstance(answer, CapabilityResult):
         return answer
@@ -54,14 +53,14 @@ async def approve(run: Run, capability: Capability, call: CallStarted) -> Capabi
 
 
 async def resolve_doubt(
-    run: Run, capability: Capability, call: CallStarted
+    run: Run, capability: Capability | None, call: CallStarted
 ) -> CapabilityResult | None:
     """Asks about an earlier call that was cut off. `None` means that it may run again."""
     prompt = (
         f"{call.capability} was interrupted and may or may not have taken effect. "
         'Answer "retry" to run it again, "fail" to give up, or {"output": …} if it did its work.'
     )
-    schema = capability.output.json if capability.output else None
+    schema = capability.output.json if capability and capability.output else None
     wait = WaitOpened(
         call.path, "", "in_doubt", prompt, str(call.seq), call.input, call.capability, schema
     )

@@ -53,8 +53,8 @@ async def _python(capability: Capability, input: JsonObject, context: Context) -
     if code.context_parameter:
         arguments[code.context_parameter] = context
     if code.is_async:
-        return await code.call(**arguments)
-    return await context.run.host.call(code.call, **arguments)
+        return code.output(await code.call(**arguments))
+    return code.output(await context.run.host.call(code.call, **arguments))
 
 
 async def _stub(capability: Capability, input: JsonObject, context: Context) -> object:
@@ -73,7 +73,11 @@ async def _mock(capability: Capability, input: JsonObject, context: Context) -> 
         more = [context] if takes(handler, 3) else []
         return await context.run.host.call(handler, capability.spec, clone(input), *more)
     if capability.output:
-        return sample(capability.output.json, capability.output.json)
+        try:
+            return capability.output.accept(sample(capability.output.json, capability.output.json))
+        except Mismatch as mismatch:
+            message = f"no mock sample fits ({mismatch}); give that field `examples`, or use a stub"
+            return context.fail(ErrorCode.INVALID_OUTPUT, message)
     return f"A mock reply from {capability.id}."
 
 

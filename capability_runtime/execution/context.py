@@ -118,6 +118,8 @@ class Context:
         return self.child(key).child(seen[self.path, key] - 1)
 
     async def call(self, id: str, input: JsonValue = None, key: str | None = None) -> JsonValue:
+        if self.calls.is_unwinding:
+            raise Unwind  # or a `finally` would act now, and be only replayed when it matters
         if self.home._is_over:
             raise CallFailedError(f"{self.path} has ended, so its context can call nothing more")
         try:
@@ -144,6 +146,7 @@ class Context:
             )
         self.calls.waits += result.waits
         await self.calls.quiet()  # a wait never cancels its siblings
+        self.calls.is_unwinding = True
         raise Unwind
 
     @property
@@ -182,6 +185,7 @@ class _NestedCalls:
         self.waits: list[Wait] = []
         self.causes: list[str] = []
         self.running = 0
+        self.is_unwinding = False
         self._ended = asyncio.Event()
 
     async def track(self, work: Awaitable[CapabilityResult]) -> CapabilityResult:

@@ -14,6 +14,7 @@ from capability_runtime.execution.interrupts import lower_shield, raise_shield
 from capability_runtime.execution.spans import call_ending, result_from
 from capability_runtime.protocol.events import CallStarted, ModelStarted
 from capability_runtime.registry.capability import Capability
+from capability_runtime.specs.paths import is_beneath
 from capability_runtime.specs.results import CANCELLED, PENDING, SUCCESS, CapabilityResult
 from capability_runtime.specs.values import brief
 
@@ -31,7 +32,7 @@ def recall(run: Run, intent: CallStarted | ModelStarted) -> CapabilityResult | N
         return None
     if effect.intent.hash == intent.hash:
         return result_from(effect.outcome)
-    if (effect.intent.seq or 0) < run.ledger.revised_at:
+    if run.ledger.may_differ(effect):
         return None
     message = (
         f"the journal has {_words(effect.intent)} here, but the run now wants {_words(intent)}; "
@@ -73,6 +74,9 @@ async def perform(
             run.spans.cut(path, inclusive=True)
         if verdict:
             return verdict
+    is_second_go = intent.effect == "once" and (earlier or path in run.ledger.reopened)
+    if is_second_go and (waiting := await _resolve_doubts_beneath(run, path)):
+        return waiting
     run.spending.check_time(path)
     run.in_flight.add(path)
     status = "cancelled"
@@ -94,6 +98,17 @@ async def perform(
     if result.status is not PENDING:
         run.journal.add(call_ending(intent, result, trace))
     return result
+
+
+async def _resolve_doubts_beneath(run: Run, path: str) -> CapabilityResult | None:
+    """A function that cannot be unwound cannot wait, so its calls' doubts are asked about first."""
+    for effect in list(run.ledger.effects.values()):
+        call = effect.intent
+        if isinstance(call, CallStarted) and effect.is_in_doubt and is_beneath(call.path, path):
+            verdict = await resolve_doubt(run, run.capabilities.get(call.capability), call)
+            if verdict and verdict.status is PENDING:
+                return verdict
+    return None
 
 
 async def _with_grace(act: Callable[[], Awaitable[Outcome]]) -> Outcome:

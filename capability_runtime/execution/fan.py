@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextvars import copy_context
@@ -32,7 +34,7 @@ class Fan:
     def __init__(
         self,
         context: Context,
-        count: int,
+        names: Sequence[str | int],
         branch: Callable[[int], Awaitable[CapabilityResult]],
         *,
         limit: int | None = None,
@@ -40,6 +42,8 @@ class Fan:
         needs: Sequence[Collection[int]] = (),
     ) -> None:
         self.ended: dict[int, CapabilityResult] = {}
+        self._names, count = names, len(names)
+        self._cut_at = math.inf
         self._context, self._count, self._branch = context, count, branch
         self._limit, self._cutoff, self._wanted = min(limit or count, count), cutoff, count
         self._in_order = limit == 1
@@ -57,7 +61,7 @@ class Fan:
     async def run(self) -> CapabilityResult | None:
         """A `pending` result if a branch is waiting. Otherwise `ended` is complete."""
         run, path = self._context.run, self._context.path
-        for index in run.ledger.decisions.get(f"{path}#ended", ()) if self._cutoff else ():
+        for index in self._ended_before():
             if index < self._wanted and index not in self._unmet:
                 self._record(index, await self._branch(index))
         taken = self.ended.keys() | self._waiting.keys() | self._unmet.keys()
@@ -74,11 +78,18 @@ class Fan:
             run.spans.cut(path)
         return None
 
+    def _ended_before(self) -> list[int]:
+        """By name, since a revised run may have its branches in another order."""
+        names = self._context.run.ledger.decisions.get(f"{self._context.path}#ended", ())
+        numbers = {name: n for n, name in enumerate(self._names)} if names and self._cutoff else {}
+        return [numbers[name] for name in names if name in numbers]
+
     def failure(self, result: CapabilityResult) -> CapabilityResult:
         """`result`, such that a retry runs every failed branch again and is free of the cut."""
         failed = (branch for branch in self.ended.values() if branch.status is FAILED)
         causes = (*result.causes, *(cause for branch in failed for cause in branch.causes))
-        causes += (f"{self._context.path}#ended",)
+        late = self._context.run.spans.failures_since(self._cut_at, self._context.path)
+        causes += (*late, f"{self._context.path}#ended")
         return replace(result, causes=tuple(dict.fromkeys(causes)))
 
     def _record(self, index: int, result: CapabilityResult) -> None:
@@ -97,14 +108,16 @@ class Fan:
             self._cut_from(first)
 
     def _cut_from(self, first: int) -> None:
-        self._wanted = min(self._wanted, first)
+        self._wanted, self._cut_at = min(self._wanted, first), min(self._cut_at, time.time())
         self._waiting = {n: result for n, result in self._waiting.items() if n < first}
         for index, interrupt in self._running.items():
             if index >= first:
                 interrupt.fire()
         if self._limit > 1:
             self._is_cut = len(self.ended) < self._count
-            self._context.run.decide(self._context.path, "ended", list(self.ended))
+            self._context.run.decide(
+                self._context.path, "ended", [self._names[n] for n in self.ended]
+            )
 
     async def _run_together(self) -> None:
         self._variables = copy_context()  # a worker may be hired from a task of another run

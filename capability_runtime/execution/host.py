@@ -19,9 +19,9 @@ from capability_runtime.execution.service import Service
 from capability_runtime.protocol.chat import ModelGateway
 from capability_runtime.protocol.store import Store
 from capability_runtime.registry.capability import Capability
-from capability_runtime.registry.functions import is_async
 from capability_runtime.registry.registry import Registry
 from capability_runtime.registry.servers import Server, ToolServers
+from capability_runtime.registry.signatures import is_async
 from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonObject

@@ -6,6 +6,7 @@ with each enclosing `Interrupt`, and one that fires sets the shield's deadline. 
 
 import asyncio
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,6 +23,7 @@ class Interrupt:
 
     def __init__(self, grace_s: float, *, outermost: bool = False) -> None:
         self.fired = False
+        self.fired_at = math.inf
         self.shields: set[anyio.CancelScope] = set()
         self.grace_ends = math.inf
         self._grace_s, self._outermost = grace_s, outermost
@@ -43,7 +45,8 @@ class Interrupt:
 
     def fire(self) -> None:
         if not self.fired:
-            self.fired, self.grace_ends = True, anyio.current_time() + self._grace_s
+            self.fired, self.grace_ends = True, asyncio.get_running_loop().time() + self._grace_s
+            self.fired_at = time.time()
             self._scope.cancel()
             for shield in self.shields:
                 shield.deadline = min(shield.deadline, self.grace_ends)
@@ -67,7 +70,7 @@ class Timeout(Interrupt):
         self._pauses += 1
         if self._timer:
             self._timer.cancel()
-            self.left_s, self._timer = self._timer.when() - anyio.current_time(), None
+            self.left_s, self._timer = self._timer.when() - asyncio.get_running_loop().time(), None
 
 
 @contextmanager

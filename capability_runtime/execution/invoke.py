@@ -48,7 +48,7 @@ async def invoke(
         raise run.halt(RecursionLimitError(message), path)
 
     intent = _intent(capability, input, caller, call_id)
-    if isinstance(intent, CallStarted) and capability.spec.approval:
+    if isinstance(intent, CallStarted) and (capability.spec.approval or run.ledger.answers):
         intent = await _approved(capability, intent, caller, call_id)
     if isinstance(intent, CapabilityResult):
         return intent if intent.status is PENDING else refuse(caller, id, input, call_id, intent)
@@ -115,15 +115,20 @@ async def _approved(
 ) -> CallStarted | CapabilityResult:
     """The call to make, which a person may have edited; or else why it cannot be made yet."""
     run = caller.run
-    done = run.ledger.effects.get(intent.path)
-    is_new_rule = (intent.path, "approval", intent.hash) not in run.ledger.waits
-    if done and done.is_settled and done.intent.hash == intent.hash and is_new_rule:
-        return intent  # it ran before the manifest asked for approval
-    try:
-        if not holds(capability.spec.approval, {"input": intent.input, "run": {"id": run.id}}):
+    asked = run.ledger.waits.get((intent.path, "approval", intent.hash))
+    # What a person has said holds, and what has run has run, whatever the manifest says by now.
+    if not (asked and asked.id in run.ledger.answers):
+        done = run.ledger.effects.get(intent.path)
+        if not capability.spec.approval or (
+            done and done.is_settled and done.intent.hash == intent.hash
+        ):
             return intent
-    except ExpressionError as error:
-        return caller.fail(error.code, f"the approval condition of {capability.id}: {error}")
+        input = capability.input.with_defaults(intent.input) if capability.input else intent.input
+        try:
+            if not holds(capability.spec.approval, {"input": input, "run": {"id": run.id}}):
+                return intent
+        except ExpressionError as error:
+            return caller.fail(error.code, f"the approval condition of {capability.id}: {error}")
     verdict = await approve(run, capability, intent)
     if verdict.status is not SUCCESS:
         return verdict

@@ -1,5 +1,7 @@
 """Journals the start and end of steps and calls once, however often the walk passes them."""
 
+from bisect import bisect_left, insort
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from capability_runtime.errors import ErrorCode
@@ -7,9 +9,11 @@ from capability_runtime.journal.ledger import SPANS
 from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.paths import is_beneath
-from capability_runtime.specs.results import SUCCESS, CapabilityResult, CapabilityStatus
+from capability_runtime.specs.results import CANCELLED, SUCCESS, CapabilityResult, CapabilityStatus
 
 E = TypeVar("E", bound=ev.Finished)
+
+_AFTER_BRACKET = chr(ord("[") + 1)  # so it sorts after both `PATH/…` and `PATH[…`
 
 
 def ending(kind: type[E], path: str, result: CapabilityResult, **more: Any) -> E:
@@ -48,6 +52,8 @@ def result_from(event: ev.Finished) -> CapabilityResult:
 class Spans:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._ledger = journal, journal.ledger
+        self._by_path: list[tuple[str, int]] = []
+        self._indexed = 0
 
     def begin(self, event: ev.StepStarted | ev.CallStarted) -> None:
         span = SPANS[event.type], event.path
@@ -72,18 +78,46 @@ class Spans:
 
         With `inclusive`, so is the call at `path` itself. What led to `failure` ends with it.
         """
-        for wait in list(self._ledger.open_waits.values()):
-            if is_beneath(wait.path, path) or (inclusive and wait.path == path):
-                self._journal.add(ev.WaitWithdrawn(wait.path, wait.id))
         origin = failure.causes[0] if failure and failure.causes else ""
-        cancelled = CapabilityResult(CapabilityStatus.CANCELLED)
-        for (family, at), started in reversed(list(self._ledger.open.items())):
-            if is_beneath(at, path) or (inclusive and family == "call" and at == path):
-                led_there = origin == at or is_beneath(origin, at)
-                is_effect = (effect := self._ledger.effects.get(at)) and effect.intent is started
-                event = call_ending(
-                    started, failure if failure and led_there and not is_effect else cancelled
-                )
-                if is_effect and effect and effect.is_in_doubt:
-                    event.status = "abandoned"
-                self._journal.add(event)
+        for opened in self._open_within(path):
+            if opened.path == path and (not inclusive or isinstance(opened, ev.StepStarted)):
+                continue
+            if isinstance(opened, ev.WaitOpened):
+                self._journal.add(ev.WaitWithdrawn(opened.path, opened.id))
+                continue
+            effect = self._ledger.effects.get(opened.path)
+            effect = effect if effect and effect.intent is opened else None
+            led_there = (
+                failure
+                and not effect
+                and (origin == opened.path or is_beneath(origin, opened.path))
+            )
+            event = call_ending(
+                opened, failure if failure and led_there else CapabilityResult(CANCELLED)
+            )
+            event.status = "abandoned" if effect and effect.is_in_doubt else event.status
+            self._journal.add(event)
+
+    def failures_since(self, when: float, path: str) -> list[str]:
+        """Effects at or beneath `path` that failed in their grace, when nobody was listening."""
+        recent = takewhile(lambda event: event.ts >= when, reversed(self._journal.events))
+        failed = (it for it in recent if isinstance(it, ev.CallFinished) and it.status == "failed")
+        mine = (it for it in failed if it.path == path or is_beneath(it.path, path))
+        return [cause for event in mine for cause in event.causes or ()]
+
+    def _open_within(self, path: str) -> list[ev.Event]:
+        """The latest first. The index is brought up to date only here, so others pay nothing."""
+        events, index = self._journal.events, self._by_path
+        for n in range(self._indexed, len(events)):
+            if self._is_open(events[n]):
+                insort(index, (events[n].path, n))
+        self._indexed = len(events)
+        first, last = bisect_left(index, (path,)), bisect_left(index, (path + _AFTER_BRACKET,))
+        index[first:last] = near = [it for it in index[first:last] if self._is_open(events[it[1]])]
+        numbers = (n for at, n in near if at == path or is_beneath(at, path))
+        return [events[n] for n in sorted(numbers, reverse=True)]
+
+    def _is_open(self, event: ev.Event) -> bool:
+        if isinstance(event, ev.WaitOpened):
+            return event.id in self._ledger.open_waits
+        return self._ledger.open.get((SPANS.get(event.type, ""), event.path)) is event

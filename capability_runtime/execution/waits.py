@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from capability_runtime.execution.run import Run
 
 
+MAX_TURNS = 16
+
+
 def provider_for(kind: str, config: RuntimeConfig) -> Provider | None:
     """An approval rule is never asked whether to repeat a side effect. Only a person is."""
     return (
@@ -43,7 +46,9 @@ class Waits:
         self._mail: dict[str, Mail] = {}
         self._offered: set[str] = set()
         self._wakers: dict[str, Callable[[], object]] = {}
-        self._alarms: dict[str, asyncio.TimerHandle] = {}
+        self._alarms: dict[str, asyncio.Task[None]] = {}
+        self._turns: dict[str, int] = {}
+        self._turn = 0
 
     async def settle(self, wanted: WaitOpened) -> WaitAnswered | CapabilityResult:
         """The answer to a wait, which is opened if it is new; or else a `pending` result."""
@@ -54,8 +59,8 @@ class Waits:
             wait = wanted
             wait.id = digest(f"{self._run.id} {len(self._run.journal.events)}")[:10]
             self._run.journal.add(wait)
-        mail = await (self._sleep(wait) if wait.kind == "timer" else self._answer(wait))
-        if mail is None:
+        take = self._sleep if wait.kind == "timer" else self._answer
+        if self._is_held(wait.id) or not (mail := await take(wait)):
             return CapabilityResult(PENDING, waits=[wait.to_wait()])
         answer = WaitAnswered(wait.path, wait.id, mail.value, mail.by, mail.expired)
         self._run.journal.add(answer)
@@ -117,6 +122,30 @@ class Waits:
         for mail in await self._run.host.store.inbox([self._run.id]):
             self._run.receive(mail)
 
+    async def catch_up(self) -> None:
+        """Lines up the answers and deadlines that came while nobody drove the run.
+
+        They then take effect in the order in which they came, so a race goes the same way as it
+        would have gone live.
+        """
+        await self.collect()
+        came = [(mail.sent_at, id) for id, mail in self._mail.items()]
+        timed = (it for it in self._ledger.open_waits.values() if it.id not in self._mail)
+        came += [(it.due_at, it.id) for it in timed if it.due_at and it.due_at <= time.time()]
+        self._turns, self._turn, turn, last = {}, 0, -1, False
+        for _, id in sorted(came):
+            is_answer = id in self._mail  # answers in a row go together, as each turn costs a walk
+            turn += not (is_answer and last) and turn < MAX_TURNS
+            self._turns[id], last = turn, is_answer
+
+    def next_turn(self) -> bool:
+        """Lets the next of those go, if there is one."""
+        self._turn += 1
+        return self._turn <= max(self._turns.values(), default=0)
+
+    def _is_held(self, id: str) -> bool:
+        return self._turns.get(id, 0) > self._turn
+
     def deliver(self, mail: Mail) -> None:
         if mail.wait_id in self._ledger.open_waits and mail.wait_id not in self._mail:
             self._mail[mail.wait_id] = mail
@@ -132,11 +161,19 @@ class Waits:
         """Calls `wake` when one of the waits is ready. Each wait keeps only its last watcher."""
         for wait in waits:
             self._wakers[wait.id] = wake
-            if wait.due_at is not None and wait.id not in self._alarms:
-                loop, left_s = asyncio.get_running_loop(), wait.due_at - time.time()
-                self._alarms[wait.id] = loop.call_later(left_s, self._wake, wait.id)
+            if (
+                wait.due_at is not None
+                and wait.id not in self._alarms
+                and not self._is_held(wait.id)
+            ):
+                self._alarms[wait.id] = asyncio.create_task(self._ring(wait.id, wait.due_at))
         if self.can_go_on(waits):
             wake()
+
+    async def _ring(self, id: str, due_at: float) -> None:
+        await asyncio.sleep(due_at - time.time())  # in a task, as anyio starts none from a callback
+        del self._alarms[id]
+        self._wake(id)
 
     def close(self) -> None:
         for alarm in self._alarms.values():
@@ -155,6 +192,8 @@ class Waits:
 
     def _is_ready(self, id: str) -> bool:
         wait = self._ledger.open_waits.get(id)
+        if wait and self._is_held(id):
+            return False
         if wait is None or id in self._mail or self._remembered(wait):
             return True
         return wait.due_at is not None and wait.due_at <= time.time()

@@ -129,7 +129,7 @@ class Services:
                 )
         fan = Fan(
             own,
-            len(keys),
+            keys,
             lambda n: run(keys[n]),
             cutoff=lambda n, result: n if result.status is FAILED else None,
             needs=[[number[needed] for needed in needs[key]] for key in keys],

@@ -17,15 +17,16 @@ def inherited(events: Sequence[ev.Event], step: str) -> tuple[str, list[ev.Event
     )
     start = next(within)
     before = Ledger(events[:start])
-    keep: list[ev.Event] = [*before.retries.values()]
+    keep: list[ev.Event] = [*before.retries.values(), *before.loops.values()]
     for effect in before.effects.values():
-        if effect.outcome and effect.is_settled:
+        if effect.outcome and (effect.is_settled or effect.is_in_doubt):
             keep += [effect.intent, effect.outcome]
     for wait in before.waits.values():
         # An approval is for one call: if that must run again, so must the asking.
         effect_ = before.effects.get(wait.path)
         is_spent = (effect_ and effect_.is_settled) or ("call", wait.path) in before.ended
-        if (answer := before.answers.get(wait.id)) and (wait.kind != "approval" or is_spent):
+        holds = is_spent if wait.kind == "approval" else wait.kind != "in_doubt"
+        if holds and (answer := before.answers.get(wait.id)):
             keep += [wait, answer]
     for event in events[:start]:
         if isinstance(event, ev.Decided) and f"{event.path}#{event.key}" in before.decisions:

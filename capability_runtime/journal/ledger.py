@@ -53,7 +53,7 @@ class Ledger:
         self.effects: dict[str, Effect] = {}
         self.open: dict[Span, ev.Event] = {}
         self.ended: dict[Span, ev.Finished] = {}
-        self.loops: dict[str, int] = {}
+        self.loops: dict[str, ev.LoopStarted] = {}
         self.retries: dict[str, ev.StepRetrying] = {}
         self.decisions: dict[str, JsonValue] = {}
         self.emitted: Counter[str] = Counter()
@@ -64,6 +64,8 @@ class Ledger:
         self.artifacts: dict[str, ev.ArtifactAdded] = {}
         self.usage = Usage()
         self.revised_at = 0
+        self.reopened: dict[str, int] = {}
+        """When each effect was last forgotten. What it then does beneath it may well differ."""
         self.crashes = 0
         """Recoveries since an effect last ended."""
         self._idle_s = 0.0
@@ -78,6 +80,16 @@ class Ledger:
     def active_s(self, now: float) -> float:
         """The run's age, less the time that it was parked or had no process."""
         return now - self.started.ts - self._idle_s
+
+    def may_differ(self, effect: Effect) -> bool:
+        """Whether another call at this effect's path is a revision, and not a divergence."""
+        times = (self.reopened.get(outer, 0) for outer in paths.lineage(effect.intent.path))
+        return (effect.intent.seq or 0) < max(self.revised_at, *times)
+
+    def tolerated_failures(self) -> list[str]:
+        """The causes behind the items that loops skipped or collected."""
+        items = (end for end in self.ended.values() if isinstance(end, ev.ItemFinished))
+        return [cause for end in items if end.tolerated for cause in end.causes or ()]
 
     def _run_started(self, event: ev.RunStarted) -> None:
         self.started = event
@@ -95,7 +107,7 @@ class Ledger:
     def _run_resumed(self, event: ev.RunResumed) -> None:
         self._idle_s += event.ts - self.last.ts
         self.crashes = self.crashes + 1 if event.after == "crash" else 0
-        self._forget(event.forget or ())
+        self._forget(event.forget or (), event)
         if event.revised:
             self.revised_at = event.seq or 0
             self.ended.clear()
@@ -104,11 +116,11 @@ class Ledger:
         self.open["step", event.path] = event
 
     def _step_retrying(self, event: ev.StepRetrying) -> None:
-        self._forget(event.forget)
+        self._forget(event.forget, event)
         self.retries[event.path] = event
 
     def _loop_started(self, event: ev.LoopStarted) -> None:
-        self.loops[event.path] = event.total
+        self.loops[event.path] = event
 
     def _call_started(self, event: ev.CallStarted | ev.ModelStarted) -> None:
         self.open["call", event.path] = event
@@ -153,7 +165,7 @@ class Ledger:
     def _wait_withdrawn(self, event: ev.WaitWithdrawn) -> None:
         del self.open_waits[event.id]
 
-    def _forget(self, causes: Iterable[str]) -> None:
+    def _forget(self, causes: Iterable[str], event: ev.Event) -> None:
         """Drops what lay behind a failure. What a function did, or may have done, is never dropped.
 
         A cause is an effect's or a step's path, `PATH#KEY` for a decision, or `PATH#WHY:ID` for
@@ -169,6 +181,7 @@ class Ledger:
                 is_turn = isinstance(effect.intent, ev.ModelStarted)
                 if is_turn or effect.outcome.status == "failed":
                     del self.effects[cause]
+                    self.reopened[cause] = event.seq or 0
             for outer in paths.lineage(path):
                 for family in ("step", "call", "item"):
                     self.ended.pop((family, outer), None)

@@ -127,11 +127,12 @@ class MemoryStore:
         return list(islice(matches, limit))
 
     async def waits(
-        self, *, owner: str | None = None, run_id: str | None = None
+        self, *, owner: str | None = None, run_id: str | None = None, id: str | None = None
     ) -> list[WaitOpened]:
         runs = filter(None, map(self._runs.get, self._runs if run_id is None else [run_id]))
         mine = (run for run in runs if owner in (None, run.started.owner))
-        return [wait for run in mine for wait in run.waits.values() if wait.id not in run.mail]
+        named = ((run, key) for run in mine for key in (run.waits if id is None else [id]))
+        return [run.waits[key] for run, key in named if key in run.waits and key not in run.mail]
 
     async def delete(self, run: RunInfo) -> bool:
         now = await self.get(run.run_id)

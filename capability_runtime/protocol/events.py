@@ -141,6 +141,10 @@ class StepFinished(Finished):
 class LoopStarted(Event):
     type = "loop.started"
     total: int
+    marks: list[str] | None = None
+    """A short hash of each item."""
+    slots: list[int] | None = None
+    """The number in each item's path, where a revised run has moved it from that index."""
 
 
 @dataclass(slots=True)
@@ -148,6 +152,8 @@ class ItemFinished(Finished):
     """The end of one item or round. Its output is in the events beneath it."""
 
     type = "item.finished"
+    tolerated: bool = False
+    """It failed, and its loop skips or collects failures."""
 
 
 @dataclass(slots=True)

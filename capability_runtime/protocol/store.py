@@ -1,7 +1,8 @@
 """Where journals live."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Protocol, runtime_checkable
 
 from capability_runtime.protocol.events import Event, WaitOpened
@@ -46,6 +47,7 @@ class Mail:
     value: JsonValue = None
     by: str | None = None
     expired: bool = False
+    sent_at: float = field(default_factory=time.time, compare=False)
 
 
 @runtime_checkable
@@ -101,7 +103,7 @@ class Store(Protocol):
         """The newest first."""
 
     async def waits(
-        self, *, owner: str | None = None, run_id: str | None = None
+        self, *, owner: str | None = None, run_id: str | None = None, id: str | None = None
     ) -> list[WaitOpened]:
         """The open waits that have no answer, oldest run first."""
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from pydantic import PydanticUserError, TypeAdapter
 
 from capability_runtime.errors import ConfigError, Problem
-from capability_runtime.registry.functions import PythonCode, declared_spec
+from capability_runtime.registry.functions import declared_spec
 from capability_runtime.registry.importer import Importer
+from capability_runtime.registry.signatures import PythonCode
 from capability_runtime.specs.capabilities import AgentSpec, CapabilitySpec, FunctionSpec
 from capability_runtime.specs.schemas import Schema, python_schema
 from capability_runtime.specs.shorthand import DIALECT, closed_object, expand_schema
@@ -90,7 +91,7 @@ class Capability:
     def _schema(self, key: str, implied: JsonObject | None) -> Schema | None:
         written = getattr(self.spec, key)
         if written is None:
-            return Schema(implied) if implied else None
+            return Schema(implied, fill_defaults=False, is_python=True) if implied else None
         faults: list[BadValue] = []
         model = written if isinstance(written, type) else None
         try:
@@ -105,7 +106,7 @@ class Capability:
         if not faults and needs_fields and json.get("type") != "object":
             faults.append(BadValue(f"this {key} must map field names to types"))
         self.problems += [self.origin.problem(f.message, (key, *f.location)) for f in faults]
-        return None if faults else Schema(json, model)
+        return None if faults else Schema(json, model, is_python=bool(model))
 
     @cached_property
     def identity(self) -> str:
@@ -122,7 +123,7 @@ class Capability:
         if isinstance(self.spec, FunctionSpec) and isinstance(self.spec.run, str):
             spec["run"] = self.spec.run
         for key, schema in (("input_schema", self.input), ("output_schema", self.output)):
-            if schema:
+            if schema and key in spec:  # one that the code implies goes with today's code
                 spec[key] = {"$schema": DIALECT, **schema.json}
         if self.description:
             spec["description"] = self.description

@@ -148,7 +148,7 @@ class Document:
         if opening >= 0 and "flow" in reason and "}}" not in self._text[opening:index]:
             reason = 'inside {…} or […], YAML needs an expression in quotes: "${{ … }}"'
             return self._at(opening, reason)
-        if opening >= 0 and "mapping values" in reason:
+        if "mapping values" in reason:
             return self._at(
                 index, "YAML takes ': ' for the start of a key; put this value in quotes"
             )

@@ -104,6 +104,15 @@ class Manifest:
             origin = Origin(id, document, (section, id))
             if section == "functions" and isinstance(data, str):
                 data = {"run": data}
+            if (
+                section == "functions"
+                and isinstance(data, dict)
+                and isinstance(argv := data.get("command"), list)
+            ):
+                spelt = (document.spelling((section, id, "command", n)) for n in range(len(argv)))
+                data["command"] = [
+                    text or word for text, word in zip(spelt, argv, strict=True)
+                ]  # 0644
             first = self._defined.setdefault(("" if section in _CALLABLE else section, id), origin)
             if first is not origin:
                 place = first.problem("", (), key=True)

@@ -44,7 +44,9 @@ def sample(schema: JsonValue, root: JsonObject, depth: int = 0) -> JsonValue:
             count = max(
                 schema.get("minItems", 0), min(0 if sparse else 1, schema.get("maxItems", 1))
             )
-            return [sample(schema.get("items", {}), root, depth + 1) for _ in range(count)]
+            item = schema.get("items", {})
+            items = [sample(item, root, depth + 1) for _ in range(count)]
+            return _distinct(items, item) if schema.get("uniqueItems") and count > 1 else items
         case "integer" | "number":
             return _number(schema, whole=kind == "integer")
         case "boolean":
@@ -67,3 +69,11 @@ def _number(schema: JsonObject, *, whole: bool) -> JsonValue:
         ):
             return number
     return near if whole else (low + high) / 2
+
+
+def _distinct(items: list[JsonValue], schema: JsonValue) -> list[JsonValue]:
+    if isinstance(schema, dict) and "enum" in schema:
+        return list(schema["enum"][: len(items)])
+    if type(items[0]) is str:
+        return [f"{item}{n}" for n, item in enumerate(items)]
+    return [item + n for n, item in enumerate(items)] if type(items[0]) is int else items

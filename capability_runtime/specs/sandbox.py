@@ -8,6 +8,7 @@ from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, nodes
 from jinja2.environment import TemplateExpression
+from jinja2.filters import make_attrgetter
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -24,6 +25,9 @@ from capability_runtime.specs.values import (
 
 MAX_GROWTH = 1_000_000
 """The most characters or items that an expression may make out of nothing, as `'a' * n` does."""
+
+_TEXT_FILTERS = {"capitalize", "center", "e", "escape", "indent", "lower", "replace", "title"}
+_TEXT_FILTERS |= {"trim", "truncate", "upper", "wordcount", "wordwrap"}
 
 GUARD_FILTERS = ("default", "d")
 GUARD_TESTS = ("defined", "undefined")
@@ -111,6 +115,17 @@ def _strict(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return strict
 
 
+def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja would take null for the text "None"."""
+    place = 1 if hasattr(function, "jinja_pass_arg") else 0
+
+    @functools.wraps(function)
+    def on_text(*args: Any, **kwargs: Any) -> Any:
+        return function(*args[:place], _string(args[place]), *args[place + 1 :], **kwargs)
+
+    return on_text
+
+
 def _flatten(items: list[JsonValue], levels: int = -1) -> Iterator[JsonValue]:
     if not isinstance(items, list | tuple):
         raise TypeError("flatten takes a list")
@@ -123,7 +138,7 @@ def _flatten(items: list[JsonValue], levels: int = -1) -> Iterator[JsonValue]:
 
 def _join(items: list[JsonValue], d: str = "", attribute: str | None = None) -> str:
     if attribute is not None:
-        items = [functools.reduce(_jinja.getitem, attribute.split("."), item) for item in items]
+        items = list(map(make_attrgetter(_jinja, attribute), items))
     return d.join(map(_string, items))
 
 
@@ -153,11 +168,16 @@ def _make_environment() -> _Environment:
         del jinja.filters[name]
     jinja.filters |= {"flatten": _flatten, "join": _join, "string": _string, "tojson": _tojson}
     jinja.filters["_settle"] = settle
+    for name in _TEXT_FILTERS:
+        jinja.filters[name] = _on_text(jinja.filters[name])
     jinja.tests["null"] = jinja.tests["none"]
     tables: tuple[dict[str, Any], ...] = (jinja.filters, jinja.tests)
     for table in tables:
         for name in table.keys() - {*GUARD_FILTERS, *GUARD_TESTS}:
             table[name] = _strict(name, table[name])
+    jinja.filters["_slice"] = lambda it, *ends: (
+        it if isinstance(it, Undefined) else it[slice(*ends)]
+    )
     return jinja
 
 
@@ -172,10 +192,13 @@ class _Narrow(NodeTransformer):
         raise ExpressionError("nothing can be called here; use a filter, as in `text | upper`")
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
-        if node.name not in _jinja.filters:
-            raise ExpressionError(
-                f"unknown filter '{node.name}'{suggest(node.name, _jinja.filters)}"
-            )
+        mapped = [
+            it.value for it in node.args[:1] if node.name == "map" and isinstance(it, nodes.Const)
+        ]
+        for name in map(str, (node.name, *mapped)):
+            if name not in _jinja.filters:
+                known = (it for it in _jinja.filters if not it.startswith("_"))
+                raise ExpressionError(f"unknown filter '{name}'{suggest(name, known)}")
         return self.generic_visit(node)
 
     def visit_Test(self, node: nodes.Test) -> nodes.Node:
@@ -194,7 +217,18 @@ class _Harden(NodeTransformer):
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
         left = _filtered(self.visit(node.expr), "_settle")
-        return nodes.Compare(left, [self.visit(operand) for operand in node.ops])
+        rights = (
+            nodes.Operand(it.op, _filtered(self.visit(it.expr), "_settle")) for it in node.ops
+        )
+        return nodes.Compare(left, list(rights))
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        if not isinstance(part := node.arg, nodes.Slice):
+            return self.generic_visit(node)
+        bounds = [
+            self.visit(it) if it else nodes.Const(None) for it in (part.start, part.stop, part.step)
+        ]
+        return nodes.Filter(self.visit(node.node), "_slice", bounds, [], None, None)
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         return nodes.Concat([_filtered(self.visit(part), "string") for part in node.nodes])

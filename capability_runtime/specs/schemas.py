@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import Any, cast
 
 import jsonschema_rs
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue, NoDefault
 from pydantic_core import core_schema
 
 from capability_runtime.errors import suggest
@@ -20,6 +20,7 @@ from capability_runtime.specs.values import (
     clone,
     encode,
     kind_of,
+    to_json,
 )
 
 MAX_FAULTS = 50
@@ -39,11 +40,25 @@ class Schema:
     """A JSON Schema, ready to use. A pydantic `model` adds its own validators."""
 
     def __init__(
-        self, json: JsonObject, model: type[BaseModel] | None = None, *, fill_defaults: bool = True
+        self,
+        json: JsonObject,
+        model: type[BaseModel] | None = None,
+        *,
+        fill_defaults: bool = True,
+        is_python: bool = False,
     ) -> None:
         self.json = json
-        self._model = model
+        self._model, self._is_python = model, is_python
         self._has_defaults = fill_defaults and '"default":' in encode(json)
+
+    @cached_property
+    def shape(self) -> JsonObject:
+        """What can be read from a value. A Python class tolerates other fields, but has none."""
+        shape: JsonObject = _closed(self.json) if self._is_python else self.json
+        return shape
+
+    def with_defaults(self, value: JsonValue) -> JsonValue:
+        return self._fill(value, self.json)
 
     @cached_property
     def _validator(self) -> jsonschema_rs.Validator:
@@ -113,6 +128,17 @@ class Schema:
         return part
 
 
+def _closed(part: JsonValue) -> JsonValue:
+    if isinstance(part, list):
+        return list(map(_closed, part))
+    if not isinstance(part, dict):
+        return part
+    is_class = part.get("type") == "object" and "properties" in part
+    return ({"additionalProperties": False} if is_class else {}) | {
+        k: _closed(v) for k, v in part.items()
+    }
+
+
 def resolve(schema: JsonObject, root: JsonObject) -> JsonObject:
     """`schema` with its `$ref`, if it has one, replaced by the target."""
     if "$ref" not in schema:
@@ -161,10 +187,16 @@ class _Generator(GenerateJsonSchema):
 
     def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
         factory = schema.get("default_factory")
-        if factory is list or factory is dict:  # any other might differ when the run resumes
-            return [] if factory is list else {}
+        if factory and not schema.get("default_factory_takes_data"):
+            # Only a fixed collection: an id or a time would differ when the run resumes.
+            one, other = cast(Any, factory)(), cast(Any, factory)()
+            return one if isinstance(one, list | dict) and one == other else NoDefault
         return super().get_default_value(schema)
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         field = super().default_schema(schema)
+        try:
+            to_json(field.get("default"))
+        except BadValue:
+            del field["default"]
         return allow_null(field) if field.get("default", ...) is None else field

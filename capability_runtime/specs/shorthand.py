@@ -21,7 +21,7 @@ _HOLD_DATA = {
     *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "minContains"),
     *("maxContains", "minProperties", "maxProperties", "required", "dependentRequired"),
     *("deprecated", "readOnly", "writeOnly", "contentEncoding", "contentMediaType"),
-    *("$ref", "$comment", "$schema"),
+    *("$ref", "$comment", "$schema", "$id"),
 }
 _KEYWORDS = _HOLD_ONE | _HOLD_LIST | _HOLD_MAP | _HOLD_DATA | {"fields"}
 
@@ -43,8 +43,15 @@ def validator(schema: JsonValue) -> jsonschema_rs.Validator:
 
 
 def _is_json_schema(schema: JsonObject) -> bool:
-    has_properties = schema.get("type") == "object" and isinstance(schema.get("properties"), dict)
-    return "$schema" in schema or has_properties
+    """Whether it is meant as one type. `{type: string}` is not: that is a field named `type`."""
+    match schema:
+        case {"$schema": _} | {"type": "object", "properties": dict()}:
+            return True
+        case {"type": "object" | "array"} | {"enum": [_, _, *_]}:
+            return schema.keys() <= _KEYWORDS
+        case {"fields": dict(fields), **others} if not others:
+            return not fields.keys() <= _KEYWORDS
+    return False
 
 
 def allow_null(schema: JsonObject) -> JsonObject:
@@ -110,8 +117,10 @@ class _Expander:
             return self.type(value, at)
         if key == "$ref" and not str(value).startswith(("#/$defs/", "#/definitions/")):
             return self.fault("a $ref must point into this schema's $defs; none is fetched", at)
+        if key == "required" and isinstance(value, bool):
+            return self.fault("a field is required unless it has a `default`; remove this", at)
         if key in _HOLD_DATA:
-            return {} if key == "$schema" else {key: value}
+            return {} if key in ("$schema", "$id") else {key: value}
         if key in _HOLD_ONE:
             return {key: self.nested(value, at)}
         if key in _HOLD_LIST:

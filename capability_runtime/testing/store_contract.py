@@ -90,9 +90,11 @@ class StoreContract:
         lease, mail = await _create(store), Mail("r", "w", {"n": 1}, "ops")
         assert not await store.post(mail)
         await store.append(lease, opened := _from(2, _wait()))
-        assert await store.waits() == opened
+        assert await store.waits() == await store.waits(run_id="r", id="w") == opened
+        assert await store.waits(run_id="r", id="other") == []
         assert [await store.post(mail), await store.post(Mail("r", "w", 2))] == [True, False]
         assert (await store.inbox(["r", "other"]), await store.waits()) == ([mail], [])
+        assert (await store.inbox(["r"]))[0].sent_at == mail.sent_at
         await store.append(lease, _from(3, ev.WaitAnswered("main/a", "w", mail.value)))
         assert (await store.inbox(["r"]), await store.post(mail)) == ([], False)
 

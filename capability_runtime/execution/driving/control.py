@@ -22,7 +22,7 @@ from capability_runtime.execution.waits import provider_for
 from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.report import result_of
 from capability_runtime.log import log
-from capability_runtime.protocol.events import Event, ItemFinished, RunFinished, WaitOpened
+from capability_runtime.protocol.events import Event, RunFinished, WaitOpened
 from capability_runtime.protocol.store import Mail, RunInfo
 from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, RUNNING, CapabilityResult
 
@@ -122,9 +122,8 @@ class Control:
         if info.due or info.status is FAILED or revision.latest:
             return True
         if info.status is not PENDING:
-            ended = Ledger(await self._store.read(info.run_id)).ended.values()
-            failures = (end for end in ended if isinstance(end, ItemFinished) and end.causes)
-            return revision.retry_failed and any(failures)
+            ledger = Ledger(await self._store.read(info.run_id))
+            return revision.retry_failed and bool(ledger.tolerated_failures())
         config = self._host.config
         soon = time.time() + config.park_after_s
         return revision != Revision() or any(
@@ -135,8 +134,8 @@ class Control:
     async def answer(
         self, info: RunInfo, wait_id: str, value: object, by: str | None, *, resume: bool
     ) -> None:
-        waits = {wait.id: wait for wait in await self._store.waits(run_id=info.run_id)}
-        if (wait := waits.get(wait_id)) and (wait.kind == "timer" or not _has_expired(wait)):
+        wait = next(iter(await self._store.waits(run_id=info.run_id, id=str(wait_id))), None)
+        if wait and (wait.kind == "timer" or not _has_expired(wait)):
             admitted = accept_answer(wait, self.launcher.admit(value, "answer"))
             mail = Mail(info.run_id, wait_id, admitted, self.launcher.admit(by and str(by), "by"))
             if resume and not info.active:
@@ -145,16 +144,15 @@ class Control:
                 if drive := self.scheduler.drives.get(info.run_id):
                     drive.run.receive(mail)
                 return
-        raise await self._why_not(info.run_id, wait_id, waits)
+        raise await self._why_not(info.run_id, wait_id)
 
-    async def _why_not(
-        self, run_id: str, wait_id: str, waits: dict[str, WaitOpened]
-    ) -> RuntimeFrameworkError:
+    async def _why_not(self, run_id: str, wait_id: str) -> RuntimeFrameworkError:
         events = await self._store.read(run_id)
         wait = next((e for e in events if isinstance(e, WaitOpened) and e.id == wait_id), None)
-        if wait is None:
-            return NotFoundError(f"run {run_id} has no wait '{wait_id}'{suggest(wait_id, waits)}")
         ledger = Ledger(events)
+        if wait is None:
+            hint = suggest(str(wait_id), ledger.open_waits)
+            return NotFoundError(f"run {run_id} has no wait '{wait_id}'{hint}")
         answer = ledger.answers.get(wait_id)
         if answer.expired if answer else _has_expired(wait):
             return ConflictError(f"wait {wait_id} has expired")

@@ -49,7 +49,7 @@ async def _walk(run: Run, gates: list[Service], *, collect: bool) -> CapabilityR
     started = run.ledger.started
     try:
         if collect:
-            await run.waits.collect()
+            await run.waits.catch_up()
         for service in [] if run.halted else gates:
             await service.admit(run)
         while True:
@@ -57,7 +57,9 @@ async def _walk(run: Run, gates: list[Service], *, collect: bool) -> CapabilityR
             result = await invoke(started.capability, started.input, root)
             if result.status is SUCCESS:
                 return await validate_output(result, root)
-            if result.status is not PENDING or not run.waits.can_go_on(result.waits):
+            if result.status is not PENDING:
+                return result
+            if not (run.waits.can_go_on(result.waits) or run.waits.next_turn()):
                 return result
     except StoreError as error:
         run.journal.fail(error)

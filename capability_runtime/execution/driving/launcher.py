@@ -116,10 +116,9 @@ class Launcher:
             return None
         ledger, path = journal.ledger, info.capability
         program = self._programs.restore(ledger, latest=revision.latest)
-        ends: list[ev.Finished] = [ledger.last] if isinstance(ledger.last, ev.RunFinished) else []
-        if revision.retry_failed:
-            ends += [end for end in ledger.ended.values() if isinstance(end, ev.ItemFinished)]
-        forget = list(dict.fromkeys(cause for end in ends for cause in end.causes or ()))
+        causes = list(ledger.last.causes or ()) if isinstance(ledger.last, ev.RunFinished) else []
+        causes += ledger.tolerated_failures() if revision.retry_failed else []
+        forget = list(dict.fromkeys(causes))
         revised = revision.latest or revision.retry_failed
         journal.add(
             ev.RunResumed(path, _STOPPED_BY.get(ledger.last.type, "crash"), forget or None, revised)

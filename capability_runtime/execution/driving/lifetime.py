@@ -69,15 +69,20 @@ class Lifetime:
                 log("warning", "store.unavailable", error=str(error))
 
     def call_from_thread(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """On the loop where the runtime is open, or else on one that all such callers share."""
+        """On the loop where the runtime is in use, or else on one that all such callers share."""
         try:
             asyncio.get_running_loop()
         except RuntimeError:
             pass
         else:
             raise ConfigError("run_sync would block this event loop; use `await runtime.run(...)`")
-        if (loop := self._scheduler.loop) and loop.is_running() and self._entered:
-            return asyncio.run_coroutine_threadsafe(work(), loop).result()
+
+        async def on_the_right_loop() -> T:
+            loop = self._scheduler.loop
+            if loop and loop is not asyncio.get_running_loop() and loop.is_running():
+                return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), loop))
+            return await work()
+
         with self._portal as portal:
-            result: T = portal.call(work)
+            result: T = portal.call(on_the_right_loop)
         return result

@@ -41,37 +41,36 @@ async def with_retries(retry: Retry, attempt: Attempt, context: Context) -> Capa
 
 
 async def with_timeout(limit_s: float, attempt: Attempt, context: Context) -> CapabilityResult:
-    """The time that an attempt has used is journalled whenever it stops, so parking uses none."""
+    """The time that an attempt has used is journalled when it waits, so parking uses none."""
     run, path = context.run, context.path
     key = f"{path}#spent"
     spent_s = run.ledger.decisions.get(key, 0)
-    result = None
+    timeout, result = Timeout(limit_s - spent_s, run.config.grace_s), None
     if spent_s < limit_s:
         if (ended := run.ledger.ended.get(("step", path))) and ended.status != "cancelled":
             result = await attempt(context)  # it ended in time, and is only being read back
         else:
-            result = await _timed(limit_s, spent_s, attempt, context)
+            result = await _timed(timeout, limit_s, attempt, context)
     if result is None:
         run.spans.cut(path, inclusive=True)
         result = context.fail(ErrorCode.TIMEOUT, f"it took longer than timeout_s ({limit_s:g})")
+        result.causes += tuple(run.spans.failures_since(timeout.fired_at, path))
     return replace(result, causes=(*result.causes, key)) if result.status is FAILED else result
 
 
 async def _timed(
-    limit_s: float, spent_s: float, attempt: Attempt, context: Context
+    timeout: Timeout, limit_s: float, attempt: Attempt, context: Context
 ) -> CapabilityResult | None:
-    run, result = context.run, None
-    timeout = Timeout(limit_s - spent_s, run.config.grace_s)
+    result = None
     try:
         with timeout:
             timeout.go()
             result = await attempt(context)
     finally:
         timeout.pause()
-        if timeout.fired or result is None or result.status is PENDING:
-            run.decide(
-                context.path,
-                "spent",
-                limit_s if timeout.fired else limit_s - max(timeout.left_s, 1e-6),
-            )
-    return None if timeout.fired else result
+    if timeout.fired:
+        context.run.decide(context.path, "spent", limit_s)
+        return None
+    if result and result.status is PENDING:
+        context.run.decide(context.path, "spent", limit_s - max(timeout.left_s, 1e-6))
+    return result

@@ -10,6 +10,7 @@ from capability_runtime.execution import asking
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.fan import Fan
 from capability_runtime.execution.invoke import invoke
+from capability_runtime.execution.loops import Loop, announce, end_item
 from capability_runtime.execution.spans import ending
 from capability_runtime.execution.steps.attempts import Attempt, with_retries, with_timeout
 from capability_runtime.protocol.events import StepFinished, StepStarted
@@ -96,38 +97,32 @@ class StepRunner:
         return await invoke(step.call, step.make_input(context.scope), context)
 
     async def _for_each(self, step: LoopStep, context: Context) -> CapabilityResult:
-        async def run_item(item: JsonValue, index: int) -> CapabilityResult:
-            path, names = f"{context.path}[{index}]", {step.item_name: item, "index": index}
+        async def run_item(item: JsonValue, index: int, path: str) -> CapabilityResult:
+            names = {step.item_name: item, "index": index}
             if step.call is None:
                 return await self._block(step.steps or [], context.block(path, names))
-            inner = context.at(path)
             try:
                 input = step.make_input(context.scope | names)
             except ExpressionError as error:
-                return inner.fail(error.code, str(error))
-            return await invoke(step.call, input, inner)
+                return CapabilityResult.failure(path, error.code, str(error))
+            return await invoke(step.call, input, context.at(path))
 
-        return await context.guards.run_loop(
-            items=step.subject(context.scope),
-            execute_fn=run_item,
-            max_iterations=step.max_iterations,
-            fail_strategy=step.fail_strategy,
-            max_failures=step.max_failures,
-            concurrency=step.concurrency,
-        )
+        settings = (step.max_iterations, step.fail_strategy, step.max_failures, step.concurrency)
+        loop = Loop(run_item, *settings, follows_items=True)
+        return await loop.run(step.subject(context.scope), context)
 
     async def _repeat(self, step: RepeatStep, context: Context) -> CapabilityResult:
         outer = context.at(
             context.path, {k: v for k, v in context.scope.items() if k != "previous"}
         )
-        context.guards.announce(context.path, step.max_iterations)
+        announce(context, step.max_iterations)
         names: dict[str, JsonValue] = {}
         for index in range(step.max_iterations):
             context.guards.tick()
             await context.run.checkpoint()
             round = outer.block(f"{context.path}[{index}]", {**names, "index": index})
             result = await self._block(step.repeat, round)
-            context.guards.end_item(round.path, result)
+            end_item(context, round.path, result)
             if result.status is not SUCCESS:
                 return result
             names["previous"] = result.output
@@ -145,7 +140,7 @@ class StepRunner:
         decisive = {"all_success": FAILED, "any_success": SUCCESS}.get(step.join)
         fan = Fan(
             context,
-            len(names),
+            names,
             lambda n: self._block(blocks[n], context.block(paths.join(context.path, names[n]), {})),
             cutoff=lambda n, result: 0 if result.status is decisive else None,
         )

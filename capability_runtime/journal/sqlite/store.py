@@ -94,7 +94,7 @@ class SQLiteStore:
         if mail.wait_id is not None:
             sql = f"UPDATE waits SET answer = :answer WHERE run = ({unfinished})"
             sql += " AND id = :wait AND answer IS NULL"
-        answer = encode([mail.value, mail.by, mail.expired])
+        answer = encode([mail.value, mail.by, mail.expired, mail.sent_at])
         values = {"run": mail.run_id, "wait": mail.wait_id, "answer": answer}
         return await self._write(lambda db: db.execute(sql, values).rowcount > 0)
 
@@ -145,15 +145,16 @@ class SQLiteStore:
         return await self._read(job)
 
     async def waits(
-        self, *, owner: str | None = None, run_id: str | None = None
+        self, *, owner: str | None = None, run_id: str | None = None, id: str | None = None
     ) -> list[WaitOpened]:
         sql = (
             "SELECT runs.id, events.* FROM waits JOIN runs ON runs.key = run"
             f" JOIN events ON events.key = (run << {SEQ_BITS}) + seq"
             " WHERE answer IS NULL AND (:owner IS NULL OR owner = :owner)"
-            f" {'' if run_id is None else 'AND runs.id = :run'} ORDER BY events.key"
+            f" {'' if run_id is None else 'AND runs.id = :run'}"
+            f" {'' if id is None else 'AND waits.id = :id'} ORDER BY events.key"
         )
-        values = {"owner": owner, "run": run_id}
+        values = {"owner": owner, "run": run_id, "id": id}
         events = await self._read(lambda db: rows.to_events(db, db.execute(sql, values)))
         return [event for event in events if isinstance(event, WaitOpened)]
 

@@ -69,7 +69,7 @@ class Check:
 
     def _capability(self, capability: Capability) -> None:
         spec, templates = capability.spec, Templates(capability.origin, self._problems)
-        view = View({"input": capability.input.json if capability.input else {}, "run": _RUN})
+        view = View({"input": capability.input.shape if capability.input else {}, "run": _RUN})
         templates.condition(spec.approval, ("approval",), view)
         if isinstance(spec, FunctionSpec):
             templates.shape(spec.command, ("command",), view)

@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+from capability_runtime.specs.shorthand import closed_object
 from capability_runtime.specs.values import JsonObject, JsonValue, kind_of
 
 Shape: TypeAlias = JsonObject
@@ -15,7 +16,7 @@ NULL: Shape = {"type": "null"}
 
 
 def object_of(fields: dict[str, Shape]) -> Shape:
-    return {"type": "object", "properties": fields, "additionalProperties": False}
+    return {**closed_object(fields), "required": list(fields)}
 
 
 def either(shapes: list[Shape]) -> Shape:
@@ -44,6 +45,8 @@ def choices(shape: Shape) -> list[JsonValue] | None:
     """Every value that there may be, if the schema lists them."""
     if "const" in shape:
         return [shape["const"]]
+    if shape.get("type") == "boolean":
+        return [True, False]
     if "enum" in shape:
         return list(shape["enum"])
     found = [[None] if option == NULL else choices(option) for option in _options(shape) or ()]

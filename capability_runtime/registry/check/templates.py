@@ -8,7 +8,7 @@ from capability_runtime.errors import ExpressionError, Problem, suggest
 from capability_runtime.registry.capability import Origin
 from capability_runtime.registry.check import shapes
 from capability_runtime.registry.check.shapes import Shape
-from capability_runtime.registry.check.view import View
+from capability_runtime.registry.check.view import STATUSES, View, statuses_named
 from capability_runtime.specs.expressions import Expression, sole_expression, split
 from capability_runtime.specs.references import Reference, keys_of, references
 from capability_runtime.specs.schemas import Mismatch, Schema
@@ -44,10 +44,14 @@ class Templates:
 
     def shape(self, value: JsonValue, at: Location, view: View) -> Shape:
         if isinstance(value, dict):
+            for key in (key for key in value if "${{" in key.replace("$${{", "")):
+                self.report(
+                    "a key is plain text; build the object in an expression", (*at, key), key=True
+                )
             return shapes.object_of({k: self.shape(v, (*at, k), view) for k, v in value.items()})
         if isinstance(value, list):
             items = [self.shape(item, (*at, n), view) for n, item in enumerate(value)]
-            return {"type": "array", "items": shapes.either(items)}
+            return {"type": "array", "items": shapes.either(items), "written": items}
         if not isinstance(value, str):
             return {"type": kind_of(value)}
         try:
@@ -76,9 +80,18 @@ class Templates:
                     self.report(f"{what}: unknown field '{name}'{hint}", (*at, name), key=True)
                 else:
                     self.fit(item, given["properties"][name], field, (*at, name), f"{what}.{name}")
+        elif (
+            isinstance(value, list)
+            and "${{" in repr(value)
+            and not shapes.clash(shapes.LIST, wanted)
+        ):
+            for n, item in enumerate(value):
+                self.fit(
+                    item, given["written"][n], shapes.item_of(wanted), (*at, n), f"{what}[{n}]"
+                )
         elif "${{" not in repr(value) and "$ref" not in repr(wanted):
             try:
-                Schema(wanted).accept(value)
+                Schema(wanted, fill_defaults=False).accept(value)
             except Mismatch as mismatch:
                 for fault in mismatch.faults:
                     self.report(f"{what}: {fault}", (*at, *fault.location))
@@ -100,6 +113,12 @@ class Templates:
         except ExpressionError as error:
             self.report(f"bad expression {expression}: {error}", at, near=expression.source[:40])
             return {}
+        for status in statuses_named(tree) - STATUSES:
+            self.report(
+                f"no step has the status {status!r}{suggest(str(status), STATUSES)}",
+                at,
+                near=str(status),
+            )
         shape = _evident_shape(tree)
         for reference in references(tree):
             try:
@@ -111,9 +130,12 @@ class Templates:
         return shape
 
     def _reference(self, reference: Reference, view: View) -> Shape:
-        for condition, truth in reference.premises:
-            view = view.assuming(condition, truth)
         name, *keys = reference.keys
+        if name == "previous" or (
+            name == "steps" and keys and str(keys[0]) in view.steps and view.may_lack(str(keys[0]))
+        ):
+            for condition, truth in reference.premises:
+                view = view.assuming(condition, truth)
         if name not in view.names:
             if name in _ONLY_INSIDE:
                 raise _Unknown(f"'{name}' exists only inside {_ONLY_INSIDE[str(name)]}")

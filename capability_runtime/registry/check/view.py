@@ -15,6 +15,7 @@ from capability_runtime.specs.steps import AnyStep
 from capability_runtime.specs.values import JsonValue
 
 STATUSES = frozenset({"success", "skipped", "failed"})
+_OPPOSITES = {"ne": "eq", "lteq": "gt", "gteq": "lt", "notin": "in"}
 _SUCCESS = frozenset({"success"})
 
 Fact = tuple[str, str, frozenset[object]]
@@ -59,6 +60,10 @@ class View:
             return "it has a `when`"
         return "it has `on_error: continue`" if possible else None
 
+    def narrows(self, subject: nodes.Node) -> bool:
+        """Whether a condition on the way here has tested that value."""
+        return any(kind == "condition" and repr(subject) in tree for kind, tree, _ in self.facts)
+
     def has_previous(self) -> bool:
         return any(kind == "previous" for kind, _, _ in self.facts)
 
@@ -70,8 +75,6 @@ class View:
                 return self._holds(condition.left) and self._holds(condition.right)
             case nodes.Or():
                 return self._holds(condition.left) or self._holds(condition.right)
-            case nodes.Not():
-                return _as_fact(condition.node, False) in self.facts
         return isinstance(condition, nodes.Const) and condition.value is True
 
 
@@ -92,18 +95,26 @@ def _of_its_condition(step: AnyStep, statuses: frozenset[object]) -> Iterator[Fa
 
 
 def _as_fact(condition: nodes.Node, truth: bool) -> Fact:
+    """Opposite conditions, such as `n > 1` and `n <= 1`, give one fact with opposite truths."""
+    match condition:
+        case nodes.Not():
+            return _as_fact(condition.node, not truth)
+        case nodes.Compare(ops=[operand]) if operand.op in _OPPOSITES:
+            opposite = nodes.Operand(_OPPOSITES[operand.op], operand.expr)
+            return _as_fact(nodes.Compare(condition.expr, [opposite]), not truth)
     return "condition", repr(condition), frozenset({truth})
 
 
-def _implied(condition: nodes.Node, truth: bool) -> Iterator[Fact]:
-    yield _as_fact(condition, truth)
+def _implied(condition: nodes.Node, truth: bool, *, is_part: bool = False) -> Iterator[Fact]:
+    if not is_part:  # a fact for each link of a long chain would cost its length squared
+        yield _as_fact(condition, truth)
     match condition:
         case nodes.Not():
             yield from _implied(condition.node, not truth)
         case nodes.And() | nodes.Or():
             left, right = (
-                set(_implied(condition.left, truth)),
-                set(_implied(condition.right, truth)),
+                set(_implied(side, truth, is_part=type(side) is type(condition)))
+                for side in (condition.left, condition.right)
             )
             yield from left | right if isinstance(condition, nodes.And) == truth else left & right
         case nodes.Test(name="defined" | "undefined"):
@@ -111,6 +122,11 @@ def _implied(condition: nodes.Node, truth: bool) -> Iterator[Fact]:
                 yield from _defined(condition.node)
             elif (keys := keys_of(condition.node)) and keys[0] == "steps" and len(keys) == 2:
                 yield "step", str(keys[1]), STATUSES - _SUCCESS
+        case nodes.Compare(
+            expr=nodes.Const(value=str(id)),
+            ops=[nodes.Operand(op=op, expr=nodes.Name(name="steps"))],
+        ):
+            yield "step", id, _SUCCESS if truth == (op == "in") else STATUSES - _SUCCESS
         case nodes.Compare(ops=[operand]) if statuses := _statuses(condition.expr, operand):
             id, named = statuses
             matched = truth == (operand.op in ("eq", "in"))
@@ -125,6 +141,19 @@ def _defined(node: nodes.Node) -> Iterator[Fact]:
             yield "step", id, _SUCCESS
         case ("previous", *_):
             yield "previous", "", frozenset({True})
+
+
+def statuses_named(tree: nodes.Node) -> set[object]:
+    """All that an expression compares any step's status with."""
+    comparisons = (
+        it for it in (tree, *tree.find_all(nodes.Compare)) if isinstance(it, nodes.Compare)
+    )
+    found = (
+        _statuses(it.expr, it.ops[0])
+        for it in comparisons
+        if isinstance(it.ops[0].expr, nodes.Const | nodes.List)
+    )
+    return {status for _, named in filter(None, found) for status in named}
 
 
 def _statuses(left: nodes.Node, operand: nodes.Operand) -> tuple[str, frozenset[object]] | None:

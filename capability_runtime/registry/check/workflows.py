@@ -1,5 +1,6 @@
 """Walks a workflow's steps in written order, with the view that each one has."""
 
+import re
 from collections.abc import Callable
 
 from jinja2 import nodes
@@ -26,7 +27,7 @@ from capability_runtime.specs.steps import (
     ValueStep,
     walk,
 )
-from capability_runtime.specs.values import BadValue, Location, brief, same
+from capability_runtime.specs.values import BadValue, Location, as_text, brief, kind_of, same
 
 
 class WorkflowCheck:
@@ -104,7 +105,8 @@ class WorkflowCheck:
                     str(place[1]): self._block(block, (*at, *place), view.inside())[0]
                     for place, block in step.blocks()
                 }
-                return shapes.object_of(blocks)
+                some: Shape = {} if step.join == "all_success" else {"required": []}
+                return shapes.object_of(blocks) | some
             case ConditionalStep():
                 return self._switch(step, at, view)
             case AskStep():
@@ -137,7 +139,7 @@ class WorkflowCheck:
         wanted = callee.input.json if callee.input else {"type": "object"}
         self._templates.fit(input or {}, given, wanted, (*at, "input"), f"input of '{callee.id}'")
         if callee.output:
-            return callee.output.json
+            return callee.output.shape
         is_text = isinstance(callee.spec, AgentSpec) and callee.spec.output_schema is None
         return shapes.TEXT if is_text else {}
 
@@ -158,15 +160,20 @@ class WorkflowCheck:
         cases, tree = [value for value, _ in step.cases], tree_of(step.switch)
         values = shapes.choices(subject)
         missed = [value for value in values or () if not any(same(value, case) for case in cases)]
-        if missed and step.default is None and step.when is True:
+        if missed and step.default is None and not (tree and view.narrows(tree)):
             names = ", ".join(map(brief, missed))
             self._report(
                 f"the switch has no case for {names}; add one, or a default", (*at, "switch")
             )
+        if isinstance(step.switch, str) and re.fullmatch(
+            r"(input|steps|item)\.[\w.]+", step.switch
+        ):
+            self._report("this is plain text; write it inside ${{ }}", (*at, "switch"))
         outputs, otherwise = [], view
         for n, (case, block) in enumerate(step.cases):
-            if values and not any(same(case, value) for value in values):
-                hint = suggest(str(case), map(str, values))
+            is_foreign = shapes.clash({"type": kind_of(case)}, subject) and case is not None
+            if is_foreign or (values and not any(same(case, value) for value in values)):
+                hint = suggest(str(case), map(as_text, values or ()))
                 self._report(f"case {brief(case)} can never match{hint}", (*at, "cases", n, 0))
             test, truth = _case_test(tree, case)
             inner, otherwise = view.assuming(test, truth), otherwise.assuming(test, not truth)

@@ -1,0 +1,178 @@
+"""What a Python function's signature and docstring say: its schemas and its description."""
+
+import collections.abc
+import functools
+import inspect
+import operator
+import re
+import sys
+import types
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, NotRequired, Required, cast, get_args, get_origin
+
+import typing_extensions
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
+from pydantic.fields import FieldInfo
+
+from capability_runtime.errors import ConfigError
+from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.specs.schemas import mismatch_from, python_schema
+from capability_runtime.specs.shorthand import allow_null
+from capability_runtime.specs.values import BadValue, JsonObject, encode, to_json
+
+LOCAL_TYPES = "__caprt_types__"
+"""Where `@function` leaves the classes that were defined in the function around it."""
+
+_SECTION = re.compile(r"^(?:Args|Arguments|Parameters|Returns|Raises):\s*$", re.MULTILINE)
+# What is commonly imported only under TYPE_CHECKING.
+_USUAL = {**vars(typing), **vars(collections.abc), "ExecutionContext": ExecutionContext}
+_EMPTY = inspect.Parameter.empty
+_TypedDict = cast(Any, typing_extensions.TypedDict)
+
+
+def is_async(code: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(code) or inspect.iscoroutinefunction(type(code).__call__)
+
+
+class PythonCode:
+    def __init__(self, code: Callable[..., Any]) -> None:
+        """Raises `ConfigError` for a signature that an input's fields cannot fill."""
+        self.call = code
+        self.is_async = is_async(code)
+        self.context_parameter: str | None = None
+        described, self._bound = _described(code)
+        self._names = (
+            _USUAL | getattr(code, LOCAL_TYPES, {}) | getattr(described, "__globals__", {})
+        )
+        self._doc = inspect.cleandoc(described.__doc__ or "")
+        self.description = _SECTION.split(self._doc)[0].strip() or None
+        if inspect.isgeneratorfunction(described) or inspect.isasyncgenfunction(described):
+            raise ConfigError("a generator cannot be a function; return a list")
+        try:
+            signature = inspect.signature(code)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"cannot read the function's signature: {error}") from None
+        self._read_parameters(signature)
+        self._read_return(signature.return_annotation)
+
+    def arguments(self, input: JsonObject) -> dict[str, Any]:
+        """Keyword arguments of the annotated types, sharing nothing with `input`."""
+        try:
+            return self._arguments.validate_json(encode(input))
+        except ValidationError as error:
+            raise mismatch_from(error) from None
+
+    def output(self, value: object) -> object:
+        """A declared set, URL or such, in the JSON form that its schema promises."""
+        if self._returns:
+            with suppress(ValueError):  # then it is refused as it is, with its place named
+                return self._returns.dump_python(value, mode="json", by_alias=True, warnings=False)
+        return value
+
+    def _read_parameters(self, signature: inspect.Signature) -> None:
+        fields, defaults, config = {}, {}, ConfigDict(extra="forbid")
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                config = ConfigDict(extra="forbid" if self._bound else "allow")
+            elif parameter.kind is parameter.VAR_POSITIONAL or name in self._bound:
+                continue
+            elif (field := self._field(parameter)) is not None:
+                fields[name], defaults[name] = field, parameter.default
+        self._arguments: TypeAdapter[dict[str, Any]] = TypeAdapter(
+            with_config(config)(_TypedDict("Input", fields))
+        )
+        self.input_schema = python_schema(self._arguments, "validation")
+        self.input_schema.pop("title", None)
+        # Defaults are only shown. The function gets Python's own, which JSON may not do justice.
+        for name, default in defaults.items():
+            with suppress(BadValue):
+                shown = {**self.input_schema["properties"][name], "default": to_json(default)}
+                self.input_schema["properties"][name] = (
+                    allow_null(shown) if default is None else shown
+                )
+
+    def _field(self, parameter: inspect.Parameter) -> Any:
+        """`None` for a parameter that is no field of the input."""
+        name, default = parameter.name, parameter.default
+        try:
+            hint = self._resolve(parameter.annotation)
+            if hint is ExecutionContext or ExecutionContext in get_args(hint):
+                self.context_parameter = name
+                return None
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                raise ConfigError(f"parameter '{name}' is positional-only; inputs are keywords")
+            TypeAdapter(hint).json_schema()
+        except (PydanticUserError, NameError, ConfigError) as error:
+            if default is not _EMPTY:
+                return None
+            raise ConfigError(_unusable(name, error)) from None
+        if default is None:
+            hint = hint | None
+        if note := re.search(rf"^[ \t]+{name}(?: \(.*?\))?: (.+)", self._doc, re.MULTILINE):
+            hint = Annotated[hint, Field(description=note[1])]
+        if isinstance(default, FieldInfo):
+            return Annotated[hint, default]
+        return hint if default is _EMPTY else NotRequired[hint]
+
+    def _read_return(self, annotation: Any) -> None:
+        self.output_schema: JsonObject | None = None
+        self._returns: TypeAdapter[Any] | None = None
+        with suppress(PydanticUserError, NameError):  # what it returns must still be JSON
+            adapter = TypeAdapter(self._resolve(annotation))
+            self.output_schema = python_schema(adapter, "serialization") or None
+            if re.search(r'"(uniqueItems|format)":', encode(self.output_schema)):
+                self._returns = adapter
+
+    def _resolve(self, annotation: Any) -> Any:
+        if annotation is _EMPTY:
+            return Any
+        holder = types.SimpleNamespace(__annotations__={"it": annotation})
+        try:
+            return _portable(typing.get_type_hints(holder, self._names, include_extras=True)["it"])
+        except (AttributeError, SyntaxError, TypeError) as error:
+            raise NameError(str(error)) from None
+
+
+def _unusable(name: str, error: Exception) -> str:
+    if isinstance(error, ConfigError):
+        return str(error)
+    if isinstance(error, NameError):
+        return (
+            f"the type of parameter '{name}' is unknown ({error}); import it outside TYPE_CHECKING"
+        )
+    return f"the type of parameter '{name}' has no JSON form; pass such objects through `deps`"
+
+
+def _described(code: Callable[..., Any]) -> tuple[Callable[..., Any], set[str]]:
+    """The function that holds a callable's docstring, and the keywords that are already bound."""
+    code = inspect.unwrap(code)
+    if isinstance(code, functools.partial):
+        inner, bound = _described(code.func)
+        return inner, bound | code.keywords.keys()
+    return (code if inspect.isroutine(code) else type(code).__call__), set()
+
+
+def _portable(hint: Any, within: tuple[Any, ...] = ()) -> Any:
+    """Before Python 3.12, pydantic takes a TypedDict only from typing_extensions."""
+    if sys.version_info >= (3, 12):
+        return hint
+    if typing.is_typeddict(hint):
+        if hint in within:
+            return dict[str, Any]
+        fields = {}
+        for key, field in typing.get_type_hints(hint, include_extras=True).items():
+            is_marked = get_origin(field) in (Required, NotRequired)
+            field = _portable(field, (*within, hint))
+            fields[key] = (
+                field if is_marked or key in hint.__required_keys__ else NotRequired[field]
+            )
+        return _TypedDict(hint.__name__, fields)
+    origin, arguments = get_origin(hint), get_args(hint)
+    changed = tuple(_portable(argument, within) for argument in arguments)
+    if all(map(operator.is_, arguments, changed)):
+        return hint
+    if origin is types.UnionType:
+        return functools.reduce(operator.or_, changed)
+    return origin[changed if len(changed) > 1 else changed[0]]
