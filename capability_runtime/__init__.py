@@ -36,6 +36,7 @@ from capability_runtime.specs.results import (
     Usage,
     Wait,
 )
+from capability_runtime.specs.skills import Skill, SkillsConfig
 from capability_runtime.specs.steps import (
     AskStep,
     ConditionalStep,
@@ -85,6 +86,8 @@ __all__ = [
     "RuntimeConfig",
     "RuntimeFrameworkError",
     "RuntimeServices",
+    "Skill",
+    "SkillsConfig",
     "SleepStep",
     "Step",
     "StoreError",

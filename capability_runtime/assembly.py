@@ -1,5 +1,6 @@
 """Puts a runtime's parts together from its configuration."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from capability_runtime.agents import run_agent
@@ -17,30 +18,41 @@ from capability_runtime.models.gateway import Gateway
 from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.registry.registry import Registry
 from capability_runtime.services.observers import Observers
+from capability_runtime.services.recording import Recorder
+from capability_runtime.services.sessions import Sessions, SessionService, open_sessions
+from capability_runtime.services.skills import Skills, SkillService, open_skills
 from capability_runtime.tools.builtins import BUILTINS
 from capability_runtime.tools.servers import Connections
 
 JOURNAL_FILE = "journal.db"
 
 
-def assemble(config: RuntimeConfig) -> tuple[Host, Control]:
-    sequential = SequentialEngine()
-    engines: dict[str | None, WorkflowEngine] = {
-        None: config.workflow_engine or sequential,
-        "sequential": sequential,
-        "dataflow": DataflowEngine(),
-    }
-    resources = Resources()
+@dataclass(frozen=True, slots=True)
+class Parts:
+    host: Host
+    control: Control
+    sessions: Sessions
+    skills: Skills
+
+
+def assemble(config: RuntimeConfig) -> Parts:
+    workspace = Path(config.workspace_root or ".").resolve()
+    state_dir = None if config.state_dir is None else Path(config.state_dir).absolute()
+    sessions = open_sessions(state_dir, workspace)
+    skills = open_skills(state_dir, config.skills_config, config.in_memory_skills)
+    skill_service, resources = SkillService(skills), Resources()
+    builtins = {**BUILTINS, "read_artifact": read_artifact, **skill_service.builtins}
+    recorder = Recorder(Path(config.trajectory_dir).absolute()) if config.trajectory_dir else None
     host = Host(
         config=config,
-        registry=Registry({**BUILTINS, "read_artifact": read_artifact}, config.limits),
+        registry=Registry(builtins, skills, config.limits),
         store=_store(config),
         gateway=Gateway(config.backend, config.model),
-        executors={"agent": run_agent, "workflow": Workflows(engines, sequential.run_block)},
-        workspace=Path(config.workspace_root or ".").resolve(),
+        executors={"agent": run_agent, "workflow": _workflows(config)},
+        workspace=workspace,
         resources=resources,
-        services=[Observers()],
         tool_servers=Connections(resources, config.env_vars),
+        services=[Observers(), SessionService(sessions), skill_service, *filter(None, [recorder])],
     )
 
     async def release() -> None:
@@ -49,7 +61,19 @@ def assemble(config: RuntimeConfig) -> tuple[Host, Control]:
         if host.store is not config.store:  # one that the host made is the host's to close
             await host.store.close()
 
-    return host, Control(host, LocalScheduler(host, release))
+    control = Control(host, LocalScheduler(host, release))
+    skill_service.connect(control)
+    return Parts(host, control, sessions, skills)
+
+
+def _workflows(config: RuntimeConfig) -> Workflows:
+    sequential = SequentialEngine()
+    engines: dict[str | None, WorkflowEngine] = {
+        None: config.workflow_engine or sequential,
+        "sequential": sequential,
+        "dataflow": DataflowEngine(),
+    }
+    return Workflows(engines, sequential.run_block)
 
 
 def _store(config: RuntimeConfig) -> Store:

@@ -13,6 +13,7 @@ from capability_runtime.protocol.store import Store
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.models import Budget
 from capability_runtime.specs.results import Wait
+from capability_runtime.specs.skills import Skill, SkillsConfig
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -57,6 +58,9 @@ class RuntimeConfig:
     cancel_checker: Callable[[], bool | Awaitable[bool]] | None = None
     on_event: Callable[..., object] | None = None
 
+    trajectory_dir: FilePath | None = None
+    skills_config: SkillsConfig | None = None
+    in_memory_skills: Sequence[Skill] = ()
     computer: Computer | None = None
 
     grace_s: float = 1.0
@@ -92,6 +96,14 @@ class RuntimeConfig:
             *(
                 (not (value[name] is None or callable(value[name])), f"{name} must be a function")
                 for name in callbacks
+            ),
+            (
+                not isinstance(self.skills_config, SkillsConfig | None),
+                "skills_config must be a SkillsConfig",
+            ),
+            (
+                not all(isinstance(skill, Skill) for skill in self.in_memory_skills),
+                "in_memory_skills must be a list of Skill objects",
             ),
             (self.lease_s == 0, "lease_s must be more than 0"),
             (self.mode == "bridge" and not self.backend, "mode 'bridge' needs a backend"),

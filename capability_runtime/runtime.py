@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import anyio
 
 from capability_runtime.assembly import assemble
 from capability_runtime.config import FilePath, RuntimeConfig
-from capability_runtime.errors import ConfigError, Problem, StoreError
+from capability_runtime.errors import ConfigError, Problem, StoreError, suggest
 from capability_runtime.execution.driving.handle import RunHandle
 from capability_runtime.execution.driving.launcher import BudgetLike, Revision
 from capability_runtime.execution.driving.lifetime import Lifetime
@@ -22,6 +22,8 @@ from capability_runtime.journal.report import report_of
 from capability_runtime.protocol.events import Event, Level
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.registry.descriptor import CapabilityDescriptor, describe
+from capability_runtime.services.recording import write_atif, write_trajectories
+from capability_runtime.services.sessions import check_session_name
 from capability_runtime.specs.results import (
     CapabilityResult,
     CapabilityStatus,
@@ -30,11 +32,18 @@ from capability_runtime.specs.results import (
 )
 from capability_runtime.specs.values import JsonObject
 
+_EXPORTS: dict[str, Callable[[Sequence[Event], Path], object]] = {
+    "recording": write_recording,
+    "trajectory": write_trajectories,
+    "atif": write_atif,
+}
+
 
 class RunOptions(TypedDict, total=False):
     """The keyword arguments of `run`, `run_sync`, `run_stream` and `start`."""
 
     run_id: str | None
+    session: str | None
     owner: str | None
     deps: Any
     history: Sequence[Mapping[str, Any]] | None
@@ -51,8 +60,13 @@ class Runtime:
 
     def __init__(self, config: RuntimeConfig | None = None) -> None:
         self.config = config or RuntimeConfig()
-        host, self._control = assemble(self.config)
-        self._registry, self._store = host.registry, host.store
+        parts = assemble(self.config)
+        self.sessions, self.skills = parts.sessions, parts.skills
+        self._control, self._registry, self._store = (
+            parts.control,
+            parts.host.registry,
+            parts.host.store,
+        )
         self._in_use = self._control.scheduler.in_use
         self._lifetime = Lifetime(self._control)
         self.register(*self.config.custom_tools)
@@ -113,6 +127,8 @@ class Runtime:
         self, id: str, input: object = None, **options: Unpack[RunOptions]
     ) -> RunHandle:
         """Starts a run and returns at once. A known `run_id` joins that run."""
+        if (session := options.get("session")) is not None:
+            check_session_name(session)
         async with self._in_use():
             if drive := await self._control.launcher.start(id, input, **options):
                 return RunHandle(self._control, drive.run.id, drive, take_over=True)
@@ -265,9 +281,10 @@ class Runtime:
     async def export(
         self, run_id: str, path: FilePath, *, format: str = "recording", owner: str | None = None
     ) -> None:
-        if format != "recording":
-            raise ConfigError(f"unknown format '{format}'; the only one is recording")
-        await asyncio.to_thread(write_recording, await self._events(run_id, owner), Path(path))
+        """Writes a run as a `recording` or `atif` file, or as `trajectory` folders under `path`."""
+        if format not in _EXPORTS:
+            raise ConfigError(f"unknown format '{format}'{suggest(format, _EXPORTS)}")
+        await asyncio.to_thread(_EXPORTS[format], await self._events(run_id, owner), Path(path))
 
     async def delete(self, run_id: str, *, owner: str | None = None) -> None:
         """Removes a run that nobody is driving. Its forks lose nothing."""

@@ -91,6 +91,8 @@ async def run_body(
     except BaseException as error:
         if context.run.halted or not (_is_a_fault(error) or context.is_unwound_by(error)):
             context.close()
+            if context.run.halted and context.is_unwound_by(error):
+                raise context.run.halted from None
             raise
         value, trace = _failure(error, context), context.run.clean(_trace(error))
     if waiting := await context.finish_calls():

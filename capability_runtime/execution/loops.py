@@ -71,7 +71,9 @@ class Loop:
         metadata = {**result.metadata, "failed_index": failed[-1], "partial_outputs": result.output}
         return fan.failure(replace(last, output=result.output, error=error, metadata=metadata))
 
-    def _gathered(self, ended: dict[int, CapabilityResult], planned: int, left_out: int) -> CapabilityResult:
+    def _gathered(
+        self, ended: dict[int, CapabilityResult], planned: int, left_out: int
+    ) -> CapabilityResult:
         outputs: list[JsonValue] = []
         errors: list[JsonObject] = []
         for index, result in sorted(ended.items()):
@@ -82,9 +84,14 @@ class Loop:
             errors.append({"index": index, "error": result.error, "error_code": code})
             if self.fail_strategy == "collect":
                 outputs.append({"status": "failed", "error": result.error, "index": index})
-        metadata: JsonObject = {"completed_iterations": len(ended) - len(errors), "total_planned": planned}
+        metadata: JsonObject = {
+            "completed_iterations": len(ended) - len(errors),
+            "total_planned": planned,
+        }
         if self.fail_strategy != "abort":
-            metadata["skipped_errors" if self.fail_strategy == "skip" else "collected_errors"] = errors
+            metadata["skipped_errors" if self.fail_strategy == "skip" else "collected_errors"] = (
+                errors
+            )
         if left_out:
             metadata["left_out"] = left_out
         return CapabilityResult(SUCCESS, outputs, metadata=metadata)
@@ -109,10 +116,15 @@ def _slots(marks: list[str], old: LoopStarted) -> list[int]:
     taken, fresh = set(kept), count(max(old_slots) + 1)
     # An item that has only been edited stays where it was, and its calls' hashes decide.
     edited = {n: slot for n, slot in enumerate(old_slots) if slot not in taken}
-    return [slot if slot is not None else edited[n] if n in edited else next(fresh) for n, slot in enumerate(kept)]
+    return [
+        slot if slot is not None else edited[n] if n in edited else next(fresh)
+        for n, slot in enumerate(kept)
+    ]
 
 
-def end_item(context: Context, path: str, result: CapabilityResult, *, tolerated: bool = False) -> None:
+def end_item(
+    context: Context, path: str, result: CapabilityResult, *, tolerated: bool = False
+) -> None:
     if result.status is SUCCESS:
         context.run.spans.end(ItemFinished(path))
     elif result.status is FAILED:

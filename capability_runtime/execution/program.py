@@ -29,6 +29,7 @@ class Program:
     recording: Recording | None = None
     stubs: tuple[str, ...] = ()
     manifests: tuple[str, ...] = ()
+    skill_folders: tuple[Path, ...] = ()
     warnings: tuple[str, ...] = ()
     """What the check found, under `preflight_mode="warn"`."""
 
@@ -52,6 +53,7 @@ class Program:
                 "replay": self.recording and self.recording.path,
                 "stubs": self.stubs,
                 "manifests": self.manifests,
+                "skill_folders": self.skill_folders,
             }
         )
         return settings
@@ -101,6 +103,7 @@ class Programs:
             self._recording,
             tuple(config.stubs),
             tuple(map(str, registry.manifests)),
+            tuple(registry.skill_folders),
             tuple(map(str, problems)),
         )
 
@@ -124,6 +127,7 @@ class Programs:
             today = self.today(ledger.started.capability)
             return replace(today, workspace=workspace, mode=settings["mode"], recording=recording)
         registry = self._host.registry
+        registry.add_skill_folders(map(Path, settings["skill_folders"]))
         return Program(
             {id: registry.restore(id, pinned) for id, pinned in ledger.specs.items()},
             {id: ModelSpec.model_validate(model) for id, model in settings["models"].items()},

@@ -8,6 +8,8 @@ from capability_runtime.journal.ledger import Ledger
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs import paths
 
+_STARTS = (ev.StepStarted, ev.CallStarted, ev.ModelStarted, ev.WaitOpened)
+
 
 def inherited(events: Sequence[ev.Event], step: str) -> tuple[str, list[ev.Event]]:
     """The step's full path, and copies of the events for all that had ended when it began."""
@@ -15,7 +17,7 @@ def inherited(events: Sequence[ev.Event], step: str) -> tuple[str, list[ev.Event
     within = (
         n for n, it in enumerate(events) if it.path == path or paths.is_beneath(it.path, path)
     )
-    start = next(within)
+    start = next(n for n in within if isinstance(events[n], _STARTS))
     before = Ledger(events[:start])
     keep: list[ev.Event] = [*before.retries.values(), *before.loops.values()]
     for effect in before.effects.values():
@@ -23,13 +25,18 @@ def inherited(events: Sequence[ev.Event], step: str) -> tuple[str, list[ev.Event
             keep += [effect.intent, effect.outcome]
     for wait in before.waits.values():
         # An approval is for one call: if that must run again, so must the asking.
-        effect_ = before.effects.get(wait.path)
-        is_spent = (effect_ and effect_.is_settled) or ("call", wait.path) in before.ended
+        done, ended = before.effects.get(wait.path), before.ended.get(("call", wait.path))
+        is_spent = (done and done.is_settled) or (ended and ended.status in ("success", "failed"))
         holds = is_spent if wait.kind == "approval" else wait.kind != "in_doubt"
         if holds and (answer := before.answers.get(wait.id)):
             keep += [wait, answer]
     for event in events[:start]:
-        if isinstance(event, ev.Decided) and f"{event.path}#{event.key}" in before.decisions:
+        # A fork is told its source's session, but is no turn of it.
+        if (
+            isinstance(event, ev.Decided)
+            and event.key != "session"
+            and f"{event.path}#{event.key}" in before.decisions
+        ):
             keep.append(event)
     # The steps and calls around them, so that the fork's report has the same tree.
     around = {outer for event in keep for outer in paths.lineage(event.path)}
@@ -49,8 +56,7 @@ def _is_structure(event: ev.Event) -> bool:
 
 def _find(events: Sequence[ev.Event], step: str) -> str:
     """`step` is a path, or the end of just one."""
-    starts = (ev.StepStarted, ev.CallStarted, ev.ModelStarted, ev.WaitOpened)
-    begun = (event.path for event in events if isinstance(event, starts))
+    begun = (event.path for event in events if isinstance(event, _STARTS))
     known = dict.fromkeys(outer for path in begun for outer in paths.lineage(path))
     matches = [step] if step in known else [path for path in known if path.endswith(f"/{step}")]
     if len(matches) > 1:

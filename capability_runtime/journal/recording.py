@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from capability_runtime.errors import StoreError
+from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.journal.ledger import Effect, Ledger
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.paths import natural_order
@@ -20,6 +20,11 @@ VERSION = 1
 
 def write_recording(events: Sequence[ev.Event], path: Path) -> None:
     ledger = Ledger(events)
+    if ledger.decisions.get(f"{ledger.started.path}#session_start", {}).get("leaf"):
+        raise ConfigError(
+            "this run was told a session's earlier turns, which a recording does not hold; "
+            "record a run that has no session, or the first of one"
+        )
     manifests = [_relative(name, path) for name in ledger.settings["manifests"]]
     header = {"format": FORMAT, "version": VERSION, "manifests": manifests}
     header |= {"capability": ledger.started.capability, "input": ledger.started.input}

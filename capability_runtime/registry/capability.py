@@ -14,7 +14,7 @@ from capability_runtime.registry.importer import Importer
 from capability_runtime.registry.signatures import PythonCode
 from capability_runtime.specs.capabilities import AgentSpec, CapabilitySpec, FunctionSpec
 from capability_runtime.specs.schemas import Schema, python_schema
-from capability_runtime.specs.shorthand import DIALECT, closed_object, expand_schema
+from capability_runtime.specs.shorthand import closed_object, expand_schema
 from capability_runtime.specs.steps import walk
 from capability_runtime.specs.values import (
     BadValue,
@@ -30,6 +30,7 @@ from capability_runtime.specs.values import (
 if TYPE_CHECKING:
     from capability_runtime.registry.document import Document
 
+_SCHEMAS = ("input_schema", "output_schema")
 COMMAND_OUTPUT = {"stdout": "string", "stderr": "string", "exit_code": "integer"}
 
 
@@ -118,17 +119,16 @@ class Capability:
 
     @cached_property
     def pinned(self) -> JsonObject:
-        """The form that a journal keeps. Code given as an object is only named."""
+        """The form that a journal keeps. Code, and what it implies, is only named."""
         spec = self.spec.model_dump(exclude_defaults=True, exclude={"run"})
         if isinstance(self.spec, FunctionSpec) and isinstance(self.spec.run, str):
             spec["run"] = self.spec.run
-        for key, schema in (("input_schema", self.input), ("output_schema", self.output)):
-            if schema and key in spec:  # one that the code implies goes with today's code
-                spec[key] = {"$schema": DIALECT, **schema.json}
+        classes = [key for key in _SCHEMAS if isinstance(getattr(self.spec, key), type)]
+        spec |= {key: getattr(self.spec, key).__name__ for key in classes}
         if self.description:
             spec["description"] = self.description
         folder = str(self.folder) if self.folder else None
-        return {"kind": self.spec.kind, "spec": to_json(spec), "folder": folder}
+        return {"kind": self.spec.kind, "spec": to_json(spec), "folder": folder, "classes": classes}
 
     @cached_property
     def tool_name(self) -> str:

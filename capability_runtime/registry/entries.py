@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from capability_runtime.registry.capability import Capability, Origin
 from capability_runtime.registry.importer import Importer
@@ -17,6 +17,14 @@ from capability_runtime.specs.models import ModelSpec
 class Model:
     spec: ModelSpec
     origin: Origin
+
+
+class SkillIndex(Protocol):
+    """What the registry needs of the skills service."""
+
+    def add_folder(self, path: Path) -> None: ...
+
+    def known_names(self) -> set[str]: ...
 
 
 AnySpec: TypeAlias = CapabilitySpec | ModelSpec | McpServerSpec

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from capability_runtime.errors import ConfigError
 from capability_runtime.registry.signatures import LOCAL_TYPES, is_async
 from capability_runtime.specs.capabilities import FunctionSpec
 
@@ -28,6 +29,9 @@ def function(code: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
 
 
 def _mark(code: Callable[..., Any], fields: dict[str, Any], local_types: dict[str, type]) -> Any:
+    if not callable(code):
+        raise ConfigError(f"function() takes a function, not {code!r}; an id is given as id=...")
+
     def call(*args: Any, **kwargs: Any) -> Any:
         return code(*args, **kwargs)
 

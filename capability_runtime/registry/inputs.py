@@ -8,11 +8,18 @@ from pathlib import Path
 
 from capability_runtime.errors import InvalidInputError, Problem
 from capability_runtime.registry.capability import Capability
-from capability_runtime.registry.check.shapes import field_of, kinds
+from capability_runtime.registry.check.shapes import choices, field_of, kinds
 from capability_runtime.registry.document import Document, Unreadable, decode, read_bytes
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.schemas import Mismatch
-from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, Location, to_json
+from capability_runtime.specs.values import (
+    BadValue,
+    JsonObject,
+    JsonValue,
+    Location,
+    as_text,
+    to_json,
+)
 
 
 def read_input(
@@ -47,6 +54,9 @@ def read_input(
 
 def _typed(text: str, field: JsonObject) -> JsonValue:
     """Text stays text where the schema allows nothing else; elsewhere it is read as JSON."""
+    for choice in choices(field) or ():
+        if as_text(choice) == text:
+            return choice
     wanted = kinds(field)
     if wanted and "string" in wanted and not (text == "null" and "null" in wanted):
         return text

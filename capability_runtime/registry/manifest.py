@@ -19,7 +19,7 @@ from capability_runtime.specs.values import JsonObject, JsonValue, brief
 
 _CALLABLE = {f"{kind}s": spec for kind, spec in SPEC_KINDS.items()}
 _SECTIONS: dict[str, type[Any]] = {"models": ModelSpec, "mcp_servers": McpServerSpec, **_CALLABLE}
-_KEYS = ("version", "include", *_SECTIONS)
+_KEYS = ("version", "include", "skill_folders", *_SECTIONS)
 
 
 class Manifest:
@@ -30,6 +30,7 @@ class Manifest:
         self.entries = Entries()
         self.unreadable = {UNREADABLE}
         """Ids that are defined but broken: a reference to one is no further problem."""
+        self.skill_folders: list[Path] = []
         self.problems: list[Problem] = []
         self.files = set(loaded)
         self._importer, self._limits = importer, limits
@@ -50,6 +51,12 @@ class Manifest:
         self.problems += document.problems
         top = self._top_level(document)
         self._include(document, top.get("include"), (*including, path))
+        for n, name in enumerate(_listed(top.get("skill_folders"))):
+            if isinstance(name, str) and os.path.isdir(path.parent / name):
+                self.skill_folders.append((path.parent / name).resolve())
+            else:
+                message = f"there is no folder {brief(name)} beside this manifest"
+                self.problems.append(document.problem(message, ("skill_folders", n)))
         for section, kind in _SECTIONS.items():
             for id, data, origin in self._entries(document, top, section):
                 spec = build(kind, data, origin, self.problems)
@@ -79,7 +86,7 @@ class Manifest:
         return top
 
     def _include(self, document: Document, names: JsonValue, chain: tuple[Path, ...]) -> None:
-        for n, name in enumerate(names if isinstance(names, list) else [names] if names else []):
+        for n, name in enumerate(_listed(names)):
             path = Path(os.path.normpath(chain[-1].parent / str(name)))
             if not isinstance(name, str) or not os.path.isfile(path):
                 message = f"cannot include {brief(name)}: there is no file {path}"
@@ -126,3 +133,8 @@ class Manifest:
                     message = "unknown key 'id'; the entry's own key is its id"
                     self.problems.append(origin.problem(message, ("id",), key=True))
                 yield id, {**(data or {}), "id": id}, origin
+
+
+def _listed(value: JsonValue) -> list[JsonValue]:
+    """One path may stand for a list of one."""
+    return value if isinstance(value, list) else [] if value is None else [value]

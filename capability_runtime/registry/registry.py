@@ -16,7 +16,7 @@ from capability_runtime.errors import (
     suggest,
 )
 from capability_runtime.registry.capability import Capability
-from capability_runtime.registry.entries import AnySpec, Entries, Entry, make_entry
+from capability_runtime.registry.entries import AnySpec, Entries, Entry, SkillIndex, make_entry
 from capability_runtime.registry.functions import spec_of
 from capability_runtime.registry.importer import Importer
 from capability_runtime.specs.capabilities import SPEC_KINDS
@@ -27,10 +27,14 @@ from capability_runtime.specs.values import JsonObject
 class Registry:
     """A change is made whole or not at all, and adds one to `revision`."""
 
-    def __init__(self, builtins: Mapping[str, Callable[..., Any]], limits: Limits) -> None:
+    def __init__(
+        self, builtins: Mapping[str, Callable[..., Any]], skills: SkillIndex, limits: Limits
+    ) -> None:
         self.entries = Entries()
         self.manifests: list[Path] = []
+        self.skill_folders: list[Path] = []
         self.revision = 0
+        self._skills = skills
         self._limits = limits
         self._importer = Importer(builtins)
         self._files: set[Path] = set()
@@ -63,7 +67,8 @@ class Registry:
         taken = [entry for entry in new if entry in self.entries and not override]
         problems = [*manifest.problems, *_unresolved(new)]
         problems += [entry.origin.problem(_taken(entry), (), key=True) for entry in taken]
-        check = Check(self.entries | new, self._builtins, manifest.unreadable)
+        self.add_skill_folders(manifest.skill_folders)
+        check = Check(self.entries | new, self._builtins, self._skills, manifest.unreadable)
         found = check.problems(new)
         # An unknown callee alone is let through, as the host may be about to register it.
         if problems or (strict and len(found) > len(check.unknown_callees)):
@@ -72,6 +77,12 @@ class Registry:
         self._files |= manifest.files
         self.manifests = list(dict.fromkeys([*self.manifests, path.resolve()]))
         return list(new.capabilities)
+
+    def add_skill_folders(self, folders: Iterable[Path]) -> None:
+        for folder in folders:
+            if folder not in self.skill_folders:
+                self.skill_folders.append(folder)
+                self._skills.add_folder(folder)
 
     def _add(self, new: Entries) -> None:
         self.entries |= new
@@ -94,7 +105,7 @@ class Registry:
 
         known = self.entries
         entries: list[Entry] = [*capabilities, *known.models.values(), *known.servers.values()]
-        return in_order(Check(known, self._builtins).problems(entries))
+        return in_order(Check(known, self._builtins, self._skills).problems(entries))
 
     def restore(self, id: str, pinned: JsonObject) -> Capability:
         """The capability that a run pinned. Its code is today's, and must be here."""
@@ -113,6 +124,13 @@ class Registry:
             elif today and today.pinned["spec"].get("run") == fields["run"]:
                 folder = today.folder  # the project may have moved
             fields = {"idempotent": False, "approval": False, **fields}  # not today's decorator's
+        for key in pinned["classes"]:  # a model's validators are code, and so today's
+            if not (today and isinstance(getattr(today.spec, key), type)):
+                raise CapabilityNotFoundError(
+                    f"this run needs the pydantic {key} of '{id}'; "
+                    "go on with it in a program that has registered that capability"
+                )
+            fields[key] = getattr(today.spec, key)
         spec = SPEC_KINDS[pinned["kind"]].model_validate(fields)
         capability = Capability(spec, self._importer, id=id, folder=folder)
         if capability.problems:

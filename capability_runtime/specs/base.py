@@ -20,6 +20,9 @@ class Spec(BaseModel):
             del vars(copy)[name]  # a template compiled from the old fields
         return copy
 
+    def __getstate__(self) -> dict[Any, Any]:
+        return BaseModel.__getstate__(self.model_copy())  # compiled templates cannot be pickled
+
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
     def check(text: str) -> str:

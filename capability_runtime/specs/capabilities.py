@@ -25,6 +25,12 @@ def _code(value: object) -> object:
     return value
 
 
+def _skills(value: object) -> object:
+    if value != "auto" and not (isinstance(value, list) and all(type(it) is str for it in value)):
+        raise ValueError("'skills' is a list of names, or auto")
+    return value
+
+
 SchemaLike: TypeAlias = Annotated[Any, AfterValidator(_schema)]
 
 
@@ -79,6 +85,8 @@ class AgentSpec(BaseCapability):
     tools: list[str] = []
     max_turns: Count = 25
     max_failed_turns: Count = 5
+    skills: Annotated[list[str] | Literal["auto"], PlainValidator(_skills)] = []
+    learn: Flag = False
 
     def dependencies(self) -> list[str]:
         return list(dict.fromkeys(self.tools))

@@ -6,6 +6,7 @@ from typing import Any
 from capability_runtime.specs.schemas import resolve
 from capability_runtime.specs.values import JsonObject, JsonValue, clone
 
+MAX_SIZE = 100_000  # past this, a sample does not fit, and the author is told so
 _FORMATS = {
     "date": "2000-01-01",
     "date-time": "2000-01-01T00:00:00Z",
@@ -42,7 +43,8 @@ def sample(schema: JsonValue, root: JsonObject, depth: int = 0) -> JsonValue:
             return [sample(item, root, depth + 1) for item in schema["prefixItems"]]
         case "array":
             count = max(
-                schema.get("minItems", 0), min(0 if sparse else 1, schema.get("maxItems", 1))
+                min(schema.get("minItems", 0), MAX_SIZE // 10**depth),
+                min(0 if sparse else 1, schema.get("maxItems", 1)),
             )
             item = schema.get("items", {})
             items = [sample(item, root, depth + 1) for _ in range(count)]
@@ -53,7 +55,9 @@ def sample(schema: JsonValue, root: JsonObject, depth: int = 0) -> JsonValue:
             return False
         case "string":
             text = _FORMATS.get(schema.get("format", ""), "sample")
-            return text.ljust(schema.get("minLength", 0), "x")[: schema.get("maxLength")]
+            return text.ljust(min(schema.get("minLength", 0), MAX_SIZE), "x")[
+                : schema.get("maxLength")
+            ]
     return None
 
 

@@ -5,8 +5,6 @@ import jsonschema_rs
 from capability_runtime.errors import suggest
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, Location, brief
 
-DIALECT = "https://json-schema.org/draft/2020-12/schema"
-
 WORDS = ("string", "integer", "number", "boolean", "object", "array", "any")
 _SLIPS = {"str": "string", "text": "string", "int": "integer", "float": "number"}
 _SLIPS |= {"bool": "boolean", "dict": "object", "list": "array"}

@@ -23,6 +23,10 @@ from capability_runtime.specs.values import JsonValue, Location, brief, same
 FailStrategy: TypeAlias = Literal["abort", "skip", "collect"]
 
 
+_TAKEN_NAMES = {"input", "steps", "results", "index", "previous", "run", "self", "loop"}
+_TAKEN_NAMES |= {"null", "none", "true", "false", "None", "True", "False", "not"}
+
+
 class Retry(Spec):
     """How often a step is tried. The wait before each retry is `backoff` times the last."""
 
@@ -111,7 +115,7 @@ class LoopStep(_Calling):
             raise ValueError("'input' goes with 'call'; give it to a step inside 'steps'")
         if self.max_failures is not None and self.fail_strategy == "abort":
             raise ValueError("'max_failures' needs fail_strategy: skip or collect")
-        if self.item_name in ("input", "steps", "results", "index", "previous", "run", "null"):
+        if self.item_name in _TAKEN_NAMES:
             raise ValueError(f"item_name '{self.item_name}' is taken; choose another")
         return self
 

@@ -57,27 +57,39 @@ class Launcher:
         input: object,
         *,
         run_id: str | None = None,
+        session: str | None = None,
         owner: str | None = None,
         deps: Any = None,
         history: Sequence[Mapping[str, Any]] | None = None,
         budget: BudgetLike = None,
     ) -> Drive | None:
         """`None` if this very run exists already."""
+        if not isinstance(id, str):
+            raise ConfigError(
+                f"give a capability's id, not a {type(id).__name__}; register it first"
+            )
         program = self._programs.today(id)
         started = ev.RunStarted(id, id, self.admit(as_input(input), "input", program), owner)
         journal = self._new_journal(run_id, started, program)
+        if (history or session) and program.capabilities[id].spec.kind != "agent":
+            what = "a session" if session else "`history`"
+            raise ConfigError(f"{what} is for an agent, and '{id}' is not one")
+        if history and session:
+            raise ConfigError("give either `history` or a session, which keeps its own")
+        if session:
+            journal.add(ev.Decided(id, "session", session))
         if history:
-            if program.capabilities[id].spec.kind != "agent":
-                raise ConfigError(f"`history` is for an agent, and '{id}' is not one")
             journal.add(ev.Decided(id, "history", self._messages(history, program)))
         self._set_budget(journal, self._host.config.budget, budget)
         if drive := await self._launch(program, journal, deps, 0):
             return drive
-        known = await self._host.store.read(journal.run_id, 0, 2)
+        known = await self._host.store.read(journal.run_id, 0, 3)
         if not known or canonical(known[0].data) != canonical(started.data):
             raise ConflictError(
                 f"run id '{run_id}' is taken by a run with another capability, input or owner"
             )
+        if Ledger(known).decisions.get(f"{id}#session") != session:
+            raise ConflictError(f"run id '{run_id}' is taken by a run with another session")
         if (Ledger(known).settings["mode"] == "mock") != (program.mode == "mock"):
             raise ConflictError(
                 f"run id '{run_id}' is taken, and only one of the two is a mock run"

@@ -14,7 +14,8 @@ from capability_runtime.specs.values import clone
 async def validate_output(result: CapabilityResult, root: Context) -> CapabilityResult:
     run = root.run
     validator, mode = run.config.output_validator, run.config.output_validation_mode
-    if validator is None or mode == "off":
+    is_a_services_own = root.path.startswith("builtin.")
+    if validator is None or mode == "off" or is_a_services_own:
         return result
     context = Context(run, root.path, (run.ledger.started.capability,), {})
     given = {"final_output": clone(result.output), "node_report": report_of(run.journal.events)}

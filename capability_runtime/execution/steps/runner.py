@@ -125,7 +125,10 @@ class StepRunner:
             end_item(context, round.path, result)
             if result.status is not SUCCESS:
                 return result
-            names["previous"] = result.output
+            try:  # only here can a value feed on itself, and grow without end
+                names["previous"] = context.run.admit(result.output)
+            except BadValue as fault:
+                return round.fail(ErrorCode.INVALID_OUTPUT, f"the round's output: {fault}")
             if is_done := step.until is not None and holds(step.until, round.scope):
                 break
         is_exhausted = step.until is not None and not is_done

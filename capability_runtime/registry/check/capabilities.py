@@ -1,7 +1,7 @@
 """Checks each capability against its own schemas and against everything that it names."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import partial
+from functools import cache, partial
 
 from capability_runtime.errors import Problem, closest, suggest
 from capability_runtime.registry.capability import Capability, Origin
@@ -10,7 +10,7 @@ from capability_runtime.registry.check.recursion import endless_cycles
 from capability_runtime.registry.check.templates import Templates
 from capability_runtime.registry.check.view import View
 from capability_runtime.registry.check.workflows import WorkflowCheck
-from capability_runtime.registry.entries import Entries, Entry
+from capability_runtime.registry.entries import Entries, Entry, SkillIndex
 from capability_runtime.registry.servers import Server
 from capability_runtime.specs.capabilities import AgentSpec, FunctionSpec
 from capability_runtime.specs.mcp import McpServerSpec
@@ -26,6 +26,7 @@ class Check:
         self,
         known: Entries,
         builtins: Mapping[str, Callable[[], Capability]],
+        skills: SkillIndex,
         unreadable: Collection[str] = (),
     ) -> None:
         self._capabilities, self._builtins, self._unreadable = (
@@ -34,6 +35,7 @@ class Check:
             unreadable,
         )
         self._models, self._servers = known.model_specs(), known.servers
+        self._skill_names = cache(skills.known_names)
         self._ids = [*known.capabilities, *builtins]
         self._problems: list[Problem] = []
         self.unknown_callees: list[Problem] = []
@@ -98,6 +100,8 @@ class Check:
             hint = f"; did you mean 'builtin.{id}'?" if f"builtin.{id}" in self._ids else ""
             problem = templates.report(f"unknown {role} '{id}'{hint or suggest(id, known)}", at)
             self.unknown_callees.append(problem)
+        elif callee and server == "builtin" and callee.spec.visibility == "internal":
+            templates.report(f"'{id}' is the runtime's own, and cannot be called", at)
         return callee
 
     def _signature(self, capability: Capability, templates: Templates) -> None:
@@ -126,6 +130,10 @@ class Check:
         if spec.model and _is_slip(spec.model, self._models):
             hint = f"{suggest(spec.model, self._models)} (or give it an entry in `models`)"
             templates.report(f"unknown model '{spec.model}'{hint}", ("model",))
+        for n, name in enumerate(spec.skills if isinstance(spec.skills, list) else ()):
+            if name not in self._skill_names():
+                hint = suggest(name, self._skill_names()) or "; add its folder to skill_folders"
+                templates.report(f"unknown skill '{name}'{hint}", ("skills", n))
         offered: dict[str, str] = {}
         for n, id in enumerate(spec.tools):
             tool = self._callee(templates, "tool", id, ("tools", n))
