@@ -1,7 +1,6 @@
 """A run as one document in ATIF v1.8, Harbor's format for evaluation and training data."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from capability_runtime.config import FilePath
 from capability_runtime.errors import StoreError
@@ -9,7 +8,7 @@ from capability_runtime.protocol import events as ev
 from capability_runtime.services.recording.atif_content import Media
 from capability_runtime.services.recording.atif_steps import Steps, known, trajectory_id
 from capability_runtime.services.recording.calls import AgentCall, Calls, status_of
-from capability_runtime.services.recording.files import as_json, make_folder, replace_file
+from capability_runtime.services.recording.files import as_json, as_path, make_folder, replace_file
 from capability_runtime.services.recording.redaction import redacted
 from capability_runtime.specs.results import Usage
 from capability_runtime.specs.values import JsonObject
@@ -23,7 +22,7 @@ def write_atif(events: Iterable[ev.Event], path: FilePath) -> None:
     Raises `StoreError` if it cannot be written, and `ConfigError` if the events are not a whole
     run's.
     """
-    path = Path(path)
+    path = as_path(path)
     media = Media(f"{path.stem}.media")
     document = as_json(_Documents(Calls.of(events), media).root())
     try:

@@ -13,6 +13,8 @@ from capability_runtime.services.recording.turns import Turn
 from capability_runtime.specs import paths
 from capability_runtime.specs.values import JsonObject, JsonValue
 
+_COMPACTION = {"type": "compaction", "boundary": "replace"}  # as Harbor's own agents mark it
+
 
 def known(**fields: JsonValue) -> JsonObject:
     return {name: value for name, value in fields.items() if value is not None}
@@ -110,7 +112,7 @@ class Steps:
 
     def _summary(self, reply: ev.ModelFinished) -> JsonObject:
         summary = {"content": self._media.content(reply.output.get("content"))}
-        extra = {"context_management": {"type": "compaction"}, "metrics": _metrics(reply)}
+        extra = {"context_management": _COMPACTION, "metrics": _metrics(reply)}
         message = "The start of the conversation was replaced by a summary."
         return self._step(
             "system", reply, message, observation=_observation([summary]), extra=extra

@@ -5,7 +5,15 @@ import os
 from datetime import UTC, datetime
 from pathlib import Path
 
+from capability_runtime.config import FilePath
+from capability_runtime.errors import ConfigError
 from capability_runtime.specs.values import JsonValue
+
+
+def as_path(given: FilePath) -> Path:
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given) or "\0" in str(given):
+        raise ConfigError(f"{given!r} is not a path; say where the trajectory is to be written")
+    return Path(given)
 
 
 def as_json(value: JsonValue) -> bytes:

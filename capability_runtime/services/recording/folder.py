@@ -51,32 +51,33 @@ class Folder:
                 return self._path
 
     def _locate(self, stem: str) -> Path:
-        """Its name has no model until the default one has first answered."""
-        for begins in dict.fromkeys((stem, naming.stem(self._call.created_at, None))):
-            for attempt, suffix in enumerate(naming.suffixes(self._key)):
-                if self._is_ours(path := self._root / (begins + suffix)):
-                    return path
-                if attempt >= _GAPS and not path.exists():
-                    break
+        """Until the default model has first answered, the folder's name has no model."""
+        if found := self._find(naming.stem(self._call.created_at, None)) or self._find(stem):
+            return found
         make_folder(self._root)
         make_folder(hidden := self._root / f".{self._key}")
         return hidden
 
-    def _is_ours(self, path: Path) -> bool:
-        found = _metadata_in(path)
-        return all(found.get(name) == value for name, value in self._trajectory.identity.items())
+    def _find(self, stem: str) -> Path | None:
+        identity = self._trajectory.identity.items()
+        for attempt, suffix in enumerate(naming.suffixes(self._key)):
+            if identity <= _metadata_in(path := self._root / (stem + suffix)).items():
+                return path
+            if attempt >= _GAPS and not path.exists():
+                break
+        return None
 
     def _publish(self, path: Path, stem: str) -> Path | None:
-        """`None` if another process has just published this very trajectory."""
+        """`None` if another process has published this very trajectory in the meantime."""
         for suffix in naming.suffixes(self._key):
+            if self._find(stem):
+                break
             self._describe(path, stem + suffix)
             try:
-                return path.rename(target := self._root / (stem + suffix))
+                return path.rename(self._root / (stem + suffix))
             except OSError as error:
                 if error.errno not in _TAKEN:
                     raise
-            if self._is_ours(target):
-                break
         shutil.rmtree(path)
         return None
 

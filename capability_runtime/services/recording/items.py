@@ -63,11 +63,10 @@ def said(output: JsonValue) -> JsonObject:
 
 
 def call_item(call: JsonObject) -> JsonObject:
-    match call["function"]["name"] == "computer" and arguments_of(call):
-        case {"actions": list(actions), **rest}:
-            first = {"action": actions[0]} if actions else {}  # for viewers that know no batches
-            head = {"type": "computer_call", "call_id": call["id"]}
-            return {**rest, **head, **first, "actions": actions}
+    arguments = arguments_of(call) if call["function"]["name"] == "computer" else None
+    if arguments and isinstance(actions := arguments.get("actions"), list):
+        first = {"action": actions[0]} if actions else {}  # for viewers that know no batches
+        return {**arguments, "type": "computer_call", "call_id": call["id"], **first}
     return {"type": "function_call", "call_id": call["id"], **call["function"]}
 
 

@@ -13,17 +13,19 @@ from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Service
 from capability_runtime.protocol.events import Event
 from capability_runtime.services.recording.calls import AgentCall, Calls, stored
+from capability_runtime.services.recording.files import as_path
 from capability_runtime.services.recording.folder import Folder
 from capability_runtime.services.recording.trajectory import Trajectory
 
 THREADS = 4
+PAUSE_S = 0.05
 
 
 class Recorder(Service):
     """Keeps a trajectory of every agent call under `folder`. A fault in that is only logged."""
 
     def __init__(self, folder: FilePath) -> None:
-        self.folder = Path(folder).absolute()
+        self.folder = as_path(folder).absolute()
         # Of its own, so that a slow disk takes no thread from the run's functions.
         self._threads = anyio.CapacityLimiter(THREADS)
 
@@ -31,10 +33,10 @@ class Recorder(Service):
         return True  # any function may call an agent
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
-        writer, unwritten = _Writer(self.folder), list(past)
+        writer, unwritten, over = _Writer(self.folder), list(past), asyncio.Event()
 
         async def write() -> None:
-            """Events that come during one write share the next."""
+            """Events that come during one write, or the pause after it, share the next."""
             while unwritten:
                 batch, unwritten[:] = unwritten[:], []
                 had_failed = bool(writer.faults)
@@ -42,6 +44,8 @@ class Recorder(Service):
                 if writer.faults and not had_failed:
                     call, fault = next(iter(writer.faults.items()))
                     run.warn("trajectory.failed", call.path, fault)
+                with anyio.move_on_after(PAUSE_S):
+                    await over.wait()
 
         writing = asyncio.create_task(write())
         try:
@@ -51,6 +55,7 @@ class Recorder(Service):
                     if writing.done():
                         writing.result()
                         writing = asyncio.create_task(write())
+            over.set()
             await writing
         finally:
             writing.cancel()
@@ -64,7 +69,7 @@ def write_trajectories(events: Iterable[Event], folder: FilePath) -> list[Path]:
     Those that are there already are brought up to date. Raises `StoreError` if one cannot be
     written, and `ConfigError` if the events are not a whole run's or hold no agent call.
     """
-    writer = _Writer(Path(folder))
+    writer = _Writer(as_path(folder))
     written = writer.write(stored(events))
     for fault in writer.faults.values():
         raise fault

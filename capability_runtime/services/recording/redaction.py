@@ -32,7 +32,8 @@ def redacted(value: JsonValue) -> JsonValue:
 
 
 def _field(key: str, value: JsonValue) -> JsonValue:
-    if key == "image_url" and not (isinstance(value, dict) and "type" in value):  # or a schema
+    is_schema = isinstance(value, dict) and "url" not in value  # of a tool's parameter
+    if key == "image_url" and not is_schema:
         return OMITTED
     return SECRET if isinstance(value, str) and _NAME.fullmatch(key) else redacted(value)
 
