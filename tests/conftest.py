@@ -1,4 +1,8 @@
+import functools
+import inspect
+
 import pytest
+import sniffio
 
 pytest.register_assert_rewrite("capability_runtime.testing", "tests.helpers")
 
@@ -15,3 +19,20 @@ def no_ambient_settings(request, monkeypatch):
     if not request.node.get_closest_marker("live"):
         for name in ("CAPRT_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
             monkeypatch.delenv(name, raising=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """anyio's runner tells sniffio which loop this is. A host's `asyncio.run` does not."""
+    if inspect.iscoroutinefunction(test := pyfuncitem.obj):
+
+        @functools.wraps(test)
+        async def as_under_asyncio_run(**fixtures):
+            token = sniffio.current_async_library_cvar.set(None)
+            try:
+                await test(**fixtures)
+            finally:
+                sniffio.current_async_library_cvar.reset(token)
+
+        pyfuncitem.obj = as_under_asyncio_run
+    return (yield)

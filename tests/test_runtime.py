@@ -39,6 +39,13 @@ async def test_run_sync_joins_an_open_runtime_from_a_thread_but_never_blocks_its
             runtime.run_sync("act")
 
 
+async def test_a_sync_function_may_call_run_sync_on_its_own_runtime():
+    runtime = World().runtime(
+        function(lambda: runtime.run_sync("act", {"value": 1}).output, id="outer")
+    )
+    assert (await runtime.run("outer")).output == 1
+
+
 async def test_a_callers_mistakes_raise_and_store_nothing():
     runtime = World().runtime()
     for error, id, options in [
@@ -154,12 +161,13 @@ async def test_on_event_hears_everything_and_cannot_break_the_run():
 
     async def on_event(event, context):
         heard.append((event.type, context.path == event.path, context.run_id))
-        event.data.clear()
+        if isinstance(getattr(event, "input", None), dict):
+            event.input.clear()
         raise RuntimeError("a faulty callback")
 
     runtime = World().runtime(TWO, on_event=on_event)
     result = await runtime.run("main")
-    assert result.output == "b"
+    assert (result.output, result.node_report.find("main/b").input) == ("b", {"value": "b"})
     assert heard == [
         (event.type, True, result.run_id) for event in await events_of(runtime, result.run_id)
     ]

@@ -86,7 +86,9 @@ class Context:
     @property
     def idempotency_key(self) -> str:
         hash = self.home.intent and self.home.intent.hash
-        return digest(canonical([self.run.id, self.run.ledger.started.ts, self.path, hash]))
+        ledger = self.run.ledger
+        generation = ledger.replaced[self.home.path]
+        return digest(canonical([self.run.id, ledger.started.ts, self.path, hash, generation]))
 
     @cached_property
     def guards(self) -> Guards:

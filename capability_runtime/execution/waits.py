@@ -52,6 +52,7 @@ class Waits:
 
     async def settle(self, wanted: WaitOpened) -> WaitAnswered | CapabilityResult:
         """The answer to a wait, which is opened if it is new; or else a `pending` result."""
+        await self._run.checkpoint()
         wait = self._ledger.waits.get((wanted.path, wanted.kind, wanted.about))
         if wait and wait.id in self._ledger.answers:
             return self._ledger.answers[wait.id]

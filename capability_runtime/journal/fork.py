@@ -23,6 +23,11 @@ def inherited(events: Sequence[ev.Event], step: str) -> tuple[str, list[ev.Event
     for effect in before.effects.values():
         if effect.outcome and (effect.is_settled or effect.is_in_doubt):
             keep += [effect.intent, effect.outcome]
+    for at, effect in Ledger(events).effects.items():
+        # It was under way beside the step, and nobody ever learned what came of it.
+        is_beside = at != path and not paths.is_beneath(at, path)
+        if effect.is_in_doubt and is_beside and (effect.intent.seq or 0) <= start:
+            keep.append(effect.intent)
     for wait in before.waits.values():
         # An approval is for one call: if that must run again, so must the asking.
         done, ended = before.effects.get(wait.path), before.ended.get(("call", wait.path))

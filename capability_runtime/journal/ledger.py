@@ -56,6 +56,8 @@ class Ledger:
         self.loops: dict[str, ev.LoopStarted] = {}
         self.retries: dict[str, ev.StepRetrying] = {}
         self.decisions: dict[str, JsonValue] = {}
+        self.replaced: Counter[str] = Counter()
+        """How often the effect at a path has given way to another."""
         self.emitted: Counter[str] = Counter()
         self.waits: dict[tuple[str, str, str], ev.WaitOpened] = {}
         self.open_waits: dict[str, ev.WaitOpened] = {}
@@ -127,6 +129,7 @@ class Ledger:
         if isinstance(event, ev.ModelStarted) or event.effect:
             if (old := self.effects.get(event.path)) and old.intent.hash != event.hash:
                 self.waits.pop((event.path, "approval", old.intent.hash), None)  # it is spent
+                self.replaced[event.path] += 1
             self.effects[event.path] = Effect(event)
 
     def _finished(self, event: ev.Finished) -> None:
@@ -135,6 +138,11 @@ class Ledger:
         effect = self.effects.get(event.path)
         if effect and effect.intent is started:
             effect.outcome, self.crashes = event, 0
+
+    def _step_finished(self, event: ev.StepFinished) -> None:
+        self._finished(event)
+        if self.decisions and event.status == "success":
+            self.decisions.pop(f"{event.path}#spent", None)  # a revision starts with a new clock
 
     def _model_finished(self, event: ev.ModelFinished) -> None:
         self._finished(event)
@@ -193,7 +201,7 @@ class Ledger:
         "run.resumed": _run_resumed,
         "step.started": _step_started,
         "step.retrying": _step_retrying,
-        "step.finished": _finished,
+        "step.finished": _step_finished,
         "loop.started": _loop_started,
         "item.finished": _finished,
         "call.started": _call_started,

@@ -53,6 +53,7 @@ class _Tree:
         self.root = NodeReport(first.path, "run", started_at=first.ts)
         self.nodes = {first.path: self.root}
         self.parents: dict[str, NodeReport] = {}
+        self.steps: set[str] = set()
         self.intents: dict[str, int] = {}
         self.waits: dict[str, ev.WaitOpened] = {}
         self.tool_calls: dict[str, JsonObject] = {}
@@ -82,11 +83,16 @@ class _Tree:
                 self.root.kind = event.specs[self.root.path]["kind"]
             case ev.RunResumed():
                 _reopen(self.root)
+                # A step that the revised run still has is announced again. Any other is void.
+                for path in self.steps if event.revised else ():
+                    if self.nodes[path].status == "failed":
+                        self.nodes[path].status = "cancelled"
             case ev.RunForked():
                 for node in self.nodes.values():
                     node.usage = Usage()  # the source paid for what was copied
             case ev.StepStarted():
                 _reopen(self.node(event, event.kind))
+                self.steps.add(event.path)
             case ev.StepRetrying():
                 node = self.node(event, "step")
                 node.attempts = max(node.attempts, event.attempt)

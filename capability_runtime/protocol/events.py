@@ -4,9 +4,9 @@ An event is `{"v", "run_id", "seq", "ts", "type", "path", "data"}`, and a class'
 its `data`. Stored journals depend on these names.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, Self, TypeAlias
 
 from capability_runtime.specs.results import Wait, WaitKind
 from capability_runtime.specs.values import JsonObject, JsonValue, clone
@@ -36,6 +36,10 @@ class Event:
     def data(self) -> JsonObject:
         """A copy of the fields that this type adds."""
         return {name: clone(getattr(self, name)) for name, _ in data_fields(self.type)}
+
+    def copy(self) -> Self:
+        """One that shares nothing with the run, for a host's code."""
+        return replace(self, **self.data)
 
     def to_dict(self) -> JsonObject:
         head = {"v": self.v, "run_id": self.run_id, "seq": self.seq, "ts": self.ts}

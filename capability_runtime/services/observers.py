@@ -24,7 +24,7 @@ class Observers(Service):
                 _log(event)
             try:
                 more = [Context(run, event.path, chain, {})] if wants_context else []
-                if callback and inspect.isawaitable(returned := callback(event, *more)):
+                if callback and inspect.isawaitable(returned := callback(event.copy(), *more)):
                     await returned
             except Exception as error:  # the host's code
                 run.warn("on_event.failed", event.path, error)

@@ -156,6 +156,11 @@ async def test_repeat(run, more, output, code):
     assert (result.output, result.error_code) == (output, code)
 
 
+async def test_a_value_that_feeds_on_itself_meets_the_limit(run):
+    steps = "[{id: grow, max_iterations: 999, repeat: [{id: v, value: ['${{ previous | default(0) }}']}]}]"
+    assert "limits.value_depth" in (await run(steps)).error
+
+
 async def test_an_inner_repeat_does_not_see_the_outer_previous(run):
     steps = """
     - id: outer

@@ -32,6 +32,21 @@ def value(source):
 
 
 FAULTS = [
+    ('- {id: x, switch: "${{ input.flag }}", cases: {true: []}}', "no case for false"),
+    (
+        '- {id: x, switch: "${{ input.n }}", cases: {"2": []}, default: []}',
+        'case "2" can never match',
+    ),
+    ("- {id: x, switch: input.n, cases: {a: []}, default: []}", "write it inside ${{ }}"),
+    (value("results.sorted.status == 'sucess'"), "did you mean 'success'?"),
+    (value("input.rows | map('uper')"), "unknown filter 'uper'"),
+    ('- {id: x, value: {"${{ input.n }}": 1}}', "a key is plain text"),
+    ("- {id: x, for_each: [1], item_name: self, call: talk}", "item_name 'self' is taken"),
+    ("- id: x\n  value: Ticket: ${{ input.n }}", "YAML takes ': ' for the start of a key"),
+    (
+        '- {id: x, call: main, when: "${{ input.flag }}", input: {n: 1, flag: true, free: {}, rows: [{name: "${{ input.n }}"}]}}',
+        "rows[0].name: expected string, got integer",
+    ),
     ("- {id: x, call: lokup}", "14:23: unknown capability 'lokup'; did you mean 'lookup'?"),
     (
         "- {id: x, call: ask_user}",
@@ -170,6 +185,10 @@ def test_a_fault_is_reported_once_with_its_position(problems, steps, expected):
 
 
 SOUND = [
+    '- {id: a, value: 1, when: "${{ input.n > 1 }}"}\n- {id: b, value: 2, when: "${{ input.n <= 1 }}"}\n'
+    + value("steps.a | default(steps.b)"),
+    value("steps.maybe if 'maybe' in steps else 0"),
+    '- {id: stop, fail: Other, when: "${{ steps.sorted.kind == \'other\' }}"}\n- {id: x, switch: "${{ steps.sorted.kind }}", cases: {bug: []}}',
     value("input.free.anything.at[0].all"),
     value("steps.maybe | default(0)"),
     value("steps.maybe | default(steps.risky | default(0))"),

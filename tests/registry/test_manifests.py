@@ -40,6 +40,31 @@ async def test_includes_are_relative_to_their_file_and_read_once(write):
     assert (await output_of(name), sys.path) == ("from next door", before)
 
 
+async def test_each_folder_has_its_own_modules_and_each_file_runs_once(write):
+    for name in "ab":
+        write(f"notes = ['{name}']\ndef add(): notes.append('more')", f"{name}/store.py")
+        write("import store\ndef read(): return store.notes", f"{name}/tools.py")
+    write("functions: {a: 'tools.py:read', add: 'store.py:add'}", "a/m.yaml")
+    write("functions: {b: 'tools.py:read'}", "b/m.yaml")
+    steps = "[{id: add, call: add}, {id: a, call: a}, {id: b, call: b}]"
+    name = write(
+        f"include: [a/m.yaml, b/m.yaml]\nworkflows: {{main: {{steps: {steps}, output: '${{{{ steps.a + steps.b }}}}'}}}}"
+    )
+    assert await output_of(name) == await output_of(name) == ["a", "more", "b"]
+
+
+async def test_a_file_in_a_package_may_import_relatively(write):
+    write("NAME = 'app'", "app/__init__.py")
+    write("from . import NAME\ndef f(): return NAME", "app/tools.py")
+    assert await output_of(write("functions: {main: 'app/tools.py:f'}")) == "app"
+
+
+async def test_a_commands_arguments_keep_their_spelling(write):
+    assert (await output_of(write("functions: {main: {command: [echo, 1.10, 0644]}}")))[
+        "stdout"
+    ] == "1.10 0644\n"
+
+
 def test_include_faults(problems, write):
     write("include: [m.yaml]\nagents: {twin: {tols: []}}", "other.yaml")
     assert problems("include: [other.yaml, absent.yaml]\nagents: {twin: {}}") == [

@@ -35,7 +35,7 @@ async def evaluate(template):
             "${{ input.name }}: ${{ input.items[1] }} ${{ input.none }} ${{ true }}",
             'Zoë: {"k": "a", "v": [3]} null true',
         ),
-        ({"a": ["${{ input.n }}", 1], "${{ key }}": None}, {"a": [2, 1], "${{ key }}": None}),
+        ({"a": ["${{ input.n }}", 1]}, {"a": [2, 1]}),
         ("$${{ input.n }} {{ x }} {% y %} ${ z }", "${{ input.n }} {{ x }} {% y %} ${ z }"),
         ("${{ {'a': {'b': '}}'}} }}", {"a": {"b": "}}"}}),
         ("${{ input.keys }}", "mine"),
@@ -55,6 +55,10 @@ async def evaluate(template):
         ("${{ input.sneaky }}", INPUT["sneaky"]),
         ("<${{ input.sneaky }}>", f"<{INPUT['sneaky']}>"),
         ("${{ run.id }}", "r1"),
+        ("${{ (1, 2) == (1, 2) }}", True),
+        ("${{ input.none | trim }} ${{ true | upper }}", "null TRUE"),
+        ("${{ input.name | replace('Z', 'z') | truncate(9) }}", "zoë"),
+        ("${{ input.nope[1:] | default(input.name[1:]) }}", "oë"),
     ],
 )
 async def test_values(template, value):

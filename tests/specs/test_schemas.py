@@ -64,6 +64,36 @@ async def test_a_whole_json_schema_serves_too():
     assert (await runtime.run("w", {"x": "a"})).status == "failed"
 
 
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "object"}, {"a": 1}, []),
+        ({"type": "array", "items": {"type": "string"}}, ["a"], [1]),
+        ({"enum": ["a", "b"]}, "a", "c"),
+        ({"fields": {"a": "string"}}, {"a": ""}, {"a": 1}),
+        ({"type": "string"}, {"type": "a field"}, "text"),
+    ],
+)
+async def test_one_type_at_the_top_is_not_taken_for_fields(schema, good, bad):
+    runtime = runtime_with(
+        WorkflowSpec(
+            id="w", output_schema=schema, steps=[ValueStep(id="v", value="${{ input.v }}")]
+        )
+    )
+    assert [(await runtime.run("w", {"v": value})).status for value in (good, bad)] == [
+        "success",
+        "failed",
+    ]
+
+
+@pytest.mark.parametrize(
+    "type_", [{"type": "string", "pattern": "^[0-9]+$"}, {"type": "array", "minItems": 10**30}]
+)
+async def test_a_schema_with_no_easy_sample_says_what_to_do(type_):
+    result = await runtime_with(AgentSpec(id="a", output_schema={"x": type_}), mode="mock").run("a")
+    assert "give that field `examples`" in result.error
+
+
 class Span(BaseModel):
     start: int = Field(ge=0)
     end: int = 10

@@ -46,7 +46,7 @@ class RunHandle:
         ):
             async for event in events:
                 if event.level in wanted:
-                    yield event
+                    yield event.copy()
 
     async def result(self) -> CapabilityResult:
         """Waits until the run ends, parks, or is left by a runtime that closes (`running`)."""

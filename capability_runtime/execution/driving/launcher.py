@@ -115,6 +115,8 @@ class Launcher:
         journal = self._new_journal(
             run_id, ev.RunStarted(id, id, input, old.started.owner), program
         )
+        if input != old.started.input:  # what timed out on the old input gets its chance
+            copies = [it for it in copies if not (isinstance(it, ev.Decided) and it.key == "spent")]
         for event in (*copies, ev.RunForked(id, source, path)):
             journal.add(event)
         self._set_budget(journal, old.decisions.get(f"{id}#budget"), budget)
