@@ -41,4 +41,4 @@ def open_skills(
     """The skills under `state_dir`, or else in memory. A `store` takes the place of either."""
     root = None if state_dir is None else Path(state_dir).absolute() / "skills"
     store = store or (FileSkillStore(root) if root else MemorySkillStore())
-    return Skills(store, config or SkillsConfig(), in_memory, root and root / ".cache")
+    return Skills(store, config or SkillsConfig(), in_memory, root)

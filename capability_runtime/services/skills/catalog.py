@@ -10,7 +10,7 @@ from pathlib import Path
 from capability_runtime.errors import ConfigError
 from capability_runtime.protocol.skills import SkillListing, SkillStore
 from capability_runtime.services.skills.matching import Index, rank
-from capability_runtime.services.skills.storage.folder import Folder
+from capability_runtime.services.skills.storage.folder import CACHES, Folder
 from capability_runtime.specs.skills import Skill
 
 
@@ -46,8 +46,9 @@ class View:
 
 
 class Catalog:
-    def __init__(self, store: SkillStore, given: Sequence[Skill], caches: Path | None) -> None:
-        self._store, self._caches = store, caches
+    def __init__(self, store: SkillStore, given: Sequence[Skill], root: Path | None) -> None:
+        """`root` is the state folder's `skills`."""
+        self._store, self._root = store, root
         self._folders: dict[Path, Folder] = {}
         self._indexes: dict[object, Index] = {}
         self._indexing = threading.Lock()
@@ -60,8 +61,10 @@ class Catalog:
         self._given = {owner: SkillListing(skills) for owner, skills in by_owner.items()}
 
     def add_folder(self, path: str | PathLike[str]) -> None:
-        if (real := Path(path).expanduser().resolve()) not in self._folders:
-            self._folders = {**self._folders, real: Folder(real, None, self._caches)}
+        real, root = Path(path).expanduser().resolve(), self._root
+        if real not in self._folders and real != (root and root.resolve()):
+            folder = Folder(real, None, root and root / CACHES, may_be_skill=True)
+            self._folders = {**self._folders, real: folder}
 
     def names(self) -> set[str]:
         listings = (*self._given.values(), *self._read_folders().values())

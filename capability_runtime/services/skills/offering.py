@@ -134,7 +134,7 @@ def _inside(folder: Path, path: str) -> Path | None:
     """Where `path` really leads, if that is a file in the folder and not a hidden one."""
     try:
         root, real = folder.resolve(strict=True), (folder / path).resolve(strict=True)
-        is_hidden = any(part.startswith((".", "@")) for part in real.relative_to(root).parts)
+        is_hidden = any(part.startswith(".") for part in real.relative_to(root).parts)
         return real if real.is_file() and not is_hidden else None
     except (OSError, ValueError, RuntimeError):  # the last is for a loop of links
         return None

@@ -29,12 +29,12 @@ class Skills:
         store: SkillStore,
         config: SkillsConfig,
         in_memory: Sequence[Skill] = (),
-        caches: Path | None = None,
+        root: Path | None = None,
     ) -> None:
         if not isinstance(config, SkillsConfig):
             raise ConfigError("skills_config must be a SkillsConfig")
         self.store, self.config = store, config
-        self.catalog = Catalog(store, in_memory, caches)
+        self.catalog = Catalog(store, in_memory, root)
         self.judge: Callable[[Skill, str | None, str | None], Awaitable[SkillVerdict]] | None = None
         for folder in config.folders:
             if not Path(folder).expanduser().is_dir():

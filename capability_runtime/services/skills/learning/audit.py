@@ -1,6 +1,6 @@
 """The run in which a model judges one skill against the runs that used it."""
 
-from capability_runtime.errors import ConfigError
+from capability_runtime.errors import ConfigError, ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.journal.transcripts import Transcripts
@@ -69,6 +69,10 @@ class Auditor:
     ) -> JsonObject:
         """Judges a skill against its runs. Only the runtime starts this."""
         own = own_run(context)
+        try:
+            own.run.host.gateway.check(model, own.run.program.models)
+        except ConfigError as error:
+            raise ToolError(str(error)) from None
         accounts = [await _account(own, run_id, name, origin) for run_id in runs]
         question = "\n\n".join(filter(None, (f"<skill>\n{text}\n</skill>", tally, *accounts)))
         try:

@@ -63,14 +63,9 @@ class Lessons:
             "source": run.id,
             "path": path,
             "messages": excerpt(transcript.messages, run.secrets),
-            "session": _session(run),
+            "session": run.ledger.decisions.get(f"{started.path}#session"),
             "model": self._learners[path].model,
             "models": list(run.program.models),
         }
         id = digest(canonical([run.id, started.ts, path]))[:16]
         return Lesson(f"learn-{id}", started.owner, input)
-
-
-def _session(run: Run) -> str | None:
-    session = run.ledger.decisions.get(f"{run.ledger.started.path}#session")
-    return session.get("id") if isinstance(session, dict) else session

@@ -11,9 +11,11 @@ from collections.abc import Collection, Generator, Iterator
 from capability_runtime.specs.values import JsonObject, JsonValue, well_formed
 
 _OPENING = re.compile(r"""\{\s*+(?:["']|\w++\s*+:)""")
-_TOKEN = re.compile(
-    r"""\s*+([][{}:,]|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[\w.+%-]++)""", re.DOTALL
-)
+_JSON = r'''[][{}:,]|[\w.+%-]++|"(?:[^"\\]++|\\.)*+"'''
+# First with Python's single quotes too, and then without, as apostrophes may enclose the object.
+_DIALECTS = [
+    re.compile(rf"\s*+({token})", re.DOTALL) for token in (_JSON + r"|'(?:[^'\\]++|\\.)*+'", _JSON)
+]
 _THOUGHT = re.compile(r"<(/?)(?:think|thinking|reasoning)>", re.IGNORECASE)
 _LAST_WORD_IS_NULL = re.compile(r"(?:^|[:>`*]|\bis)\s?\W{0,4}(?:null|none)\W{0,8}\Z", re.I | re.M)
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt\'])')
@@ -45,16 +47,19 @@ def text_of(value: JsonValue, limit: int) -> str:
 
 
 def _objects(text: str) -> Iterator[tuple[int, JsonObject]]:
-    at = 0
-    while opening := _OPENING.search(text, at):
-        at = yield from _parse(text, opening.start())
+    for tokens in _DIALECTS:
+        at = 0
+        while opening := _OPENING.search(text, at):
+            at = yield from _parse(text, opening.start(), tokens)
 
 
-def _parse(text: str, at: int) -> Generator[tuple[int, JsonObject], None, int]:
+def _parse(
+    text: str, at: int, tokens: re.Pattern[str]
+) -> Generator[tuple[int, JsonObject], None, int]:
     """Yields each object that closes, with its end. Returns where to look on from."""
     stack: list[tuple[str, list[JsonValue]]] = []
     follows_value, last_string = False, 0
-    while token := _TOKEN.match(text, at):
+    while token := tokens.match(text, at):
         piece = token[1]
         if piece in ("}", "]"):
             opener, items = stack.pop()

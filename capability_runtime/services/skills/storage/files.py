@@ -23,7 +23,7 @@ from capability_runtime.services.skills.storage.disk import (
     private,
     write_whole,
 )
-from capability_runtime.services.skills.storage.folder import FILE_NAMES, REVISION, Folder
+from capability_runtime.services.skills.storage.folder import CACHES, FILE_NAMES, REVISION, Folder
 from capability_runtime.services.skills.storage.names import file_name
 from capability_runtime.specs.skills import Skill, SkillRecord
 
@@ -62,7 +62,7 @@ class FileSkillStore:
     def _of(self, owner: str | None) -> Folder:
         if owner not in self._folders:
             path = self.root if owner is None else self.root / _OWNERS / file_name(owner)
-            self._folders.setdefault(owner, Folder(path, owner, path / ".cache"))
+            self._folders.setdefault(owner, Folder(path, owner, path / CACHES, may_be_skill=False))
         return self._folders[owner]
 
     def _owners(self) -> list[str]:
@@ -114,8 +114,6 @@ class FileSkillStore:
             return False
         with self._writing(owner) as listing:
             skill = listing.skills.get(name)
-            if skill and skill.folder == self._of(owner).path:
-                raise ConflictError(f"move skill '{name}' into a folder of its own first")
             self._records_file(owner, name).unlink(missing_ok=True)
             if skill and skill.folder:
                 (os.unlink if skill.folder.is_symlink() else shutil.rmtree)(skill.folder)

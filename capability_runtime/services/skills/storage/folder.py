@@ -19,6 +19,7 @@ from capability_runtime.specs.skills import Skill
 from capability_runtime.specs.values import canonical, digest
 
 FILE_NAMES = ("SKILL.md", "skill.md")
+CACHES = ".cache"
 REVISION = ".revision"
 """A store rewrites this file with each change, so that other processes notice at once."""
 MANY = 200
@@ -36,8 +37,10 @@ class _Entry(NamedTuple):
 class Folder:
     """Its methods block, and any thread may call them."""
 
-    def __init__(self, path: Path, owner: str | None, caches: Path | None) -> None:
-        self.path, self._owner = path, owner
+    def __init__(
+        self, path: Path, owner: str | None, caches: Path | None, *, may_be_skill: bool
+    ) -> None:
+        self.path, self._owner, self._may_be_skill = path, owner, may_be_skill
         self._cache = caches and caches / f"{digest(canonical(str(path)))}.json"
         self._entries: dict[str, _Entry] | None = None
         self._listing = SkillListing()
@@ -64,7 +67,7 @@ class Folder:
     def _sweep(self) -> None:
         known = self._read_cache() if self._entries is None else self._entries
         entries, read = {}, 0
-        for file, signature in _skill_files(str(self.path), _DEPTH):
+        for file, signature in _skill_files(str(self.path), _DEPTH, self._may_be_skill):
             if file in known and known[file].signature == signature:
                 entries[file] = known[file]
             else:
@@ -82,6 +85,8 @@ class Folder:
     def _read(self, file: str, signature: list[int]) -> Skill | Problem:
         if not signature:
             return Problem("cannot read this; check its kind and its permissions", file)
+        if not self._may_be_skill and Path(file).parent == self.path:
+            return Problem("move it into a folder of its own, named as the skill is", file)
         from capability_runtime.registry.document import Unreadable  # YAML is slow to import
         from capability_runtime.services.skills.storage import markdown
 
@@ -111,7 +116,9 @@ class Folder:
                 write_whole(self._cache, json.dumps([_CACHE_FORMAT, rows]))
 
 
-def _skill_files(folder: str, depth: int) -> Iterator[tuple[str, list[int]]]:
+def _skill_files(
+    folder: str, depth: int, may_be_skill: bool = True
+) -> Iterator[tuple[str, list[int]]]:
     """Each with a signature that changes when it does, or an empty one if it cannot be read."""
     try:
         for name in FILE_NAMES:
@@ -119,7 +126,9 @@ def _skill_files(folder: str, depth: int) -> Iterator[tuple[str, list[int]]]:
                 it = os.stat(file := os.path.join(folder, name))
                 signature = [it.st_mtime_ns, it.st_ctime_ns, it.st_size, it.st_ino]
                 yield file, signature if stat.S_ISREG(it.st_mode) else []
-                return
+                if may_be_skill:
+                    return  # what lies beneath are its own files
+                break
         inner = sorted(os.listdir(folder)) if depth else []
     except (FileNotFoundError, NotADirectoryError):
         return
