@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +19,15 @@ from capability_runtime import (
     RuntimeFrameworkError,
     StoreError,
 )
-from capability_runtime.cli.commands import authoring, reading, removing, running
+from capability_runtime.cli.commands import (
+    authoring,
+    chatting,
+    reading,
+    removing,
+    running,
+    sessions,
+    skills,
+)
 from capability_runtime.cli.invocation import (
     Exit,
     Invocation,
@@ -40,7 +48,14 @@ app = typer.Typer(
 )
 
 _COMMANDS: dict[str, list[Callable[..., object]]] = {
-    "Run": [running.run, running.answer, running.resume, running.fork, removing.cancel],
+    "Run": [
+        running.run,
+        chatting.chat,
+        running.answer,
+        running.resume,
+        running.fork,
+        removing.cancel,
+    ],
     "Write manifests": [authoring.check, authoring.list_],
     "Look at runs": [reading.runs, reading.show, reading.events, reading.export],
     "Tidy up": [removing.delete, removing.prune],
@@ -53,6 +68,9 @@ for _panel, _commands in _COMMANDS.items():
             # So that an answer may be a negative number.
             context_settings={"ignore_unknown_options": _command is running.answer},
         )(_command)
+_GROUPS = {"sessions": sessions.app, "skills": skills.app}
+for _name, _group in _GROUPS.items():
+    app.add_typer(_group, name=_name, rich_help_panel="What agents remember")
 
 
 def _print_version(context: typer.Context, wanted: bool) -> None:
@@ -102,8 +120,7 @@ def _execute(cli: Invocation) -> int:
         if status == Exit.INTERRUPTED and wants_json and not cli.run_id:
             cli.streams.emit_json({"error": "interrupted", "problems": []})
     except typer.TyperException as error:
-        named = [c.name for c in app.registered_commands if c.name in cli.arguments]
-        hint = " ".join(["caprt", *map(str, named[:1]), "--help"])
+        hint = " ".join(["caprt", *_named(app, cli.arguments), "--help"])
         usage = ConfigError(f"{error.format_message().rstrip('.')} (see `{hint}`)")
         status = _complain(cli, usage, wants_json)
     except RuntimeFrameworkError as error:
@@ -112,6 +129,15 @@ def _execute(cli: Invocation) -> int:
         cli.streams.say(f"error: cannot write the output: {lost.strerror}")
         return Exit.FAILED
     return int(status)
+
+
+def _named(group: typer.Typer, arguments: list[str]) -> Iterator[str]:
+    """The command that these arguments call, as far as there is one."""
+    commands = typer.main.get_group(group).commands
+    if name := next((word for word in arguments if word in commands), None):
+        yield name
+        if group is app and name in _GROUPS:
+            yield from _named(_GROUPS[name], arguments[arguments.index(name) + 1 :])
 
 
 def _interrupt() -> NoReturn:

@@ -36,13 +36,13 @@ def _shared(name: str, metavar: str, help: str) -> Any:
 
 StateDir = Annotated[
     str | None,
-    _shared("--state-dir", "DIR", "Where runs are kept. Default: CAPRT_STATE_DIR, or .caprt."),
+    _shared("--state-dir", "DIR", "Where state is kept. Default: CAPRT_STATE_DIR, or .caprt."),
 ]
 StoreUrl = Annotated[
-    str | None, _shared("--store", "URL", "A store in place of that folder. Default: CAPRT_STORE.")
+    str | None, _shared("--store", "URL", "Another place for runs. Default: CAPRT_STORE.")
 ]
 Owner = Annotated[
-    str | None, _shared("--owner", "NAME", "Act as this owner, and see nobody else's runs.")
+    str | None, _shared("--owner", "NAME", "Act as this owner, and see nothing of anybody else's.")
 ]
 Json = Annotated[bool, flag("--json", help="Print exactly one JSON value, even on errors.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
@@ -63,8 +63,12 @@ class Invocation:
     """The run that is being driven, once there is one."""
 
     def runtime(self, **config: Any) -> Runtime:
-        store, state_dir = self._place()
-        return Runtime(RuntimeConfig(store=store, state_dir=state_dir, **config))
+        return Runtime(RuntimeConfig(store=self._place()[0], state_dir=self.state_folder, **config))
+
+    @property
+    def state_folder(self) -> str:
+        """It holds sessions and skills even when runs are in a store."""
+        return self.state_dir or os.environ.get("CAPRT_STATE_DIR") or DEFAULT_STATE_DIR
 
     @property
     def place(self) -> str:
@@ -92,7 +96,7 @@ class Invocation:
             raise ConfigError("--store and --state-dir both say where runs are kept; give one")
         if not self.state_dir and (store := self.store or os.environ.get("CAPRT_STORE")):
             return store, None
-        return None, self.state_dir or os.environ.get("CAPRT_STATE_DIR") or DEFAULT_STATE_DIR
+        return None, self.state_folder
 
 
 def invocation(

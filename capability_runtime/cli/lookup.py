@@ -1,5 +1,6 @@
 """Finds what a person means: a manifest's entry, a run or a wait by its prefix."""
 
+import re
 from collections.abc import Sequence
 
 from capability_runtime import (
@@ -12,7 +13,12 @@ from capability_runtime import (
     Wait,
 )
 from capability_runtime.cli.invocation import Invocation
+from capability_runtime.cli.values import as_utf8
 from capability_runtime.journal import RunInfo
+from capability_runtime.services.sessions import check_session_name
+
+_UUID_START = re.compile(r"[0-9a-f]{8}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def load(cli: Invocation, runtime: Runtime, *manifests: str) -> None:
@@ -67,6 +73,39 @@ def find_entry(runtime: Runtime, manifest: str, id: str | None) -> str:
     return id
 
 
+def find_agent(runtime: Runtime, manifest: str, id: str | None) -> str:
+    agents = runtime.list_capabilities(kind="agent", visibility="public")
+    if not agents:
+        raise ConfigError(f"{manifest} has no public agent to talk to")
+    names = [it.id for it in agents]
+    if id is None and (id := obvious_entry(agents)) is None:
+        raise ConfigError(f"say which agent, after the manifest: {_some(names, 20)}")
+    if find_entry(runtime, manifest, id) not in names:
+        raise ConfigError(f"'{id}' is not an agent; these are: {_some(names, 20)}")
+    return id
+
+
+async def find_session(
+    cli: Invocation, runtime: Runtime, name: str | None, go_on: bool
+) -> str | None:
+    """The session that `--session` or `--continue` means, which need not exist yet."""
+    if go_on and name is not None:
+        raise ConfigError("--session and --continue both name a session; give one")
+    if go_on:
+        if latest := await runtime.sessions.latest(owner=cli.owner):
+            return latest.id
+        cli.streams.say("note: this folder has no session yet; starting one", "dim")
+        return runtime.sessions.new_id()
+    if name is None:
+        return None
+    check_session_name(name := as_utf8(name))
+    if not _UUID_START.match(name):  # or a new name could fall into an older, longer one
+        return name
+    ids = [it.id for it in await runtime.sessions.list(owner=cli.owner) if it.owner == cli.owner]
+    alike = [id for id in ids if id == name or (id.startswith(name) and _UUID.fullmatch(id))]
+    return _meant(name, alike, "session") or name
+
+
 async def stored(cli: Invocation, runtime: Runtime, run_id: str) -> RunInfo | None:
     runs = await runtime.runs(owner=cli.owner, prefix=run_id)
     return next((run for run in runs if run.run_id == run_id), None)
@@ -81,10 +120,20 @@ async def find_run(cli: Invocation, runtime: Runtime, prefix: str) -> RunInfo:
     raise NotFoundError(f"there is no run '{prefix}' in {cli.place}; `caprt runs` lists them")
 
 
-async def find_wait(runtime: Runtime, run_id: str, prefix: str) -> Wait | None:
-    """`None` if no open wait matches, which the runtime can explain best."""
+async def find_wait(runtime: Runtime, run_id: str, name: str) -> Wait | None:
+    """By its id, its path, its path's end or its id's start. The runtime explains `None` best."""
     waits = {wait.id: wait for wait in await runtime.waits(run_id)}
-    id = _meant(prefix, [id for id in waits if prefix and id.startswith(prefix)], "wait")
+    if name in waits or not name:
+        return waits.get(name)
+    end = re.compile(rf"(^|/){re.escape(name)}(\[\d+\])?\Z")
+    found = [it for it in waits.values() if it.path == name]
+    found = found or [it for it in waits.values() if end.search(it.path)]
+    if len(found) > 1:
+        some = _some([f"{it.id} at {it.path}" for it in found], 5)
+        raise ConfigError(f"'{name}' could be more than one wait; give an id or a path: {some}")
+    if found:
+        return found[0]
+    id = _meant(name, [id for id in waits if id.startswith(name)], "wait")
     return waits[id] if id else None
 
 

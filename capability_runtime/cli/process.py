@@ -63,6 +63,17 @@ def on_stop_signals(handle: Callable[[], object]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+@contextmanager
+def on_ctrl_c(handle: Callable[[], object] | None) -> Iterator[None]:
+    """Gives Ctrl-C another meaning than the other stop signals have. `None` leaves it be."""
+    before = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, (lambda *_: handle()) if handle else before)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
 def leave(status: int) -> None:
     """Ends the process if a thread would keep Python from doing so."""
     deadline = time.monotonic() + _LINGER_S

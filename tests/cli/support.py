@@ -190,6 +190,9 @@ class Terminal:
     def echoes(self):
         return bool(termios.tcgetattr(self.fd)[3] & termios.ECHO)
 
+    def is_raw(self):
+        return not termios.tcgetattr(self.fd)[3] & termios.ICANON
+
     def _read(self, deadline):
         assert time.monotonic() < deadline, self.text[-2000:]
         if not select.select([self.fd], [], [], 0.1)[0]:

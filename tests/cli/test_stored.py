@@ -145,3 +145,38 @@ def test_a_damaged_store_is_named(caprt):
     Path(".caprt/journal.db").write_bytes(b"not a database" * 100)
     ran = caprt("runs")
     assert (ran.status, "journal.db is damaged" in ran.err) == (2, True)
+
+
+def test_a_wait_is_answered_by_its_path_or_its_step(caprt):
+    caprt("run", "m.yaml", "survey", "--run-id", "r")
+    assert caprt("answer", "r", "name", "Ann").status == 3
+    assert caprt("answer", "r", "survey/age", "30").status == 3
+    assert caprt("answer", "r", "sure", "true").json == ["Ann", 30, True]
+    waits = caprt("run", "m.yaml", "pay_all", "--run-id", "p", "--json").json["waits"]
+    assert "more than one wait" in caprt("answer", "p", "each", "true").err
+    assert len(caprt("answer", "p", waits[1]["path"], "true", "--json").json["waits"]) == 2
+
+
+def test_trajectories_are_written_live_or_on_request(caprt, model):
+    model(["hello"])
+    caprt(
+        "run", "m.yaml", "helper", "-i", "message=hi", "--run-id", "r", "--trajectory-dir", "live"
+    )
+    caprt("export", "r", "--format", "trajectory", "-o", "later")
+    caprt("export", "r", "--format", "atif", "-o", "r.json")
+    for folder in ("live", "later"):
+        [file] = Path(folder).glob("*/metadata.json")
+        assert json.loads(file.read_text())["status"] == "completed"
+    assert json.loads(Path("r.json").read_text())["steps"][-1]["message"] == "hello"
+    assert "a folder" in caprt("export", "r", "--format", "trajectory", "-o", "r.json").err
+
+
+def test_skills_that_were_used_are_shown_and_those_skipped_are_warned_of(caprt, model):
+    for name, text in {"good": "---\nname: good\ndescription: D.\n---\nB.", "bad": "?"}.items():
+        Path("kit", name).mkdir(parents=True)
+        Path("kit", name, "SKILL.md").write_text(text)
+    Path("k.yaml").write_text("{skill_folders: [kit], agents: {a: {skills: [good]}}}")
+    model([call("load_skill", name="good"), "done"])
+    for ran in (caprt("check", "k.yaml"), caprt("run", "k.yaml", "--run-id", "r")):
+        assert ran.status == 0 and re.search(r"warning: .*bad/SKILL\.md", ran.err)
+    assert "skills used: good" in caprt("show", "r").out

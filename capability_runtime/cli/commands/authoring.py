@@ -6,14 +6,17 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from capability_runtime import CapabilityDescriptor, ConfigError, ManifestError, Problem, Runtime
+from capability_runtime import ConfigError, ManifestError, Problem, Runtime
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
+from capability_runtime.cli.display.outcome import skipped_skills
 from capability_runtime.cli.invocation import Invocation, Json, Manifest, invocation
+from capability_runtime.cli.process import blocking
 from capability_runtime.cli.streams import styled
 
 
-def check(
+@blocking
+async def check(
     context: typer.Context,
     manifests: Annotated[
         list[str], typer.Argument(metavar="MANIFEST...", help="Each is checked on its own.")
@@ -25,10 +28,13 @@ def check(
     problems: list[Problem] = []
     for manifest in manifests:
         try:
-            kinds = Counter(it.kind for it in _capabilities(cli, manifest))
+            runtime = _loaded(cli, manifest)
         except ManifestError as error:
             problems += error.problems
         else:
+            for warning in await skipped_skills(cli, runtime):
+                cli.streams.say(Text.assemble(("warning: ", "yellow"), styled(warning)))
+            kinds = Counter(it.kind for it in runtime.list_capabilities())
             held = ", ".join(words.count(n, kind) for kind, n in kinds.items()) or "no capabilities"
             if not as_json:
                 cli.streams.page.print(words.mark("success") + styled(f" {manifest}: ok ({held})"))
@@ -41,7 +47,7 @@ def check(
 def list_(context: typer.Context, manifest: Manifest, as_json: Json = False) -> None:
     """List a manifest's capabilities and their inputs."""
     cli = _stateless(context, as_json)
-    capabilities = _capabilities(cli, manifest)
+    capabilities = _loaded(cli, manifest).list_capabilities()
     if as_json:
         cli.streams.emit_json([it.to_dict() for it in capabilities])
         return
@@ -67,10 +73,10 @@ def list_(context: typer.Context, manifest: Manifest, as_json: Json = False) -> 
             page.print(Text.assemble(styled(f"  -i {name}", "cyan"), kind))
 
 
-def _capabilities(cli: Invocation, manifest: str) -> list[CapabilityDescriptor]:
+def _loaded(cli: Invocation, manifest: str) -> Runtime:
     runtime = Runtime()
     lookup.load(cli, runtime, manifest)
-    return runtime.list_capabilities()
+    return runtime
 
 
 def _stateless(context: typer.Context, as_json: bool) -> Invocation:

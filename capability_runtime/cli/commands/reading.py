@@ -13,6 +13,7 @@ from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.outcome import next_steps
 from capability_runtime.cli.display.report import report_lines
+from capability_runtime.cli.display.table import table
 from capability_runtime.cli.invocation import (
     Json,
     Owner,
@@ -23,9 +24,13 @@ from capability_runtime.cli.invocation import (
     invocation,
 )
 from capability_runtime.cli.process import blocking
-from capability_runtime.cli.streams import styled
 
 _SHOWN_RUNS = 50
+_EXPORTED_TO = {
+    "recording": "a file, such as triage.recording.jsonl",
+    "trajectory": "a folder, such as trajectories",
+    "atif": "a file, such as triage.atif.json",
+}
 
 
 @blocking
@@ -57,19 +62,12 @@ async def runs(
     if not found:
         cli.streams.say(f"No {'such ' if status or capability else ''}runs in {cli.place}.")
         return
-    heads = ["RUN", "STATUS", "CAPABILITY", "STARTED", "UPDATED"]
-    heads += ["OWNER"] if any(info.owner for info in found) else []
-    rows = [[Text(head, "dim") for head in heads]]
+    rows = []
     for info in found[:_SHOWN_RUNS] if is_cut else found:
-        state, age = words.state(info), words.age(time.time() - info.updated_at)
-        cells = [info.run_id, state, info.capability, words.moment(info.created_at), age]
-        rows.append([styled(words.one_line(cell)) for cell in (*cells, info.owner or "")])
-        rows[-1][1].style = words.style(state)
-    widths = [max(row[n].cell_len for row in rows) for n in range(len(heads))]
-    for row in rows:
-        for cell, width in zip(row, widths[:-1], strict=False):
-            cell.pad_right(width - cell.cell_len)
-        cli.streams.page.print(Text("  ").join(row[: len(heads)]))
+        state = Text(words.state(info), words.style(words.state(info)))
+        times = words.moment(info.created_at), words.age(time.time() - info.updated_at)
+        rows.append((info.run_id, state, info.capability, *times, info.owner))
+    table(cli.streams, ["RUN", "STATUS", "CAPABILITY", "STARTED", "UPDATED", "OWNER"], rows)
     if is_cut and len(found) > _SHOWN_RUNS:
         cli.streams.say("There are more; --limit N shows them.", "dim")
 
@@ -136,22 +134,30 @@ async def events(
 async def export(
     context: typer.Context,
     run: RunId,
-    path: Annotated[str, typer.Option("--output", "-o", metavar="PATH", help="The file to write.")],
-    format: Annotated[Literal["recording"], typer.Option(help="What to write.")] = "recording",
+    path: Annotated[
+        str,
+        typer.Option(
+            "--output", "-o", metavar="PATH", help="A file, or a folder for trajectories."
+        ),
+    ],
+    format: Annotated[
+        Literal["recording", "trajectory", "atif"], typer.Option(help="What to write.")
+    ] = "recording",
     as_json: Json = False,
     state_dir: StateDir = None,
     store: StoreUrl = None,
     owner: Owner = None,
 ) -> None:
-    """Write a run to one file, which `run --replay` can play back."""
+    """Write a run as a recording to replay, as trajectories to browse, or as ATIF."""
     cli = invocation(context, state_dir, store, owner, as_json)
-    if path == "-" or Path(path).is_dir():
-        raise ConfigError("-o takes the name of a file, such as triage.recording.jsonl")
+    wants_folder = format == "trajectory"
+    if path in ("", "-") or (Path(path).is_file() if wants_folder else Path(path).is_dir()):
+        raise ConfigError(f"-o takes the name of {_EXPORTED_TO[format]}")
     async with cli.runtime() as runtime:
         info = await lookup.find_run(cli, runtime, run)
         await runtime.export(info.run_id, path, format=format)
     cli.streams.say(f"Wrote {path}.")
     if info.status in (CapabilityStatus.PENDING, CapabilityStatus.RUNNING):
-        cli.streams.say("warning: the run has not ended, so neither does the recording", "yellow")
+        cli.streams.say("warning: the run has not ended, so this is only its start", "yellow")
     if as_json:
         cli.streams.emit_json({"run_id": info.run_id, "format": format, "path": path})

@@ -11,7 +11,8 @@ from capability_runtime import CapabilityStatus, ConfigError, ConflictError, Run
 from capability_runtime.cli import lookup
 from capability_runtime.cli.asking import login_name
 from capability_runtime.cli.display.progress import trial_mode
-from capability_runtime.cli.driver import Driver, Leg
+from capability_runtime.cli.driver import Driver
+from capability_runtime.cli.following import Leg
 from capability_runtime.cli.invocation import (
     Invocation,
     Json,
@@ -23,18 +24,10 @@ from capability_runtime.cli.invocation import (
     flag,
     invocation,
 )
+from capability_runtime.cli.options import Budget, Continue, Mock, Pairs, SessionName, TrajectoryDir
 from capability_runtime.cli.process import blocking
 from capability_runtime.cli.values import as_utf8, budget_of, give, json_or_text
 from capability_runtime.journal import RunPinned
-
-Budget = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--budget",
-        metavar="KEY=VALUE",
-        help="The most that the run may use: tokens, cost, model_calls or seconds. Repeatable.",
-    ),
-]
 
 
 @blocking
@@ -45,24 +38,22 @@ async def run(
         str | None,
         typer.Argument(metavar="[ID]", help="What to run, unless there is one obvious entry."),
     ] = None,
-    pairs: Annotated[
-        list[str] | None,
-        typer.Option("-i", metavar="KEY=VALUE", help="One field of the input. Repeatable."),
-    ] = None,
+    pairs: Pairs = None,
     file: Annotated[
         str | None,
         typer.Option("--input", metavar="FILE", help="The input as JSON or YAML; - is stdin."),
     ] = None,
-    mock: Annotated[
-        bool, flag("--mock", help="Agents give samples, with no model. Functions run.")
-    ] = False,
+    mock: Mock = False,
     replay: Annotated[
         str | None, typer.Option(metavar="FILE", help="Take the model's answers from a recording.")
     ] = None,
     run_id: Annotated[
         str | None, typer.Option(metavar="ID", help="Name the run, or join the one of that name.")
     ] = None,
+    session: SessionName = None,
+    go_on: Continue = False,
     budget: Budget = None,
+    trajectory_dir: TrajectoryDir = None,
     as_json: Json = False,
     state_dir: StateDir = None,
     store: StoreUrl = None,
@@ -72,12 +63,15 @@ async def run(
     cli, limits = invocation(context, state_dir, store, owner, as_json), budget_of(budget)
     if replay == "" or (mock and replay):
         raise ConfigError("--replay takes a recording, and does not go with --mock")
-    driver = Driver(cli, mode="mock" if mock else None, replay=replay)
+    driver = Driver(
+        cli, mode="mock" if mock else None, replay=replay, trajectory_dir=trajectory_dir
+    )
     runtime = driver.runtime
     lookup.load(cli, runtime, manifest)
     entry = lookup.find_entry(runtime, manifest, id)
     source = _stdin(runtime) if file == "-" else file
     input = runtime.read_input(entry, source, [as_utf8(pair) for pair in pairs or ()])
+    session = await lookup.find_session(cli, runtime, session, go_on)
     known = await lookup.stored(cli, runtime, run_id) if run_id and run_id.isprintable() else None
     if known:
         await _refuse_other_mode(runtime, known.run_id, mock, replay)
@@ -86,7 +80,9 @@ async def run(
             cli.streams.say("note: this run exists and keeps its budget; `resume` can change that")
 
     async def begin() -> tuple[str, Leg]:
-        handle = await runtime.start(entry, input, run_id=run_id, owner=cli.owner, budget=limits)
+        handle = await runtime.start(
+            entry, input, run_id=run_id, owner=cli.owner, budget=limits, session=session
+        )
         is_parked = known and known.status is CapabilityStatus.PENDING
         return handle.run_id, partial(runtime.resume, handle.run_id) if is_parked else handle.result
 
@@ -115,7 +111,7 @@ async def answer(
     context: typer.Context,
     run: RunId,
     wait_id: Annotated[
-        str, typer.Argument(metavar="WAIT", help="A wait's id, or a unique prefix of it.")
+        str, typer.Argument(metavar="WAIT", help="A wait's id or path, or its step.")
     ],
     value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, or else text.")],
     by: Annotated[

@@ -34,6 +34,10 @@ _DETAILS = [
 ]
 
 
+def spinner() -> Text:
+    return Text.assemble((_SPINNER[int(time.time() * 10) % len(_SPINNER)], "cyan"))
+
+
 def draw(root: Node, width: int, height: int, *, is_moving: bool) -> list[Text]:
     for detail in _DETAILS:
         rows = list(islice(_Frame(detail, width, is_moving).rows(root, 0), height + 1))
@@ -104,7 +108,7 @@ class _Frame:
         elif node.wait or not self._is_moving:
             mark = words.mark("pending")
         else:
-            mark = Text(_SPINNER[int(self._now * 10) % len(_SPINNER)], "cyan")
+            mark = spinner()
         name = node.name if node.arguments is None else str(node.capability)
         row = Text.assemble("  " * depth, mark, " ", styled(prefix, "dim"))
         row.append(safe(words.one_line(name)), "" if node.parent else "bold")

@@ -42,18 +42,22 @@ async def conclude(
     is_open = status in (CapabilityStatus.RUNNING, CapabilityStatus.PENDING)
     is_interrupted = status is CapabilityStatus.RUNNING or (is_interrupted and is_open)
     info = await stored(cli, runtime, result.run_id)  # nothing may fail once there is output
+    skipped = await skipped_skills(cli, runtime) if progress.has_skills else []
     if cli.as_json:
         cli.streams.emit_json(result.to_dict())
     elif status is CapabilityStatus.SUCCESS:
         cli.streams.emit(result.output)
-    for warning in _warnings(cli, result, progress):
+    for warning in (*skipped, *warnings(cli, result, progress)):
         say(Text.assemble(("warning: ", "yellow"), styled(warning)))
     state = "interrupted" if is_interrupted else status.value
     mode = [progress.mode] if progress.mode else []
-    facts = [f"run {result.run_id}", *mode, words.duration(result.duration_ms / 1000)]
+    session = [f"session {progress.session}"] if progress.session else []
+    facts = [f"run {result.run_id}", *session, *mode, words.duration(result.duration_ms / 1000)]
     facts += words.spending(result.usage, in_full=True)
     word = "waiting" if state == "pending" else state
-    say(Text.assemble((word, f"bold {words.style(state)}"), (" · ".join(["", *facts]), "dim")))
+    say(
+        Text.assemble((word, f"bold {words.style(state)}"), styled(" · ".join(["", *facts]), "dim"))
+    )
     if status is CapabilityStatus.FAILED:
         say(Text.assemble(("error: ", "bold red"), styled(words.failure(result))))
     for line in next_steps(cli, info, result) if info else ():
@@ -63,7 +67,11 @@ async def conclude(
     return Exit[state.upper()]
 
 
-def _warnings(cli: Invocation, result: CapabilityResult, progress: Progress) -> Iterator[str]:
+async def skipped_skills(cli: Invocation, runtime: Runtime) -> list[str]:
+    return [str(problem) for problem in await runtime.skills.problems(owner=cli.owner)]
+
+
+def warnings(cli: Invocation, result: CapabilityResult, progress: Progress) -> Iterator[str]:
     has_failed_items = False
     for path, report in islice(progress.loop_reports.items(), _MAX_LISTED):
         for key, fate in (("skipped_errors", "left out"), ("collected_errors", "collected")):

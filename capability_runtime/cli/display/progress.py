@@ -1,6 +1,7 @@
 """A run's events, folded into what is going on now. Each event costs the same, however many."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -59,11 +60,20 @@ class Progress:
         self.usage = Usage()
         self.run_id = ""
         self.mode: str | None = None
+        self.session: str | None = None
+        self.has_skills = False
         self.loop_reports: dict[str, dict[str, Any]] = {}
         """The metadata of each loop that left something out."""
         self.warnings: Counter[str] = Counter()
         self.abandoned: dict[str, str | None] = {}
         self._last_ts = 0.0
+        self._is_admitted = False
+
+    def queue_note(self) -> str | None:
+        """Why nothing has happened yet, once that has lasted long enough to need saying."""
+        if self.session and not self._is_admitted and time.time() - self._last_ts > 0.5:
+            return f"waiting for another run to let go of session {self.session}"
+        return None
 
     def apply(self, event: Event) -> None:
         match event:
@@ -72,6 +82,9 @@ class Progress:
                 self.run_id = event.run_id
             case ev.RunPinned() if event.settings:
                 self.mode = trial_mode(event)
+                self.has_skills = any(it["spec"].get("skills") for it in event.specs.values())
+            case ev.Decided(key="session"):
+                self.session = event.value
             case ev.RunResumed():
                 self._resumed(event)
             case ev.RunForked():
@@ -88,9 +101,7 @@ class Progress:
                 node = self._begin(event, event.kind)
                 node.kind, node.capability = event.kind, event.capability
                 if isinstance(event, ev.ToolStarted):
-                    node.arguments = words.one_line(
-                        words.fields(event.input, 60).replace("\n", ", ")
-                    )
+                    node.arguments = words.arguments(event.input)
                 self.abandoned.pop(event.path, None)
             case ev.ModelStarted() | ev.StreamRestarted():
                 self._enclosing(event.path).text = ""
@@ -111,6 +122,7 @@ class Progress:
                 if isinstance(event, ev.WaitWithdrawn):
                     node.status, node.ended_at = "cancelled", event.ts
         self._last_ts = event.ts
+        self._is_admitted = self._is_admitted or isinstance(event, ev.CallStarted)
 
     def _resumed(self, event: ev.RunResumed) -> None:
         self._begin(event, "run")

@@ -103,6 +103,8 @@ def _details(node: NodeReport, with_values: bool) -> Iterator[tuple[str, str]]:
     if node.kind == "ask" and node.status == "success":
         by = f" by {node.metadata['by']}" if node.metadata.get("by") else ""
         yield f"answered{by}: {words.brief(node.output, 300)}", "cyan"
+    if node.kind == "agent" and node.skills_used:
+        yield f"skills used: {', '.join(node.skills_used)}", "cyan"
     for artifact in node.artifacts:
         if artifact["path"] == node.path:
             yield f"artifact {artifact['id']}: {words.count(artifact['chars'], 'character')}", "dim"

@@ -14,17 +14,19 @@ from capability_runtime import journal as ev
 from capability_runtime.cli import keyboard
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.frame import draw
-from capability_runtime.cli.display.progress import Progress
-from capability_runtime.cli.streams import Streams
+from capability_runtime.cli.display.progress import Node, Progress
+from capability_runtime.cli.streams import Streams, styled
 
-_FRAME_S = 0.1
 _MAX_ROWS = 30
 _LOOP_LINE_S = 10.0
 
 
+def can_draw(streams: Streams) -> bool:
+    return streams.err.isatty() and streams.console.is_interactive
+
+
 def view_for(streams: Streams) -> "View":
-    can_draw = streams.err.isatty() and streams.console.is_interactive
-    return LiveView(streams) if can_draw else PlainView(streams)
+    return LiveView(streams) if can_draw(streams) else PlainView(streams)
 
 
 class View:
@@ -112,6 +114,8 @@ class PlainView(View):
 class LiveView(View):
     """Frames are drawn by the clock, not by event, so a fast run pays for few."""
 
+    frame_s = 0.1
+
     def __init__(self, streams: Streams) -> None:
         super().__init__(streams)
         self._live: Live | None = None
@@ -125,25 +129,27 @@ class LiveView(View):
     @contextmanager
     def shown(self) -> Iterator[None]:
         with self._streams.prints_held() as self._prints:
-            self._timer = asyncio.get_running_loop().call_later(_FRAME_S, self._tick)
+            self._timer = asyncio.get_running_loop().call_later(self.frame_s, self._tick)
             try:
                 yield
             finally:
                 self._timer.cancel()
                 self._erase()
-        if root := self.progress.root:
-            rows = draw(root, self._streams.console.width, _MAX_ROWS, is_moving=False)
+        if rows := self.progress.root and self._last_rows(self.progress.root):
             self._streams.say(Text("\n").join(rows))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self._erase()
+        self._make_room()
         self._is_paused = True
         try:
             yield
         finally:
             self._is_paused = False
             self._streams.say()
+
+    def _make_room(self) -> None:
+        self._erase()
 
     def _erase(self) -> None:
         if live := self._live:
@@ -157,7 +163,7 @@ class LiveView(View):
             self._streams.say(lines.removesuffix("\n"))
 
     def _tick(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(_FRAME_S, self._tick)
+        self._timer = asyncio.get_running_loop().call_later(self.frame_s, self._tick)
         root, console = self.progress.root, self._streams.console
         if self._is_paused or root is None:
             return
@@ -171,12 +177,20 @@ class LiveView(View):
             )
             self._muting.enter_context(keyboard.muted())
             self._live.start()
-        self._let_prints_out()
         width, height = console.width - 1, max(min(console.height - 3, _MAX_ROWS), 1)
+        self._live.update(Text("\n", no_wrap=True).join(self._rows(root, width, height)))
+        self._let_prints_out()
+        self._live.refresh()
+
+    def _last_rows(self, root: Node) -> list[Text]:
+        """What stays on the screen."""
+        return draw(root, self._streams.console.width, _MAX_ROWS, is_moving=False)
+
+    def _rows(self, root: Node, width: int, height: int) -> list[Text]:
         facts = [f"run {self.progress.run_id}", words.duration(time.time() - root.started_at)]
-        footer = Text(" · ".join(facts + words.spending(self.progress.usage)), "dim")
+        facts += filter(None, [*words.spending(self.progress.usage), self.progress.queue_note()])
+        footer = styled(" · ".join(facts), "dim")
         if self.is_stopping:
             footer = Text("Stopping. Ctrl-C again stops at once.", "yellow")
         footer.truncate(width, overflow="ellipsis")
-        rows = [*draw(root, width, height, is_moving=True), footer]
-        self._live.update(Text("\n", no_wrap=True).join(rows), refresh=True)
+        return [*draw(root, width, height, is_moving=True), footer]

@@ -91,6 +91,10 @@ def fields(value: object, limit: int | None = None) -> str:
     return "\n".join(f"{names[key]}: {brief(item, limit)}" for key, item in value.items())
 
 
+def arguments(value: object) -> str:
+    return one_line(fields(value, 60).replace("\n", ", "))
+
+
 def indented(text: str, by: str = "  ") -> str:
     return "\n".join(by + line for line in text.split("\n"))
 

@@ -29,16 +29,13 @@ def history(tree: Tree, leaf: str | None) -> list[JsonObject]:
 def _last_summary(tree: Tree, entries: list[JsonObject]) -> tuple[list[JsonObject], int]:
     """The message that stands for the start of the conversation, and where the rest begins."""
     merges = [entry for entry in entries if entry["type"] == "merge"]
+    places = {entry["id"]: at for at, entry in enumerate(entries)}
     for at in reversed(range(len(entries))):
-        match entries[at]:
-            case {"type": "compaction", "compaction": {"summary": str(summary)} as payload}:
-                if any(_is_blind_to(merge, entries[at], tree) for merge in merges):
-                    continue
-                ids = [entry["id"] for entry in entries[:at]]
-                first = payload.get("first_kept_id")
-                if first is None or first in ids:
+        match entries[at]["type"] == "compaction" and entries[at]["compaction"]:
+            case {"summary": str(summary), "first_kept_id": str() | None as first}:
+                start = at if first is None else places.get(first, len(entries))
+                if start <= at and not any(_is_blind_to(it, entries[at], tree) for it in merges):
                     text = f"A summary of the conversation so far:\n{summary}"
-                    start = at if first is None else ids.index(first)
                     return [{"role": "user", "content": text}], _with_its_call(entries, start)
     return [], 0
 
@@ -89,7 +86,7 @@ def _with_distinct_ids(calls: list[JsonObject], place: int) -> list[JsonObject]:
 
 
 def _sendable(stored: JsonObject) -> JsonObject | None:
-    """A copy, or `None` for what has no place in a request. The agent brings its own system text."""
+    """A copy, or `None` if it has no place in a request. An agent brings its own system text."""
     role = stored["role"]
     message = {key: value for key, value in stored.items() if value is not None}
     message["content"] = content = _content(stored.get("content"))

@@ -39,7 +39,7 @@ class MemorySessionStore:
         return SessionLines(lines, (log, len(log.entries)), not start, key.id)
 
     async def append(self, key: SessionKey, entries: Sequence[JsonObject]) -> None:
-        log = self._logs[key] = self._logs.pop(key, None) or _Log()  # so the newest is the last
+        log = self._logs[key] = self._logs.pop(key, _Log())  # so the newest is the last
         log.entries += map(clone, entries)
         log.updated_at = time.time()
 

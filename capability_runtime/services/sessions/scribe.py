@@ -23,7 +23,9 @@ class Scribe:
         if self._revisions != turn.revisions:
             self._revisions, self._written = turn.revisions, []
         if len(self._written) < len(turn.items):
-            await self._log.refresh()  # a write that failed may have got through
+            tree = await self._log.refresh()  # a write that failed may have got through
+            if tree.leaf is None:  # there is no session yet, or its file has been taken away
+                self._start, self._written = None, []
         for item in turn.items[len(self._written) :]:
             before = self._written[-1][0] if self._written else turn.id
             mark = digest(before + item.type + canonical(item.payload))[:16]

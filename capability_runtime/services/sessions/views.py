@@ -15,7 +15,7 @@ from capability_runtime.specs.values import JsonObject, JsonValue, as_text, enco
 Format: TypeAlias = Literal["markdown", "json", "jsonl"]
 
 _TITLE_CHARS = 80
-_BEFORE, _AFTER = 30, 90
+_BEFORE, _AFTER = 20, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +91,10 @@ class Session:
                     arguments = as_text(function.get("arguments") or "{}")
                     found.append((str(call.get("id")), name, arguments))
         return found
+
+    def to_dict(self) -> JsonObject:
+        head = {"id": self.id, "owner": self.owner, "leaf": self.leaf}
+        return {**head, "messages": self.messages, "entries": self.entries}
 
     def render(self, format: Format) -> str:
         if format == "jsonl":
