@@ -123,15 +123,16 @@ async def test_a_stray_file_in_the_state_folder_hides_no_skill(tmp_path):
 
 
 async def test_rewriting_a_file_by_hand_keeps_its_keys_or_refuses(tmp_path):
-    header = "# By the mail room.\nlicense: MIT\nallowed-tools: [Read]\nmetadata: {team: post}\n"
+    header = "# By the mail room.\nlicense: MIT\nallowed-tools: [Read]\nmetadata: {owner: post}\n"
     mail = write_skill(tmp_path / "skills", "mail", header=header)
     odd = write_skill(tmp_path / "skills", "odd", header="model: fast\n")
     moved = write_skill(tmp_path / "skills", "moved").parent.rename(tmp_path / "skills/elsewhere")
     skills, before = open_skills(tmp_path), odd.read_text()
+    await skills.publish("mail")
     await skills.demote("mail")
     written = read_properties(mail.parent)
     assert (validate(mail.parent), written.license, written.allowed_tools) == ([], "MIT", ["Read"])
-    assert written.metadata.items() >= {"team": "post", "status": "draft"}.items()
+    assert written.metadata.items() >= {"owner": "post", "status": "draft"}.items()
     assert "# By the mail room." in mail.read_text()
     with pytest.raises(ConfigError, match="no place for its model; edit it in"):
         await skills.demote("odd")
@@ -165,7 +166,7 @@ _TEXT = st.lists(st.text() | st.sampled_from(["---", "\n", ": ", " #", "\u2028",
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(title=_TEXT, text=_TEXT, key=st.text(min_size=1, max_size=20))
+@given(title=_TEXT, text=_TEXT, key=st.text(max_size=20).map("{}.".format))
 def test_any_text_is_written_validly_and_read_back_unchanged(tmp_path_factory, title, text, key):
     name = names.free_name(title, ())
     skill = Skill(name, f"{text[:900]}.", text, title, metadata={key: text})

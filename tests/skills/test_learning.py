@@ -7,8 +7,9 @@ import threading
 import pytest
 
 from capability_runtime import ModelSpec, function
+from capability_runtime.journal import MemoryStore
 from capability_runtime.services.skills import Skill, SkillsConfig, open_skills
-from tests.helpers import answer, eventually, runtime_with
+from tests.helpers import answer, events_of, eventually, runtime_with
 from tests.model_server import ModelServer, call, calls
 from tests.skills.support import (
     NAME,
@@ -233,6 +234,17 @@ async def test_each_call_is_learned_from_once_over_resumes_and_forks():
         await answer(runtime, parked, "yes")
         await (await runtime.fork(parked.run_id, step="fine")).result()
     assert len(cast.asked["extracts"]) == 2
+
+
+async def test_a_call_that_ended_just_before_a_crash_is_learned_from_on_resume():
+    whole = Cast().runtime(agent(learn=True))
+    events = await events_of(whole, (await whole.run("clerk", TASK)).run_id)
+    store = MemoryStore()
+    await store.release(await store.create(events[:-1], 60), [])
+    runtime = Cast(acts=[]).runtime(agent(learn=True), store=store)
+    async with runtime:
+        assert (await runtime.resume(events[0].run_id)).output == "Done."
+    assert runtime.skills.known_names() == {NAME}
 
 
 async def _is_ann(owner):

@@ -50,7 +50,9 @@ async def test_a_learned_skill_cannot_stand_in_for_a_written_one():
 def reads(monkeypatch):
     """The files that are read, in folders that count as large from 20 skills on."""
     files, read = [], markdown.read
-    monkeypatch.setattr(markdown, "read", lambda file: files.append(file.parent.name) or read(file))
+    monkeypatch.setattr(
+        markdown, "read", lambda file, owner: files.append(file) or read(file, owner)
+    )
     monkeypatch.setattr(folder, "MANY", 20)
     monkeypatch.setattr(folder, "SWEEP_S", 600)
     return files

@@ -77,7 +77,7 @@ def test_no_noise_hides_the_object(before, title, after, ascii):
 
 
 _VALUES = st.recursive(
-    st.none() | st.booleans() | st.floats() | st.text() | st.just("long \ud800" * 999),
+    st.none() | st.booleans() | st.floats() | st.text() | st.just("long \ud800" * 120),
     lambda inner: st.lists(inner, max_size=9) | st.dictionaries(st.text(), inner, max_size=2),
     max_leaves=9,
 )

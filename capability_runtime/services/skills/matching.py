@@ -1,8 +1,9 @@
 """Ranks skills for a text by BM25, over their names, titles, descriptions and tags."""
 
+import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 from capability_runtime.protocol.skills import SkillListing
@@ -17,7 +18,8 @@ class Index:
     """The terms of one listing. Those of skills that an `older` one has are not found again."""
 
     def __init__(self, listing: SkillListing, older: "Index | None" = None) -> None:
-        self.listing, self.skills = listing, list(listing.skills.values())
+        self.listing = listing
+        self.skills = [listing.skills[name] for name in sorted(listing.skills)]
         known = older._counts if older else {}
         self._counts: dict[str, Counter[str]] = {}
         self.lengths: list[int] = []
@@ -30,27 +32,33 @@ class Index:
                 self.postings[term].append((n, count))
         self.total = sum(self.lengths)
 
+    def scores(self, rarity: Mapping[str, float], per_term: float) -> list[float]:
+        """Each skill's. `per_term` is how much each term of its length damps a count."""
+        least = _K1 * (1 - _B)
+        damping = [least + per_term * length for length in self.lengths]
+        scores = [0.0] * len(self.skills)
+        for term, weight in rarity.items():
+            for n, count in self.postings.get(term, ()):
+                scores[n] += weight * count / (count + damping[n])
+        return scores
+
 
 def rank(
     text: str, indexes: Sequence[Index], admits: Callable[[Skill], bool], limit: int | None
 ) -> list[Skill]:
     """The best first. A skill that shares no term with the text is no match."""
     size = sum(len(index.skills) for index in indexes)
-    average = sum(index.total for index in indexes) / (size or 1)
-    scores = [defaultdict[int, float](float) for _ in indexes]
+    per_term = _K1 * _B * size / (sum(index.total for index in indexes) or 1)
+    rarity = {}
     for term in dict.fromkeys(terms(text[:_QUERY_CHARS])):
-        postings = [index.postings.get(term, ()) for index in indexes]
-        having = sum(map(len, postings))
-        rarity = math.log(1 + (size - having + 0.5) / (having + 0.5))
-        for index, found, score in zip(indexes, postings, scores, strict=True):
-            for n, count in found:
-                damping = _K1 * (1 - _B + _B * index.lengths[n] / average)
-                score[n] += rarity * count * (_K1 + 1) / (count + damping)
-    ranked = sorted(
-        (-value, index.skills[n].name, place, n)
-        for place, (index, score) in enumerate(zip(indexes, scores, strict=True))
-        for n, value in score.items()
-    )
-    return list(
-        islice(filter(admits, (indexes[place].skills[n] for *_, place, n in ranked)), limit)
-    )
+        having = sum(len(index.postings.get(term, ())) for index in indexes)
+        rarity[term] = math.log(1 + (size - having + 0.5) / (having + 0.5))
+    heap = [
+        (-score, place, n)
+        for place, index in enumerate(indexes)
+        for n, score in enumerate(index.scores(rarity, per_term))
+        if score
+    ]
+    heapq.heapify(heap)
+    best = (heapq.heappop(heap) for _ in range(len(heap)))
+    return list(islice(filter(admits, (indexes[place].skills[n] for _, place, n in best)), limit))

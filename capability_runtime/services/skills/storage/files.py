@@ -97,14 +97,15 @@ class FileSkillStore:
         with self._writing(owner) as listing:
             if (skill := decide(listing.skills)) is None:
                 return None
-            skill, known = markdown.storable(skill), listing.skills.get(skill.name)
+            skill = markdown.storable(replace(skill, owner=owner))
+            known = listing.skills.get(skill.name)
             folder = (known and known.folder) or self._of(owner).path / skill.name
             file = next((it for name in FILE_NAMES if (it := folder / name).exists()), None)
             if not known and folder.exists() and not _is_empty(folder):
                 raise ConflictError(f"{folder} is in the way of skill '{skill.name}'; move it")
             if folder.name != skill.name:
                 raise ConflictError(f"rename {folder} to '{skill.name}', its skill's name, first")
-            skill = replace(skill, owner=owner, folder=folder)
+            skill = replace(skill, folder=folder)
             old = markdown.text_of(file) if file else ""
             write_whole(file or folder / FILE_NAMES[0], markdown.render(skill, old))
             return skill

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,7 +91,7 @@ class Folder:
         from capability_runtime.services.skills.storage import markdown
 
         try:
-            return replace(markdown.read(Path(file)), owner=self._owner)
+            return markdown.read(Path(file), self._owner)
         except Unreadable as fault:
             return fault.problem
         except Exception as error:  # the YAML library's, on a file that anyone may have written

@@ -23,8 +23,8 @@ _PROSE = re.compile(r"^((?:name|description|compatibility|argument-hint):) +([^\
 _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]|(?<=-)-(?=-)")
 
 
-def read(file: Path) -> Skill:
-    """Raises `Unreadable`."""
+def read(file: Path, owner: str | None = None) -> Skill:
+    """Where a file is decides its `owner`, whatever it says. Raises `Unreadable`."""
     text = text_of(file)
     if not (header := _HEADER.match(text)):
         opened = text.lstrip().startswith("---")
@@ -36,7 +36,7 @@ def read(file: Path) -> Skill:
         raise Unreadable(document.problems[0])
     if not isinstance(document.data, dict):
         raise Unreadable(Problem("its header must have `name:` and `description:`", str(file), 1))
-    return _skill(document, text[header.end() :], file.parent)
+    return _skill(document, text[header.end() :], file.parent, owner)
 
 
 def text_of(file: Path) -> str:
@@ -56,7 +56,7 @@ def _document(header: str, name: str) -> Document:
             raise fault from None
 
 
-def _skill(document: Document, body: str, folder: Path) -> Skill:
+def _skill(document: Document, body: str, folder: Path, owner: str | None) -> Skill:
     fields: JsonObject = dict(document.data)
 
     def words(value: JsonValue, *at: str) -> str:
@@ -75,8 +75,8 @@ def _skill(document: Document, body: str, folder: Path) -> Skill:
     if (version := metadata.pop(FORMAT_KEY, None)) not in (None, FORMAT):
         message = f"it has format {version}, newer than this release reads; upgrade"
         raise Unreadable(document.problem(message, ("metadata", FORMAT_KEY)))
-    if version:
-        metadata.pop("owner", None)  # the folder that it is in decides
+    if owner is not None and metadata.get("owner") == owner:
+        del metadata["owner"]
 
     def take(key: str, *known: str) -> str | None:
         """Other programs use these keys too, with values of their own."""
@@ -90,6 +90,7 @@ def _skill(document: Document, body: str, folder: Path) -> Skill:
         tags=_tags(metadata.pop("tags", "")),
         status="draft" if take("status", "draft", "published") == "draft" else "published",
         source="learned" if take("source", "learned", "authored") == "learned" else "authored",
+        owner=owner,
         metadata=metadata,
         fields={key: value for key, value in fields.items() if value is not None},
         folder=folder,

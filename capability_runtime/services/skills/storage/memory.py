@@ -37,7 +37,7 @@ class MemorySkillStore:
         with self._lock:
             skills = self._listings.get(owner, _NOTHING).skills
             if skill := decide(skills):
-                skill = replace(storable(skill), owner=owner)
+                skill = storable(replace(skill, owner=owner))
                 self._listings[owner] = SkillListing({**skills, skill.name: skill})
             return skill
 
