@@ -41,7 +41,7 @@ def test_list_and_search_find_what_the_owner_may_see(caprt, tmp_path):
 def test_show_gives_the_body_and_the_runs_as_text(caprt):
     shown = caprt("skills", "show", "退款").out
     assert "Step\\u001b]0;title\\u0007 one." in shown and "\x1b" not in shown
-    assert "1 (0 succeeded, 1 failed)" in shown and "use  failed  run-1" in shown
+    assert "1 (0 succeeded, 1 failed)" in shown and "use   failed   run-1" in shown
     assert json.loads(caprt("skills", "show", "退款", "--json").out)["stats"]["failures"] == 1
     assert "did you mean 'mail'?" in caprt("skills", "show", "mial", status=2).err
 
@@ -69,5 +69,5 @@ def test_audit_gives_verdicts_and_demotes(caprt, model):
     assert "unclear" in caprt("skills", "audit", status=1).out
     assert "Demoted 0 skills" in caprt("skills", "audit", "--dry-run").err
     ran = caprt("skills", "audit", "退款")
-    assert "退款   demote   Too vague.  ann" in ran.out and "Demoted 1 skill." in ran.err
+    assert "退款   ann    demote   Too vague." in ran.out and "Demoted 1 skill." in ran.err
     assert "audit: Too vague." in caprt("skills", "show", "退款").out

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from capability_runtime import ExecutionContext, ManifestError, StoreError, function
@@ -186,6 +188,9 @@ async def test_a_replay_needs_the_skills_that_were_recorded_and_changes_none(tmp
     assert (await live.skills.stats(skill), len(await live.runs())) == (before, runs + 3)
     result = await runtime_with(lookup, spec, replay=tmp_path / "uses").run("clerk", TASK)
     assert result.error_code == "DIVERGED"
+    copied = SkillsConfig(folders=[shutil.copytree(skill.folder, tmp_path / "copy")])
+    elsewhere = runtime_with(lookup, spec, replay=tmp_path / "uses", skills_config=copied)
+    assert (await elsewhere.run("clerk", TASK)).output == "Done."
 
 
 async def test_an_agent_that_only_code_calls_is_watched_too():

@@ -1,6 +1,5 @@
 """`caprt skills`: look at skills, and decide which of them agents are offered."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Annotated, Literal
 
@@ -10,6 +9,7 @@ from rich.text import Text
 from capability_runtime import Runtime
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
+from capability_runtime.cli.display.table import table
 from capability_runtime.cli.invocation import (
     Exit,
     Invocation,
@@ -23,9 +23,9 @@ from capability_runtime.cli.invocation import (
 from capability_runtime.cli.process import blocking
 from capability_runtime.cli.streams import styled
 from capability_runtime.cli.values import as_utf8
-from capability_runtime.services.skills import Skill, Skills
+from capability_runtime.services.skills import Skill, Skills, SkillStats
 
-app = typer.Typer(help="List, judge, publish and remove skills.", no_args_is_help=True)
+app = typer.Typer(help="List, judge, publish and remove skills.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name.", callback=as_utf8)]
 Manifest = Annotated[
@@ -103,21 +103,22 @@ async def show(
         "tags": ", ".join(skill.tags),
         "owner": skill.owner,
         "source": skill.source,
-        "folder": skill.folder and str(skill.folder),
+        "folder": str(skill.folder or ""),
         "uses": f"{stats.uses:,} ({stats.successes:,} succeeded, {stats.failures:,} failed)",
-        "evidence": stats.evidence and f"found again in {words.count(stats.evidence, 'run')}",
+        "evidence": words.count(stats.evidence, "further run") if stats.evidence else None,
     }
-    pairs = [*facts.items(), *skill.metadata.items()]
-    _table(cli, [[_cell(key, "dim"), _cell(value, limit=2000)] for key, value in pairs if value])
+    for key, value in (*facts.items(), *skill.metadata.items()):
+        if value:
+            label = styled(f"{words.one_line(key):11}  ", "dim")
+            cli.streams.page.print(Text.assemble(label, styled(words.one_line(value, 2000))))
     if skill.body:
         cli.streams.page.print(styled(f"\n{skill.body}"))
-    if records:
-        cli.streams.page.print()
-    rows = [
-        [_cell(words.moment(it.at), "dim"), *map(_cell, (it.kind, it.value, it.run_id, it.reason))]
+    if rows := [
+        (words.moment(it.at), it.kind, _word(it.value), it.run_id, it.reason)
         for it in records[-_SHOWN_RECORDS:]
-    ]
-    _table(cli, rows)
+    ]:
+        cli.streams.page.print()
+        table(cli.streams, ("WHEN", "WHAT", "OUTCOME", "RUN", "REASON"), rows)
 
 
 @app.command()
@@ -178,8 +179,8 @@ async def audit(
     if as_json:
         cli.streams.emit_json(list(map(asdict, verdicts)))
     elif verdicts:
-        rows = [(it.name, it.verdict, it.reason, it.owner) for it in verdicts]
-        _columns(cli, ("SKILL", "VERDICT", "REASON", "OWNER"), rows, limit=600)
+        rows = [(it.name, it.owner, _word(it.verdict), it.reason) for it in verdicts]
+        table(cli.streams, ("SKILL", "OWNER", "VERDICT", "REASON"), rows)
         cli.streams.say(f"Demoted {words.count(sum(it.demoted for it in verdicts), 'skill')}.")
     else:
         cli.streams.say(f"No learned skills in {cli.place}.")
@@ -223,33 +224,15 @@ async def _print(cli: Invocation, skills: Skills, found: list[Skill], none: str)
         cli.streams.emit_json([it.to_dict() | {"stats": asdict(stats)} for it, stats in pairs])
     elif found:
         heads = ("SKILL", "STATUS", "SOURCE", "USES", "FAILED", "OWNER", "DESCRIPTION")
-        rows = [
-            (it.name, it.status, it.source, stats.uses, stats.failures, it.owner, it.description)
-            for it, stats in pairs
-        ]
-        _columns(cli, heads, rows, limit=64)
+        table(cli.streams, heads, [_row(*pair) for pair in pairs])
     else:
         cli.streams.say(f"{none} in {cli.place}.")
 
 
-def _cell(value: object, style: str = "", *, limit: int = 200) -> Text:
-    text = words.one_line("" if value is None else str(value), limit)
-    return styled(text, style or _STYLES.get(text, ""))
+def _row(skill: Skill, stats: SkillStats) -> list[Text | str | None]:
+    counts = (f"{stats.uses:,}", f"{stats.failures:,}")
+    return [skill.name, _word(skill.status), skill.source, *counts, skill.owner, skill.description]
 
 
-def _columns(
-    cli: Invocation, heads: Sequence[str], rows: Sequence[Sequence[object]], *, limit: int
-) -> None:
-    """Leaves out a column that no row has a value for."""
-    shown = [n for n in range(len(heads)) if any(row[n] is not None for row in rows)]
-    cells = [[_cell(row[n], limit=limit) for n in shown] for row in rows]
-    _table(cli, [[_cell(heads[n], "dim") for n in shown], *cells])
-
-
-def _table(cli: Invocation, rows: list[list[Text]]) -> None:
-    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        for cell, width in zip(row, widths, strict=True):
-            cell.pad_right(width - cell.cell_len)
-        (line := Text("  ").join(row)).rstrip()
-        cli.streams.page.print(line)
+def _word(state: str) -> Text:
+    return styled(state, _STYLES.get(state, ""))

@@ -69,7 +69,7 @@ def _skill(document: Document, body: str, folder: Path, owner: str | None) -> Sk
     description = words(fields.pop("description", None), "description")
     if not description.strip():
         message = "its header needs a `description:` that says when to use it"
-        raise Unreadable(document.problem(message, ("description",)))
+        raise Unreadable(document.problem(message, ("description",), key=True))
     given = fields.pop("metadata") if isinstance(fields.get("metadata"), dict) else {}
     metadata = {key: words(value, "metadata", key) for key, value in given.items()}
     if (version := metadata.pop(FORMAT_KEY, None)) not in (None, FORMAT):
