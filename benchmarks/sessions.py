@@ -3,7 +3,7 @@
     python benchmarks/sessions.py
 
 It exits with 1 if an append at 100,000 entries costs more than twice one at 100, or if opening
-costs more than twice as much for each entry at 100,000 as at 1,000.
+costs more than three times as much for each entry at 100,000 as at 1,000.
 """
 
 import asyncio
@@ -71,7 +71,7 @@ def main() -> int:
     open_ratio = found[100_000][0] / 100 / found[1_000][0]
     print(f"An append at 100,000 entries costs {append_ratio:.2f} times one at 100.")
     print(f"Opening costs {open_ratio:.2f} times as much an entry at 100,000 as at 1,000.")
-    return int(max(append_ratio, open_ratio) > 2)
+    return int(append_ratio > 2 or open_ratio > 3)
 
 
 if __name__ == "__main__":

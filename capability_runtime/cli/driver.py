@@ -7,8 +7,10 @@ from typing import Any, NoReturn
 
 import anyio
 
+from capability_runtime import Event
 from capability_runtime.cli import keyboard
 from capability_runtime.cli.asking import Asker
+from capability_runtime.cli.display.lessons import LEARNING, Lessons
 from capability_runtime.cli.display.outcome import conclude
 from capability_runtime.cli.display.views import View, view_for
 from capability_runtime.cli.following import Follower, Leg
@@ -26,7 +28,8 @@ class Driver:
         if has_a_person(cli):
             asker = Asker(cli.streams, self.view, lambda: self.runtime)
             config |= {"approval_provider": asker.ask, "human_io": asker.ask}
-        self.runtime = cli.runtime(**config)
+        self._lessons = Lessons()
+        self.runtime = cli.runtime(on_event=self._hear, **config)
         self._scope = anyio.CancelScope()
         self._loop = asyncio.get_running_loop()
 
@@ -42,7 +45,13 @@ class Driver:
             await follower.catch_up()
             is_interrupted = result is None
             result = result or await self.runtime.result(run_id)
+        for line in self._lessons.take():
+            cli.streams.say(line)
         return await conclude(cli, self.runtime, result, self.view.progress, is_interrupted)
+
+    def _hear(self, event: Event) -> None:
+        self._lessons.hear(event)
+        self.view.also(LEARNING if self._lessons.under_way else None)
 
     def _stop(self) -> None:
         if self.view.is_stopping:

@@ -1,5 +1,6 @@
 """`run`, `check` and `list`, and how any command reports a mistake."""
 
+import json
 import re
 from importlib.metadata import version
 from pathlib import Path
@@ -188,3 +189,15 @@ def test_version_and_help(caprt):
     assert "--budget" in caprt("run", "--help").out
     bare = caprt()
     assert (bare.status, "resume" in bare.out) == (2, True)
+
+
+def test_what_an_agent_has_learned_is_said(caprt, model):
+    agent = "{tools: [double], learn: true}"
+    Path("l.yaml").write_text(
+        f"{{functions: {{double: 'tools.py:double'}}, agents: {{a: {agent}}}}}"
+    )
+    lesson = {"title": "Double it", "problem": "P", "solution": "S", "steps": list("abc")}
+    model([call("double", x=1), "2", json.dumps(lesson), call("double", x=1), "2", "null"])
+    first, second = (caprt("run", "l.yaml", "a", "-i", "message=go").err for _ in range(2))
+    assert "looking for a skill" in first and "learned the skill double-it (published)" in first
+    assert "no new skill" in second

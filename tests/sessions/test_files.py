@@ -17,11 +17,14 @@ SAVED_AS = {
     "blank lines": lambda lines: [b"\n", lines[0], b" \r\n\n", *lines[1:], b"\n\t"],
     "no last line feed": lambda lines: [*lines[:-1], lines[-1].rstrip()],
     "torn": lambda lines: [*lines, b'{"type": "message", "id": "\xe4\xbc'],
+    "zeros": lambda lines: [*lines[:-1], lines[-1].rstrip(), bytes(99)],
     "torn and long": lambda lines: [*lines, b'{"text": "' + b"x" * 200_000],
     "unknown types": lambda lines: [
         *lines[:2],
         line({"type": "note", "id": ["odd"]}),
         lines[2],
+        line(entry(7, "merge", "theirs", "00000001")),
+        line(entry(8, "branch", {"name": "main"}, None)),
         line(entry(9, "label", {"name": "x"}, None)),
     ],
 }
@@ -99,6 +102,13 @@ async def test_damage_in_the_middle_is_reported_and_repaired_on_request(place, j
     assert list(place.folder.iterdir()) == []
 
 
+async def test_a_last_line_that_holds_a_whole_entry_and_more_is_not_taken_for_torn(place):
+    header, *rest = place.lines(user("a"), said("b"))
+    place.write([header, *(it.rstrip() for it in rest)])
+    with pytest.raises(SessionDamagedError, match="line 2"):
+        await place.sessions.append("s", user("c"))
+
+
 async def test_cycles_and_repeated_ids_are_damage_too(place):
     lines = place.lines(user("a"), said("b"))
     more = [entry(3, "message", user("c"), "00000003"), entry(1, "message", said("d"), "00000003")]
@@ -117,11 +127,15 @@ async def test_a_file_without_its_header_is_no_owners(place):
     assert words((await place.sessions.get("s")).messages) == ["secret"]
 
 
-@pytest.mark.parametrize("why", ["upgrade", "UTF-16"])
+@pytest.mark.parametrize("why", ["upgrade", "UTF-16", "CR alone"])
 async def test_a_file_that_we_cannot_read_is_not_repaired_away(place, why):
     whole = b"".join(place.lines(user("a")))
-    newer = whole.replace(b'"cwd"', b'"version": 2, "cwd"')
-    place.write(data := newer if why == "upgrade" else whole.decode().encode("utf-16"))
+    data = {
+        "upgrade": whole.replace(b'"cwd"', b'"version": 2, "cwd"'),
+        "UTF-16": whole.decode().encode("utf-16"),
+        "CR alone": whole.replace(b"\n", b"\r"),
+    }[why]
+    place.write(data)
     with pytest.raises(StoreError, match=why):
         await place.sessions.repair("s")
     assert place.file.read_bytes() == data

@@ -163,11 +163,12 @@ async def test_a_run_id_that_is_used_again_is_a_new_turn(place):
     assert place.stored() == ["a", "b", "a", "b"]
 
 
-async def test_a_fork_is_told_the_same_and_writes_nothing(place):
+@pytest.mark.parametrize("step", ["turn[0]", "helper"])
+async def test_a_fork_is_told_the_same_and_writes_nothing(place, step):
     model = Model("b", "d", "f", "other")
     host = runtime(place, model)
     results = [await host.run("helper", text, session="s") for text in "ace"]
-    fork = await host.fork(results[1].run_id, step="turn[0]")
+    fork = await host.fork(results[1].run_id, step=step)
     assert (await fork.result()).output == "other"
     assert (told(model), place.stored()) == (["a", "b", "c"], list("abcdef"))
 

@@ -20,6 +20,7 @@ from capability_runtime.cli.chat.editor import Editor, Piped, Source
 from capability_runtime.cli.chat.turns import Turns
 from capability_runtime.cli.chat.view import show
 from capability_runtime.cli.display import talk, words
+from capability_runtime.cli.display.lessons import LEARNING
 from capability_runtime.cli.driver import has_a_person
 from capability_runtime.cli.invocation import Exit, Invocation
 from capability_runtime.cli.process import on_stop_signals
@@ -69,6 +70,9 @@ class Room:
             async with self._turns.runtime:  # leaving this suspends a turn
                 with scope:
                     status = await (self._talk() if self._has_a_person else self._relay())
+                if self._turns.lessons.under_way:
+                    self._say(LEARNING, "dim")
+        show(self._cli.streams.console, self._turns.lessons.take())
         return status
 
     async def is_stored(self) -> bool:

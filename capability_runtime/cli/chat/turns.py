@@ -13,6 +13,7 @@ from capability_runtime.cli import lookup
 from capability_runtime.cli.asking import Asker
 from capability_runtime.cli.chat.view import ChatView, show
 from capability_runtime.cli.display import words
+from capability_runtime.cli.display.lessons import Lessons
 from capability_runtime.cli.display.outcome import next_steps, skipped_skills, warnings
 from capability_runtime.cli.display.views import PlainView, View, can_draw
 from capability_runtime.cli.driver import has_a_person, stop_at_once
@@ -27,7 +28,8 @@ class Turns:
         self._cli, self._has_a_person = cli, has_a_person(cli)
         if self._has_a_person:
             config |= {"approval_provider": self._ask, "human_io": self._ask}
-        self.runtime = cli.runtime(**config)
+        self.lessons = Lessons()
+        self.runtime = cli.runtime(on_event=self.lessons.hear, **config)
         self._loop = asyncio.get_running_loop()
         self._skipped: list[str] = []
 
@@ -78,7 +80,7 @@ class Turns:
         return result
 
     async def _conclude(self, result: CapabilityResult, view: View) -> None:
-        cli, lines = self._cli, []
+        cli, lines = self._cli, self.lessons.take()
         skipped = await skipped_skills(cli, self.runtime) if view.progress.has_skills else []
         news = [warning for warning in skipped if warning not in self._skipped]
         self._skipped = skipped

@@ -16,6 +16,7 @@ from capability_runtime.protocol.sessions import OPENING_LINES, SessionLines
 from capability_runtime.specs.values import JsonObject, encode, well_formed
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_BLANK = " \t\r\n\0"  # a power cut can leave zeros
 _SEAM_BYTES = 256
 _BLOCK_BYTES = 65536
 
@@ -46,7 +47,9 @@ def read(path: Path, cursor: object) -> SessionLines:
         is_whole, lines = not offset, []
         for line in file:  # bytes are split on LF alone
             entry, is_ended = _parse(line), line.endswith(b"\n")
-            if not is_ended and not isinstance(entry, dict):
+            if isinstance(entry, str) and b"}\r{" in line:
+                raise StoreError(f"the lines of {path} end with CR alone; save it with LF or CRLF")
+            if not is_ended and _is_torn(line, entry):
                 break  # torn, or being written just now
             if entry is not None:
                 lines.append((line_feeds + 1, entry))
@@ -66,11 +69,11 @@ def append(path: Path, entries: Sequence[JsonObject]) -> None:
     with path.open("r+b") as file:
         start = _last_line_start(file)
         file.seek(start)
-        if isinstance(_parse(file.read()), dict):
-            data = b"\n" + data  # it lacks only its line feed
-        else:
+        if _is_torn(last := file.read(), _parse(last)):
             file.seek(start)
             file.truncate()
+        else:
+            data = b"\n" + data  # it lacks only its line feed
         file.write(data)
         _flush(file, path)
 
@@ -110,6 +113,17 @@ def _last_line_start(file: BinaryIO) -> int:
     return 0
 
 
+def _is_torn(line: bytes, entry: JsonObject | str | None) -> bool:
+    """Whether a line with no end holds less than one entry. More than one is damage."""
+    if not isinstance(entry, str):
+        return entry is None
+    try:
+        json.JSONDecoder(strict=False).raw_decode(line.decode("utf-8-sig", "replace").lstrip())
+    except (ValueError, RecursionError):
+        return True
+    return False
+
+
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
@@ -120,7 +134,7 @@ _decode = json.JSONDecoder(parse_constant=_refuse, strict=False).decode
 def _parse(line: bytes) -> JsonObject | str | None:
     """An entry, or what is wrong with the line, or `None` for a blank one."""
     try:
-        if not (text := line.removeprefix(codecs.BOM_UTF8).decode().strip()):
+        if not (text := line.removeprefix(codecs.BOM_UTF8).decode().strip(_BLANK)):
             return None
         entry = _decode(text)
         if _SURROGATE.search(text):  # half of a pair could be neither sent nor stored

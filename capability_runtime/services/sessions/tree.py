@@ -9,7 +9,6 @@ from capability_runtime.protocol.sessions import SessionKey
 from capability_runtime.specs.values import JsonObject, JsonValue
 
 VERSION = 1
-_KNOWN = frozenset({"session", "message", "tool_call", "compaction", "branch", "merge"})
 _LISTED = 5
 
 
@@ -77,7 +76,7 @@ class Tree:
                 found.add(at)
                 entry = self.entries[at]
                 ahead.append(entry.get("parent_id"))
-                if entry["type"] == "merge":
+                if entry["type"] == "merge" and _is_known(entry):
                     ahead.append(entry["merge"]["id"])
         return [self.entries[at] for at in sorted(found)]
 
@@ -93,7 +92,7 @@ class Tree:
         return True
 
     def _take(self, number: int, entry: JsonObject) -> None:
-        id, parent, is_known = entry.get("id"), entry.get("parent_id"), entry["type"] in _KNOWN
+        id, parent, is_known = entry.get("id"), entry.get("parent_id"), _is_known(entry)
         has_parent = not parent or (isinstance(parent, str) and parent in self.positions)
         if not is_known and not (isinstance(id, str) and has_parent and id not in self.positions):
             self.entries.append(entry)  # another program's, and no part of the tree
@@ -111,7 +110,7 @@ class Tree:
     def _add(self, entry: JsonObject) -> None:
         self.positions[entry["id"]] = len(self.entries)
         self.entries.append(entry)
-        if entry["type"] in _KNOWN:
+        if _is_known(entry):
             self.leaf = entry["id"]
         if mark := of_run(entry, "mark"):
             self.marks[mark] = entry["id"]
@@ -131,17 +130,29 @@ def of_run(entry: JsonObject, field: str) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def _is_known(entry: JsonObject) -> bool:
+    """Two types are ours alone, so another program may mean something else by their names."""
+    match entry:
+        case (
+            {"type": "session" | "message" | "tool_call" | "compaction"}
+            | {"type": "branch", "branch": {"from": str()}}
+            | {"type": "merge", "merge": {"id": str()}}
+        ):
+            return True
+    return False
+
+
 def _fault(entry: JsonObject) -> str | None:
     kind = entry.get("type")
     if not isinstance(kind, str):
         return "it has no type"
-    if kind not in _KNOWN:
+    if not _is_known(entry):
         return None
     if not (isinstance(entry.get("id"), str) and entry["id"]):
         return "it has no id"
     if not isinstance(payload := entry.get(kind), dict):
         return f"it has no '{kind}' object"
-    needed = {"message": "role", "merge": "id", "session": "cwd"}.get(kind)
+    needed = {"message": "role", "session": "cwd"}.get(kind)
     if needed and not isinstance(payload.get(needed), str):
         return f"its {kind} has no '{needed}'"
     return None
