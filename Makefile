@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install mcp-filesystem demo test test-live lint format
+.PHONY: install mcp-filesystem atif-validator demo test test-live lint format
 
 install: $(READY)
 
@@ -16,6 +16,11 @@ $(READY): pyproject.toml constraints.txt
 mcp-filesystem: $(READY)
 	npm install --prefix .venv/node --no-package-lock --no-audit --no-fund --ignore-scripts \
 		@modelcontextprotocol/server-filesystem@2026.8.31
+
+# Harbor's own validator, for the ATIF tests. It needs none of Harbor's dependencies.
+atif-validator: $(READY)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade \
+		--ignore-requires-python --target .venv/harbor harbor==0.26.0
 
 demo: $(READY)
 ifeq ($(CAPRT_MODEL),)

@@ -31,6 +31,7 @@ class RuntimeConfig:
     mode: Mode | None = None
     backend: "ChatBackend | AsyncOpenAI | Callable[[ChatRequest], object] | None" = None
     mock_handler: Callable[..., object] | None = None
+    dry_run: bool = False
     stubs: Mapping[str, object] = field(default_factory=dict)
     replay: FilePath | None = None
     model: str | None = None
@@ -69,7 +70,13 @@ class RuntimeConfig:
 
     def __post_init__(self) -> None:
         if self.mode is None:
-            implied = "mock" if self.mock_handler else "bridge" if self.backend else "sdk_native"
+            implied = (
+                "mock"
+                if self.mock_handler or self.dry_run
+                else "bridge"
+                if self.backend
+                else "sdk_native"
+            )
             object.__setattr__(self, "mode", implied)
         for wrong, message in self._rules():
             if wrong:
@@ -109,6 +116,7 @@ class RuntimeConfig:
             (self.mode == "bridge" and not self.backend, "mode 'bridge' needs a backend"),
             (self.mode == "sdk_native" and self.backend, "a backend needs mode 'bridge'"),
             (self.mode != "mock" and self.mock_handler, "a mock_handler needs mode 'mock'"),
+            (self.mode != "mock" and self.dry_run, "a dry_run needs mode 'mock'"),
             (self.mode == "mock" and self.replay, "mock mode asks no model, so leave out replay"),
             (
                 self.output_validation_mode != "off" and not self.output_validator,

@@ -112,6 +112,19 @@ class Runtime:
     def describe(self, id: str) -> CapabilityDescriptor:
         return describe(self._registry.get(id))
 
+    def graph(self, id: str | None = None) -> str:
+        """A Mermaid flowchart of one capability and all that it calls, or of everything."""
+        from capability_runtime.registry.graph import mermaid
+
+        return mermaid(self._registry, id)
+
+    @staticmethod
+    def manifest_schema() -> JsonObject:
+        """A JSON Schema of manifests, with which an editor completes and checks them."""
+        from capability_runtime.registry.editor_schema import manifest_schema
+
+        return manifest_schema()
+
     def read_input(
         self, id: str, source: FilePath | bytes | None = None, pairs: Sequence[str] = ()
     ) -> JsonObject:

@@ -37,8 +37,13 @@ def blocks(language):
 
 @pytest.mark.parametrize("code", blocks("python"))
 def test_a_program_runs(code, tmp_path):
+    (tmp_path / "test_it.py").write_text(code, "utf-8")
+    as_what = ["-m", "pytest", "-q"] if "def test_" in code else []
     done = subprocess.run(
-        [sys.executable, "-W", "error", "-c", code], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-W", "error", *as_what, "test_it.py"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     assert (done.returncode, done.stderr) == (0, "")
 

@@ -49,7 +49,8 @@ def _is_due(conversation: Conversation) -> bool:
     run = conversation.context.run
     if recorded_hash(run, _summary_path(conversation)) == _summary_hash(conversation):
         return True
-    if run.program.recording or recorded_hash(run, conversation.next_path) == conversation.hash:
+    is_replay = run.program.recording and not run.program.recording.reach.update
+    if is_replay or recorded_hash(run, conversation.next_path) == conversation.hash:
         return False
     return (
         conversation.window is not None and conversation.tokens > NEARLY_FULL * conversation.window

@@ -1,15 +1,15 @@
 """One request to a model, as an effect. It is always safe to repeat."""
 
-from capability_runtime.agents.replay import replay
 from capability_runtime.agents.streams import Stream
 from capability_runtime.errors import ContextWindowError, ErrorCode, ModelError
 from capability_runtime.execution.effects import declare, recall
+from capability_runtime.execution.replay import recorded
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.spans import ending
 from capability_runtime.log import log
 from capability_runtime.protocol.chat import ChatReply, ChatRequest
 from capability_runtime.protocol.events import ModelFinished, ModelStarted
-from capability_runtime.specs.results import SUCCESS, CapabilityResult
+from capability_runtime.specs.results import SUCCESS, CapabilityResult, Usage
 from capability_runtime.specs.values import JsonObject
 
 
@@ -18,14 +18,14 @@ async def ask_model(
 ) -> CapabilityResult:
     """The output is the assistant's message. A failure's metadata says if it was `too_long`."""
     await run.checkpoint()
-    if recorded := recall(run, intent):
-        return recorded
+    if known := recall(run, intent):
+        return known
     path = intent.path
     await run.spending.begin_turn(path)
     try:
         await declare(run, intent)
-        if run.program.recording:
-            reply = replay(run, run.program.recording, intent, stream)
+        if run.program.recording and (line := recorded(run, run.program.recording, intent)):
+            reply = _played(line, stream)
         else:
             reply = await run.host.gateway.ask(request, run.program.models, stream, run.secrets)
     except ModelError as error:
@@ -48,8 +48,19 @@ def recorded_hash(run: Run, path: str) -> str | None:
     """That of the request which the journal or the recording holds for a path."""
     if effect := run.ledger.effects.get(path):
         return effect.intent.hash
-    line = run.program.recording and run.program.recording.turns.get(path)
+    line = run.program.recording and run.program.recording.effects.get(path)
     return line["hash"] if line else None
+
+
+def _played(line: JsonObject, stream: Stream) -> ChatReply:
+    message, notes = line["output"], line.get("metadata", {})
+    if line["status"] != "success":
+        kind = ContextWindowError if notes.get("too_long") else ModelError
+        raise kind(line["error"].removeprefix(f"{line['path']}: "))
+    if message["content"]:
+        stream.text(message["content"])
+    usage, warnings = Usage(**line["usage"]), tuple(notes.get("warnings", ()))
+    return ChatReply(message, usage, line.get("model"), "truncated" in notes, warnings)
 
 
 def _notes(reply: ChatReply) -> JsonObject:

@@ -27,6 +27,7 @@ from capability_runtime.cli.commands import (
     running,
     sessions,
     skills,
+    testing,
 )
 from capability_runtime.cli.invocation import (
     Exit,
@@ -56,7 +57,7 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
         running.fork,
         removing.cancel,
     ],
-    "Write manifests": [authoring.check, authoring.list_],
+    "Write manifests": [authoring.check, authoring.list_, testing.test],
     "Look at runs": [reading.runs, reading.show, reading.events, reading.export],
     "Tidy up": [removing.delete, removing.prune],
 }

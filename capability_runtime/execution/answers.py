@@ -2,6 +2,7 @@
 
 from capability_runtime.errors import InvalidInputError, Problem
 from capability_runtime.protocol.events import WaitOpened
+from capability_runtime.specs.results import Wait
 from capability_runtime.specs.schemas import Mismatch, Schema
 from capability_runtime.specs.values import JsonObject, JsonValue, brief
 
@@ -18,7 +19,7 @@ _VERDICT = {
 }
 
 
-def accept_answer(wait: WaitOpened, value: JsonValue) -> JsonValue:
+def accept_answer(wait: WaitOpened | Wait, value: JsonValue) -> JsonValue:
     """The answer as it will be journalled. Raises `InvalidInputError`."""
     match wait.kind, value:
         case "question", _:

@@ -13,8 +13,10 @@ from capability_runtime.errors import CallFailedError, ErrorCode, RunError
 from capability_runtime.execution.commands import run_command
 from capability_runtime.execution.effects import Outcome
 from capability_runtime.execution.host import takes
+from capability_runtime.execution.replay import recorded
 from capability_runtime.execution.run import Cancelled, Run, describe
 from capability_runtime.registry.capability import Capability
+from capability_runtime.specs.capabilities import FunctionSpec
 from capability_runtime.specs.results import (
     CANCELLED,
     FAILED,
@@ -34,13 +36,38 @@ Body: TypeAlias = "Callable[[Capability, JsonObject, Context], Awaitable[object]
 _PACKAGE = str(Path(__file__).parent.parent)
 
 
-def body_of(capability: Capability, run: Run) -> Body | None:
+def body_of(capability: Capability, run: Run, path: str) -> Body | None:
     """What makes this call an effect. A real agent or workflow has none: it only calls others."""
+    spec, playback = capability.spec, run.program.recording
     if capability.id in run.config.stubs:
         return _stub
-    if capability.spec.kind == "function":
-        return _python if capability.code else run_command
-    return _mock if capability.spec.kind == "agent" and run.program.mode == "mock" else None
+    if not isinstance(spec, FunctionSpec):
+        if (
+            playback
+            and playback.reach.is_test
+            and playback.effects.get(path, {}).get("type") == "call"
+        ):
+            return _played  # it was mocked or stubbed when it was recorded
+        return _mock if spec.kind == "agent" and run.program.mode == "mock" else None
+    if playback and playback.reach.functions:
+        return _played
+    return _sample if run.program.dry_run and not spec.idempotent else _real
+
+
+async def _played(capability: Capability, input: JsonObject, context: Context) -> object:
+    playback, intent = context.run.program.recording, context.intent
+    assert playback and intent
+    if (line := recorded(context.run, playback, intent)) is None:
+        if isinstance(capability.spec, FunctionSpec):
+            return await _real(capability, input, context)
+        return context.fail(ErrorCode.DIVERGED, "this was a mock or a stub; record the run again")
+    if line["status"] == "success":
+        return line["output"]
+    return CapabilityResult(FAILED, error=line["error"], error_code=ErrorCode(line["error_code"]))
+
+
+def _real(capability: Capability, input: JsonObject, context: Context) -> Awaitable[object]:
+    return (_python if capability.code else run_command)(capability, input, context)
 
 
 async def _python(capability: Capability, input: JsonObject, context: Context) -> object:
@@ -72,13 +99,17 @@ async def _mock(capability: Capability, input: JsonObject, context: Context) -> 
     if handler := context.run.config.mock_handler:
         more = [context] if takes(handler, 3) else []
         return await context.run.host.call(handler, capability.spec, clone(input), *more)
+    return await _sample(capability, input, context)
+
+
+async def _sample(capability: Capability, input: JsonObject, context: Context) -> object:
     if capability.output:
         try:
             return capability.output.accept(sample(capability.output.json, capability.output.json))
         except Mismatch as mismatch:
             message = f"no mock sample fits ({mismatch}); give that field `examples`, or use a stub"
             return context.fail(ErrorCode.INVALID_OUTPUT, message)
-    return f"A mock reply from {capability.id}."
+    return f"A mock reply from {capability.id}." if capability.spec.kind == "agent" else None
 
 
 async def run_body(

@@ -56,7 +56,7 @@ async def invoke(
         return recorded
 
     context = caller.enter(id, intent)
-    if body := body_of(capability, run):
+    if body := body_of(capability, run, path):
         spec = capability.spec
         intent.effect = (
             "once" if isinstance(spec, FunctionSpec) and not spec.idempotent else "idempotent"

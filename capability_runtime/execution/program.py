@@ -7,7 +7,7 @@ from pathlib import Path
 from capability_runtime.errors import CapabilityNotFoundError, ConfigError, ManifestError, suggest
 from capability_runtime.execution.host import Host
 from capability_runtime.journal.ledger import Ledger
-from capability_runtime.journal.recording import Recording
+from capability_runtime.journal.playback import Playback
 from capability_runtime.log import log
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.registry import reachable
@@ -15,7 +15,7 @@ from capability_runtime.registry.servers import Server
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
-from capability_runtime.specs.values import JsonObject, to_json
+from capability_runtime.specs.values import JsonObject, encode, to_json
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,9 @@ class Program:
     servers: dict[str, Server] = field(default_factory=dict)
     workspace: Path | None = None
     mode: str | None = None
+    dry_run: bool = False
     system_prompt: str | None = None
-    recording: Recording | None = None
+    recording: Playback | None = None
     stubs: tuple[str, ...] = ()
     manifests: tuple[str, ...] = ()
     skill_folders: tuple[Path, ...] = ()
@@ -44,6 +45,7 @@ class Program:
             {
                 "workspace": self.workspace,
                 "mode": self.mode,
+                "dry_run": self.dry_run,
                 "models": models,
                 "servers": {
                     id: {"spec": it.spec.model_dump(exclude_unset=True), "folder": it.folder}
@@ -58,6 +60,10 @@ class Program:
         )
         return settings
 
+    @cached_property
+    def text(self) -> str:
+        return encode([self.specs, self.settings])
+
 
 class Programs:
     """Makes programs: from today's registry, or from what a journal pinned."""
@@ -68,9 +74,11 @@ class Programs:
         self._checked: dict[str, Program] = {}
 
     @cached_property
-    def _recording(self) -> Recording | None:
+    def _recording(self) -> Playback | None:
         replay = self._host.config.replay
-        return Recording(Path(replay).absolute()) if replay else None
+        return (
+            replay if isinstance(replay, Playback) else Playback(Path(replay)) if replay else None
+        )
 
     def today(self, id: str) -> Program:
         """Raises `ManifestError` if the check fails."""
@@ -99,6 +107,7 @@ class Programs:
             registry.entries.servers,
             self._host.workspace,
             config.mode,
+            config.dry_run,
             config.system_prompt,
             self._recording,
             tuple(config.stubs),
@@ -118,14 +127,20 @@ class Programs:
             raise CapabilityNotFoundError(
                 f"this run had stubs for {', '.join(sorted(missing))}; configure them to go on"
             )
-        recording = self._recording or (settings["replay"] and Recording(Path(settings["replay"])))
+        recording = self._recording or (settings["replay"] and Playback(Path(settings["replay"])))
         # The folder that a run began in, unless the host names one or the project has moved.
         workspace = Path(settings["workspace"])
         if config.workspace_root or (latest and not workspace.is_dir()):
             workspace = self._host.workspace
         if latest:
             today = self.today(ledger.started.capability)
-            return replace(today, workspace=workspace, mode=settings["mode"], recording=recording)
+            return replace(
+                today,
+                workspace=workspace,
+                mode=settings["mode"],
+                dry_run=settings["dry_run"],
+                recording=recording,
+            )
         registry = self._host.registry
         registry.add_skill_folders(map(Path, settings["skill_folders"]))
         return Program(
@@ -137,6 +152,7 @@ class Programs:
             },
             workspace,
             settings["mode"],
+            settings["dry_run"],
             settings["system_prompt"],
             recording,
         )
@@ -149,3 +165,12 @@ class Programs:
         real = reachable(id, lambda id: None if id in stubs else program.capabilities.get(id))
         for model in {c.spec.model for c in real.values() if isinstance(c.spec, AgentSpec)}:
             self._host.gateway.check(model, program.models, priced=priced)
+
+    def refuse_secrets(self, program: Program) -> None:
+        # A short key is often a plain word, standing in where a local server needs none.
+        secrets = self._host.secrets(program.models, program.servers)
+        if any(len(secret) >= 16 and secret in program.text for secret in secrets):
+            raise ConfigError(
+                "a spec or the system_prompt holds a configured key, and a run stores those; "
+                "take it out, and read it from the environment or from `deps`"
+            )

@@ -17,6 +17,7 @@ from capability_runtime.config import Provider, RuntimeConfig
 from capability_runtime.errors import StoreError
 from capability_runtime.execution.answers import accept_answer
 from capability_runtime.execution.interrupts import clocks_paused
+from capability_runtime.execution.replay import recorded_answer
 from capability_runtime.protocol.events import WaitAnswered, WaitOpened
 from capability_runtime.protocol.store import Mail
 from capability_runtime.specs.results import PENDING, CapabilityResult, Wait
@@ -73,6 +74,8 @@ class Waits:
         return answer
 
     async def _sleep(self, wait: WaitOpened) -> Mail | None:
+        if skipped := self._mail.pop(wait.id, None):  # by an offline test
+            return skipped
         left_s = (wait.due_at or 0) - time.time()
         if left_s > self._run.config.park_after_s:
             return None
@@ -80,7 +83,8 @@ class Waits:
         return Mail(wait.run_id, wait.id)
 
     async def _answer(self, wait: WaitOpened) -> Mail | None:
-        provider, mine = provider_for(wait.kind, self._run.config), None
+        provider = provider_for(wait.kind, self._run.config)
+        mine = recorded_answer(self._run.program.recording, wait)
         if provider and wait.id not in self._offered and not self._is_ready(wait.id):
             self._offered.add(wait.id)
             await self._run.journal.commit()

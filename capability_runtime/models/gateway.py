@@ -33,6 +33,7 @@ _BACKENDS: dict[str, type[HttpBackend]] = {
     "chat": ChatCompletionsBackend,
     "responses": ResponsesBackend,
 }
+OFFLINE = "CAPRT_OFFLINE"
 _SHORTEST_SECRET = 8  # a shorter one is a placeholder, and blotting it out would mangle text
 _LONGEST_COMPLAINT = 600
 _jitter = random.SystemRandom().uniform  # leaves a host's seeded generator alone
@@ -129,6 +130,8 @@ class Gateway:
 
     def _routes(self, name: str | None, models: Mapping[str, ModelSpec]) -> list[Route]:
         names = chain(self._chosen(name), models)
+        if (self._client or not self._host) and setting(OFFLINE) not in ("", "0"):
+            raise ConfigError(f"live model calls are forbidden ({OFFLINE}); use a stub or a mock")
         if self._client is not None:
             url = str(self._client.base_url)
             return [Route(n, models.get(require_model(n, models)), url) for n in names]

@@ -1,5 +1,6 @@
 """Builds a spec from a manifest's entry, keeping what is sound so that it is checked too."""
 
+from collections.abc import Mapping
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -20,7 +21,18 @@ UNREADABLE = "(unreadable)"
 _TAGS = {f"<{kind}>": step for kind, step in STEP_KINDS.items()}
 _NESTED: dict[str | int, type[Spec]] = {"retry": Retry, "price": Price}
 # Without one of these a step means something else, and checking it would raise false alarms.
-_VITAL = {*STEP_KINDS, "id", "steps", "cases", "default", "input", "item_name", "run", "command"}
+_VITAL = {
+    *STEP_KINDS,
+    "id",
+    "steps",
+    "cases",
+    "default",
+    "input",
+    "item_name",
+    "run",
+    "command",
+    "expect",
+}
 _EXPECTED = {
     "string_type": "text",
     "bool_type": "true or false",
@@ -33,14 +45,20 @@ _EXPECTED = {
 }
 
 
-def build(kind: type[S], data: JsonObject, origin: Origin, problems: list[Problem]) -> S | None:
+def build(
+    kind: type[S],
+    data: JsonObject,
+    origin: Origin,
+    problems: list[Problem],
+    nested: Mapping[str | int, type[Spec]] = _NESTED,
+) -> S | None:
     """Each fault is reported, then mended or cut out of `data`. `None` if too little is left."""
     mended: set[Location] = set()
     while True:
         try:
             return kind.model_validate(data)
         except ValidationError as error:
-            faults = [_Fault(details, kind, data, origin) for details in error.errors()]
+            faults = [_Fault(details, kind, data, origin, nested) for details in error.errors()]
         # A misspelt key also shows as a missing one, so spelling is mended first.
         faults = [fault for fault in faults if fault.is_spelling] or faults
         for fault in faults:
@@ -53,7 +71,14 @@ def build(kind: type[S], data: JsonObject, origin: Origin, problems: list[Proble
 
 
 class _Fault:
-    def __init__(self, details: ErrorDetails, kind: type[Spec], data: JsonObject, origin: Origin):
+    def __init__(
+        self,
+        details: ErrorDetails,
+        kind: type[Spec],
+        data: JsonObject,
+        origin: Origin,
+        nested: Mapping[str | int, type[Spec]],
+    ) -> None:
         self.details, self.type, self.origin = details, details["type"], origin
         self.at: Location = ()
         # The innermost step or spec around the fault, and the list that a step stands in.
@@ -66,8 +91,8 @@ class _Fault:
                 self.at += (part,)
         if self.type == "step_kind":
             self.holder_at, self.keys = self.at, set(STEP_KINDS)
-        elif len(self.at) > 1 and self.at[-2] in _NESTED:
-            self.keys = set(_NESTED[self.at[-2]].model_fields)
+        elif len(self.at) > 1 and self.at[-2] in nested:
+            self.keys = set(nested[self.at[-2]].model_fields)
         self.holder = _dig(data, self.holder_at)
         self.block = _dig(data, self.holder_at[:-1]) if self.holder_at else None
         self.parent = _dig(data, self.at[:-1])

@@ -99,7 +99,7 @@ async def test_a_recording_as_windows_saves_it(tmp_path, encoding):
         ),
         (
             lambda text: text.replace('"hash"', '"hush"'),
-            r"r\.jsonl:2: this model turn is incomplete",
+            r"r\.jsonl:2: this line is incomplete",
         ),
         (lambda text: "", "not a recording"),
     ],

@@ -2,9 +2,10 @@ import json
 import os
 import sys
 
+import pytest
 import structlog
 
-from capability_runtime import AgentSpec, ExecutionContext, FunctionSpec
+from capability_runtime import AgentSpec, ConfigError, ExecutionContext, FunctionSpec
 from tests.helpers import runtime_with
 from tests.model_server import ModelServer, calls, error
 
@@ -63,3 +64,11 @@ async def test_a_planted_key_is_found_nowhere(tmp_path, monkeypatch):
     assert len(places) == 6
     for name, text in places.items():
         assert (name, KEY in text, TOKEN in text, "[secret]" in text) == (name, False, False, True)
+
+
+async def test_a_key_that_is_written_into_a_spec_is_refused(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    runtime = runtime_with(AgentSpec(id="a", instructions=f"Use {KEY}."), mode="mock")
+    with pytest.raises(ConfigError, match="holds a configured key"):
+        await runtime.run("a")
+    assert await runtime.runs() == []

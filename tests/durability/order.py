@@ -77,15 +77,19 @@ def order_runtime(folder, pause_s=0, engine=None, **config):
     )
 
 
+def careful_answer(folder, wait):
+    """What a careful operator would say, who looks at the outside world before settling a doubt."""
+    if wait.kind != "in_doubt":
+        return {"approval": True, "question": "home"}[wait.kind]
+    name = wait.input["name"]
+    return {"output": name.upper()} if effects_of(folder, wait.run_id)[name] else "retry"
+
+
 async def see_through(runtime, folder, run_id):
-    """Does what a careful operator would: looks at the outside world before settling a doubt."""
     result = await runtime.run("main", run_id=run_id)
     while result.status == "pending":
         wait = result.waits[-1]
-        value = {"approval": True, "question": "home"}.get(wait.kind)
-        if wait.kind == "in_doubt":
-            name = wait.input["name"]
-            value = {"output": name.upper()} if effects_of(folder, run_id)[name] else "retry"
+        value = careful_answer(folder, wait)
         with suppress(ConflictError):  # another process was quicker
             await runtime.answer(run_id, wait.id, value)
         result = await runtime.resume(run_id)

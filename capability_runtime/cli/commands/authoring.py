@@ -24,7 +24,7 @@ async def check(
     as_json: Json = False,
 ) -> None:
     """Report every problem of a manifest, with its position."""
-    cli = _stateless(context, as_json)
+    cli = stateless(context, as_json)
     problems: list[Problem] = []
     for manifest in manifests:
         try:
@@ -46,7 +46,7 @@ async def check(
 
 def list_(context: typer.Context, manifest: Manifest, as_json: Json = False) -> None:
     """List a manifest's capabilities and their inputs."""
-    cli = _stateless(context, as_json)
+    cli = stateless(context, as_json)
     capabilities = _loaded(cli, manifest).list_capabilities()
     if as_json:
         cli.streams.emit_json([it.to_dict() for it in capabilities])
@@ -79,7 +79,7 @@ def _loaded(cli: Invocation, manifest: str) -> Runtime:
     return runtime
 
 
-def _stateless(context: typer.Context, as_json: bool) -> Invocation:
+def stateless(context: typer.Context, as_json: bool) -> Invocation:
     cli = invocation(context, as_json=as_json)
     if cli.state_dir or cli.store or cli.owner:
         raise ConfigError(

@@ -44,6 +44,10 @@ async def run(
         typer.Option("--input", metavar="FILE", help="The input as JSON or YAML; - is stdin."),
     ] = None,
     mock: Mock = False,
+    dry_run: Annotated[
+        bool,
+        flag("--dry-run", help="As --mock, and functions that are not idempotent give samples."),
+    ] = False,
     replay: Annotated[
         str | None, typer.Option(metavar="FILE", help="Take the model's answers from a recording.")
     ] = None,
@@ -61,10 +65,15 @@ async def run(
 ) -> int:
     """Run a workflow, an agent or a function, and print its output."""
     cli, limits = invocation(context, state_dir, store, owner, as_json), budget_of(budget)
-    if replay == "" or (mock and replay):
-        raise ConfigError("--replay takes a recording, and does not go with --mock")
+    trial = "dry-run" if dry_run else "mock" if mock else "replay" if replay else None
+    if replay == "" or (replay and trial != "replay"):
+        raise ConfigError("--replay takes a recording, and does not go with --mock or --dry-run")
     driver = Driver(
-        cli, mode="mock" if mock else None, replay=replay, trajectory_dir=trajectory_dir
+        cli,
+        mode="mock" if mock else None,
+        dry_run=dry_run,
+        replay=replay,
+        trajectory_dir=trajectory_dir,
     )
     runtime = driver.runtime
     lookup.load(cli, runtime, manifest)
@@ -74,7 +83,7 @@ async def run(
     session = await lookup.find_session(cli, runtime, session, go_on)
     known = await lookup.stored(cli, runtime, run_id) if run_id and run_id.isprintable() else None
     if known:
-        await _refuse_other_mode(runtime, known.run_id, mock, replay)
+        await _refuse_other_mode(runtime, known.run_id, trial)
         driver.view.skip_to(known.last_seq)
         if limits:
             cli.streams.say("note: this run exists and keeps its budget; `resume` can change that")
@@ -89,14 +98,14 @@ async def run(
     return await driver.drive(begin)
 
 
-async def _refuse_other_mode(runtime: Runtime, run_id: str, mock: bool, replay: str | None) -> None:
+async def _refuse_other_mode(runtime: Runtime, run_id: str, trial: str | None) -> None:
     """A run keeps its mode, so to join a real one with --mock would spend real tokens."""
     async with aclosing((await runtime.attach(run_id)).events()) as events:
         async for event in events:
             if isinstance(event, RunPinned):
                 mode = trial_mode(event)
                 break
-    if mode != ("mock" if mock else "replay" if replay else None):
+    if mode != trial:
         how = f"with --{mode}" if mode else "without --mock or --replay"
         raise ConflictError(f"run {run_id} was started {how}; do the same, or choose another id")
 

@@ -188,8 +188,10 @@ class Progress:
 
 
 def trial_mode(event: ev.RunPinned) -> str | None:
-    """`mock` or `replay`, for a run that asks no model."""
+    """`dry-run`, `mock` or `replay`, for a run that asks no model."""
     settings = event.settings or {}
+    if settings.get("dry_run"):
+        return "dry-run"
     return (
         "replay" if settings.get("replay") else "mock" if settings.get("mode") == "mock" else None
     )

@@ -171,7 +171,7 @@ class Control:
             drive = self.scheduler.drives.get(run_id)
             if drive := drive or (None if info.active else await self.launcher.end_cancelled(info)):
                 drive.run.halt(Cancelled("cancelled"))
-                await drive.stopped.wait()
+                await drive.wait()
             else:
                 await asyncio.sleep(FOLLOW_S)
 

@@ -71,7 +71,7 @@ class RunHandle:
         """Returns the result once the run has ended."""
         if drive := self._control.scheduler.drives.get(self.run_id):
             drive.run.halt(Cancelled("cancelled"))
-            await drive.stopped.wait()
+            await drive.wait()
             if isinstance(drive.outcome, CapabilityResult) and drive.outcome.status is CANCELLED:
                 return drive.outcome
         async with self._control.scheduler.in_use():

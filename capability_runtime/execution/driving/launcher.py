@@ -81,6 +81,8 @@ class Launcher:
         if history:
             journal.add(ev.Decided(id, "history", self._messages(history, program)))
         self._set_budget(journal, self._host.config.budget, budget)
+        for decision in program.recording.opening_decisions() if program.recording else ():
+            journal.add(decision)
         if drive := await self._launch(program, journal, deps, 0):
             return drive
         known = await self._host.store.read(journal.run_id, 0, 3)
@@ -90,9 +92,13 @@ class Launcher:
             )
         if Ledger(known).decisions.get(f"{id}#session") != session:
             raise ConflictError(f"run id '{run_id}' is taken by a run with another session")
-        if (Ledger(known).settings["mode"] == "mock") != (program.mode == "mock"):
+        pinned = Ledger(known).settings
+        if (pinned["mode"] == "mock", pinned["dry_run"]) != (
+            program.mode == "mock",
+            program.dry_run,
+        ):
             raise ConflictError(
-                f"run id '{run_id}' is taken, and only one of the two is a mock run"
+                f"run id '{run_id}' is taken, and the two differ in being a mock or dry run"
             )
         return None
 
@@ -220,6 +226,7 @@ class Launcher:
         announced: int,
         halt: Exception | None = None,
     ) -> Drive | None:
+        self._programs.refuse_secrets(program)
         self._require_models(program, journal.ledger)
         if deps is None:
             deps = self._scheduler.parked_deps.get(journal.run_id)

@@ -31,10 +31,13 @@ class Drive:
         self.over = asyncio.Event()
         """Set after `stopped`, once the services too have heard all of it."""
 
+    async def wait(self) -> None:
+        is_watcher = asyncio.current_task() in self.watchers  # which cannot wait for itself
+        await (self.stopped if is_watcher else self.over).wait()
+
     async def result(self) -> CapabilityResult:
         """Whoever stops waiting for this does not stop the run."""
-        is_on_event = asyncio.current_task() in self.watchers  # which cannot wait for itself
-        await (self.stopped if is_on_event else self.over).wait()
+        await self.wait()
         if isinstance(self.outcome, CapabilityResult):
             return self.outcome
         raise self.outcome or RuntimeError("the event loop was closed under the run")

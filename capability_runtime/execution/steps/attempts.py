@@ -47,7 +47,8 @@ async def with_timeout(limit_s: float, attempt: Attempt, context: Context) -> Ca
     spent_s = run.ledger.decisions.get(key, 0)
     timeout, result = Timeout(limit_s - spent_s, run.config.grace_s), None
     if spent_s < limit_s:
-        if (ended := run.ledger.ended.get(("step", path))) and ended.status != "cancelled":
+        ended, playback = run.ledger.ended.get(("step", path)), run.program.recording
+        if (ended and ended.status != "cancelled") or (playback and playback.is_sealed):
             result = await attempt(context)  # it ended in time, and is only being read back
         else:
             result = await _timed(timeout, limit_s, attempt, context)

@@ -170,6 +170,11 @@ class StepRunner:
             cases = ", ".join(brief(case) for case, _ in step.cases)
             message = f"no case matches {brief(value)} (there are {cases}); add one, or a default"
             return context.fail(ErrorCode.NO_MATCHING_CASE, message)
+        if not block:  # no step will show which way it went
+            number = next(
+                (n for n, (case, _) in enumerate(step.cases) if same(case, value)), len(step.cases)
+            )
+            return CapabilityResult(metadata={"empty_case": number})
         return await self._block(block, context.block(context.path, {}))
 
     async def _ask(self, step: AskStep, context: Context) -> CapabilityResult:

@@ -5,10 +5,10 @@ folder that can be seen always has metadata, and that says whose it is.
 """
 
 import errno
-import fcntl
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -111,6 +111,11 @@ def _metadata_in(path: Path) -> JsonObject:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
+    if sys.platform == "win32":  # which cannot lock a folder
+        yield
+        return
+    import fcntl
+
     try:
         descriptor = os.open(folder, os.O_RDONLY)
     except FileNotFoundError:  # it has just been renamed

@@ -1,0 +1,110 @@
+"""A recording that has been read, and how much of a run it is to answer for."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from capability_runtime.errors import ErrorCode, StoreError
+from capability_runtime.journal.recording import FORMAT, VERSION
+from capability_runtime.protocol.events import Decided
+from capability_runtime.specs.results import Usage
+from capability_runtime.specs.values import BadValue, JsonObject, to_json
+
+_TEXT_FIELDS = {
+    "model": ("path", "hash", "status"),
+    "call": ("path", "hash", "status", "capability"),
+    "answer": ("path", "hash", "kind"),
+    "decision": ("path", "key"),
+    "result": ("status",),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """By default a recording answers for the model, and all else runs for real."""
+
+    is_test: bool = False
+    """It also gives the answers, and decides races and timeouts as they went then."""
+    functions: bool = False
+    """It answers for functions too."""
+    update: bool = False
+    """What it has no answer to is done for real, and is no divergence."""
+
+
+class Playback:
+    def __init__(self, path: Path, reach: Reach | None = None) -> None:
+        """Raises `StoreError` with the file and line."""
+        self.path, self.reach = path.absolute(), reach or Reach()
+        self._name = path
+        try:
+            raw = path.read_bytes()
+            text = raw.decode(json.detect_encoding(raw))
+        except (OSError, UnicodeDecodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "save it as UTF-8"
+            raise StoreError(f"{path}: cannot read this recording: {reason}") from None
+        # Not `splitlines`, which also splits at characters that JSON text may hold.
+        numbered = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+        (first, self.header), *lines = [(n, self._parse(n, it)) for n, it in numbered] or [(1, {})]
+        self._check_header(first)
+        if not lines or lines[-1][1].get("type") != "result":
+            raise self._fault(numbered[-1][0], "the recording is cut off here; export it again")
+        for number, line in lines:
+            if not _is_whole(line):
+                raise self._fault(number, "this line is incomplete; export the recording again")
+        self.lines = [line for _, line in lines[:-1]]
+        self.result = lines[-1][1]
+        self.effects = {it["path"]: it for it in self.lines if it["type"] in ("model", "call")}
+        self.answers = {(it["path"], it["kind"]): it for it in self.lines if it["type"] == "answer"}
+        decisions = (it for it in self.lines if it["type"] == "decision")
+        self.decided = {(it["path"], it["key"]): it["value"] for it in decisions}
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def is_sealed(self) -> bool:
+        """Nothing runs for real, so there is no clock: only the recording times a step out."""
+        return self.reach.functions and not self.reach.update
+
+    def opening_decisions(self) -> list[Decided]:
+        """Those that a test begins with. An update looks at the world anew."""
+        return [
+            Decided(path, key, value)
+            for (path, key), value in self.decided.items()
+            if self.reach.is_test and (not self.reach.update or key in ("history", "ended"))
+        ]
+
+    def _parse(self, number: int, line: str) -> JsonObject:
+        try:
+            if isinstance(entry := to_json(json.loads(line), depth=400), dict):
+                return entry
+        except (ValueError, RecursionError, BadValue):
+            pass
+        raise self._fault(number, "this line is damaged or cut off; export the recording again")
+
+    def _check_header(self, number: int) -> None:
+        match self.header:
+            case {"format": format, "version": version} if format == FORMAT and version != VERSION:
+                message = f"it has format {version}, newer than this release reads; upgrade"
+                raise self._fault(number, message)
+            case {"format": format, "manifests": list(names), "capability": str(), "input": _}:
+                if format == FORMAT and all(isinstance(name, str) for name in names):
+                    return
+        raise self._fault(number, "this is not a recording; `caprt export` makes one")
+
+    def _fault(self, line: int, message: str) -> StoreError:
+        return StoreError(f"{self._name}:{line}: {message}")
+
+
+def _is_whole(line: JsonObject) -> bool:
+    texts = _TEXT_FIELDS.get(str(line.get("type")))
+    if texts is None or not all(isinstance(line.get(key), str) for key in texts):
+        return False
+    match line:
+        case {"status": "failed"}:
+            return isinstance(line.get("error"), str) and line.get("error_code") in list(ErrorCode)
+        case {"type": "model", "output": {"role": _, "content": _}, "usage": dict(usage)}:
+            return usage.keys() <= set(Usage.__slots__)
+        case {"type": "answer" | "decision"}:
+            return "value" in line or (line["type"] == "answer" and "expired" in line)
+    return line["type"] == "result" or (line["type"] == "call" and "output" in line)

@@ -1,0 +1,133 @@
+"""Reads a `*.test.yaml`, and checks it against its manifest before any case runs."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from capability_runtime.errors import ErrorCode, ManifestError, Problem, suggest
+from capability_runtime.execution.invoke import as_input
+from capability_runtime.registry.capability import Origin
+from capability_runtime.registry.document import Document, Unreadable, decode, read_bytes
+from capability_runtime.registry.registry import Registry, in_order
+from capability_runtime.registry.salvage import build
+from capability_runtime.specs.base import Json, Spec, Whole
+from capability_runtime.specs.capabilities import WorkflowSpec
+from capability_runtime.specs.limits import Limits
+from capability_runtime.specs.results import CapabilityStatus
+from capability_runtime.specs.schemas import Mismatch, Schema
+from capability_runtime.specs.steps import walk
+from capability_runtime.specs.values import JsonValue, Location
+from capability_runtime.testing.offline import load_registry
+
+
+class Expect(Spec):
+    status: CapabilityStatus | None = None
+    output: Json = None
+    error_code: ErrorCode | None = None
+    calls: dict[str, Whole] = {}
+
+    @model_validator(mode="after")
+    def _expects_something(self) -> Self:
+        if not (self.status or self.error_code or self.calls or "output" in self.model_fields_set):
+            raise ValueError("this case expects nothing; give status, output, error_code or calls")
+        return self
+
+
+class Case(Spec):
+    name: str
+    run: str
+    input: Json = None
+    stubs: dict[str, Json] = {}
+    answers: dict[str, Json] = {}
+    expect: Expect
+
+
+class _Top(Spec):
+    manifest: str
+    cases: Annotated[list[Json], Field(min_length=1)]
+
+
+@dataclass(frozen=True, slots=True)
+class CaseFile:
+    manifest: Path
+    cases: list[tuple[Case, Origin]]
+
+
+def read_case_file(path: Path, specs: Sequence[object]) -> CaseFile:
+    """Raises `ManifestError` with every problem of the file, or else of its manifest."""
+    document = _document(path)
+    problems, cases, top = document.problems, [], None
+    if isinstance(document.data, dict):
+        top = build(_Top, document.data, Origin("", document), problems)
+    else:
+        problems.append(document.problem("a test file has the keys manifest and cases", ()))
+    for n, data in enumerate(top.cases if top else ()):
+        origin = Origin("", document, ("cases", n))
+        if not isinstance(data, dict):
+            problems.append(origin.problem("a case has the keys name, run and expect", ()))
+        elif case := build(Case, data, origin, problems, nested={"expect": Expect}):
+            cases.append((case, origin))
+    manifest = Path(os.path.normpath(path.parent / top.manifest)) if top else path
+    if top and not os.path.isfile(manifest):
+        problems.append(document.problem(f"there is no file {manifest}", ("manifest",)))
+    elif top:
+        registry = load_registry([manifest], specs)
+        problems += (it for case, origin in cases for it in _faults(case, origin, registry))
+        names = [case.name for case, _ in cases]
+        twins = (origin for n, (case, origin) in enumerate(cases) if case.name in names[:n])
+        problems += (it.problem("another case has this name", ("name",)) for it in twins)
+    if problems:
+        raise ManifestError(in_order(problems))
+    return CaseFile(manifest.absolute(), cases)
+
+
+def _document(path: Path) -> Document:
+    size, depth = Limits().value_bytes, Limits().value_depth
+    try:
+        text = decode(read_bytes(path, size), str(path), size, "limits.value_bytes")
+        return Document(text, str(path), max_size=size, max_depth=depth, limits="limits.value")
+    except Unreadable as error:
+        raise ManifestError([error.problem]) from None
+
+
+def _faults(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]:
+    def unknown(
+        id: str, at: Location, what: str = "capability", more: Sequence[str] = ()
+    ) -> Iterator[Problem]:
+        if not (
+            registry.find(id) or id in more or id.partition(".")[0] in registry.entries.servers
+        ):
+            hint = suggest(id, [*registry.entries.capabilities, *more])
+            yield origin.problem(f"unknown {what} '{id}'{hint}", at, key=len(at) > 1)
+
+    def misfits(
+        schema: Schema | None, value: JsonValue, at: Location, what: str
+    ) -> Iterator[Problem]:
+        try:
+            (schema or Schema({})).accept(value)
+        except Mismatch as mismatch:
+            yield from (
+                origin.problem(f"{what}: {it}", (*at, *it.location)) for it in mismatch.faults
+            )
+
+    yield from unknown(case.run, ("run",))
+    if (entry := registry.find(case.run)) and case.expect.error_code != ErrorCode.INVALID_INPUT:
+        yield from misfits(entry.input, as_input(case.input), ("input",), f"input of '{case.run}'")
+    for id, value in case.stubs.items():
+        yield from unknown(id, ("stubs", id))
+        if stubbed := registry.find(id):
+            yield from misfits(stubbed.output, value, ("stubs", id), f"the stub of '{id}'")
+    for id in case.expect.calls:
+        yield from unknown(id, ("expect", "calls", id))
+    workflows = (
+        it.spec
+        for it in registry.entries.capabilities.values()
+        if isinstance(it.spec, WorkflowSpec)
+    )
+    steps = [step.id for spec in workflows for _, step in walk(spec.steps)]
+    for id in case.answers:
+        yield from unknown(id, ("answers", id), "step or capability", steps)

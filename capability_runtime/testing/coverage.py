@@ -1,0 +1,84 @@
+"""Which steps, switch cases and tools no test reached."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from capability_runtime.errors import Problem
+from capability_runtime.journal import CallStarted, Event, StepFinished, StepStarted, ToolStarted
+from capability_runtime.registry.capability import Capability
+from capability_runtime.registry.registry import in_order
+from capability_runtime.specs import paths
+from capability_runtime.specs.capabilities import AgentSpec, WorkflowSpec
+from capability_runtime.specs.steps import ConditionalStep, walk
+from capability_runtime.specs.values import Location, brief
+from capability_runtime.testing.offline import OfflineTest, Verdict, load_registry
+
+_Mark = tuple[str, str, str]
+"""A capability's id, what kind of thing was reached in it, and that thing's name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    total: int
+    missed: list[Problem]
+
+
+def coverage_of(
+    outcomes: Iterable[tuple[OfflineTest, Verdict]], specs: Sequence[object] = ()
+) -> Coverage:
+    """Over the manifests that the tests name. A test that could not run reaches nothing."""
+    reached: dict[tuple[Path, ...], set[_Mark]] = {}
+    for test, verdict in outcomes:
+        if verdict.events:
+            manifests = tuple(Path(os.path.relpath(it.resolve())) for it in test.manifests)
+            reached.setdefault(manifests, set()).update(_marks(verdict.events))
+    # By position, since one file may be included by several manifests.
+    parts: dict[Problem, bool] = {}
+    for manifests, marks in reached.items():
+        for capability in load_registry(manifests, specs).entries.capabilities.values():
+            for at, words, signs in _parts(capability):
+                part = capability.origin.problem(f"no test reached {words}", at)
+                parts[part] = parts.get(part) or any((capability.id, *it) in marks for it in signs)
+    return Coverage(len(parts), in_order(part for part, is_hit in parts.items() if not is_hit))
+
+
+def _marks(events: Sequence[Event]) -> Iterator[_Mark]:
+    callees: dict[str, str] = {}
+    skipped = {it.path for it in events if isinstance(it, StepFinished) and it.status == "skipped"}
+    for event in events:
+        if not isinstance(event, CallStarted | StepStarted | StepFinished):
+            continue
+        around = next(
+            (callees[it] for it in paths.lineage(paths.parent(event.path)) if it in callees), ""
+        )
+        if isinstance(event, CallStarted):
+            callees[event.path] = event.capability
+        if isinstance(event, ToolStarted) and event.hash:
+            yield around, "tool", event.capability
+            yield around, "tool", f"{event.capability.partition('.')[0]}.*"
+        elif isinstance(event, StepStarted):
+            yield around, "met" if event.path in skipped else "ran", event.id
+        elif isinstance(event, StepFinished) and "empty_case" in (event.metadata or ()):
+            yield (
+                around,
+                "empty",
+                f"{event.path.rpartition('/')[2]} {(event.metadata or {})['empty_case']}",
+            )
+
+
+def _parts(capability: Capability) -> Iterator[tuple[Location, str, list[tuple[str, str]]]]:
+    """Each with its place, its name, and the marks of which one shows that it was reached."""
+    spec = capability.spec
+    if isinstance(spec, AgentSpec):
+        for n, tool in enumerate(spec.tools):
+            yield ("tools", n), f"the tool '{tool}' of '{spec.id}'", [("tool", tool)]
+    for at, step in walk(spec.steps, ("steps",)) if isinstance(spec, WorkflowSpec) else ():
+        yield at, f"step '{step.id}'", [("ran", step.id)]
+        if isinstance(step, ConditionalStep):
+            for n, (place, block) in enumerate(step.blocks()):
+                name = f"case {brief(step.cases[n][0])}" if n < len(step.cases) else "the default"
+                signs = [(how, inner.id) for inner in block for how in ("ran", "met")]
+                signs.append(("empty", f"{step.id} {n}"))
+                yield (*at, *place[:2]), f"{name} of '{step.id}'", signs

@@ -1,0 +1,94 @@
+"""Finds the offline tests under some paths."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from capability_runtime.config import FilePath
+from capability_runtime.errors import ConfigError, RuntimeFrameworkError
+from capability_runtime.journal.playback import Playback, Reach
+from capability_runtime.testing.case_files import read_case_file
+from capability_runtime.testing.cases import run_case
+from capability_runtime.testing.offline import OfflineTest, Verdict
+from capability_runtime.testing.recordings import run_recording
+
+_RECORDING = ".recording.jsonl"
+_ENDINGS = (".test.yaml", ".test.yml", _RECORDING)
+_NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
+
+
+def collect(
+    *paths: FilePath,
+    specs: Sequence[object] = (),
+    live_functions: bool = False,
+    update: bool = False,
+) -> list[OfflineTest]:
+    """A file that cannot be read becomes one test, whose verdict is that error.
+
+    `specs` are registered beside each manifest. A path with no tests raises `ConfigError`.
+    """
+    files: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        if not (found := list(_files(path))):
+            why = "has no *.test.yaml or *.recording.jsonl" if path.exists() else "does not exist"
+            raise ConfigError(f"{path} {why}")
+        files |= {file.resolve(): file for file in found}
+    reach = Reach(is_test=True, functions=not live_functions, update=update)
+    return [test for file in files.values() for test in _tests(file, specs, reach)]
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if path.is_file() and path.name.endswith(_ENDINGS):
+        yield path
+    for folder, inner, names in os.walk(path):
+        inner[:] = sorted(it for it in inner if it[0] != "." and it not in _NOT_SEARCHED)
+        yield from (Path(folder, name) for name in sorted(names) if name.endswith(_ENDINGS))
+
+
+def _tests(file: Path, specs: Sequence[object], reach: Reach) -> list[OfflineTest]:
+    try:
+        if file.name.endswith(_RECORDING):
+            return [_recording(file, specs, reach)]
+        read = read_case_file(file, specs)
+    except RuntimeFrameworkError as error:
+        return [OfflineTest(file, file.name, 1, (), partial(_broken, str(error)))]
+    return [
+        OfflineTest(
+            file,
+            case.name,
+            origin.problem("", ()).line or 1,
+            (read.manifest,),
+            partial(run_case, case, origin, read.manifest, specs),
+        )
+        for case, origin in read.cases
+    ]
+
+
+def _recording(file: Path, specs: Sequence[object], reach: Reach) -> OfflineTest:
+    playback = Playback(file, reach)
+    manifests = tuple(file.resolve().parent / name for name in playback.header["manifests"])
+    if missing := [str(manifest) for manifest in manifests if not os.path.isfile(manifest)]:
+        raise ConfigError(
+            f"{file}:1: its manifest {missing[0]} is gone; mend the path in this line"
+        )
+    if not manifests and not specs:
+        raise ConfigError(
+            f"{file}:1: this run's specs were built in Python; give it another ending, "
+            "and test it with capability_runtime.testing.replay(path, *specs)"
+        )
+    return OfflineTest(
+        file, "replay", 1, manifests, partial(run_recording, playback, manifests, specs)
+    )
+
+
+def replay(
+    path: FilePath, *specs: object, live_functions: bool = False, update: bool = False
+) -> Verdict:
+    """Tests one recording, whatever its name, with specs that were built in Python."""
+    reach = Reach(is_test=True, functions=not live_functions, update=update)
+    return _recording(Path(path), specs, reach).run()
+
+
+async def _broken(error: str) -> Verdict:
+    return Verdict(error=error)

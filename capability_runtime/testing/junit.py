@@ -1,0 +1,44 @@
+"""Verdicts as JUnit XML, which CI systems show."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+
+from capability_runtime.config import FilePath
+from capability_runtime.errors import StoreError
+from capability_runtime.testing.offline import OfflineTest, Verdict
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def write_junit(outcomes: Sequence[tuple[OfflineTest, Verdict]], path: FilePath) -> None:
+    verdicts = [verdict for _, verdict in outcomes]
+    errors = sum(bool(verdict.error) for verdict in verdicts)
+    counts = {
+        "tests": str(len(verdicts)),
+        "failures": str(sum(not verdict.passed for verdict in verdicts) - errors),
+        "errors": str(errors),
+        "time": f"{sum(verdict.seconds for verdict in verdicts):.3f}",
+    }
+    root = Element("testsuites", counts)
+    suite = SubElement(root, "testsuite", counts, name="caprt")
+    for test, verdict in outcomes:
+        file = _text(test.path.as_posix())
+        place = {"classname": file, "name": _text(test.name), "file": file, "line": str(test.line)}
+        case = SubElement(suite, "testcase", place, time=f"{verdict.seconds:.3f}")
+        if not verdict.passed:
+            text = _text(str(verdict))
+            SubElement(
+                case, "error" if verdict.error else "failure", message=text.split("\n")[0]
+            ).text = text
+    indent(root)
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _text(text: str) -> str:
+    return _NOT_XML.sub(lambda match: ascii(match.group())[1:-1], text)

@@ -1,0 +1,90 @@
+"""What test cases and recordings share: a run in memory, in the test's own folder."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import chdir
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from capability_runtime.assembly import assemble
+from capability_runtime.config import RuntimeConfig
+from capability_runtime.errors import RuntimeFrameworkError
+from capability_runtime.journal import Event, Mail, MemoryStore
+from capability_runtime.registry.registry import Registry
+from capability_runtime.runtime import Runtime
+from capability_runtime.specs.results import CapabilityResult
+from capability_runtime.specs.values import JsonValue
+
+
+@dataclass(slots=True)
+class Verdict:
+    failures: list[str] = field(default_factory=list)
+    """How the run differed from what was expected. Each may have several lines."""
+    error: str | None = None
+    """Why the test could not be run at all."""
+    updated: bool = False
+    live_calls: int = 0
+    """Model calls that an update paid for."""
+    seconds: float = 0.0
+    events: Sequence[Event] = field(default=(), repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return not (self.failures or self.error)
+
+    def __str__(self) -> str:
+        return self.error or "\n".join(self.failures)
+
+
+@dataclass(frozen=True, slots=True)
+class OfflineTest:
+    """One case of a `*.test.yaml`, or one `*.recording.jsonl`."""
+
+    path: Path
+    name: str
+    line: int
+    manifests: tuple[Path, ...]
+    _body: Callable[[], Coroutine[Any, Any, Verdict]] = field(repr=False)
+
+    def run(self) -> Verdict:
+        """It has an event loop of its own, and changes the current folder while it runs."""
+        began = time.perf_counter()
+        try:
+            with chdir(self.path.absolute().parent):
+                verdict = asyncio.run(self._body())
+        except RuntimeFrameworkError as error:
+            verdict = Verdict(error=str(error))
+        verdict.seconds = time.perf_counter() - began
+        return verdict
+
+
+def load_registry(manifests: Sequence[Path], specs: Sequence[object]) -> Registry:
+    registry = assemble(RuntimeConfig()).host.registry
+    registry.register(specs)
+    for manifest in manifests:
+        registry.load(manifest, strict=True)
+    return registry
+
+
+class Trial:
+    """A runtime in which a timer that parks the run ends at once."""
+
+    def __init__(self, manifests: Sequence[Path], specs: Sequence[object], **config: Any) -> None:
+        self.store = MemoryStore()
+        self.runtime = Runtime(RuntimeConfig(store=self.store, custom_tools=specs, **config))
+        for manifest in manifests:
+            self.runtime.load(manifest)
+
+    async def run(
+        self, id: str, input: JsonValue, run_id: str | None = None
+    ) -> tuple[CapabilityResult, list[Event]]:
+        async with self.runtime:
+            result = await self.runtime.run(id, input, run_id=run_id or "test")
+            # Time stands still while a person is waited for, so that a test can expect `pending`.
+            while result.waits and all(wait.kind == "timer" for wait in result.waits):
+                first = min(result.waits, key=lambda wait: wait.due_at or 0)
+                await self.store.post(Mail(first.run_id, first.id))
+                result = await self.runtime.resume(result.run_id)
+        return result, await self.store.read(result.run_id)

@@ -1,0 +1,182 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from capability_runtime import ConfigError
+from capability_runtime.testing import collect, coverage_of, write_junit
+from tests.model_server import ModelServer
+
+
+def case(project, **fields):
+    """The case's first key is on line 3, and each has a line of its own."""
+    fields = {"name": "one", "run": "main", "input": "{file: tickets.txt}", **fields}
+    lines = "\n    ".join(f"{key}: {value}" for key, value in fields.items())
+    project.write("m.test.yaml", f"manifest: m.yaml\ncases:\n  - {lines}\n")
+    return project.verdict()
+
+
+BUG, BILLING = "{sort: {kind: bug}}", "{sort: {kind: billing}, clerk: Done}"
+
+
+def test_a_case_runs_functions_in_its_own_folder_and_reaches_no_model(project, monkeypatch):
+    with ModelServer(["A live reply."]) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        assert case(
+            project,
+            answers="{refund: true}",
+            expect="{output: [paid 40, paid 40], calls: {clerk: 2, lookup: 0}}",
+        ).passed
+        monkeypatch.chdir(project.folder.parent)
+        assert (project.verdict().passed, server.requests) == (True, [])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"stubs": BUG, "expect": "{status: success, output: [passed on, passed on]}"},
+        {"stubs": BILLING, "expect": "{status: pending, calls: {refund: 0}}"},
+        {
+            "stubs": BILLING,
+            "answers": "{paid: false}",
+            "expect": "{error_code: APPROVAL_DENIED, calls: {refund: 0}}",
+        },
+        {"input": "{file: 3}", "expect": "{error_code: INVALID_INPUT}"},
+    ],
+)
+def test_cases_that_pass(project, fields):
+    assert str(case(project, **fields)) == ""
+
+
+def test_questions_are_answered_and_long_sleeps_skipped(project):
+    project.write(
+        "m.yaml",
+        "workflows: {main: {steps: [{id: nap, sleep: 86400}, {id: q, ask: Well, answer: integer}]}}",
+    )
+    assert case(project, input="{}", answers="{q: 3}", expect="{output: 3}").passed
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        (
+            {"stubs": BUG, "expect": "{output: [passed on, gone]}"},
+            'm.test.yaml:7:14: the output differs\n--- expected\n+++ got\n - "passed on"\n-- "gone"\n+- "passed on"',
+        ),
+        ({"stubs": BUG, "expect": "{output: null}"}, "the output differs"),
+        (
+            {"stubs": BUG, "expect": "{calls: {sort: 1}}"},
+            "expected 1 calls of sort, but there were 2",
+        ),
+        (
+            {"stubs": BILLING, "expect": "{calls: {sort: 2}}"},
+            "expected success, but the run is pending\nit waits at main/each[0]/route/paid",
+        ),
+        (
+            {"input": "{file: absent}", "expect": "{error_code: TIMEOUT}"},
+            "expected TIMEOUT, not FUNCTION_ERROR\nmain/tickets: FileNotFoundError",
+        ),
+    ],
+)
+def test_cases_that_fail(project, fields, words):
+    verdict = case(project, **fields)
+    assert (verdict.error, words in str(verdict)) == (None, True), verdict
+
+
+OK = "{status: success}"
+
+
+@pytest.mark.parametrize(
+    ("fields", "error"),
+    [
+        ({"expct": OK}, "6:5: unknown key 'expct'; did you mean 'expect'?"),
+        ({"expect": "{ouput: 1}"}, "6:14: unknown key 'ouput'; did you mean 'output'?"),
+        ({"expect": "{}"}, "6:5: this case expects nothing"),
+        ({"stubs": BUG}, "3:5: missing key 'expect'"),
+        ({"expect": "{status: sucess}"}, "did you mean 'success'?"),
+        ({"run": "mian", "expect": OK}, "4:10: unknown capability 'mian'; did you mean 'main'?"),
+        ({"input": "{}", "expect": OK}, "5:5: input of 'main': missing field 'file'"),
+        (
+            {"stubs": "{srot: 1}", "expect": OK},
+            "6:13: unknown capability 'srot'; did you mean 'sort'?",
+        ),
+        (
+            {"stubs": "{sort: {kind: feature}}", "expect": OK},
+            "6:26: the stub of 'sort': kind: \"feature\" is not one of",
+        ),
+        (
+            {"answers": "{piad: true}", "expect": OK},
+            "6:15: unknown step or capability 'piad'; did you mean 'paid'?",
+        ),
+        ({"answers": "{paid: sure}", "expect": OK}, "6:21: wait "),
+        ({"expect": "{calls: {srot: 0}}"}, "6:22: unknown capability 'srot'"),
+    ],
+)
+def test_a_faulty_case_is_an_error_with_its_line(project, fields, error):
+    verdict = case(project, **fields)
+    assert (verdict.passed, verdict.error[:12], error in verdict.error) == (
+        False,
+        "m.test.yaml:",
+        True,
+    ), verdict
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("", "1:1: a test file has the keys"),
+        ("manifest: m.yaml\ncases: []", "2:1: 'cases' cannot be empty"),
+        (
+            "manifest: gone.yaml\ncases: [{name: a, run: main, expect: {status: failed}}]",
+            "1:11: there is no file gone.yaml",
+        ),
+        (
+            "manifest: m.yaml\ncases: [&a {name: a, run: sort, expect: {status: failed}}, *a]",
+            "another case has this name",
+        ),
+    ],
+)
+def test_a_faulty_file(project, text, error):
+    project.write("m.test.yaml", text)
+    assert error in project.verdict().error
+
+
+@pytest.mark.parametrize("path", [".", "m.yaml", "nowhere"])
+def test_a_path_with_no_tests_is_an_error(project, path):
+    with pytest.raises(ConfigError, match=path):
+        collect(path)
+
+
+def test_coverage_names_what_no_test_reached(project):
+    def missed():
+        found = coverage_of([(test, test.run()) for test in collect(".")])
+        return found.total, list(map(str, found.missed))
+
+    case(project, stubs="{sort: {kind: spam}}", expect=OK)
+    project.record()
+    assert missed() == (11, [])
+    (project.folder / "run.recording.jsonl").unlink()
+    case(project, stubs=BUG, expect=OK)
+    assert missed()[1] == [
+        "m.yaml:11:45: no test reached the tool 'lookup' of 'clerk'",
+        "m.yaml:25:15: no test reached case \"billing\" of 'route'",
+        "m.yaml:26:19: no test reached step 'settled'",
+        "m.yaml:27:19: no test reached step 'paid'",
+        "m.yaml:29:15: no test reached case \"spam\" of 'route'",
+    ]
+
+
+def test_junit_holds_any_text(project):
+    name = json.dumps("<a> & \x1b é")
+    case(project, name=name, stubs=BUG, expect="{output: 1}")
+    project.write("broken.test.yaml", "[")
+    project.record()
+    write_junit([(test, test.run()) for test in collect(".")], "out/junit.xml")
+    suite = ElementTree.parse("out/junit.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
+    assert [(it.get("name"), [child.tag for child in it]) for it in suite] == [
+        ("broken.test.yaml", ["error"]),
+        ("<a> & \\x1b é", ["failure"]),
+        ("replay", []),
+    ]
