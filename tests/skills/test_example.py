@@ -48,3 +48,11 @@ def test_the_readmes_commands_learn_a_skill_and_use_it(caprt, model):
     assert "- count-stock-in-pieces: Someone asks" in said[5]
     assert "3. Multiply by the pack size." in said[6]
     assert '"pieces_per_pack": 50' in said[7] and said[8] == "3 packs"
+
+    # The run that used the skill is an offline test, even where the skill is not.
+    runs = json.loads(caprt("runs", "--capability", "storekeeper", "--json").out)
+    caprt("export", runs[0]["run_id"], "-o", "bolts.recording.jsonl")
+    caprt("skills", "delete", "count-stock-in-pieces")
+    caprt("test", "bolts.recording.jsonl")
+    assert "load_skill" in caprt("test", "bolts.recording.jsonl", "--live-functions", status=1).out
+    assert len(server.requests) == 10

@@ -179,6 +179,7 @@ async def test_a_replay_needs_the_skills_that_were_recorded_and_changes_none(tmp
         await live.export((await live.run("clerk", TASK)).run_id, tmp_path / name)
     [skill], runs = await live.skills.list(), len(await live.runs())
     before = await live.skills.stats(skill)
+    await live.skills.add(Skill("later", "Refund what was charged twice."))
     for name in ("learns", "uses"):
         result = await runtime_with(lookup, spec, replay=tmp_path / name, **state).run(
             "clerk", TASK

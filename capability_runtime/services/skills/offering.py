@@ -36,22 +36,26 @@ class Offering:
         # A fork, or a resume on the latest specs, may come here with another question.
         about = digest(canonical([agent.skills, task]))
         if run.ledger.decisions.get(key, {}).get("about") != about:
-            try:
-                chosen = await self._choose(agent, task, context)
-            except Exception as error:  # a host's own store may raise anything
-                run.warn("skills.unavailable", context.path, error)
-                chosen = []
-            offered = {it.name: _one_line(it.description)[:_DESCRIPTION_CHARS] for it in chosen}
-            pairs = [[run.clean(name), run.clean(text)] for name, text in offered.items()]
+            pairs = _recorded_choice(context, about)
+            if pairs is None:
+                pairs = await self._offer(agent, task, context)
             run.decide(context.path, "skills", {"about": about, "offered": pairs})
         lines = [f"- {name}: {text}" for name, text in run.ledger.decisions[key]["offered"]]
         note = "\n".join([_PREFACE, *lines])
         return Briefing(note=note, tools=["builtin.load_skill"]) if lines else None
 
+    async def _offer(self, agent: AgentSpec, task: str, context: Context) -> list[list[str]]:
+        """Names, each with its description."""
+        try:
+            chosen = await self._choose(agent, task, context)
+        except Exception as error:  # a host's own store may raise anything
+            context.run.warn("skills.unavailable", context.path, error)
+            return []
+        offered = {it.name: _one_line(it.description)[:_DESCRIPTION_CHARS] for it in chosen}
+        return [list(map(context.run.clean, pair)) for pair in offered.items()]
+
     async def _choose(self, agent: AgentSpec, task: str, context: Context) -> list[Skill]:
         if agent.skills == "auto":
-            if _was_recorded_without_skills(context):
-                return []
             return await self._skills.match(task, owner=context.owner)
         view, chosen = await self._skills.catalog.view(context.owner), []
         for name in agent.skills:
@@ -101,13 +105,13 @@ def _texts(value: JsonValue) -> Iterator[str]:
                 yield from _texts(item)
 
 
-def _was_recorded_without_skills(context: Context) -> bool:
-    """If so, what has been learned since, perhaps from that very run, must not change a replay."""
-    recording = context.run.program.recording
-    if not (turn := recording and recording.turns.get(f"{context.path}/turn[0]")):
-        return False
-    tools = turn.get("request", {}).get("tools", ())
-    return not any(tool.get("function", {}).get("name") == "load_skill" for tool in tools)
+def _recorded_choice(context: Context, about: str) -> list[list[str]] | None:
+    """What has been learned since, perhaps from that very run, must not change a replay."""
+    if (recording := context.run.program.recording) and not recording.reach.update:
+        match recording.decided.get((context.path, "skills")):
+            case {"about": then, "offered": list(offered)} if then == about:
+                return offered
+    return None
 
 
 async def _instructions(skill: Skill) -> str:
