@@ -1,0 +1,26 @@
+"""The commands that describe manifests to other tools: `schema` and `graph`."""
+
+from typing import Annotated
+
+import typer
+
+from capability_runtime import Runtime
+from capability_runtime.cli.commands.authoring import _loaded, stateless
+from capability_runtime.cli.invocation import Manifest
+
+
+def schema(context: typer.Context) -> None:
+    """Print the JSON Schema of manifests, for an editor."""
+    stateless(context, as_json=False).streams.emit_json(Runtime.manifest_schema())
+
+
+def graph(
+    context: typer.Context,
+    manifest: Manifest,
+    id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Only this, and what it calls.")
+    ] = None,
+) -> None:
+    """Print a manifest as a Mermaid flowchart."""
+    cli = stateless(context, as_json=False)
+    cli.streams.emit(_loaded(cli, manifest).graph(id))

@@ -1,0 +1,179 @@
+"""A JSON Schema of manifests, for editors. It is draft 7, which they support best."""
+
+from pydantic.json_schema import models_json_schema
+
+from capability_runtime.registry.editor_notes import NOTES
+from capability_runtime.registry.manifest import _SECTIONS as SECTIONS
+from capability_runtime.specs import shorthand
+from capability_runtime.specs.base import Spec
+from capability_runtime.specs.models import PROFILES
+from capability_runtime.specs.steps import STEP_KINDS, BaseStep
+from capability_runtime.specs.values import JsonObject, JsonValue, clone
+
+
+def _ref(name: str) -> JsonObject:
+    return {"$ref": f"#/definitions/{name}"}
+
+
+def _list(item: JsonValue, **more: JsonValue) -> JsonObject:
+    return {"type": "array", "items": item, **more}
+
+
+def _map(value: JsonValue, **more: JsonValue) -> JsonObject:
+    return {"type": "object", "additionalProperties": value, **more}
+
+
+_TEXT: JsonObject = {"type": "string"}
+_NAME: JsonObject = {"pattern": "^[A-Za-z][A-Za-z0-9_-]{0,63}$"}
+_IDENTIFIER = _TEXT | {"pattern": r"^([A-Za-z_]|[^\x00-\x7f])(\w|[^\x00-\x7f])*$"}
+_EXPRESSION: JsonObject = {"pattern": r"\$\{\{", "patternErrorMessage": "Expected a ${{ }}."}
+_CODE: JsonObject = {"pattern": ".:.", "patternErrorMessage": "Expected file.py:name."}
+_ONE_OR_MORE: JsonObject = {"type": ["string", "array"], "items": _TEXT}
+_CONDITION = {"type": ["boolean", "string"], **_EXPRESSION}
+_STEPS = _list(_ref("step"))
+
+# What pydantic cannot tell from a field's type, as a validator of ours decides it.
+_FORMS: dict[str, JsonObject] = {
+    "BaseCapability.input_schema": _ref("schema"),
+    "BaseCapability.output_schema": _ref("schema"),
+    "BaseCapability.approval": _CONDITION,
+    "FunctionSpec.run": {"type": ["string", "null"], **_CODE},
+    "AgentSpec.skills": {"anyOf": [{"const": "auto"}, _list(_TEXT)]},
+    "BaseStep.id": _IDENTIFIER,
+    "BaseStep.when": _CONDITION,
+    "LoopStep.for_each": {"type": ["array", "string"], **_EXPRESSION},
+    "LoopStep.item_name": _IDENTIFIER,
+    "RepeatStep.until": _CONDITION | {"type": ["boolean", "string", "null"]},
+    "ConditionalStep.cases": _map(_STEPS)
+    | _list(_list([{}, _STEPS], minItems=2, maxItems=2), type=["object", "array"]),
+    "AskStep.answer": _ref("type"),
+    "SleepStep.sleep": {"type": ["number", "string"], "minimum": 0, **_EXPRESSION},
+    "ModelSpec.fallback": _ONE_OR_MORE,
+    "ModelSpec.profile": {"anyOf": [{"enum": [*PROFILES, None]}, _ref("Profile")]},
+    "Profile.extends": {"enum": [*PROFILES, None]},
+    "McpServerSpec.approval": _CONDITION | _list(_TEXT, type=["boolean", "string", "array"]),
+    "McpServerSpec.idempotent": _list(_TEXT, type=["boolean", "array"]),
+}
+_EITHER = {"FunctionSpec": ("run", "command"), "McpServerSpec": ("command", "url")}
+_EITHER |= {"LoopStep": ("steps", "call")}
+
+
+def manifest_schema() -> JsonObject:
+    """It refuses nothing that loads. What needs more than one value's shape is the check's."""
+    specs = _spec_definitions()
+    sections: JsonObject = {}
+    for section, spec in SECTIONS.items():
+        entry = specs[spec.__name__]
+        del entry["properties"]["id"]  # its key is its id
+        entry["required"].remove("id")
+        if spec.__name__ == "FunctionSpec":
+            entry |= {"type": ["object", "string"], **_CODE}
+        elif not entry["required"] and spec.__name__ not in _EITHER:
+            entry["type"] = ["object", "null"]
+        names = {} if section == "models" else {"propertyNames": _NAME}
+        sections[section] = _map(_ref(spec.__name__), type=["object", "null"], **names)
+    paths = _ONE_OR_MORE | {"type": ["string", "array", "null"]}
+    keys = {"version": {"const": 1}, "include": paths, "skill_folders": paths, **sections}
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "capability_runtime manifest",
+        "type": "object",
+        "properties": {key: _noted(form, "manifest", key) for key, form in keys.items()},
+        "additionalProperties": False,
+        "definitions": {**specs, "step": _any_step(specs), **_shorthand()},
+    }
+    copy: JsonObject = clone(schema)
+    return copy
+
+
+def _spec_definitions() -> JsonObject:
+    _, generated = models_json_schema(
+        [(spec, "validation") for spec in SECTIONS.values()], ref_template="#/definitions/{model}"
+    )
+    definitions: JsonObject = _tidy(generated["$defs"])
+    for spec in _subclasses(Spec):
+        if spec.__module__.startswith("capability_runtime.") and spec.__name__ in definitions:
+            _complete(definitions[spec.__name__], spec)
+    return definitions
+
+
+def _subclasses(base: type[Spec]) -> list[type[Spec]]:
+    return [it for child in base.__subclasses__() for it in (child, *_subclasses(child))]
+
+
+def _tidy(node: JsonValue) -> JsonValue:
+    """Names the union of steps, and folds "or null" into a type, for plainer complaints."""
+    match node:
+        case {"oneOf": [{"$ref": "#/definitions/Step"}, *_]}:
+            return _ref("step")
+        case {"anyOf": [{"type": str(word)} as form, {"type": "null"}], **rest}:
+            choices = {"enum": [*form["enum"], None]} if "enum" in form else {}
+            return _tidy({**form, **rest, "type": [word, "null"], **choices})
+        case dict():
+            return {key: _tidy(value) for key, value in node.items()}
+    return [_tidy(item) for item in node] if isinstance(node, list) else node
+
+
+def _complete(definition: JsonObject, spec: type[Spec]) -> None:
+    owners = [base.__name__ for base in spec.__mro__]
+    for key, field in definition["properties"].items():
+        form = next((_FORMS[name] for it in owners if (name := f"{it}.{key}") in _FORMS), field)
+        form = {word: value for word, value in form.items() if word not in ("title", "default")}
+        if field.get("default") not in (None, "", [], {}):
+            form["default"] = field["default"]
+        owner = next((it for it in owners if key in NOTES.get(it, ())), "")
+        definition["properties"][key] = _noted(form, owner, key)
+    if keys := _EITHER.get(spec.__name__):
+        one: list[JsonValue] = [{"required": [key]} for key in keys]
+        definition |= {"if": {"type": "object"}, "then": {"anyOf": one}}
+
+
+def _noted(form: JsonObject, owner: str, key: str) -> JsonObject:
+    note = NOTES.get(owner, {}).get(key)
+    return {"description": note, **form} if note else form
+
+
+def _any_step(specs: JsonObject) -> JsonObject:
+    """Picks a step's kind as the loader does, so that a complaint is about that kind alone."""
+    keys = {key: specs["Step"]["properties"][key] for key in BaseStep.model_fields}
+    keys |= {kind: specs[step.__name__]["properties"][kind] for kind, step in STEP_KINDS.items()}
+    choice: JsonObject = {"properties": keys, "additionalProperties": False, "required": ["call"]}
+    for kind, step in reversed(STEP_KINDS.items()):
+        choice = {"if": {"required": [kind]}, "then": _ref(step.__name__), "else": choice}
+    return {"type": "object", **choice}
+
+
+def _shorthand() -> JsonObject:
+    words = list(shorthand.WORDS)
+    nested: JsonObject = {"anyOf": [_ref("type"), {"type": "boolean"}]}
+    keywords: JsonObject = {
+        **{key: {} for key in shorthand._HOLD_DATA},
+        **dict.fromkeys(shorthand._HOLD_ONE, nested),
+        **dict.fromkeys(shorthand._HOLD_LIST, _list(nested)),
+        **dict.fromkeys(shorthand._HOLD_MAP, _map(nested)),
+        "type": {"anyOf": [{"enum": [*words, "null"]}, {"type": "array"}]},
+        "fields": _map(_ref("type")),
+        "required": _list(_TEXT),
+        "enum": {"type": "array"},
+    }
+    described = {key: _noted(keywords[key], "type", key) for key in sorted(keywords)}
+    # At the top, `{title: string}` is a field named title, unless one of these says otherwise.
+    is_one_type: list[JsonValue] = [
+        {"required": ["type"], "properties": {"type": {"enum": ["object", "array"]}}},
+        *({"required": [key]} for key in ("$schema", "enum", "fields")),
+    ]
+    return {
+        "type": {
+            "anyOf": [
+                {"type": "string", "enum": words},
+                _list(_ref("type"), minItems=1, maxItems=1),
+                _map(False, properties=described),
+            ]
+        },
+        "schema": {
+            "anyOf": [
+                _map(_ref("type"), type=["object", "null"]),
+                {"allOf": [_ref("type"), {"anyOf": is_one_type}]},
+            ]
+        },
+    }
