@@ -22,9 +22,11 @@ from capability_runtime import (
 from capability_runtime.cli.commands import (
     authoring,
     chatting,
+    describing,
     reading,
     removing,
     running,
+    scaffold,
     sessions,
     skills,
     testing,
@@ -57,7 +59,14 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
         running.fork,
         removing.cancel,
     ],
-    "Write manifests": [authoring.check, authoring.list_, testing.test],
+    "Write manifests": [
+        scaffold.init,
+        authoring.check,
+        testing.test,
+        authoring.list_,
+        describing.graph,
+        describing.schema,
+    ],
     "Look at runs": [reading.runs, reading.show, reading.events, reading.export],
     "Tidy up": [removing.delete, removing.prune],
 }

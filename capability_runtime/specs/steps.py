@@ -256,3 +256,17 @@ def walk(block: Branch, at: Location = ()) -> Iterator[tuple[Location, AnyStep]]
         yield (*at, n), step
         for place, inner in step.blocks():
             yield from walk(inner, (*at, n, *place))
+
+
+def needs_of(block: Branch) -> dict[str, set[str]]:
+    """For each step of a block, the earlier ones that it must wait for under dataflow."""
+    needs: dict[str, set[str]] = {}
+    barrier: set[str] = set()
+    since_barrier: set[str] = set()
+    for step in block:
+        if step.depends_on is None:
+            needs[step.id], barrier, since_barrier = barrier | since_barrier, {step.id}, set()
+        else:
+            needs[step.id] = barrier | {id for id in step.depends_on if id in needs}
+            since_barrier.add(step.id)
+    return needs

@@ -270,6 +270,13 @@ def test_every_problem_is_reported_at_once_and_none_twice(problems):
     ]
 
 
+def test_a_tool_may_not_hide_one_that_the_runtime_adds(problems):
+    (found,) = problems(
+        "functions: {load_skill: 'tools.py:lookup'}\nagents: {a: {tools: [load_skill], skills: auto}}"
+    )
+    assert "would both be offered as 'load_skill'" in found
+
+
 def test_recursion_through_two_workflows_is_one_problem(problems):
     found = problems("""
     workflows:

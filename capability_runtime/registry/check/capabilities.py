@@ -134,7 +134,9 @@ class Check:
             if name not in self._skill_names():
                 hint = suggest(name, self._skill_names()) or "; add its folder to skill_folders"
                 templates.report(f"unknown skill '{name}'{hint}", ("skills", n))
-        offered: dict[str, str] = {}
+        # The runtime adds these to an agent's tools when they are needed.
+        added = ["read_artifact", *(["load_skill"] if spec.skills else ())]
+        offered = {name: f"builtin.{name}" for name in added}
         for n, id in enumerate(spec.tools):
             tool = self._callee(templates, "tool", id, ("tools", n))
             if tool and (other := offered.setdefault(tool.tool_name, id)) != id:
