@@ -33,8 +33,9 @@ endif
 	$(BIN)/caprt show $$run >&2
 	@printf '\nNext, a refund that waits for your approval: examples/triage/README.md\n' >&2
 
+# Many tests start Python anew, which is twice as quick with bytecode.
 test: $(READY)
-	$(BIN)/pytest -q -n auto
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto
 
 test-live: $(READY)
 	$(BIN)/pytest -m live -v -s --timeout 1800

@@ -3,7 +3,7 @@
 from pydantic.json_schema import models_json_schema
 
 from capability_runtime.registry.editor_notes import NOTES
-from capability_runtime.registry.manifest import _SECTIONS as SECTIONS
+from capability_runtime.registry.manifest import SECTIONS
 from capability_runtime.specs import shorthand
 from capability_runtime.specs.base import Spec
 from capability_runtime.specs.models import PROFILES
@@ -147,10 +147,10 @@ def _shorthand() -> JsonObject:
     words = list(shorthand.WORDS)
     nested: JsonObject = {"anyOf": [_ref("type"), {"type": "boolean"}]}
     keywords: JsonObject = {
-        **{key: {} for key in shorthand._HOLD_DATA},
-        **dict.fromkeys(shorthand._HOLD_ONE, nested),
-        **dict.fromkeys(shorthand._HOLD_LIST, _list(nested)),
-        **dict.fromkeys(shorthand._HOLD_MAP, _map(nested)),
+        **{key: {} for key in shorthand.HOLD_DATA},
+        **dict.fromkeys(shorthand.HOLD_ONE, nested),
+        **dict.fromkeys(shorthand.HOLD_LIST, _list(nested)),
+        **dict.fromkeys(shorthand.HOLD_MAP, _map(nested)),
         "type": {"anyOf": [{"enum": [*words, "null"]}, {"type": "array"}]},
         "fields": _map(_ref("type")),
         "required": _list(_TEXT),

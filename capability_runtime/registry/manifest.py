@@ -18,8 +18,8 @@ from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.values import JsonObject, JsonValue, brief
 
 _CALLABLE = {f"{kind}s": spec for kind, spec in SPEC_KINDS.items()}
-_SECTIONS: dict[str, type[Any]] = {"models": ModelSpec, "mcp_servers": McpServerSpec, **_CALLABLE}
-_KEYS = ("version", "include", "skill_folders", *_SECTIONS)
+SECTIONS: dict[str, type[Any]] = {"models": ModelSpec, "mcp_servers": McpServerSpec, **_CALLABLE}
+_KEYS = ("version", "include", "skill_folders", *SECTIONS)
 
 
 class Manifest:
@@ -57,7 +57,7 @@ class Manifest:
             else:
                 message = f"there is no folder {brief(name)} beside this manifest"
                 self.problems.append(document.problem(message, ("skill_folders", n)))
-        for section, kind in _SECTIONS.items():
+        for section, kind in SECTIONS.items():
             for id, data, origin in self._entries(document, top, section):
                 spec = build(kind, data, origin, self.problems)
                 if spec is None and section not in _CALLABLE:
@@ -78,7 +78,7 @@ class Manifest:
         for key in [key for key in top if key not in _KEYS]:
             message = f"unknown key '{key}'{suggest(key, _KEYS)}"
             self.problems.append(document.problem(message, (key,), key=True))
-            if closest(key, _SECTIONS) and isinstance(top[key], dict):
+            if closest(key, SECTIONS) and isinstance(top[key], dict):
                 self.unreadable.update(top[key])
         if brief(top.get("version", 1)) != "1":
             message = f"manifest version {brief(top['version'])} is not known; the only one is 1"

@@ -9,11 +9,11 @@ WORDS = ("string", "integer", "number", "boolean", "object", "array", "any")
 _SLIPS = {"str": "string", "text": "string", "int": "integer", "float": "number"}
 _SLIPS |= {"bool": "boolean", "dict": "object", "list": "array"}
 
-_HOLD_ONE = {"items", "additionalProperties", "contains", "propertyNames", "not", "if", "then"}
-_HOLD_ONE |= {"else", "unevaluatedItems", "unevaluatedProperties", "contentSchema"}
-_HOLD_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_HOLD_MAP = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
-_HOLD_DATA = {
+HOLD_ONE = {"items", "additionalProperties", "contains", "propertyNames", "not", "if", "then"}
+HOLD_ONE |= {"else", "unevaluatedItems", "unevaluatedProperties", "contentSchema"}
+HOLD_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
+HOLD_MAP = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+HOLD_DATA = {
     *("type", "enum", "const", "default", "title", "description", "examples", "format"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "pattern"),
     *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "minContains"),
@@ -21,7 +21,7 @@ _HOLD_DATA = {
     *("deprecated", "readOnly", "writeOnly", "contentEncoding", "contentMediaType"),
     *("$ref", "$comment", "$schema", "$id"),
 }
-_KEYWORDS = _HOLD_ONE | _HOLD_LIST | _HOLD_MAP | _HOLD_DATA | {"fields"}
+_KEYWORDS = HOLD_ONE | HOLD_LIST | HOLD_MAP | HOLD_DATA | {"fields"}
 
 
 def expand_schema(schema: JsonValue, faults: list[BadValue]) -> JsonObject:
@@ -117,11 +117,11 @@ class _Expander:
             return self.fault("a $ref must point into this schema's $defs; none is fetched", at)
         if key == "required" and isinstance(value, bool):
             return self.fault("a field is required unless it has a `default`; remove this", at)
-        if key in _HOLD_DATA:
+        if key in HOLD_DATA:
             return {} if key in ("$schema", "$id") else {key: value}
-        if key in _HOLD_ONE:
+        if key in HOLD_ONE:
             return {key: self.nested(value, at)}
-        if key in _HOLD_LIST:
+        if key in HOLD_LIST:
             if not isinstance(value, list):
                 return self.fault(f"'{key}' must be a list of types", at)
             return {key: [self.nested(item, (*at, n)) for n, item in enumerate(value)]}

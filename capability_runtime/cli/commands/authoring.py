@@ -28,7 +28,7 @@ async def check(
     problems: list[Problem] = []
     for manifest in manifests:
         try:
-            runtime = _loaded(cli, manifest)
+            runtime = loaded(cli, manifest)
         except ManifestError as error:
             problems += error.problems
         else:
@@ -47,7 +47,7 @@ async def check(
 def list_(context: typer.Context, manifest: Manifest, as_json: Json = False) -> None:
     """List a manifest's capabilities and their inputs."""
     cli = stateless(context, as_json)
-    capabilities = _loaded(cli, manifest).list_capabilities()
+    capabilities = loaded(cli, manifest).list_capabilities()
     if as_json:
         cli.streams.emit_json([it.to_dict() for it in capabilities])
         return
@@ -73,7 +73,7 @@ def list_(context: typer.Context, manifest: Manifest, as_json: Json = False) -> 
             page.print(Text.assemble(styled(f"  -i {name}", "cyan"), kind))
 
 
-def _loaded(cli: Invocation, manifest: str) -> Runtime:
+def loaded(cli: Invocation, manifest: str) -> Runtime:
     runtime = Runtime()
     lookup.load(cli, runtime, manifest)
     return runtime

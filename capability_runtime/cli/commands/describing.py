@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from capability_runtime import Runtime
-from capability_runtime.cli.commands.authoring import _loaded, stateless
+from capability_runtime.cli.commands.authoring import loaded, stateless
 from capability_runtime.cli.invocation import Manifest
 
 
@@ -23,4 +23,4 @@ def graph(
 ) -> None:
     """Print a manifest as a Mermaid flowchart."""
     cli = stateless(context, as_json=False)
-    cli.streams.emit(_loaded(cli, manifest).graph(id))
+    cli.streams.emit(loaded(cli, manifest).graph(id))
