@@ -1,11 +1,9 @@
 """Draws capabilities as a Mermaid flowchart: a box for each workflow, and one for the agents."""
 
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import count
 
 from capability_runtime.registry.capability import Capability
+from capability_runtime.registry.flowchart import Flowchart
 from capability_runtime.registry.registry import Registry, reachable
 from capability_runtime.specs.capabilities import AgentSpec, WorkflowSpec
 from capability_runtime.specs.steps import (
@@ -17,24 +15,11 @@ from capability_runtime.specs.steps import (
     ParallelStep,
     RepeatStep,
     Step,
+    needs_of,
 )
 from capability_runtime.specs.values import JsonValue, as_text, brief
 
 _WIDTH = 60
-_SHAPES = {"agent": "([{}])", "workflow": "[[{}]]", "control": "{{{{{}}}}}", "ask": "[/{}/]"}
-_SHAPES |= dict.fromkeys(("value", "sleep", "fail"), "({})")
-_STYLES = {
-    "agent": "fill:#e4dcfa,stroke:#6f55b8,color:#111",
-    "function": "fill:#dcebfa,stroke:#3d75ad,color:#111",
-    "workflow": "fill:#dcf3e3,stroke:#3b8a55,color:#111",
-    "plain": "fill:#f3f3f3,stroke:#777,color:#111",
-    "fail": "fill:#fadcdc,stroke:#b84444,color:#111",
-    "person": "fill:#ffe9b8,stroke:#b87d00,color:#111",
-    "conditional": "stroke-dasharray:6 4",
-    "box": "fill:#88888814,stroke:#999",
-}
-# Quotes do not stop Mermaid from finding Markdown, HTML, icons, formulas and its own statements.
-_SPECIAL = re.compile(r"[^\w ,.()'=?/-]|(?<![^\W_])[_-]|[_.](?![^\W_])|(?<=direction) |(?<=www)\.")
 
 
 def mermaid(registry: Registry, id: str | None) -> str:
@@ -58,54 +43,9 @@ def mermaid(registry: Registry, id: str | None) -> str:
     return drawing.chart.text()
 
 
-class _Chart:
-    """Mermaid's syntax. Names are made up here, so users' text stands only in labels."""
-
-    def __init__(self) -> None:
-        self._lines, self._indent = ["flowchart TB"], "  "
-        self._names = (f"n{n}" for n in count(1))
-        self._styled: dict[str, list[str]] = {style: [] for style in _STYLES}
-
-    def node(self, shape: str, title: str, notes: list[str], *styles: str) -> str:
-        label = "<br>".join([f"<b>{_escape(title)}</b>", *map(_escape, notes)])
-        name = self._name(*styles)
-        self._add(name + _SHAPES.get(shape, "[{}]").format(f'"{label}"'))
-        return name
-
-    def edge(self, start: str, end: str, label: str = "", arrow: str = "-->") -> None:
-        self._add(
-            f'{start} {arrow}|"{_escape(label)}"| {end}' if label else f"{start} {arrow} {end}"
-        )
-
-    @contextmanager
-    def box(self, title: str = "", direction: str = "TB") -> Iterator[str]:
-        name = self._name("box")
-        self._add(f'subgraph {name}["{_escape(title) or " "}"]')
-        self._indent += "  "
-        self._add(f"direction {direction}")
-        yield name
-        self._indent = self._indent[2:]
-        self._add("end")
-
-    def text(self) -> str:
-        used = {style: names for style, names in self._styled.items() if names}
-        looks = [f"  classDef {style} {_STYLES[style]}" for style in used]
-        looks += [f"  class {','.join(names)} {style}" for style, names in used.items()]
-        return "\n".join([*self._lines, *looks, ""])
-
-    def _name(self, *styles: str) -> str:
-        name = next(self._names)
-        for style in styles:
-            self._styled[style].append(name)
-        return name
-
-    def _add(self, line: str) -> None:
-        self._lines.append(self._indent + line)
-
-
 class _Drawing:
     def __init__(self, registry: Registry) -> None:
-        self.chart = _Chart()
+        self.chart = Flowchart()
         self._registry = registry
 
     def workflow(self, capability: Capability, spec: WorkflowSpec) -> None:
@@ -126,8 +66,8 @@ class _Drawing:
 
     def _capability(self, id: str, *notes: str) -> str:
         kind, approval = self._callee(id)
-        style = "person" if approval else kind if kind in _STYLES else "function"
-        return self.chart.node(kind, id, [", ".join([kind, *notes]), *approval], style)
+        notes = (", ".join([kind, *notes]), *approval)
+        return self.chart.node(kind, id, notes, _style(kind, approval))
 
     def _callee(self, id: str) -> tuple[str, list[str]]:
         """Its kind, and a note if it needs approval."""
@@ -151,7 +91,7 @@ class _Drawing:
             self.chart.edge(head, self.chart.node("value", "nothing", [], "plain"), label)
         nodes = {step.id: self._step(step, dataflow) for step in block}
         ids = list(nodes)
-        needs = _needs(block) if dataflow else {id: {*ids[:n][-1:]} for n, id in enumerate(ids)}
+        needs = _direct(needs_of(block)) if dataflow else _chained(ids)
         for id, node in nodes.items():
             if not needs[id]:
                 self.chart.edge(head, node, label)
@@ -165,9 +105,8 @@ class _Drawing:
         dashes = [] if step.when is True else ["conditional"]
         if isinstance(step, Step):
             kind, approval = self._callee(step.call)
-            style = "person" if approval else kind if kind in _STYLES else "function"
             notes = [f"{kind} {step.call}", *notes, *approval]
-            return self.chart.node(kind, step.id, notes, style, *dashes)
+            return self.chart.node(kind, step.id, notes, _style(kind, approval), *dashes)
         if not isinstance(step, LoopStep | RepeatStep | ParallelStep | ConditionalStep):
             style = {"ask": "person", "fail": "fail"}.get(step.kind, "plain")
             return self.chart.node(step.kind, step.id, notes, style, *dashes)
@@ -182,17 +121,22 @@ class _Drawing:
         return box
 
 
-def _needs(block: Branch) -> dict[str, set[str]]:
-    needs: dict[str, set[str]] = {}
-    barrier: set[str] = set()
-    since_barrier: set[str] = set()
-    for step in block:
-        if step.depends_on is None:
-            needs[step.id], barrier, since_barrier = barrier | since_barrier, {step.id}, set()
-        else:
-            needs[step.id] = barrier | {id for id in step.depends_on if id in needs}
-            since_barrier.add(step.id)
-    return needs
+def _style(kind: str, approval: list[str]) -> str:
+    return "person" if approval else kind if kind in ("agent", "workflow") else "function"
+
+
+def _chained(ids: list[str]) -> dict[str, set[str]]:
+    return {id: {ids[n - 1]} if n else set() for n, id in enumerate(ids)}
+
+
+def _direct(needs: dict[str, set[str]]) -> dict[str, set[str]]:
+    """Without the arrows that others imply, of which a barrier has many."""
+    before: dict[str, set[str]] = {}
+    direct = {}
+    for id, needed in needs.items():
+        implied = set[str]().union(*(before[it] for it in needed))
+        direct[id], before[id] = needed - implied, needed | implied
+    return direct
 
 
 def _labels(step: AnyStep) -> list[str]:
@@ -205,6 +149,8 @@ def _labels(step: AnyStep) -> list[str]:
 def _notes(step: AnyStep) -> Iterator[str]:
     if isinstance(step, LoopStep):
         yield f"for each {step.item_name} in {_short(step.for_each)}"
+        if step.max_iterations is not None:
+            yield f"the first {step.max_iterations}"
         if step.concurrency > 1:
             yield f"{step.concurrency} at a time"
         if step.fail_strategy != "abort":
@@ -214,9 +160,9 @@ def _notes(step: AnyStep) -> Iterator[str]:
         if step.until is not None:
             yield f"until {_short(step.until)}"
     elif isinstance(step, ParallelStep):
-        yield f"parallel, {step.join}"
+        yield f"parallel: {step.join}"
     elif not isinstance(step, Step):
-        yield f"{step.kind} {_short(getattr(step, step.kind))}"
+        yield f"{step.kind}: {_short(getattr(step, step.kind))}"
     if isinstance(step, AskStep) and step.expires_s:
         yield f"expires in {step.expires_s:g} s"
     if step.when is not True:
@@ -235,8 +181,3 @@ def _short(value: JsonValue) -> str:
     if text.startswith("${{") and text.endswith("}}") and text.count("${{") == 1:
         text = text[3:-2].strip()
     return text if len(text) <= _WIDTH else text[: _WIDTH - 1] + "…"
-
-
-def _escape(text: str) -> str:
-    visible = "".join(c if c.isprintable() or c in "\u200c\u200d" else ascii(c)[1:-1] for c in text)
-    return _SPECIAL.sub(lambda match: f"#{ord(match[0])};", visible)
