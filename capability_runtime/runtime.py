@@ -151,9 +151,7 @@ class Runtime:
         self, id: str, input: object = None, **options: Unpack[RunOptions]
     ) -> CapabilityResult:
         """Runs until it ends or parks. What goes wrong inside is a result, not an exception."""
-        result = await (await self.start(id, input, **options)).result()
-        await self._lifetime.settle()
-        return result
+        return await (await self.start(id, input, **options)).result()
 
     def run_sync(
         self, id: str, input: object = None, **options: Unpack[RunOptions]
@@ -216,7 +214,9 @@ class Runtime:
         """Drives a parked, interrupted or failed run on, or follows the process that does."""
         async with self._in_use():
             info = await self._control.find(run_id, owner)
-            return await self._control.resume(info, deps, Revision(latest, retry_failed, budget))
+            result = await self._control.resume(info, deps, Revision(latest, retry_failed, budget))
+            await self._control.scheduler.settle(run_id)
+        return result
 
     async def cancel(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
         """Stops a run, whichever process drives it, and returns once it has ended."""

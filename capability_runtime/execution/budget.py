@@ -21,9 +21,20 @@ class Spending:
         self._asking = 0
         self._answered = asyncio.Event()
 
+    def excuse(self, seconds: float) -> None:
+        """Time in a queue, such as a busy session's, is not the run's own."""
+        run, path = self._run, self._run.ledger.started.path
+        if "seconds" in self.budget and seconds > 0.01:
+            run.decide(path, "queued", run.ledger.decisions.get(f"{path}#queued", 0) + seconds)
+
+    def _seconds(self) -> float:
+        ledger = self._run.ledger
+        queued_s: float = ledger.decisions.get(f"{ledger.started.path}#queued", 0)
+        return ledger.active_s(time.time()) - queued_s
+
     def check_time(self, path: str) -> None:
         if "seconds" in self.budget:
-            self._stop_at({"seconds": self._run.ledger.active_s(time.time())}, path)
+            self._stop_at({"seconds": self._seconds()}, path)
 
     async def begin_turn(self, path: str) -> None:
         """Returns if the model may be asked. `end_turn` must follow."""
@@ -46,7 +57,7 @@ class Spending:
             "model_calls": usage.model_calls + self._asking,
             "tokens": usage.total_tokens or 0,
             "cost": usage.cost or 0,
-            "seconds": self._run.ledger.active_s(time.time()),
+            "seconds": self._seconds(),
         }
 
     def _exhausted(self, spent: dict[str, float]) -> str | None:

@@ -39,7 +39,7 @@ def inherited(events: Sequence[ev.Event], step: str) -> tuple[str, list[ev.Event
         # A fork is told its source's session, but is no turn of it.
         if (
             isinstance(event, ev.Decided)
-            and event.key != "session"
+            and event.key not in ("session", "queued")
             and f"{event.path}#{event.key}" in before.decisions
         ):
             keep.append(event)

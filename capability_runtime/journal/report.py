@@ -25,9 +25,11 @@ def result_of(events: Sequence[ev.Event], ledger: Ledger | None = None) -> Capab
     """How the run stands after these events."""
     ledger = ledger or Ledger(events)
     last = ledger.last
+    # A parked run lists its waits in written order, however they were scheduled.
+    open_ids = last.waits if isinstance(last, ev.RunWaiting) else ledger.open_waits
     result = CapabilityResult(
         status=PENDING if isinstance(last, ev.RunWaiting) else RUNNING,
-        waits=[wait.to_wait() for wait in ledger.open_waits.values()],
+        waits=[ledger.open_waits[id].to_wait() for id in open_ids if id in ledger.open_waits],
         run_id=last.run_id,
         usage=ledger.usage,
         artifacts=[artifact.to_artifact() for artifact in ledger.artifacts.values()],

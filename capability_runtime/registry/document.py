@@ -64,7 +64,7 @@ class Document:
         self.name = name
         self.problems: list[Problem] = []
         self._text, self._limits = text, limits
-        self._room, self._max_depth = max_size, max_depth
+        self._max_size, self._max_depth = max_size, max_depth
         self._values: dict[Location, Node] = {}
         self._keys: dict[Location, Node] = {}
         self._hint: Problem | None = None
@@ -73,7 +73,8 @@ class Document:
         elif pasted := _NO_BREAK_SPACE.search(text):
             message = "this is a no-break space, as pasted from a web page; type a plain one"
             self._hint = self._at(pasted.end() - 1, message)
-        root = self._compose()
+        if root := self._compose():
+            self._measure(root, 0, {})
         self.data: JsonValue = None if root is None else self._value(root, ())
 
     def problem(self, message: str, at: Location, *, key: bool = False, near: str = "") -> Problem:
@@ -162,16 +163,29 @@ class Document:
         limit = f"{self._max_depth} levels ({self._limits}_depth)"
         return self._at(index, f"this is nested more deeply than {limit}")
 
-    def _spend(self, node: Node, depth: int) -> None:
-        self._room -= 2 + (len(node.value) if isinstance(node, ScalarNode) else 0)
-        if self._room < 0:
+    def _measure(
+        self, node: Node, depth: int, known: dict[int, tuple[int, int]]
+    ) -> tuple[int, int]:
+        """A node's size and height with its aliases expanded, found without expanding them."""
+        if depth <= self._max_depth and id(node) not in known:
+            children = node.value if isinstance(node, SequenceNode) else ()
+            if isinstance(node, MappingNode):
+                children = [half for pair in node.value for half in pair]
+            inner = [self._measure(child, depth + 1, known) for child in children]
+            own = 2 + (len(node.value) if isinstance(node, ScalarNode) else 0)
+            known[id(node)] = (
+                own + sum(it[0] for it in inner),
+                max((it[1] + 1 for it in inner), default=0),
+            )
+        size, height = known.get(id(node), (0, 0))
+        if depth + height > self._max_depth:
+            raise Unreadable(self._too_deep(node.start_mark.index))
+        if size > self._max_size:
             message = f"with its aliases expanded, the file is too large ({self._limits}_bytes)"
             raise Unreadable(self._at(node.start_mark.index, message))
-        if depth > self._max_depth:
-            raise Unreadable(self._too_deep(node.start_mark.index))
+        return size, height
 
     def _value(self, node: Node, at: Location) -> JsonValue:
-        self._spend(node, len(at))
         self._values[at] = node
         if str(node.tag).removeprefix(_CORE) not in _TAGS:
             self._report(node, f"the tag {node.tag} is not supported; put the value in quotes")
@@ -182,7 +196,7 @@ class Document:
         return self._scalar(node)
 
     def _mapping(self, node: Node, at: Location) -> JsonObject:
-        entries = self._entries(node, len(at))
+        entries = self._entries(node)
         fields = {}
         for name, (key, value) in entries.items():
             self._keys[(*at, name)] = key
@@ -193,19 +207,17 @@ class Document:
             fields[name] = self._value(value, (*at, name))
         return fields
 
-    def _entries(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
+    def _entries(self, node: Node) -> dict[str, tuple[Node, Node]]:
         """A mapping's own entries, and those that `<<` merges into it."""
         own: dict[str, tuple[Node, Node]] = {}
         merged: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
-            self._spend(key, depth)
             if not isinstance(key, ScalarNode):
                 self._report(key, "a key must be text; an expression is written ${{ … }}")
             elif key.tag == _CORE + "merge":
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
-                    self._spend(source, depth + 1)
                     if isinstance(source, MappingNode):
-                        merged = self._entries(source, depth + 1) | merged
+                        merged = self._entries(source) | merged
                     else:
                         self._report(source, "only a mapping can be merged with <<")
             elif (name := well_formed(key.value)) in own:

@@ -30,7 +30,7 @@ async def crash_at_every_append(
     with tempfile.TemporaryDirectory() as folder:
 
         async def attempt(run_id: str, last_seq: float) -> CapabilityResult | None:
-            store, result = _Dying(Path(folder, "journal.db"), last_seq), None
+            store, result = DyingStore(Path(folder, "journal.db"), last_seq), None
             try:
                 async with make_runtime(store) as runtime:
                     with suppress(_Died):
@@ -80,7 +80,7 @@ class _Died(StoreError):
     pass
 
 
-class _Dying(SQLiteStore):
+class DyingStore(SQLiteStore):
     """Stores events up to `last_seq`, even from the middle of a commit, and nothing after."""
 
     def __init__(self, path: Path, last_seq: float) -> None:

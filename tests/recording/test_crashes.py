@@ -9,7 +9,7 @@ from pathlib import Path
 
 from capability_runtime import StoreError
 from capability_runtime.services.recording import write_trajectories
-from tests.durability.test_crashes import Dying
+from capability_runtime.testing.crashes import DyingStore
 from tests.helpers import Model, answer, events_of
 from tests.recording.support import Desk, contents, kinds
 from tests.recording.test_going_on import AGENT, RESULT, TEAM, TEAMWORK, TURN
@@ -30,7 +30,7 @@ async def test_a_writer_that_lags_undoes_nothing(desk):
 
 async def test_a_crash_after_any_event_leaves_no_duplicates(tmp_path):
     for last_seq in itertools.count(2):
-        desk, store = Desk(tmp_path), Dying(tmp_path / "state/journal.db", last_seq)
+        desk, store = Desk(tmp_path), DyingStore(tmp_path / "state/journal.db", last_seq)
         desk.root, options = tmp_path / str(last_seq), {"backend": TEAMWORK, "model": "m"}
         try:
             await desk.runtime(*TEAM, store=store, **options).run(

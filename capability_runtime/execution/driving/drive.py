@@ -1,5 +1,6 @@
 """Drives one run, whose lease this process holds, until it ends, parks or is stopped."""
 
+import time
 from contextlib import suppress
 
 from capability_runtime.errors import ErrorCode, RunError, StoreError
@@ -50,8 +51,10 @@ async def _walk(run: Run, gates: list[Service], *, collect: bool) -> CapabilityR
     try:
         if collect:
             await run.waits.catch_up()
+        arrived = time.time()
         for service in [] if run.halted else gates:
             await service.admit(run)
+        run.spending.excuse(time.time() - arrived)
         while True:
             root = Context(run, started.path, (), {})
             result = await invoke(started.capability, started.input, root)

@@ -50,6 +50,11 @@ class RunHandle:
 
     async def result(self) -> CapabilityResult:
         """Waits until the run ends, parks, or is left by a runtime that closes (`running`)."""
+        result = await self._result()
+        await self._control.scheduler.settle(self.run_id)
+        return result
+
+    async def _result(self) -> CapabilityResult:
         result = None
         if drive := self._drive:
             is_current = not drive.over.is_set()

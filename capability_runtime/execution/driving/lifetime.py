@@ -19,20 +19,19 @@ RECOVER_S = 0.25
 class Lifetime:
     def __init__(self, control: Control) -> None:
         self._control, self._scheduler = control, control.scheduler
-        self._entered = 0
         self._recovering: dict[str | None, asyncio.Task[None]] = {}
         self._closing = asyncio.Event()
         self._portal = BlockingPortalProvider()
 
     def open(self) -> None:
         self._scheduler.enter()
-        self._entered += 1
+        self._scheduler.entered += 1
 
     async def close(self) -> None:
-        self._entered -= 1
+        self._scheduler.entered -= 1
         with anyio.CancelScope(shield=True):
             try:
-                if not self._entered:
+                if not self._scheduler.entered:
                     await self._stop()
             finally:
                 await self._scheduler.leave()
@@ -49,13 +48,8 @@ class Lifetime:
             await asyncio.sleep(0)
         await self._scheduler.suspend_all()
 
-    async def settle(self) -> None:
-        """Outside `async with`, each call is also the closing, and waits for what that would."""
-        if not self._entered:
-            await self._scheduler.finish_background()
-
     def keep_recovering(self, owner: str | None) -> None:
-        if self._entered and owner not in self._recovering:
+        if self._scheduler.entered and owner not in self._recovering:
             self._recovering[owner] = asyncio.create_task(self._recover(owner))
 
     async def _recover(self, owner: str | None) -> None:

@@ -51,9 +51,11 @@ class LocalScheduler:
         self.parked_deps: dict[str, Any] = {}
         self.loop: asyncio.AbstractEventLoop | None = None
         self._host, self._release = host, release
+        self.entered = 0
+        """How many `async with` blocks hold the runtime open."""
         self._users = 0
         self._tasks: set[asyncio.Task[None]] = set()
-        self._background: dict[asyncio.Task[None], str] = {}
+        self._background: dict[asyncio.Task[None], tuple[str, str]] = {}
         self._minder: asyncio.Task[None] | None = None
 
     def enter(self) -> None:
@@ -128,8 +130,11 @@ class LocalScheduler:
             finally:
                 it.over.set()
 
-    def in_background(self, run_id: str, work: Coroutine[Any, Any, None]) -> None:
-        """`work` drives that run for a service. Closing waits for it, and does not suspend it."""
+    def in_background(self, run_id: str, work: Coroutine[Any, Any, None], source: str) -> None:
+        """`work` drives that run for a service, because of the run `source`.
+
+        Closing waits for it, and does not suspend it.
+        """
 
         async def hold() -> None:
             try:
@@ -141,16 +146,18 @@ class LocalScheduler:
 
         self.enter()
         task = asyncio.create_task(hold())
-        self._background[task] = run_id
+        self._background[task] = run_id, source
         task.add_done_callback(self._background.pop)
 
-    async def finish_background(self) -> None:
-        while self._background:
-            await asyncio.wait(self._background)
+    async def settle(self, run_id: str) -> None:
+        """Outside `async with`, a run's end is also the closing, and waits for what that would."""
+        mine = [task for task, (_, source) in self._background.items() if source == run_id]
+        if mine and not self.entered:
+            await asyncio.wait(mine)
 
     async def suspend_all(self) -> None:
         while self._tasks or self._background:
-            for run_id in self.drives.keys() - self._background.values():
+            for run_id in self.drives.keys() - {id for id, _ in self._background.values()}:
                 self.drives[run_id].run.halt(Suspended())
             await asyncio.wait([*self._tasks, *self._background], timeout=POLL_S)
 

@@ -52,7 +52,7 @@ class SkillService(Service):
             lessons.apply(event)
         async for event in events:
             for lesson in lessons.apply(event):
-                self._control.scheduler.in_background(lesson.run_id, self._learn(lesson))
+                self._control.scheduler.in_background(lesson.run_id, self._learn(lesson), run.id)
             if isinstance(event, RunFinished):
                 owner = run.ledger.started.owner
                 for name in lessons.used:

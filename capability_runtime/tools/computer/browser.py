@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import count
 from typing import TYPE_CHECKING, Literal, Self
 
 import anyio
@@ -32,6 +33,7 @@ _BUTTONS: dict[Button, Literal["left", "middle", "right"]] = {
     "wheel": "middle",
     "right": "right",
 }
+_SCREENSHOT_TRIES = 5
 _LOAD_S = 5.0
 _TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
@@ -132,7 +134,7 @@ class PlaywrightComputer:
     async def screenshot(self) -> bytes:
         from playwright.async_api import Error, TimeoutError
 
-        while True:
+        for tries in count(1):
             page = self.page
             # A page that is slow to load is shown as far as it has come.
             with anyio.move_on_after(_LOAD_S):
@@ -144,12 +146,13 @@ class PlaywrightComputer:
                 picture = await page.screenshot(caret="initial", timeout=_LOAD_S * 1000)
             except TimeoutError:
                 raise ToolError("the page is still loading or is busy; wait, or go back") from None
-            except Error:
-                if page is self.page:
+            except Error:  # Chromium cannot draw a page that is just giving way to the next
+                if page is self.page and tries >= _SCREENSHOT_TRIES:
                     raise
             else:
                 if page is self.page:  # or a tab opened or closed meanwhile
                     return picture
+        raise AssertionError
 
     async def click(
         self, x: int, y: int, button: Button = "left", keys: Sequence[str] = ()
