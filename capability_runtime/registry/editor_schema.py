@@ -23,11 +23,20 @@ def _map(value: JsonValue, **more: JsonValue) -> JsonObject:
     return {"type": "object", "additionalProperties": value, **more}
 
 
+def _matching(pattern: str, expected: str) -> JsonObject:
+    """Editors show that message in place of the pattern."""
+    return {"pattern": pattern, "patternErrorMessage": f"Expected {expected}."}
+
+
 _TEXT: JsonObject = {"type": "string"}
-_NAME: JsonObject = {"pattern": "^[A-Za-z][A-Za-z0-9_-]{0,63}$"}
-_IDENTIFIER = _TEXT | {"pattern": r"^([A-Za-z_]|[^\x00-\x7f])(\w|[^\x00-\x7f])*$"}
-_EXPRESSION: JsonObject = {"pattern": r"\$\{\{", "patternErrorMessage": "Expected a ${{ }}."}
-_CODE: JsonObject = {"pattern": ".:.", "patternErrorMessage": "Expected file.py:name."}
+_NAME = _matching(
+    "^[A-Za-z][A-Za-z0-9_-]{0,63}$", "a letter, then up to 63 letters, digits, _ or -"
+)
+_IDENTIFIER = _TEXT | _matching(
+    r"^([A-Za-z_]|[^\x00-\x7f])(\w|[^\x00-\x7f])*$", "letters, digits and _, with no digit first"
+)
+_EXPRESSION = _matching(r"\$\{\{", "a ${{ }} expression")
+_CODE = _matching(".:.", "file.py:name or package.module:name")
 _ONE_OR_MORE: JsonObject = {"type": ["string", "array"], "items": _TEXT}
 _CONDITION = {"type": ["boolean", "string"], **_EXPRESSION}
 _STEPS = _list(_ref("step"))
@@ -59,7 +68,7 @@ _EITHER |= {"LoopStep": ("steps", "call")}
 
 
 def manifest_schema() -> JsonObject:
-    """It refuses nothing that loads. What needs more than one value's shape is the check's."""
+    """It knows keys and the shapes of values. What a name refers to is left to the check."""
     specs = _spec_definitions()
     sections: JsonObject = {}
     for section, spec in SECTIONS.items():
@@ -76,7 +85,7 @@ def manifest_schema() -> JsonObject:
     keys = {"version": {"const": 1}, "include": paths, "skill_folders": paths, **sections}
     schema = {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "capability_runtime manifest",
+        "title": "manifest",
         "type": "object",
         "properties": {key: _noted(form, "manifest", key) for key, form in keys.items()},
         "additionalProperties": False,
@@ -109,23 +118,28 @@ def _tidy(node: JsonValue) -> JsonValue:
         case {"anyOf": [{"type": str(word)} as form, {"type": "null"}], **rest}:
             choices = {"enum": [*form["enum"], None]} if "enum" in form else {}
             return _tidy({**form, **rest, "type": [word, "null"], **choices})
+        case {"type": "string"} if len(node) == 1:  # the loader takes 8080 or true as text
+            return {"type": ["string", "number", "boolean"]}
         case dict():
             return {key: _tidy(value) for key, value in node.items()}
     return [_tidy(item) for item in node] if isinstance(node, list) else node
 
 
 def _complete(definition: JsonObject, spec: type[Spec]) -> None:
+    del definition["title"]  # a class's name means nothing in a manifest
     owners = [base.__name__ for base in spec.__mro__]
     for key, field in definition["properties"].items():
         form = next((_FORMS[name] for it in owners if (name := f"{it}.{key}") in _FORMS), field)
         form = {word: value for word, value in form.items() if word not in ("title", "default")}
+        if form in (_TEXT, {"type": ["string", "null"]}):  # as in `version: 1.0`
+            form["type"] = ["string", "number", *(["null"] if form != _TEXT else [])]
         if field.get("default") not in (None, "", [], {}):
             form["default"] = field["default"]
         owner = next((it for it in owners if key in NOTES.get(it, ())), "")
         definition["properties"][key] = _noted(form, owner, key)
     if keys := _EITHER.get(spec.__name__):
         one: list[JsonValue] = [{"required": [key]} for key in keys]
-        definition |= {"if": {"type": "object"}, "then": {"anyOf": one}}
+        definition |= {"if": {"type": "object"}, "then": {"oneOf": one}}
 
 
 def _noted(form: JsonObject, owner: str, key: str) -> JsonObject:
@@ -139,8 +153,9 @@ def _any_step(specs: JsonObject) -> JsonObject:
     keys |= {kind: specs[step.__name__]["properties"][kind] for kind, step in STEP_KINDS.items()}
     choice: JsonObject = {"properties": keys, "additionalProperties": False, "required": ["call"]}
     for kind, step in reversed(STEP_KINDS.items()):
-        choice = {"if": {"required": [kind]}, "then": _ref(step.__name__), "else": choice}
-    return {"type": "object", **choice}
+        has_key = {"type": "object", "required": [kind]}
+        choice = {"if": has_key, "then": _ref(step.__name__), "else": choice}
+    return {"title": "step", "type": "object", **choice}
 
 
 def _shorthand() -> JsonObject:
@@ -157,19 +172,16 @@ def _shorthand() -> JsonObject:
         "enum": {"type": "array"},
     }
     described = {key: _noted(keywords[key], "type", key) for key in sorted(keywords)}
+    list_or_keywords = _list(_ref("type"), minItems=1, maxItems=1) | _map(
+        False, properties=described, type=["array", "object"]
+    )
     # At the top, `{title: string}` is a field named title, unless one of these says otherwise.
     is_one_type: list[JsonValue] = [
         {"required": ["type"], "properties": {"type": {"enum": ["object", "array"]}}},
         *({"required": [key]} for key in ("$schema", "enum", "fields")),
     ]
     return {
-        "type": {
-            "anyOf": [
-                {"type": "string", "enum": words},
-                _list(_ref("type"), minItems=1, maxItems=1),
-                _map(False, properties=described),
-            ]
-        },
+        "type": {"anyOf": [_TEXT | {"enum": words}, list_or_keywords]},
         "schema": {
             "anyOf": [
                 _map(_ref("type"), type=["object", "null"]),

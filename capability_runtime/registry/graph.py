@@ -176,7 +176,9 @@ def _notes(step: AnyStep) -> Iterator[str]:
 
 
 def _short(value: JsonValue) -> str:
-    """On one line, and without the braces around a lone expression."""
+    """On one line, and without the braces around a lone expression. Of an object, its keys."""
+    if isinstance(value, dict):
+        value = "{" + ", ".join(value) + "}"
     text = " ".join(as_text(value).split())
     if text.startswith("${{") and text.endswith("}}") and text.count("${{") == 1:
         text = text[3:-2].strip()

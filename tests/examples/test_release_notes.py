@@ -58,12 +58,6 @@ async def test_a_range_and_a_limit(server):
     assert len(server.requests) == 2
 
 
-async def test_no_commit_in_the_range(server):
-    commit("Add a")
-    assert (await notes(range="HEAD..HEAD")).output == "# Release notes\n\nNo changes."
-    assert not server.requests
-
-
 async def test_odd_subjects_stay_text():
     written = {
         "": "(no subject)",

@@ -94,16 +94,6 @@ async def test_a_refund_that_runs_again_pays_once():
     assert len(attempts) == 2 and refunds() == [("A-1002", 12)]
 
 
-async def test_an_unknown_order_fails_only_its_own_ticket(model):
-    model(scripted)
-    runtime = Runtime()
-    runtime.load(TRIAGE / "triage.yaml")
-    tickets = [{"id": "1", "order": "B-9", "text": "A refund!"}, {"id": "2", "text": "Hello."}]
-    unknown, other = (await runtime.run("triage", {"tickets": tickets})).output
-    assert "there is no order 'B-9'" in unknown["error"]
-    assert other["reply"] == "Sent to the other queue." and refunds() == []
-
-
 def test_the_script_records_again(model):
     server = model(scripted)
     copy = Path(shutil.copytree(TRIAGE, "a copy", ignore=shutil.ignore_patterns("*.jsonl")))

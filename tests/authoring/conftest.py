@@ -1,0 +1,8 @@
+import pytest
+
+from tests.cli.conftest import caprt as caprt
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
