@@ -18,7 +18,7 @@ from capability_runtime.models.gateway import Gateway
 from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.registry.registry import Registry
 from capability_runtime.services.observers import Observers
-from capability_runtime.services.recording import Recorder
+from capability_runtime.services.recording.pinned import Recorders
 from capability_runtime.services.sessions import Sessions, SessionService, open_sessions
 from capability_runtime.services.skills import Skills, SkillService, open_skills
 from capability_runtime.tools.builtins import BUILTINS
@@ -42,7 +42,7 @@ def assemble(config: RuntimeConfig) -> Parts:
     skills = open_skills(state_dir, config.skills_config, config.in_memory_skills)
     skill_service, resources = SkillService(skills), Resources()
     builtins = {**BUILTINS, "read_artifact": read_artifact, **skill_service.builtins}
-    recorder = Recorder(Path(config.trajectory_dir).absolute()) if config.trajectory_dir else None
+    trajectory_dir = Path(config.trajectory_dir).absolute() if config.trajectory_dir else None
     host = Host(
         config=config,
         registry=Registry(builtins, skills, config.limits),
@@ -50,9 +50,10 @@ def assemble(config: RuntimeConfig) -> Parts:
         gateway=Gateway(config.backend, config.model),
         executors={"agent": run_agent, "workflow": _workflows(config)},
         workspace=workspace,
+        trajectory_dir=trajectory_dir,
         resources=resources,
         tool_servers=Connections(resources, config.env_vars),
-        services=[Observers(), SessionService(sessions), skill_service, *filter(None, [recorder])],
+        services=[Observers(), SessionService(sessions), skill_service, Recorders(trajectory_dir)],
     )
 
     async def release() -> None:

@@ -1,7 +1,7 @@
 """Everything that a host can set."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
@@ -22,6 +22,8 @@ Mode: TypeAlias = Literal["sdk_native", "bridge", "mock"]
 Strictness: TypeAlias = Literal["error", "warn", "off"]
 Provider: TypeAlias = Callable[[Wait], object]
 FilePath: TypeAlias = str | PathLike[str]
+
+_BOUNDS = ("tool_result_chars", "screenshots", "max_depth", "max_total_loop_iterations")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +83,22 @@ class RuntimeConfig:
         for wrong, message in self._rules():
             if wrong:
                 raise ConfigError(message)
+
+    @property
+    def bounds(self) -> dict[str, int]:
+        """The limits and guards that shape a run, where they are not the defaults."""
+        mine, usual = ({**vars(it), **asdict(it.limits)} for it in (self, RuntimeConfig()))
+        return {name: mine[name] for name in _BOUNDS if mine[name] != usual[name]}
+
+    def with_bounds(self, bounds: Mapping[str, int], *, guards: bool) -> "RuntimeConfig":
+        """With the `bounds` of another. Its `guards` too, or only what shapes requests."""
+        usual = asdict(Limits())
+        shaping = {name: bounds.get(name, usual[name]) for name in _BOUNDS if name in usual}
+        own: dict[str, Any] = {
+            name: bounds[name] for name in bounds.keys() & set(_BOUNDS) - shaping.keys() if guards
+        }
+        limits = replace(self.limits, **shaping)
+        return replace(self, limits=limits, **own) if own or limits != self.limits else self
 
     def _rules(self) -> list[tuple[object, str]]:
         choices = {"mode": Mode, "preflight_mode": Strictness, "output_validation_mode": Strictness}

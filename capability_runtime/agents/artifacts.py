@@ -51,4 +51,4 @@ async def read_artifact(id: str, offset: int, context: ExecutionContext) -> str:
 
 
 def _agent(tool_path: str) -> str:
-    return tool_path.rpartition("/turn[")[0]
+    return tool_path.rsplit("/", 2)[0]

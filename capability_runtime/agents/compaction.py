@@ -9,6 +9,7 @@ from dataclasses import replace
 from capability_runtime.agents.conversation import Conversation, size_of
 from capability_runtime.agents.streams import Stream
 from capability_runtime.agents.turns import ask_model, recorded_hash
+from capability_runtime.errors import ErrorCode
 from capability_runtime.protocol.chat import ChatRequest
 from capability_runtime.protocol.events import ModelStarted
 from capability_runtime.specs.content import appended, parts_of
@@ -85,6 +86,8 @@ async def _compact(conversation: Conversation) -> CapabilityResult | None:
         )
         if not summary.metadata.get("too_long"):
             break
+    if summary.status is SUCCESS and not summary.output["content"]:
+        return CapabilityResult.failure(path, ErrorCode.MODEL_ERROR, "the summary has no text")
     if summary.status is SUCCESS:
         context.run.decide(path, "kept", len(messages) - cut)
         note = f"A summary of the conversation and the work so far:\n{summary.output['content']}"

@@ -54,7 +54,8 @@ class Conversation:
         self._news: JsonObject = {"system": system or None}
         # The default model, like the endpoint, is the host's choice and no part of the request.
         entry = context.run.program.models.get(spec.model or "")
-        self.hash = digest(canonical([(entry and entry.model) or spec.model, system]))
+        self.model = (entry and entry.model) or spec.model
+        self.hash = digest(canonical([self.model, system]))
 
     def set_task(self, prompt: JsonValue, attachments: dict[str, JsonObject], note: str) -> None:
         """The intent has only the user's own words: the rest has events of its own."""
@@ -107,7 +108,7 @@ class Conversation:
         request = ChatRequest(
             self._system + self.messages, self._tools, self.spec.model, self._settings
         )
-        return ModelStarted(self.turns[-1], self.hash, self.spec.model, **news), request
+        return ModelStarted(self.turns[-1], self.hash, self.model, **news), request
 
     def fail(self, code: ErrorCode, message: str, *, turns: int) -> CapabilityResult:
         """A failure that the last few turns are to blame for, so that a retry asks them anew."""

@@ -49,7 +49,7 @@ def body_of(capability: Capability, run: Run, path: str) -> Body | None:
         ):
             return _played  # it was mocked or stubbed when it was recorded
         return _mock if spec.kind == "agent" and run.program.mode == "mock" else None
-    if playback and playback.reach.functions:
+    if playback and playback.reach.is_test and (playback.reach.update or playback.is_sealed):
         return _played
     return _sample if run.program.dry_run and not spec.idempotent else _real
 
@@ -63,7 +63,11 @@ async def _played(capability: Capability, input: JsonObject, context: Context) -
         return context.fail(ErrorCode.DIVERGED, "this was a mock or a stub; record the run again")
     if line["status"] == "success":
         return line["output"]
-    return CapabilityResult(FAILED, error=line["error"], error_code=ErrorCode(line["error_code"]))
+    return CapabilityResult(
+        FAILED,
+        error=line["error"].replace(line["path"], context.path, 1),
+        error_code=ErrorCode(line["error_code"]),
+    )
 
 
 def _real(capability: Capability, input: JsonObject, context: Context) -> Awaitable[object]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from capability_runtime.errors import ErrorCode, RuntimeFrameworkError, suggest
+from capability_runtime.errors import DivergedError, ErrorCode, RuntimeFrameworkError, suggest
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.servers import Server
 from capability_runtime.specs.results import CapabilityResult
-from capability_runtime.specs.values import BadValue, JsonObject
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue
 
 if TYPE_CHECKING:
     from capability_runtime.execution.context import Context
@@ -26,14 +26,9 @@ async def resolve(ids: Iterable[str], context: Context) -> list[Capability] | Ca
             except RuntimeFrameworkError as error:
                 return context.fail(ErrorCode.ENGINE_ERROR, str(error))
             continue
-        listing = [{"name": name}] if id in run.config.stubs else await _listing(server, context)
-        if isinstance(listing, CapabilityResult):
-            return listing
-        if not (tools := [tool for tool in listing if name in ("*", tool["name"])]) and name != "*":
-            hint = suggest(name, (tool["name"] for tool in listing))
-            result = context.fail(ErrorCode.FUNCTION_ERROR, f"{prefix} has no tool '{name}'{hint}")
-            result.causes += (f"{run.ledger.started.path}#tools {prefix}",)
-            return result
+        tools = await _tools(server, name, context)
+        if isinstance(tools, CapabilityResult):
+            return tools
         for tool in tools:
             capability = server.capability(tool, run.host.tool_servers)
             found[capability.id] = run.capabilities.get(capability.id, capability)
@@ -41,20 +36,49 @@ async def resolve(ids: Iterable[str], context: Context) -> list[Capability] | Ca
     return list(found.values())
 
 
-async def _listing(server: Server, context: Context) -> list[JsonObject] | CapabilityResult:
-    """A listing holds for the whole run. A failure holds only for the place that met it."""
-    run, decisions = context.run, context.run.ledger.decisions
-    root, listed, failed = run.ledger.started.path, f"tools {server.spec.id}", "no tools"
-    if f"{context.path}#{failed}" not in decisions and f"{root}#{listed}" not in decisions:
-        try:
-            listing = run.admit(await run.host.tool_servers.list_tools(server))
-        except (RuntimeFrameworkError, BadValue) as error:
-            run.decide(context.path, failed, run.clean(str(error)))
-        else:
-            if f"{root}#{listed}" not in decisions:  # or another branch was quicker
-                run.decide(root, listed, listing)
-    if reason := decisions.get(f"{context.path}#{failed}"):
-        result = context.fail(ErrorCode.FUNCTION_ERROR, reason)
-        result.causes += (f"{context.path}#{failed}",)
-        return result
-    return list(decisions[f"{root}#{listed}"])
+async def _tools(
+    server: Server, name: str, context: Context
+) -> list[JsonObject] | CapabilityResult:
+    """The first listing holds for the whole run. A failure or a second look has one place."""
+    run, decisions, id = context.run, context.run.ledger.decisions, server.spec.id
+    key, playback = f"tools {id}", run.program.recording
+    shared, own = f"{run.ledger.started.path}#{key}", f"{context.path}#own {key}"
+
+    def chosen(listing: list[JsonObject]) -> list[JsonObject]:
+        return [tool for tool in listing if name in ("*", tool["name"])]
+
+    def serves(listing: JsonValue) -> bool:
+        return isinstance(listing, list) and (name == "*" or bool(chosen(listing)))
+
+    if f"{id}.{name}" in run.config.stubs:
+        return [{"name": name}]
+    if own not in decisions and not serves(decisions.get(shared)):
+        if playback and playback.is_sealed:  # so no server may be started
+            if name != "*":
+                return [{"name": name}]
+            raise run.halt(
+                DivergedError(f"{playback.path.name} has no tools of '{id}'"), context.path
+            )
+        listing = await _list(server, context)
+        if shared not in decisions and serves(listing):
+            run.decide(run.ledger.started.path, key, listing)
+        elif not serves(decisions.get(shared)):
+            run.decide(context.path, f"own {key}", listing)
+    listing = decisions[own if own in decisions else shared]
+    if not isinstance(listing, str):
+        names = [tool["name"] for tool in listing]
+        stubbed = (it.partition(".")[2] for it in run.config.stubs if it.startswith(f"{id}."))
+        if not (missing := [it for it in (name, *stubbed) if it != "*" and it not in names]):
+            return chosen(listing)
+        listing = f"{id} has no tool '{missing[0]}'{suggest(missing[0], names)}"
+    result = context.fail(ErrorCode.FUNCTION_ERROR, listing)
+    result.causes += (own,)
+    return result
+
+
+async def _list(server: Server, context: Context) -> list[JsonObject] | str:
+    """The server's tools, or why it gave none."""
+    try:
+        return list(context.run.admit(await context.run.host.tool_servers.list_tools(server)))
+    except (RuntimeFrameworkError, BadValue) as error:
+        return context.run.clean(str(error))

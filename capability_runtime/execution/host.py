@@ -16,6 +16,7 @@ import anyio.to_thread
 from capability_runtime.config import RuntimeConfig
 from capability_runtime.execution.resources import Resources
 from capability_runtime.execution.service import Service
+from capability_runtime.journal.playback import Playback
 from capability_runtime.protocol.chat import ModelGateway
 from capability_runtime.protocol.store import Store
 from capability_runtime.registry.capability import Capability
@@ -44,6 +45,7 @@ class Host:
     executors: Mapping[str, Executor]
     """How to run an `agent` and a `workflow`."""
     workspace: Path
+    trajectory_dir: Path | None
     resources: Resources
     tool_servers: ToolServers
     services: list[Service]
@@ -64,6 +66,8 @@ class Host:
     def secrets(
         self, models: Mapping[str, ModelSpec], servers: Mapping[str, Server]
     ) -> tuple[str, ...]:
+        if isinstance(self.config.replay, Playback) and self.config.replay.is_sealed:
+            return ()  # no key is used, and the verdict must not depend on which are set
         given = self.config.env_vars
         values = {value for name, value in given.items() if _SECRET_NAME.search(name)}
         for name in (name for server in servers.values() for name in server.spec.secret_names()):

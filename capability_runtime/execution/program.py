@@ -33,6 +33,8 @@ class Program:
     skill_folders: tuple[Path, ...] = ()
     warnings: tuple[str, ...] = ()
     """What the check found, under `preflight_mode="warn"`."""
+    bounds: dict[str, int] = field(default_factory=dict)
+    trajectory_dir: Path | str | None = None
 
     @cached_property
     def specs(self) -> JsonObject:
@@ -54,6 +56,8 @@ class Program:
                 "system_prompt": self.system_prompt,
                 "replay": self.recording and self.recording.path,
                 "stubs": self.stubs,
+                "bounds": self.bounds,
+                "trajectory_dir": self.trajectory_dir,
                 "manifests": self.manifests,
                 "skill_folders": self.skill_folders,
             }
@@ -114,6 +118,8 @@ class Programs:
             tuple(map(str, registry.manifests)),
             tuple(registry.skill_folders),
             tuple(map(str, problems)),
+            config.bounds,
+            self._host.trajectory_dir,
         )
 
     def restore(self, ledger: Ledger, *, latest: bool) -> Program:
@@ -139,6 +145,7 @@ class Programs:
                 workspace=workspace,
                 mode=settings["mode"],
                 dry_run=settings["dry_run"],
+                trajectory_dir=settings["trajectory_dir"] or today.trajectory_dir,
                 recording=recording,
             )
         registry = self._host.registry
@@ -155,6 +162,7 @@ class Programs:
             settings["dry_run"],
             settings["system_prompt"],
             recording,
+            bounds=settings["bounds"],
         )
 
     def require_models(self, program: Program, id: str, *, priced: bool) -> None:

@@ -29,10 +29,19 @@ def recorded(run: Run, playback: Playback, intent: CallStarted | ModelStarted) -
     """The line for this very effect. `None` if it is to be done for real."""
     line, reach = playback.effects.get(intent.path), playback.reach
     is_once = isinstance(intent, CallStarted) and intent.effect == "once"
-    if line and line["hash"] == intent.hash:
-        return None if reach.update and line.get("error_code") == "MODEL_ERROR" else line
-    if reach.update and not is_once:
-        return None
+    if not reach.update and line and line["hash"] == intent.hash:
+        return line
+    if reach.update:
+        kind = "call" if isinstance(intent, CallStarted) else "model"
+        same = (
+            line
+            if line and line["hash"] == intent.hash
+            else playback.by_hash.get((kind, intent.hash))
+        )
+        if same and not _is_worth_doing_again(same, reach.live_functions and not is_once):
+            return same
+        if reach.live_functions or not is_once:
+            return None
     remedy = (
         "if that is meant, run `caprt test --update`" if reach.is_test else "record the run again"
     )
@@ -41,6 +50,12 @@ def recorded(run: Run, playback: Playback, intent: CallStarted | ModelStarted) -
     what, changes = _difference(run, playback, line, intent)
     message = f"{playback.path.name} has {what}; {remedy}\n{changes}"
     raise run.halt(DivergedError(message.rstrip()), intent.path)
+
+
+def _is_worth_doing_again(line: JsonObject, may_run: bool) -> bool:
+    if line["type"] == "call":
+        return may_run
+    return line["status"] == "failed" and "too_long" not in line.get("metadata", ())
 
 
 def _difference(
@@ -88,6 +103,8 @@ def recorded_answer(playback: Playback | None, wait: WaitOpened) -> Mail | None:
         if playback and playback.reach.is_test
         else None
     )
+    if playback and playback.reach.update and not (line and line["hash"] == wait.about):
+        line = playback.by_hash.get(("answer", wait.about))  # it has only moved
     if line is None or line["hash"] != wait.about:
         return None
     return Mail(wait.run_id, wait.id, line.get("value"), line.get("by"), "expired" in line)

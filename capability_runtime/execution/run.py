@@ -19,8 +19,10 @@ from capability_runtime.log import log
 from capability_runtime.protocol.events import Decided, RunPinned
 from capability_runtime.protocol.store import Mail
 from capability_runtime.registry.capability import Capability
+from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.values import BadValue, JsonValue, encode, scrub, to_json, well_formed
 
+_USUAL_LIMITS = Limits()
 _SLICE_S = 0.005  # steps that never await would otherwise hold the event loop
 
 
@@ -38,6 +40,8 @@ class Run:
     ) -> None:
         if program.workspace and program.workspace != host.workspace:
             host = replace(host, workspace=program.workspace)
+        if (program.bounds or host.config.limits != _USUAL_LIMITS) and program.capabilities:
+            host = replace(host, config=host.config.with_bounds(program.bounds, guards=False))
         self.id = journal.run_id
         self.host, self.config, self.program, self.deps = host, host.config, program, deps
         self.journal, self.ledger = journal, journal.ledger

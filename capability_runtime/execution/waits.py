@@ -74,8 +74,11 @@ class Waits:
         return answer
 
     async def _sleep(self, wait: WaitOpened) -> Mail | None:
-        if skipped := self._mail.pop(wait.id, None):  # by an offline test
+        if skipped := self._mail.pop(wait.id, None):  # by a test case
             return skipped
+        if (playback := self._run.program.recording) and playback.reach.is_test:
+            is_open = (wait.path, wait.kind) in playback.open_waits
+            return None if is_open else Mail(wait.run_id, wait.id)
         left_s = (wait.due_at or 0) - time.time()
         if left_s > self._run.config.park_after_s:
             return None

@@ -15,8 +15,11 @@ _TEXT_FIELDS = {
     "call": ("path", "hash", "status", "capability"),
     "answer": ("path", "hash", "kind"),
     "decision": ("path", "key"),
+    "retry": ("path", "after"),
     "result": ("status",),
 }
+
+_KEPT_BY_UPDATES = ("history", "ended", "spent", "budget")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +28,8 @@ class Reach:
 
     is_test: bool = False
     """It also gives the answers, and decides races and timeouts as they went then."""
-    functions: bool = False
-    """It answers for functions too."""
+    live_functions: bool = False
+    """In a test, functions run for real."""
     update: bool = False
     """What it has no answer to is done for real, and is no divergence."""
 
@@ -48,13 +51,27 @@ class Playback:
         self._check_header(first)
         if not lines or lines[-1][1].get("type") != "result":
             raise self._fault(numbered[-1][0], "the recording is cut off here; export it again")
+        seen: dict[tuple[str, ...], int] = {}
         for number, line in lines:
             if not _is_whole(line):
                 raise self._fault(number, "this line is incomplete; export the recording again")
+            place = tuple(str(line.get(key)) for key in ("type", "path", "key", "kind"))
+            if (twin := seen.setdefault(place, number)) != number:
+                raise self._fault(
+                    number, f"line {twin} is for the same thing; was it merged badly?"
+                )
         self.lines = [line for _, line in lines[:-1]]
         self.result = lines[-1][1]
         self.effects = {it["path"]: it for it in self.lines if it["type"] in ("model", "call")}
         self.answers = {(it["path"], it["kind"]): it for it in self.lines if it["type"] == "answer"}
+        tested = self.lines if self.reach.is_test else []
+        self.retries = {it["path"]: it for it in tested if it["type"] == "retry"}
+        self.by_hash = {(it["type"], it["hash"]): it for it in tested if "hash" in it}
+        self.paid_file = self.path.with_name(f"{self.path.name}.paid")
+        """Turns that a refused update paid for, which the next one need not."""
+        if self.reach.update and self.paid_file.exists():
+            self.by_hash = Playback(self.paid_file, Reach(is_test=True)).by_hash | self.by_hash
+        self.open_waits = {(it["path"], it["kind"]) for it in self.result.get("waits", ())}
         decisions = (it for it in self.lines if it["type"] == "decision")
         self.decided = {(it["path"], it["key"]): it["value"] for it in decisions}
 
@@ -64,15 +81,18 @@ class Playback:
     @property
     def is_sealed(self) -> bool:
         """Nothing runs for real, so there is no clock: only the recording times a step out."""
-        return self.reach.functions and not self.reach.update
+        return self.reach.is_test and not (self.reach.live_functions or self.reach.update)
 
     def opening_decisions(self) -> list[Decided]:
-        """Those that a test begins with. An update looks at the world anew."""
-        return [
-            Decided(path, key, value)
-            for (path, key), value in self.decided.items()
-            if self.reach.is_test and (not self.reach.update or key in ("history", "ended"))
-        ]
+        """Those that a test begins with. What runs for real looks at the world anew."""
+
+        def holds(key: str) -> bool:
+            if self.reach.update:
+                return key in _KEPT_BY_UPDATES
+            return key != "budget" and (self.is_sealed or not key.startswith("attachment "))
+
+        decided = self.decided.items() if self.reach.is_test else ()
+        return [Decided(path, key, value) for (path, key), value in decided if holds(key)]
 
     def _parse(self, number: int, line: str) -> JsonObject:
         try:
@@ -101,10 +121,31 @@ def _is_whole(line: JsonObject) -> bool:
     if texts is None or not all(isinstance(line.get(key), str) for key in texts):
         return False
     match line:
+        case {"type": "model" | "call", "status": status} if status not in ("success", "failed"):
+            return False
+        case {"type": "decision", "key": "budget" | "ended" | "history" | "spent" as key}:
+            return isinstance(
+                line.get("value"), {"budget": dict, "spent": int | float}.get(key, list)
+            )
         case {"status": "failed"}:
             return isinstance(line.get("error"), str) and line.get("error_code") in list(ErrorCode)
         case {"type": "model", "output": {"role": _, "content": _}, "usage": dict(usage)}:
-            return usage.keys() <= set(Usage.__slots__)
+            figures = all(
+                key in Usage.__slots__ and type(n) in (int, float) for key, n in usage.items()
+            )
+            calls = line["output"].get("tool_calls", [])
+            return figures and isinstance(calls, list) and all(map(_is_call, calls))
+        case {"type": "retry"}:
+            return type(line.get("attempt")) is int
+        case {"type": "result", "waits": list(waits)}:
+            return all(isinstance(it, dict) and {"path", "kind"} <= it.keys() for it in waits)
         case {"type": "answer" | "decision"}:
             return "value" in line or (line["type"] == "answer" and "expired" in line)
     return line["type"] == "result" or (line["type"] == "call" and "output" in line)
+
+
+def _is_call(call: object) -> bool:
+    match call:
+        case {"id": str(), "function": {"name": str(), "arguments": str()}}:
+            return True
+    return False

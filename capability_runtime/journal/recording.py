@@ -5,6 +5,7 @@ Lines are in path order and hold no times, so the same run gives the same file.
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,15 +13,25 @@ from pathlib import Path
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.journal.ledger import Effect, Ledger
 from capability_runtime.protocol import events as ev
-from capability_runtime.specs.paths import lineage, natural_order
+from capability_runtime.specs.paths import join, lineage, natural_order, parent
 from capability_runtime.specs.values import JsonObject, encode
 
 FORMAT = "caprt.recording"
 VERSION = 1
 
 
+_NOT_RECORDED = ("session", "session_start", "queued")
+_TURN = re.compile(r"(.*)/turn\[(\d+)\]")
+
+
 def write_recording(events: Sequence[ev.Event], path: Path) -> None:
-    text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines_of(events, path))
+    write_lines(lines_of(events, path), path)
+
+
+def write_lines(lines: Sequence[JsonObject], path: Path) -> None:
+    header, *entries, result = lines
+    ordered = (header, *sorted(entries, key=_order), result)
+    text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in ordered)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,40 +44,109 @@ def write_recording(events: Sequence[ev.Event], path: Path) -> None:
 
 
 def lines_of(events: Sequence[ev.Event], path: Path) -> list[JsonObject]:
-    """The lines of a recording that is to be at `path`."""
+    """The header, the entries and the result of a recording that is to be at `path`."""
     ledger = Ledger(events)
-    started, last = ledger.started, ledger.last
-    if ledger.decisions.get(f"{started.path}#session_start", {}).get("leaf"):
+    if ledger.decisions.get(f"{ledger.started.path}#session_start", {}).get("has_history"):
         raise ConfigError(
             "this run was told a session's earlier turns, which a recording does not hold; "
             "record a run that has no session, or the first of one"
         )
-    manifests = [_relative(name, path) for name in ledger.settings["manifests"]]
-    header = {"format": FORMAT, "version": VERSION, "manifests": manifests}
-    header |= {"capability": started.capability, "input": started.input}
-    # Only where the run's requests depend on them.
-    needed = {
-        "run_id": "run.id" in encode(ledger.specs) and started.run_id,
-        "system_prompt": ledger.settings["system_prompt"],
+    gone = {*_edited_away(events, ledger), *_talked_over(ledger)}
+    lines = [line for line in _entries(ledger) if gone.isdisjoint(lineage(line["path"]))]
+    lines.append(_result(ledger))
+    return [_header(ledger, path, encode(lines)), *lines]
+
+
+def _header(ledger: Ledger, path: Path, body: str) -> JsonObject:
+    started, settings = ledger.started, ledger.settings
+    manifests, workspace = list(map(Path, settings["manifests"])), Path(settings["workspace"])
+    is_in_project = any(it.is_relative_to(workspace) for it in manifests)
+    # Each only where the run depended on it.
+    optional = {
+        "run_id": ("run.id" in encode(ledger.specs) or started.run_id in body) and started.run_id,
+        "workspace": is_in_project
+        and workspace != path.resolve().parent
+        and _relative(workspace, path),
+        "system_prompt": settings["system_prompt"],
+        "bounds": settings["bounds"],
     }
-    header |= {key: value for key, value in needed.items() if value}
-    # A revised run announces its steps again, so one that it did not has been edited away.
-    steps = {event.path for event in events if isinstance(event, ev.StepStarted)}
-    gone = {
-        it for it in steps if ("step", it) not in ledger.ended and ("step", it) not in ledger.open
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "manifests": [_relative(manifest, path) for manifest in manifests],
+        "capability": started.capability,
+        "input": started.input,
+        **{key: value for key, value in optional.items() if value},
     }
-    entries = [line for line in _entries(ledger) if gone.isdisjoint(lineage(line["path"]))]
-    unended = {"status": "pending" if isinstance(last, ev.RunWaiting) else "running"}
-    result = {"type": "result", **(_outcome(last) if isinstance(last, ev.RunFinished) else unended)}
-    return [header, *sorted(entries, key=_order), result]
+
+
+def _result(ledger: Ledger) -> JsonObject:
+    last, waits = ledger.last, ledger.open_waits.values()
+    line: JsonObject = {"type": "result", "status": "running"}
+    if isinstance(last, ev.RunFinished):
+        line |= _outcome(last)
+    elif isinstance(last, ev.RunWaiting):
+        asked = (
+            {"path": it.path, "kind": it.kind, "prompt": it.prompt, "input": it.input}
+            for it in waits
+        )
+        line |= {
+            "status": "pending",
+            "waits": sorted(asked, key=lambda it: natural_order(it["path"])),
+        }
+    doubts = (ledger.effects.get(it.path) for it in ledger.waits.values() if it.kind == "in_doubt")
+    verdict = (
+        (last.metadata or {}).get("output_validation") if isinstance(last, ev.RunFinished) else None
+    )
+    obstacles = {
+        "was stopped from outside": line["status"] in ("running", "cancelled"),
+        "ran out of budget": line.get("error_code") == "BUDGET_EXCEEDED",
+        "has a call that was left in doubt": any(it and it.is_in_doubt for it in doubts),
+        "was rejected by the host's validator": line["status"] == "failed" and verdict,
+    }
+    why = next((why for why, holds in obstacles.items() if holds), None)
+    return {**line, "unrepeatable": why} if why else line
+
+
+def _edited_away(events: Sequence[ev.Event], ledger: Ledger) -> Iterator[str]:
+    """A revised run announces its steps, items and agents again. One that it did not, it lacks."""
+    current = {outer for _, path in (*ledger.ended, *ledger.open) for outer in lineage(path)}
+    current |= {outer for wait in ledger.open_waits.values() for outer in lineage(wait.path)}
+    for event in events[: ledger.revised_at]:
+        is_composite = isinstance(event, ev.CallStarted) and event.effect is None
+        if not (is_composite or isinstance(event, ev.StepStarted | ev.ItemFinished)):
+            continue
+        # What lies in a function that did not run again was not announced either.
+        around = (it for it in lineage(parent(event.path)) if not _TURN.fullmatch(it))
+        if event.path not in current and not any(it in ledger.effects for it in around):
+            yield event.path
+
+
+def _talked_over(ledger: Ledger) -> Iterator[str]:
+    """Turns and tool calls that followed a reply which the model has since given anew."""
+    turns = ((found, it) for path, it in ledger.effects.items() if (found := _TURN.fullmatch(path)))
+    latest: dict[str, int] = {}
+    called: dict[str, list[str]] = {}
+    for found, effect in sorted(turns, key=lambda it: int(it[0][2])):
+        if isinstance(effect.intent, ev.ModelStarted):
+            if (effect.intent.seq or 0) < latest.get(found[1], 0):
+                yield found[0]
+            latest[found[1]] = max(effect.intent.seq or 0, latest.get(found[1], 0))
+            calls = ((effect.outcome and effect.outcome.output) or {}).get("tool_calls", ())
+            names = (join(found[0], call["function"]["name"][:64]) for call in calls)
+            called[found[0]] = [f"{name}[{n}]" for n, name in enumerate(names)]
+    for path in ledger.effects:
+        turn = path.rpartition("/")[0]
+        if turn in called and path not in called[turn]:
+            yield path
 
 
 def _order(line: JsonObject) -> tuple[object, ...]:
     return natural_order(line["path"]), line["type"], line.get("key", "")
 
 
-def _relative(manifest: str, recording: Path) -> str:
-    return Path(os.path.relpath(manifest, recording.resolve().parent)).as_posix()
+def _relative(target: Path, recording: Path) -> str:
+    return Path(os.path.relpath(target, recording.resolve().parent)).as_posix()
 
 
 def _entries(ledger: Ledger) -> Iterator[JsonObject]:
@@ -81,6 +161,8 @@ def _entries(ledger: Ledger) -> Iterator[JsonObject]:
             }
             line |= {"expired": True} if answer.expired else {"value": answer.value}
             yield line | ({"by": answer.by} if answer.by else {})  # a denial's text names them
+    for path, retry in ledger.retries.items():
+        yield {"type": "retry", "path": path, "attempt": retry.attempt, "after": retry.error_code}
     for place, value in ledger.decisions.items():
         path, _, key = place.partition("#")
         step = ledger.ended.get(("step", path))
@@ -88,7 +170,9 @@ def _entries(ledger: Ledger) -> Iterator[JsonObject]:
             step and step.error_code == "TIMEOUT" and place in (step.causes or ())
         ):
             continue  # a time, and one that decided nothing
-        if key not in ("session", "session_start"):
+        if key == "budget":
+            value = {name: figure for name, figure in value.items() if name != "seconds"}
+        if key not in _NOT_RECORDED:
             yield {"type": "decision", "path": path, "key": key, "value": value}
 
 

@@ -130,6 +130,7 @@ class StepRetrying(Event):
     type = "step.retrying"
     attempt: int
     error: str | None
+    error_code: str | None
     forget: list[str]
     until: float | None = None
     """When the back-off ends, in seconds since the epoch."""

@@ -95,13 +95,13 @@ def _document(path: Path) -> Document:
 
 
 def _faults(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]:
+    named = {id for it in registry.entries.capabilities.values() for id in it.spec.dependencies()}
+
     def unknown(
         id: str, at: Location, what: str = "capability", more: Sequence[str] = ()
     ) -> Iterator[Problem]:
-        if not (
-            registry.find(id) or id in more or id.partition(".")[0] in registry.entries.servers
-        ):
-            hint = suggest(id, [*registry.entries.capabilities, *more])
+        if not (registry.find(id) or id in (*more, *named) or f"{id.partition('.')[0]}.*" in named):
+            hint = suggest(id, {*registry.entries.capabilities, *more, *named})
             yield origin.problem(f"unknown {what} '{id}'{hint}", at, key=len(at) > 1)
 
     def misfits(

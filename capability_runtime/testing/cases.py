@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from capability_runtime.config import RuntimeConfig
 from capability_runtime.errors import InvalidInputError
 from capability_runtime.execution.answers import accept_answer
 from capability_runtime.journal import CallStarted, Event
@@ -12,7 +13,7 @@ from capability_runtime.specs.diffs import diff, equal
 from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult, Wait
 from capability_runtime.specs.values import JsonValue, Location
 from capability_runtime.testing.case_files import Case, Expect
-from capability_runtime.testing.offline import Trial, Verdict
+from capability_runtime.testing.offline import Verdict, run_offline
 
 
 async def run_case(case: Case, origin: Origin, manifest: Path, specs: Sequence[object]) -> Verdict:
@@ -29,9 +30,15 @@ async def run_case(case: Case, origin: Origin, manifest: Path, specs: Sequence[o
             errors.append(str(origin.problem(str(error), ("answers", str(key)))))
             return None
 
-    people = {"approval_provider": test_case, "human_io": test_case}
-    trial = Trial([manifest], specs, mode="mock", stubs=case.stubs, park_after_s=1, **people)
-    result, events = await trial.run(case.run, case.input)
+    config = RuntimeConfig(
+        mode="mock",
+        stubs=case.stubs,
+        custom_tools=specs,
+        approval_provider=test_case,
+        human_io=test_case,
+        park_after_s=1,
+    )
+    result, events = await run_offline(config, [manifest], case.run, case.input)
     missed = _misses(case.expect, result, events)
     failures = [str(origin.problem(message, ("expect", *at))) for at, message in missed]
     return Verdict(failures, "\n".join(dict.fromkeys(errors)) or None, events=events)

@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from capability_runtime.config import FilePath
+from capability_runtime.config import FilePath, RuntimeConfig
 from capability_runtime.errors import ConfigError, RuntimeFrameworkError
 from capability_runtime.journal.playback import Playback, Reach
 from capability_runtime.testing.case_files import read_case_file
@@ -34,7 +35,7 @@ def collect(
             why = "has no *.test.yaml or *.recording.jsonl" if path.exists() else "does not exist"
             raise ConfigError(f"{path} {why}")
         files |= {file.resolve(): file for file in found}
-    reach = Reach(is_test=True, functions=not live_functions, update=update)
+    reach = Reach(is_test=True, live_functions=live_functions, update=update)
     return [test for file in files.values() for test in _tests(file, specs, reach)]
 
 
@@ -49,7 +50,7 @@ def _files(path: Path) -> Iterator[Path]:
 def _tests(file: Path, specs: Sequence[object], reach: Reach) -> list[OfflineTest]:
     try:
         if file.name.endswith(_RECORDING):
-            return [_recording(file, specs, reach)]
+            return [_recording(file, RuntimeConfig(custom_tools=specs), reach)]
         read = read_case_file(file, specs)
     except RuntimeFrameworkError as error:
         return [OfflineTest(file, file.name, 1, (), partial(_broken, str(error)))]
@@ -65,29 +66,38 @@ def _tests(file: Path, specs: Sequence[object], reach: Reach) -> list[OfflineTes
     ]
 
 
-def _recording(file: Path, specs: Sequence[object], reach: Reach) -> OfflineTest:
+def _recording(file: Path, config: RuntimeConfig, reach: Reach) -> OfflineTest:
     playback = Playback(file, reach)
     manifests = tuple(file.resolve().parent / name for name in playback.header["manifests"])
     if missing := [str(manifest) for manifest in manifests if not os.path.isfile(manifest)]:
         raise ConfigError(
             f"{file}:1: its manifest {missing[0]} is gone; mend the path in this line"
         )
-    if not manifests and not specs:
+    if not manifests and not config.custom_tools:
         raise ConfigError(
             f"{file}:1: this run's specs were built in Python; give it another ending, "
             "and test it with capability_runtime.testing.replay(path, *specs)"
         )
     return OfflineTest(
-        file, "replay", 1, manifests, partial(run_recording, playback, manifests, specs)
+        file,
+        "replay",
+        1,
+        manifests,
+        partial(run_recording, playback, manifests, config),
+        reach.update,
     )
 
 
 def replay(
-    path: FilePath, *specs: object, live_functions: bool = False, update: bool = False
+    path: FilePath,
+    *specs: object,
+    live_functions: bool = False,
+    update: bool = False,
+    **config: Any,
 ) -> Verdict:
-    """Tests one recording, whatever its name, with specs that were built in Python."""
-    reach = Reach(is_test=True, functions=not live_functions, update=update)
-    return _recording(Path(path), specs, reach).run()
+    """Tests one recording, whatever its name, with specs and `RuntimeConfig` fields of yours."""
+    reach = Reach(is_test=True, live_functions=live_functions, update=update)
+    return _recording(Path(path), RuntimeConfig(custom_tools=specs, **config), reach).run()
 
 
 async def _broken(error: str) -> Verdict:

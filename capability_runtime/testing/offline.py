@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import chdir
-from dataclasses import dataclass, field
+from contextlib import chdir, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from capability_runtime.registry.registry import Registry
 from capability_runtime.runtime import Runtime
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonValue
+from capability_runtime.testing.scripted import forbid_live_models
 
 
 @dataclass(slots=True)
@@ -47,12 +48,16 @@ class OfflineTest:
     line: int
     manifests: tuple[Path, ...]
     _body: Callable[[], Coroutine[Any, Any, Verdict]] = field(repr=False)
+    _may_ask: bool = field(default=False, repr=False)
 
     def run(self) -> Verdict:
         """It has an event loop of its own, and changes the current folder while it runs."""
         began = time.perf_counter()
         try:
-            with chdir(self.path.absolute().parent):
+            with (
+                chdir(self.path.absolute().parent),
+                nullcontext() if self._may_ask else forbid_live_models(),
+            ):
                 verdict = asyncio.run(self._body())
         except RuntimeFrameworkError as error:
             verdict = Verdict(error=str(error))
@@ -68,23 +73,21 @@ def load_registry(manifests: Sequence[Path], specs: Sequence[object]) -> Registr
     return registry
 
 
-class Trial:
-    """A runtime in which a timer that parks the run ends at once."""
-
-    def __init__(self, manifests: Sequence[Path], specs: Sequence[object], **config: Any) -> None:
-        self.store = MemoryStore()
-        self.runtime = Runtime(RuntimeConfig(store=self.store, custom_tools=specs, **config))
+async def run_offline(
+    config: RuntimeConfig,
+    manifests: Sequence[Path],
+    id: str,
+    input: JsonValue,
+    run_id: str | None = None,
+) -> tuple[CapabilityResult, list[Event]]:
+    """Outside a recording, a timer that parks the run ends at once."""
+    async with Runtime(replace(config, store=(store := MemoryStore()))) as runtime:
         for manifest in manifests:
-            self.runtime.load(manifest)
-
-    async def run(
-        self, id: str, input: JsonValue, run_id: str | None = None
-    ) -> tuple[CapabilityResult, list[Event]]:
-        async with self.runtime:
-            result = await self.runtime.run(id, input, run_id=run_id or "test")
-            # Time stands still while a person is waited for, so that a test can expect `pending`.
-            while result.waits and all(wait.kind == "timer" for wait in result.waits):
-                first = min(result.waits, key=lambda wait: wait.due_at or 0)
-                await self.store.post(Mail(first.run_id, first.id))
-                result = await self.runtime.resume(result.run_id)
-        return result, await self.store.read(result.run_id)
+            runtime.load(manifest)
+        result = await runtime.run(id, input, run_id=run_id or "offline-test")
+        # Time stands still while a person is waited for, so that a case can expect `pending`.
+        while result.waits and all(it.kind == "timer" for it in result.waits) and not config.replay:
+            first = min(result.waits, key=lambda wait: wait.due_at or 0)
+            await store.post(Mail(first.run_id, first.id))
+            result = await runtime.resume(result.run_id)
+    return result, await store.read(result.run_id)

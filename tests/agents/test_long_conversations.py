@@ -196,3 +196,18 @@ async def test_a_bad_attachment(tmp_path, name, words):
     )
     result = await runtime.run("a", {"file": name})
     assert (result.error_code, words in result.error, model.requests) == ("INVALID_INPUT", True, [])
+
+
+async def test_a_run_keeps_the_limits_that_shaped_its_requests(tmp_path):
+    specs = function(lambda: "x" * 999, id="dump"), AgentSpec(id="a", tools=["dump", "gated"])
+    config = {"backend": Model(call("dump"), call("gated"), "Done."), "state_dir": tmp_path}
+    parked = (
+        await World().runtime(*specs, limits=Limits(tool_result_chars=400), **config).run("a", "Go")
+    )
+    assert (await answer(World().runtime(*specs, **config), parked, True)).output == "Done."
+
+
+async def test_a_summary_with_no_text_replaces_nothing():
+    model = Model(call("act"), ContextWindowError("too long"), call("act"))
+    result = await World().runtime(AgentSpec(id="a", tools=["act"]), backend=model).run("a", "Go")
+    assert result.error == "a/compaction[0]: the summary has no text"

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sqlite3
 from contextlib import closing
 
@@ -20,6 +21,7 @@ from capability_runtime import (
 from capability_runtime.journal import SQLiteStore
 from capability_runtime.tools import allow_all
 from tests.helpers import Model, World, answer, events_of, eventually, runtime_with, workflow
+from tests.model_server import call
 
 
 def chain(*values, call="act"):
@@ -369,3 +371,15 @@ async def test_a_locked_database_stops_the_run_before_its_next_effect(tmp_path):
     world.calls.append("unlocked")
     assert ((await runtime.resume("r")).status, len(world.calls)) == ("success", 2)
     await store.close()
+
+
+async def test_any_process_goes_on_with_a_runs_trajectory(tmp_path):
+    specs, config = (
+        [AgentSpec(id="a", tools=["gated"])],
+        {"backend": Model(call("gated"), "Done."), "state_dir": tmp_path},
+    )
+    parked = await World().runtime(*specs, trajectory_dir=tmp_path / "out", **config).run("a", "Go")
+    await answer(World().runtime(*specs, **config), parked, True)
+    assert [
+        json.loads(it.read_text())["status"] for it in tmp_path.glob("out/*/metadata.json")
+    ] == ["completed"]

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from capability_runtime import AgentSpec, Runtime, RuntimeConfig
-from capability_runtime.testing import ScriptedBackend, collect, replay
+from capability_runtime.testing import ScriptedBackend, collect, replay, tool_call
 from tests.helpers import runtime_with
 from tests.model_server import ModelServer
 
@@ -194,7 +194,6 @@ def test_races_timeouts_and_answers_go_as_they_went(project, live_functions):
         ({"approval_provider": lambda wait: False}, "failed"),
         ({"approval_provider": None}, "pending"),
         ({"mode": "mock"}, "success"),
-        ({"budget": {"model_calls": 2}}, "failed"),
     ],
 )
 def test_any_run_that_ended_or_parked_is_a_test(project, config, status):
@@ -221,6 +220,8 @@ def test_a_revised_run_is_recorded_without_the_steps_that_it_lost(project):
     [
         ('"version": 1', '"version": 2', ":1: it has format 2, newer"),
         ('"type": "result"', '"type": "resu', ": this line is damaged or cut off"),
+        ('"model_calls": 1', '"model_calls": "x"', "this line is incomplete"),
+        ('"main/each[1]/sorted/turn[0]"', '"main/each[0]/sorted/turn[0]"', "merged badly"),
         ('"m.yaml"', '"gone.yaml"', ":1: its manifest"),
         ('"usage": {', '"usage": {"odd": 1, ', "this line is incomplete"),
     ],
@@ -241,3 +242,159 @@ def test_specs_built_in_python(tmp_path):
     asyncio.run(runtime.export(runtime.run_sync("a", "Hi", history=history).run_id, path))
     assert replay(path, agent).passed
     assert "changed: instructions" in str(replay(path, AgentSpec(id="a", instructions="Scowl.")))
+
+
+STEPS = """
+functions:
+  slow: {run: "code.py:slow", idempotent: true}
+  pay: {run: "tools.py:refund", approval: "${{ input.amount > 100 }}"}
+  flaky: "code.py:flaky"
+  outer: {run: "code.py:consult", idempotent: true}
+agents:
+  talk: {instructions: Talk.}
+  inner: {}
+workflows:
+  main:
+    steps: %s
+"""
+MORE_CODE = """
+tries = []
+
+def flaky():
+    tries.append(1)
+    assert len(tries) > 1
+
+async def consult(context: ExecutionContext):
+    return await context.call("inner", "Well?")
+"""
+
+
+def recorded(project, steps, **config):
+    project.write("m.yaml", STEPS % steps)
+    project.write("code.py", CODE + MORE_CODE)
+    return project.record({"any": 1}, **config)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "[{id: a, call: slow, input: {s: 60}, timeout_s: 0.02, retry: {attempts: 2}}]",
+        "[{id: r, join: any_success, parallel: {a: [{id: a, call: slow, input: {s: 60}}], b: [{id: b, sleep: 0.02}]}}]",
+        "[{id: r, retry: {attempts: 2, delay_s: 0.01}, parallel: {a: [{id: a, call: slow, input: {s: 60}}], b: [{id: b, call: slow, input: {s: -1}}]}}]",
+        "[{id: nap, sleep: 3600}, {id: a, call: pay, input: {amount: 1}}]",
+        "[{id: a, call: talk, input: \"${{ run['id'] }}\"}]",
+    ],
+)
+def test_an_unchanged_manifest_passes_and_needs_no_update(project, server, steps):
+    recorded(project, steps)
+    assert (str(project.verdict()), str(verdict := project.verdict(update=True))) == ("", "")
+    assert (verdict.updated, server.requests) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("steps", "old", "new", "words"),
+    [
+        ("[{id: a, call: pay, input: {amount: 500}}]", "500", "5000", "+      amount: 5000"),
+        (
+            "[{id: a, call: flaky, retry: {attempts: 2}}]",
+            "attempts: 2",
+            "attempts: 1",
+            "it took 2 attempts",
+        ),
+    ],
+)
+def test_a_changed_wait_or_retry_fails(project, steps, old, new, words):
+    recorded(project, steps, approval_provider=None)
+    assert project.verdict().passed
+    project.edit("m.yaml", old, new)
+    assert words in str(project.verdict())
+
+
+def test_a_hosts_own_limits_go_with_the_recording(project):
+    assert (
+        recorded(
+            project, "[{id: l, for_each: [1, 2], call: talk}]", max_total_loop_iterations=1
+        ).error_code
+        == "LOOP_LIMIT"
+    )
+    assert project.verdict().passed
+
+
+def test_a_run_that_no_test_could_repeat_says_so(project):
+    project.record(budget={"model_calls": 1})
+    assert "this run ran out of budget" in project.verdict().error
+
+
+def test_an_update_keeps_the_file_when_a_loop_swallows_an_outage(project):
+    recorded(project, "[{id: l, for_each: [1], fail_strategy: collect, call: talk}]")
+    before = (project.folder / FILE).read_bytes()
+    project.edit("m.yaml", "Talk.", "Speak.")
+    assert (
+        "CAPRT_MODEL" in str(project.verdict(update=True)),
+        (project.folder / FILE).read_bytes(),
+    ) == (True, before)
+
+
+def test_an_update_repeats_no_payment_and_keeps_what_it_did_not_walk(project, server):
+    recorded(
+        project,
+        "[{id: p, call: pay, input: {amount: 500}}, {id: o, call: outer}, {id: t, call: talk}]",
+    )
+    project.edit("m.yaml", "Talk.", "Speak.")
+    assert project.verdict(update=True).live_calls == 1
+    project.edit("m.yaml", "Speak.", "Say.")
+    assert (project.verdict(update=True, live_functions=True).live_calls, project.calls()) == (
+        1,
+        [],
+    )
+
+
+def test_an_update_pays_nothing_for_what_has_only_moved_or_was_paid_by_a_refused_one(
+    project, server
+):
+    recorded(
+        project,
+        "[{id: l, for_each: [a, b], call: talk, input: '${{ item }}'}, {id: p, call: pay, input: {amount: '${{ steps.l | length }}'}}]",
+    )
+    project.edit("m.yaml", "[a, b]", "[new, a, b]")
+    assert "only with --live-functions" in str(project.verdict(update=True))
+    assert project.verdict(update=True, live_functions=True).updated
+    assert (len(server.requests), project.calls(), project.verdict().passed) == (
+        1,
+        ["refund"],
+        True,
+    )
+    assert [path.name for path in project.folder.glob("run.*")] == [FILE]
+
+
+def test_a_revised_agents_old_turns_are_not_recorded(project):
+    async def revise():
+        backend = ScriptedBackend(tool_call("lookup", order="A"), "Long way.", "Short way.")
+        runtime = Runtime(RuntimeConfig(backend=backend))
+        runtime.load("m.yaml")
+        result = await runtime.run("clerk", "Go")
+        project.edit("m.yaml", "Settle it.", "Just answer.")
+        runtime.load("m.yaml", override=True)
+        await runtime.resume(result.run_id, latest=True)
+        await runtime.export(result.run_id, FILE)
+
+    asyncio.run(revise())
+    assert str(project.verdict()) == ""
+
+
+def test_a_replay_starts_no_mcp_server_and_no_test_reaches_a_model(project, server):
+    manifest = "mcp_servers: {s: {command: [touch, started]}}\nworkflows: {main: {steps: [{id: a, call: s.t}]}}"
+    project.write("m.yaml", manifest)
+    project.record({"any": 1}, stubs={"s.t": 1})
+    assert (project.verdict().passed, (project.folder / "started").exists()) == (True, False)
+
+    (project.folder / FILE).unlink()
+    project.write(
+        "own.py",
+        "from capability_runtime import *\nasync def f():\n    (it := Runtime()).register(AgentSpec(id='a'))\n    await it.run('a')",
+    )
+    project.write("m.yaml", "functions: {main: 'own.py:f'}")
+    project.write(
+        "m.test.yaml", "manifest: m.yaml\ncases: [{name: a, run: main, expect: {status: success}}]"
+    )
+    assert ("forbidden" in str(project.verdict()), server.requests) == (True, [])

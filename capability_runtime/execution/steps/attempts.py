@@ -21,6 +21,10 @@ MAX_DELAY_S = 365 * 24 * 3600
 async def with_retries(retry: Retry, attempt: Attempt, context: Context) -> CapabilityResult:
     """Attempts share their paths. Each forgets only what made the last one fail."""
     run, path = context.run, context.path
+    # A recording holds a step's last attempt, so a test starts there if today's rule allows it.
+    then = run.program.recording and run.program.recording.retries.get(path)
+    if then and path not in run.ledger.retries and _allows(retry, then["attempt"], then["after"]):
+        run.journal.add(StepRetrying(path, then["attempt"], None, then["after"], []))
     while True:
         last = run.ledger.retries.get(path)
         if last and last.until:
@@ -31,13 +35,25 @@ async def with_retries(retry: Retry, attempt: Attempt, context: Context) -> Capa
         result, tried = await attempt(context.at(path)), last.attempt if last else 1
         if result.status is not FAILED:
             return result
-        is_covered = retry.codes is None or result.error_code in retry.codes
-        if tried >= retry.attempts or not is_covered or was_denied(result.causes):
+        if not _allows(retry, tried + 1, result.error_code) or was_denied(result.causes):
             return replace(result, causes=tuple(dict.fromkeys((*result.causes, path))))
         await run.checkpoint()
         delay_s = min(retry.delay_s * min(retry.backoff, 1e6) ** min(tried - 1, 50), MAX_DELAY_S)
         until = time.time() + delay_s if delay_s else None
-        run.journal.add(StepRetrying(path, tried + 1, result.error, list(result.causes), until))
+        run.journal.add(
+            StepRetrying(
+                path,
+                tried + 1,
+                result.error,
+                result.error_code and result.error_code.value,
+                list(result.causes),
+                until,
+            )
+        )
+
+
+def _allows(retry: Retry, attempt: int, after: str | None) -> bool:
+    return attempt <= retry.attempts and (retry.codes is None or after in retry.codes)
 
 
 async def with_timeout(limit_s: float, attempt: Attempt, context: Context) -> CapabilityResult:
