@@ -38,10 +38,11 @@ class Transcripts:
             self._attachments[event.path, event.key.removeprefix("attachment ")] = event.value
         if not isinstance(event, ev.ModelStarted | ev.ModelFinished | ev.ToolFinished):
             return None
-        path, turn, rest = event.path.rpartition("/turn[")
-        if not turn or ("/" in rest and not isinstance(event, ev.ToolFinished)):
+        # By position and not by name, since a tool may be called `turn` too.
+        path, *rest = event.path.rsplit("/", 2 if isinstance(event, ev.ToolFinished) else 1)
+        if not (key := "/".join(rest)).startswith("turn["):
             return None  # a compaction's summary
-        transcript, key = self.by_path.setdefault(path, Transcript(path)), f"turn[{rest}"
+        transcript = self.by_path.setdefault(path, Transcript(path))
         if isinstance(event, ev.ModelStarted):
             self._ask(transcript, key, event)
         elif isinstance(event, ev.ToolFinished) and event.status in ("success", "failed"):

@@ -30,6 +30,8 @@ class SessionLines:
     """The lines begin at the first: no cursor was given, or the session has been replaced."""
     place: str
     """Where a person would look for them, such as a file's path."""
+    is_unclaimed: bool = False
+    """Damage has taken all that said whose they are, so every owner's key leads to them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -186,4 +186,19 @@ async def test_a_copy_under_another_name_is_another_session(place):
     place.write(place.lines(user("a")))
     (place.folder / "my copy.jsonl").write_bytes(place.file.read_bytes())
     await place.sessions.append("my copy", said("b"))
-    assert [len((await place.sessions.get(id)).messages) for id in ("s", "my")] == [1, 2]
+    assert [len((await place.sessions.get(id)).messages) for id in ("s", "my copy")] == [1, 2]
+
+
+@pytest.mark.parametrize("id", ["s", "u/1"])
+async def test_a_hashed_name_still_says_whose_a_file_without_its_header_is(place, id):
+    await place.sessions.append("s", user("nobody's"))
+    await place.sessions.append(id, user("ann's"), owner="ann")
+    [file] = place.folder.glob("*~*")
+    file.write_bytes(b"x" + file.read_bytes())
+    with pytest.raises(NotFoundError):
+        await place.sessions.repair(id, owner="bob")
+    assert (await place.sessions.repair(id, owner="ann")).problems
+    assert [it.title for it in await place.sessions.list(owner="ann")] == ["ann's"]
+    file.write_bytes(b"x" + file.read_bytes())
+    await place.sessions.delete(id, owner="ann")
+    assert list(place.folder.iterdir()) == [place.file]

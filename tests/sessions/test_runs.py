@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from capability_runtime import AgentSpec, ConfigError, ConflictError, Limits, ModelSpec
+from capability_runtime import AgentSpec, ConfigError, ConflictError, Limits, ModelSpec, function
 from capability_runtime.errors import ContextWindowError
 from tests.helpers import Model, World, answer, events_of, eventually, until
 from tests.model_server import call, calls
@@ -233,3 +233,76 @@ async def test_a_session_that_cannot_be_written_does_not_break_the_run(place):
     assert (await host.run("helper", "a", session="s")).output == "b"
     place.folder.unlink()
     await host.sessions.append("s", user("the lock is free"))
+
+
+@pytest.mark.parametrize("is_agent", [False, True])
+async def test_a_tool_may_be_called_turn(place, is_agent):
+    tool = AgentSpec(id="turn") if is_agent else function(lambda message: "left", id="turn")
+    model = Model(call("turn", message="go"), *["left"] * is_agent, "b")
+    host = runtime(place, model, AgentSpec(id="helper", tools=["turn"]), tool)
+    await host.run("helper", "a", session="s")
+    assert place.stored() == ["a", "turn", "left", "b"]
+
+
+async def test_a_deleted_first_turn_does_not_come_back_into_a_new_session(place):
+    host = runtime(place, Model(call("gated"), "c"))
+    parked = await host.run("helper", "a", session="s")
+    await host.sessions.delete("s")
+    await host.run("helper", "b", session="s")
+    assert "no longer has the entry" in (await answer(host, parked, True)).error
+    assert place.stored() == ["b", "c"]
+
+
+async def test_only_a_run_that_was_told_no_history_can_be_a_recording(place):
+    host, path = runtime(place, Model("b", "d", "f")), place.path / "run.jsonl"
+    first, second = [await host.run("helper", text, session="s") for text in "ac"]
+    await host.sessions.branch("s", place.entries()[0]["id"])
+    afresh = await host.run("helper", "e", session="s")
+    for run in (first, afresh):
+        await host.export(run.run_id, path, format="recording")
+    with pytest.raises(ConfigError, match="earlier turns"):
+        await host.export(second.run_id, path, format="recording")
+
+
+async def test_a_host_with_another_workspace_goes_on_in_the_session_that_the_run_began_in(place):
+    model = Model("b", call("gated", value="paid"), "d")
+    await runtime(place, model).run("helper", "a", session="s")
+    parked = await runtime(place, model).run("helper", "c", session="s")
+    other = World().runtime(AGENT, backend=model, state_dir=place.state, workspace_root=place.state)
+    assert (await answer(other, parked, True)).output == "d"
+    assert place.stored() == [*told(model), "d"] == ["a", "b", "c", "gated", "paid", "d"]
+    assert await other.sessions.list() == []
+
+
+async def test_a_late_answer_keeps_the_turns_taken_since_a_branch(place):
+    host = runtime(place, Model("b", call("gated", value="paid"), "f", "d"))
+    await host.run("helper", "a", session="s")
+    parked = await host.run("helper", "c", session="s")
+    await host.sessions.branch("s", place.entries("message")[1]["id"])
+    await host.run("helper", "e", session="s")
+    await answer(host, parked, True)
+    expected = ["a", "b", "c", "gated", "paid", "d", "e", "f"]
+    assert words((await host.sessions.get("s")).messages) == expected
+
+
+async def test_a_branch_never_parts_a_finished_turn_from_its_outcome(place):
+    host = runtime(place, Model(call("gated", value="paid"), "d", "b", "f"))
+    parked = await host.run("helper", "a", session="s")
+    await host.run("helper", "c", session="s")
+    await answer(host, parked, True)
+    await host.run("helper", "e", session="s")
+    ids = dict(zip(place.stored(), (it["id"] for it in place.entries("message")), strict=True))
+    for options in ({}, {"edit": "C"}, {"name": "t"}):
+        with pytest.raises(ConflictError, match="lose its outcome"):
+            await host.sessions.branch("s", ids["c"], **options)
+    edited = await host.sessions.branch("s", ids["e"], edit="E")
+    assert words(edited.messages) == ["a", "gated", "paid", "b", "c", "d", "E"]
+    assert words((await host.sessions.branch("s", ids["a"])).messages) == ["a"]
+
+
+async def test_a_dry_run_writes_no_session(place):
+    place.write(place.lines(user("a"), said("b")))
+    host = World().runtime(AGENT, **place.config, dry_run=True)
+    for name in ("s", "new"):
+        assert (await host.run("helper", "c", session=name)).status == "success"
+    assert (place.stored(), list(place.folder.iterdir())) == (["a", "b"], [place.file])

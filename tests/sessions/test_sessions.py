@@ -1,6 +1,8 @@
 """Sessions used alone: finding, branching, searching, exporting, and the requests they give."""
 
+import asyncio
 import json
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -25,16 +27,49 @@ async def fill(sessions, id, *messages, **options):
     return [await sessions.append(id, message, **options) for message in messages]
 
 
-async def test_a_session_is_found_by_prefix_and_an_exact_id_wins(sessions):
+async def test_a_name_is_never_taken_for_a_longer_one(sessions):
     for id in ("ab", "abc", "abd", "ab"):
         await fill(sessions, id, user(f"in  {id}\n"))
     assert [(it.id, it.title) for it in await sessions.list()] == [
         (id, f"in {id}") for id in ("ab", "abd", "abc")
     ]
     assert (await sessions.latest()).id == (await sessions.get("ab")).id == "ab"
-    with pytest.raises(ConfigError, match="ab, abd, abc"):
-        await sessions.get("a")
-    assert [await sessions.delete(id) for id in ("ab", "abd", "a")] == ["ab", "abd", "abc"]
+    assert [await sessions.delete(id) for id in ("ab", "abd")] == ["ab", "abd"]
+    await fill(sessions, "customer-12", user("a"))
+    for use in (sessions.get, sessions.export, sessions.repair, sessions.delete):
+        for id in ("ab", "customer-1"):
+            with pytest.raises(NotFoundError):
+                await use(id)
+    assert len(await sessions.list()) == 2
+
+
+async def test_a_uuid_is_found_by_eight_characters_or_more(sessions):
+    ids = [f"12345678-{n}000-4000-8000-000000000000" for n in "ab"]
+    await fill(sessions, ids[0], user("a"))
+    assert (await sessions.get("12345678")).id == ids[0]
+    with pytest.raises(NotFoundError):
+        await sessions.delete("1234567")
+    await fill(sessions, ids[1], user("b"))
+    with pytest.raises(ConfigError, match="more than one"):
+        await sessions.get("12345678")
+    assert await sessions.delete("12345678-b") == ids[1]
+
+
+async def test_an_append_from_another_event_loop_takes_its_turn(sessions, place):
+    key, is_queued = SessionKey(str(place.path), None, "s"), threading.Event()
+
+    async def append():
+        asyncio.get_running_loop().call_soon(is_queued.set)
+        await sessions.append("s", user("a"))
+
+    await sessions.store.lock(key)
+    other = asyncio.create_task(asyncio.to_thread(asyncio.run, asyncio.wait_for(append(), 20)))
+    await asyncio.to_thread(is_queued.wait)
+    ours = asyncio.create_task(sessions.append("s", user("b")))
+    await asyncio.sleep(0)
+    await sessions.store.unlock(key)
+    await asyncio.gather(other, ours)
+    assert words((await sessions.get("s")).messages) == ["a", "b"]
 
 
 async def test_one_owner_never_reaches_anothers(sessions):

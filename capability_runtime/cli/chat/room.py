@@ -174,10 +174,13 @@ class Room:
             self._say("An earlier turn has gone on since, and would be lost with it.\n", "yellow")
             return
         before = last.get("parent_id") or session.entries[0]["id"]
-        await self._sessions.branch(self.session, str(before), owner=self._cli.owner)
         match last:
             case {"run": {"id": str(run_id)}}:
+                info = await lookup.stored(self._cli, self._turns.runtime, run_id)
+                if info and info.status is _WAITING:  # or a late answer would bring it back
+                    await self._turns.runtime.cancel(run_id)
                 self._unfinished.pop(run_id, None)
+        await self._sessions.branch(self.session, str(before), owner=self._cli.owner)
         self._draft = safe(Session.text_of(last))
         self._say("The last turn is taken back. Edit it, or drop it with Ctrl-C.\n", "dim")
 

@@ -21,7 +21,7 @@ from capability_runtime.services.sessions import Session
 app = typer.Typer(help="Look at, branch and mend this folder's chat sessions.")
 
 Id = Annotated[
-    str, typer.Argument(metavar="SESSION", help="A session's id, or a unique prefix of it.")
+    str, typer.Argument(metavar="SESSION", help="A session's id; of a UUID, 8 characters do.")
 ]
 
 

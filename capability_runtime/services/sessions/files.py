@@ -1,6 +1,7 @@
 """Sessions as files: `FOLDER/ID.jsonl`, with a longer name where that is taken or cannot be."""
 
 import asyncio
+import dataclasses
 import glob
 import shutil
 import time
@@ -56,7 +57,10 @@ class FileSessionStore:
         def read() -> SessionLines | None:
             with suppress(FileNotFoundError):
                 if path := self._locate(key):
-                    return jsonl.read(path, cursor)
+                    found = jsonl.read(path, cursor)
+                    is_plain = found.is_whole and path.name != names.own_name(key)
+                    is_unclaimed = is_plain and not _header(jsonl.opening(path, 1))
+                    return dataclasses.replace(found, is_unclaimed=is_unclaimed)
             return None
 
         return await self._in_thread(read)

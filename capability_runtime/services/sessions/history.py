@@ -26,6 +26,17 @@ def history(tree: Tree, leaf: str | None) -> list[JsonObject]:
     return [*summary, *_paired(filter(None, map(_sendable, messages)))]
 
 
+def cuts_an_earlier_turn(tree: Tree, entry: JsonObject) -> bool:
+    """Whether the line to `entry` has only the start of a turn that now stands whole before it."""
+    kept = {it["id"]: of_run(it, "turn") for it in tree.lineage(entry["id"])}
+    begun, is_cut = set(kept.values()) - {None}, False
+    for it in conversation(tree, tree.leaf):
+        if it["id"] == entry["id"]:
+            return is_cut
+        is_cut = is_cut or (it["id"] not in kept and of_run(it, "turn") in begun)
+    return False
+
+
 def _last_summary(tree: Tree, entries: list[JsonObject]) -> tuple[list[JsonObject], int]:
     """The message that stands for the start of the conversation, and where the rest begins."""
     merges = [entry for entry in entries if entry["type"] == "merge"]

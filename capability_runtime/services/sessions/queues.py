@@ -1,7 +1,10 @@
-"""Turns at a session within one process."""
+"""Turns at a session within one process, whatever thread and event loop each comes from."""
 
 import asyncio
-from collections import Counter
+import threading
+from collections import deque
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 
 from capability_runtime.protocol.sessions import SessionKey
 
@@ -10,22 +13,32 @@ class Queues:
     """First come, first served. A session that nobody wants costs no memory."""
 
     def __init__(self) -> None:
-        self._locks: dict[SessionKey, asyncio.Lock] = {}
-        self._users: Counter[SessionKey] = Counter()
+        self._queues: dict[SessionKey, deque[Future[None]]] = {}
+        self._changing = threading.Lock()
 
     async def enter(self, key: SessionKey) -> None:
-        self._users[key] += 1
+        turn: Future[None] = Future()
+        with self._changing:
+            queue = self._queues.setdefault(key, deque())
+            queue.append(turn)
+            if len(queue) == 1:
+                return
         try:
-            await self._locks.setdefault(key, asyncio.Lock()).acquire()
+            await asyncio.wrap_future(turn)
         except BaseException:
-            self._forget(key)
+            self._remove(key, turn)
             raise
 
     def leave(self, key: SessionKey) -> None:
-        self._locks[key].release()
-        self._forget(key)
+        self._remove(key, self._queues[key][0])
 
-    def _forget(self, key: SessionKey) -> None:
-        self._users[key] -= 1
-        if not self._users[key]:
-            del self._users[key], self._locks[key]
+    def _remove(self, key: SessionKey, turn: Future[None]) -> None:
+        with self._changing:
+            queue = self._queues[key]
+            was_first = queue[0] is turn
+            queue.remove(turn)
+            if not queue:
+                del self._queues[key]
+            elif was_first:
+                with suppress(InvalidStateError):  # it was cancelled, and will pass the turn on
+                    queue[0].set_result(None)

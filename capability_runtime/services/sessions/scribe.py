@@ -12,7 +12,7 @@ from capability_runtime.specs.values import JsonObject, canonical, digest
 
 class Scribe:
     def __init__(self, log: Log, turn: Turn, start: str | None) -> None:
-        """`start` is the leaf that the run found, or `None` if there was no session."""
+        """`start` is the leaf that the run found, or `None` if the session could not be made."""
         self._log, self._turn, self._start = log, turn, start
         self._revisions = turn.revisions
         self._written: list[tuple[str, str]] = []
@@ -47,15 +47,9 @@ class Scribe:
         return str(entry["id"])
 
     def _overtaken_by(self, parent: str) -> str | None:
-        """The last entry of the turns that went on from ours while it was parked.
-
-        There is none if a person has since branched off from before our turn.
-        """
+        """The last entry of what went on while our turn was parked, on whichever branch."""
         tree = self._log.tree
         line = tree.lineage(tree.leaf)
-        anchor = self._written[0][1] if self._written else parent
-        if all(entry["id"] != anchor for entry in line):
-            return None
         ours = {entry["id"] for entry in tree.lineage(parent)}
         others = (it["id"] for it in reversed(line) if of_run(it, "turn") != self._turn.id)
         return next((id for id in others if id not in ours), None)

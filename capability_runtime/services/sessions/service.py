@@ -1,6 +1,8 @@
 """How a run takes its turn in a session: it queues, is told the history, and is written down."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 
 from capability_runtime.errors import RunError, StoreError
 from capability_runtime.execution.context import Context
@@ -22,7 +24,7 @@ from capability_runtime.specs.values import JsonObject, JsonValue
 NAME = "session"
 """The decision that makes a run a writer. A fork does not inherit it."""
 START = "session_start"
-"""The decision that says which history a run is told: `{"session", "leaf"}`."""
+"""The decision that says which history a run is told: `session`, `cwd`, `leaf`, `has_history`."""
 
 
 class SessionService(Service):
@@ -31,10 +33,14 @@ class SessionService(Service):
         self._admitted: dict[Run, Log] = {}
 
     def watches(self, run: Run) -> bool:
-        return _decided(run.ledger, NAME) is not None
+        return _decided(run.ledger, NAME) is not None and not run.program.dry_run
 
     async def admit(self, run: Run) -> None:
         if (name := _decided(run.ledger, NAME)) is None:
+            return
+        if run.program.dry_run:
+            if _decided(run.ledger, START) is None:
+                _decide_start(run, await self._read(run, name))
             return
         try:
             log = await self._sessions.hold(_key(run, name))
@@ -43,7 +49,9 @@ class SessionService(Service):
         try:
             if _decided(run.ledger, START) is None:
                 await _finish_last_turn(run, log)
-                run.decide(run.ledger.started.path, START, {"session": name, "leaf": log.tree.leaf})
+                with suppress(StoreError):  # the scribe tries again, and reports it
+                    await log.begin()  # its header tells it from a later session of that name
+                _decide_start(run, log.tree)
             _start_in(log.tree, run)
         except BaseException:
             await self._sessions.let_go(log)
@@ -54,15 +62,21 @@ class SessionService(Service):
         run = context.run
         if context.path != run.ledger.started.path or not (start := _decided(run.ledger, START)):
             return None
-        if log := self._admitted.get(run):
-            tree = log.tree
-        else:  # a fork, which only reads
-            try:
-                tree = await Log(self._sessions.store, _key(run, start["session"])).refresh()
-            except StoreError as error:
-                raise RunError(str(error)) from error
-        limit = run.config.limits.tool_result_chars
-        return Briefing([_within(limit, it) for it in history(tree, _start_in(tree, run))])
+        if not start["has_history"]:
+            return Briefing([])
+        log = self._admitted.get(run)
+        tree = log.tree if log else await self._read(run, start["session"])
+        leaf, limit = _start_in(tree, run), run.config.limits.tool_result_chars
+        # In a thread, or a long session would hold up every other run.
+        told = await asyncio.to_thread(lambda: [_within(limit, it) for it in history(tree, leaf)])
+        return Briefing(told)
+
+    async def _read(self, run: Run, name: str) -> Tree:
+        """For a fork or a dry run, which write nothing and so need no lock."""
+        try:
+            return await Log(self._sessions.store, _key(run, name)).refresh()
+        except StoreError as error:
+            raise RunError(run.clean(str(error))) from error
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
         turn, scribe, fault = Turn(run.ledger.started), None, None
@@ -116,7 +130,15 @@ def _decided(ledger: Ledger, key: str) -> JsonValue:
 
 
 def _key(run: Run, name: str) -> SessionKey:
-    return SessionKey(workspace_name(run.host.workspace), run.ledger.started.owner, name)
+    """A run stays with the session that it began in, whichever host takes it up."""
+    start = _decided(run.ledger, START)
+    workspace = start["cwd"] if start else workspace_name(run.host.workspace)
+    return SessionKey(workspace, run.ledger.started.owner, name)
+
+
+def _decide_start(run: Run, tree: Tree) -> None:
+    place = {"session": tree.key.id, "cwd": tree.key.workspace, "leaf": tree.leaf}
+    run.decide(run.ledger.started.path, START, {**place, "has_history": tree.has_history()})
 
 
 def _start_in(tree: Tree, run: Run) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import re
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,7 @@ import anyio
 
 from capability_runtime.errors import ConfigError, ConflictError, NotFoundError, StoreError
 from capability_runtime.protocol.sessions import SessionKey, SessionStore
+from capability_runtime.services.sessions.history import cuts_an_earlier_turn
 from capability_runtime.services.sessions.logs import Log
 from capability_runtime.services.sessions.names import check_session_name
 from capability_runtime.services.sessions.tree import Tree
@@ -29,6 +31,8 @@ from capability_runtime.specs.values import BadValue, JsonObject, to_json, well_
 
 _KEPT_OPEN = 32
 _PATIENCE_S = 1.0
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SHORTEST_PREFIX = 8
 
 
 def workspace_name(workspace: Path) -> str:
@@ -36,7 +40,7 @@ def workspace_name(workspace: Path) -> str:
 
 
 class Sessions:
-    """A session is named by its id, or by a prefix that only its id has.
+    """A session is named by its id. Of a UUID, the first eight characters or more will do.
 
     With an `owner`, the sessions of others are not found. With none, everybody's are, except by
     `latest` and `append`, which like a run mean the sessions that have no owner.
@@ -108,6 +112,11 @@ class Sessions:
         async with self._changing(await self._find(id, owner)) as log:
             tree = await log.refresh()
             target = _entry(tree, entry)
+            if cuts_an_earlier_turn(tree, target):
+                raise ConflictError(
+                    f"an earlier turn was waiting at entry {target['id']} and has gone on since, "
+                    "so a branch there would lose its outcome; choose an earlier or a later entry"
+                )
             if edit is None:
                 new = tree.new("branch", {"from": tree.leaf}, target["id"])
             elif target["type"] == "message":
@@ -156,7 +165,7 @@ class Sessions:
     async def let_go(self, log: Log) -> None:
         self._open[log.key] = log
         if len(self._open) > _KEPT_OPEN:
-            del self._open[next(iter(self._open))]
+            self._open.pop(next(iter(self._open.copy())), None)  # other threads may be here too
         await self._unlock(log.key)
 
     async def _unlock(self, key: SessionKey) -> None:
@@ -189,15 +198,24 @@ class Sessions:
     async def _find(self, id: str, owner: str | None) -> SessionKey:
         check_session_name(id)
         keys = [it.key for it in await self.store.sessions(self._workspace, owner)]
-        keys = [key for key in keys if key.id.startswith(id)]
+        if (own := SessionKey(self._workspace, owner, id)) in keys:
+            return own
+        # One whose header is damaged may be in no list, and still be known for this owner's.
+        if (unlisted := await self.store.read(own)) and not unlisted.is_unclaimed:
+            return own
         exact = [key for key in keys if key.id == id]
-        keys = [key for key in exact if key.owner == owner] or exact or keys
+        keys = exact or [key for key in keys if _is_short_for(id, key.id)]
         if not keys:
             raise NotFoundError(f"there is no session '{id}' for the workspace {self._workspace}")
         if len(keys) > 1:
             some = (key.id + (f" (owner {key.owner})" if key.owner else "") for key in keys[:5])
             raise ConfigError(f"'{id}' could be more than one session: {', '.join(some)}")
         return keys[0]
+
+
+def _is_short_for(prefix: str, id: str) -> bool:
+    """Never for a name that a host chose, where `user-1` is no way to say `user-12`."""
+    return len(prefix) >= _SHORTEST_PREFIX and id.startswith(prefix) and bool(_UUID.fullmatch(id))
 
 
 def _entry(tree: Tree, prefix: str) -> JsonObject:

@@ -80,6 +80,13 @@ class Tree:
                     ahead.append(entry["merge"]["id"])
         return [self.entries[at] for at in sorted(found)]
 
+    def has_history(self) -> bool:
+        """Whether anything but branches lies between the header and the leaf."""
+        id = self.leaf
+        while id and self[id]["type"] == "branch":
+            id = self[id].get("parent_id")
+        return bool(id and self[id]["type"] != "session")
+
     def _is_header(self, entry: JsonObject) -> bool:
         if entry.get("type") != "session" or _fault(entry):
             return False
