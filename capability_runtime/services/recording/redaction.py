@@ -7,23 +7,17 @@ names give away, such as a header in an agent's `settings` or in a tool's argume
 import re
 from collections.abc import Iterator
 
+from capability_runtime.services.credentials import SECRET, names_a_secret, without_credentials
 from capability_runtime.specs.values import JsonObject, JsonValue
 
-OMITTED, SECRET = "[omitted]", "[secret]"
+OMITTED = "[omitted]"
 
-_NAMES = (
-    r"(?:proxy-)?authorization|(?:x-(?:goog-)?)?api[-_]?key|client[-_]?secret"
-    r"|(?:x-)?(?:access|api|auth|bearer|refresh|session)[-_]?token"
-)
-_NAME = re.compile(_NAMES, re.IGNORECASE)
-_JSON_FIELD = re.compile(rf'("(?:{_NAMES})"\s*+:\s*+")(?:[^"\\]|\\.)*+', re.IGNORECASE)
-_HEADER = re.compile(r"(authorization: *+(?:bearer|basic|token) ++)[\w.~+/=-]++", re.IGNORECASE)
 _SETTING = re.compile(r"header|cookie|query|secret|passw|credential|(?:\b|_)(?:key|token)$", re.I)
 
 
 def redacted(value: JsonValue) -> JsonValue:
     if isinstance(value, str):
-        return _HEADER.sub(rf"\1{SECRET}", _JSON_FIELD.sub(rf"\1{SECRET}", value))
+        return without_credentials(value)
     if isinstance(value, list):
         return list(map(redacted, value))
     if isinstance(value, dict):
@@ -35,7 +29,9 @@ def _field(key: str, value: JsonValue) -> JsonValue:
     is_schema = isinstance(value, dict) and "url" not in value  # of a tool's parameter
     if key == "image_url" and not is_schema:
         return OMITTED
-    return SECRET if isinstance(value, str) and _NAME.fullmatch(key) else redacted(value)
+    if isinstance(value, list) and names_a_secret(key):
+        return [_field(key, item) for item in value]
+    return SECRET if type(value) in (str, int) and names_a_secret(key) else redacted(value)
 
 
 def safe_settings(settings: JsonObject) -> JsonObject:

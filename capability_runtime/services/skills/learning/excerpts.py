@@ -3,19 +3,13 @@
 import re
 from collections.abc import Sequence
 
+from capability_runtime.services.credentials import without_credentials
 from capability_runtime.specs.content import parts_of
 from capability_runtime.specs.values import JsonObject, scrub
 
 MESSAGES = 12
 CHARS = 500
 _MEDIA = re.compile(r"data:[\w.+/-]{1,80};base64,[\w+/=]*")
-# Beyond the configured secrets, what its label or its shape gives away.
-_SECRET = re.compile(
-    r"""((?:passw(?:or)?d|secret|token|api[_-]?key|authorization)["']?\s?[:=]\s?)"""
-    r"""(?:"[^"]*"?|'[^']*'?|(?:bearer |basic )?[^\s,;&}]+)"""
-    r"|\b(bearer )[\w.~+/=-]{8,}|\bsk-[\w-]{16,}",
-    re.IGNORECASE,
-)
 
 
 def excerpt(messages: Sequence[JsonObject], secrets: Sequence[str]) -> list[str]:
@@ -28,7 +22,7 @@ def excerpt(messages: Sequence[JsonObject], secrets: Sequence[str]) -> list[str]
             speaker = f"result of {tools.get(message.get('tool_call_id'), 'a tool')}"
         # Secrets go before the cut, which could leave half of one unrecognised.
         text = _MEDIA.sub("[media]", scrub(f"{speaker}: {_words(message)}", secrets))
-        text = _SECRET.sub(lambda it: f"{it[1] or it[2] or ''}[secret]", text[: CHARS * 8])
+        text = without_credentials(text[: CHARS * 8])
         text = " ".join(text.split())
         lines.append(text if len(text) <= CHARS else text[: CHARS - 1] + "…")
     return lines
