@@ -79,6 +79,19 @@ def test_a_turn_can_be_resumed_or_taken_back(terminal, model):
     assert told(server) == ["a", "refund", "refunded 5 on A1", "b", "ce"]
 
 
+def test_taking_back_a_turn_that_waits_cancels_it(terminal, model, caprt):
+    model([call("refund", order="A1", amount=5)])
+    screen = terminal("chat", "c.yaml", "--session", "s")
+    say(screen, "a\r")
+    screen.reply("ater", "l")
+    screen.expect("/resume asks again")
+    say(screen, "/undo\r")
+    screen.expect("taken back")
+    say(screen, "\x15/exit\r")
+    assert screen.wait() == 0
+    assert [run["status"] for run in caprt("runs", "--json").json] == ["cancelled"]
+
+
 def test_on_pipes_each_line_is_a_turn_until_one_waits(spawn, model):
     server = model(["b", call("refund", order="A1", amount=5)])
     ran = finish(spawn("chat", "c.yaml"), b"\xef\xbb\xbf42\r\n\n/exit\nnever\n")
