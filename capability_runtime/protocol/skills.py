@@ -17,6 +17,9 @@ class SkillListing:
     skills: Mapping[str, Skill] = field(default_factory=dict)
     problems: Sequence[Problem] = ()
 
+    def authored_names(self) -> set[str]:
+        return {name for name, skill in self.skills.items() if skill.source == "authored"}
+
 
 @runtime_checkable
 class SkillStore(Protocol):
@@ -25,8 +28,11 @@ class SkillStore(Protocol):
     A method raises `StoreError` when it cannot do its work.
     """
 
-    def names(self) -> set[str]:
-        """Those of every owner's skills. It may block, since a manifest's check is not async."""
+    def names(self, *, shared: bool = False) -> set[str]:
+        """Those of every owner's skills, or with `shared` of the authored ones that have no owner.
+
+        It may block, since a manifest's check is not async.
+        """
 
     async def owners(self) -> list[str]:
         """All that have had a skill or a record."""

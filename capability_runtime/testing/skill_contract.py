@@ -102,6 +102,12 @@ class SkillStoreContract:
         assert sorted(await other.owners()) == sorted(_OWNERS)
         assert other.names() == {"sort-mail", "hers"}
 
+    async def test_only_what_a_person_wrote_for_all_is_shared(self, store: SkillStore) -> None:
+        await _put(store, _PLAIN)
+        await _put(store, replace(_PLAIN, name="learned", source="learned"))
+        await _put(store, replace(_PLAIN, name="hers"), "ann")
+        assert store.names(shared=True) == {"sort-mail"}
+
     async def test_a_later_record_replaces_its_like(
         self, store: SkillStore, other: SkillStore
     ) -> None:

@@ -224,3 +224,21 @@ async def test_an_agent_cannot_teach_or_judge_itself():
     await runtime.run("clerk", TASK)
     assert ["cannot be a tool" in result for result in cast.results()] == [True, True]
     assert cast.asked["extracts"] == cast.asked["audits"] == []
+
+
+async def test_an_answer_that_the_host_rejects_is_not_learned_from():
+    def reject(*args, **kwargs):
+        raise ValueError("not good enough")
+
+    cast = Cast()
+    runtime = cast.runtime(LEARNER, output_validation_mode="error", output_validator=reject)
+    assert "not good enough" in (await runtime.run("clerk", TASK)).error
+    assert cast.asked["extracts"] == []
+
+
+async def test_neither_a_learned_name_nor_an_owners_is_shared(tmp_path):
+    write_skill(tmp_path / "skills", "written")
+    given = [Skill("given", "For all."), Skill("hers", "For one.", owner="ann")]
+    runtime = Cast().runtime(agent(learn=True), state_dir=tmp_path, in_memory_skills=given)
+    await runtime.run("clerk", TASK)
+    assert runtime.skills.known_names() - runtime.skills.shared_names() == {"hers", NAME}

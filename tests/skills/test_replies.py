@@ -28,6 +28,8 @@ NOISE = st.lists(st.sampled_from(_BITS) | st.text(max_size=3), max_size=25).map(
         f'{{{GOOD}}} as in {{"title": "An example"}}',
         f'{{"skill": [{GOOD}]}}',
         repr(PROPOSAL),
+        f"{GOOD}\n\nSide effects: none.",
+        *(GOOD.replace("0.9", it) for it in ("9", "90", '"4.5 / 5"')),
         GOOD.replace('"title"', "Title").replace('"]', '",]').replace("0.9", '"90%",'),
         json.dumps(PROPOSAL | {"steps": [{"title": f"1. {it}"} for it in PROPOSAL["steps"]]}),
         json.dumps(
@@ -54,6 +56,9 @@ def test_the_object_is_found_whatever_is_around_it(reply):
         ('{"title": " ", "problem": "a"}', "no_title"),
         ('{"title": "a", "confidence": 0.59}', "low_confidence"),
         ('{"title": "a", "confidence": 0}', "low_confidence"),
+        ('{"title": "a", "confidence": 30}', "low_confidence"),
+        ('{"title": "a", "confidence": "3/10"}', "low_confidence"),
+        ("Answer: none", "nothing_to_learn"),
         ('{"title": "a", "confidence": "-1"}', "low_confidence"),
     ],
 )
@@ -62,7 +67,9 @@ def test_a_drop_has_its_reason(reply, reason):
         proposal(reply, 0.6)
 
 
-@pytest.mark.parametrize("confidence", ["null", '"high"', "NaN", "true", "{}", "1e999", "85"])
+@pytest.mark.parametrize(
+    "confidence", ["null", '"high"', "NaN", "true", "{}", "1e999", "850", '"1/0"']
+)
 def test_an_unreadable_confidence_counts_as_usual(confidence):
     skill = proposal(f'{{"title": "a", "confidence": {confidence}}}', 0.7)
     assert skill.metadata["confidence"] == "0.7"

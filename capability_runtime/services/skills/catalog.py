@@ -66,9 +66,10 @@ class Catalog:
             folder = Folder(real, None, root and root / CACHES, may_be_skill=True)
             self._folders = {**self._folders, real: folder}
 
-    def names(self) -> set[str]:
-        listings = (*self._given.values(), *self._read_folders().values())
-        return self._store.names().union(*(listing.skills for listing in listings))
+    def names(self, *, shared: bool = False) -> set[str]:
+        given = (it for owner, it in self._given.items() if owner is None or not shared)
+        listings = (*given, *self._read_folders().values())
+        return self._store.names(shared=shared).union(*(listing.skills for listing in listings))
 
     async def view(self, owner: str | None, *, everyone: bool = False) -> View:
         others = [*self._given, *await self._store.owners()] if everyone else [owner]

@@ -49,6 +49,10 @@ class Skills:
         """Of any owner and status. It blocks while files are read."""
         return self.catalog.names()
 
+    def shared_names(self) -> set[str]:
+        """Those that every owner may see, and so be told of. It blocks too."""
+        return self.catalog.names(shared=True)
+
     # Reading
 
     async def list(

@@ -45,7 +45,11 @@ class Lessons:
             case ev.CallStarted() if capability := self._run.capabilities.get(event.capability):
                 if isinstance(capability.spec, AgentSpec) and capability.spec.learn:
                     self._learners[event.path] = capability.spec
-            case ev.CallFinished(status="success") if event.path in self._learners:
+            case ev.CallFinished() if event.path == self._run.ledger.started.path:
+                pass  # the host's validator may yet overrule it
+            case ev.CallFinished(status="success") | ev.RunFinished(status="success") if (
+                event.path in self._learners
+            ):
                 if event.path in self._asked and (lesson := self._lesson(event.path)):
                     self._asked.remove(event.path)
                     self._recent.append(lesson)

@@ -42,9 +42,10 @@ def question(messages: Iterable[str]) -> str:
 
 def proposal(reply: str, min_confidence: float) -> Skill:
     """Raises `Dropped`."""
-    if says_null(reply):
+    found = find_object(reply, _KEYS)
+    if says_null(reply, has_object=found is not None):
         raise Dropped("nothing_to_learn")
-    if (found := find_object(reply, _KEYS)) is None:
+    if found is None:
         raise Dropped("nothing_to_learn" if re.match(r"\W*+null\b", reply, re.I) else "unreadable")
     if not (title := text_of(found.get("title"), 120)):
         raise Dropped("no_title")
@@ -65,9 +66,11 @@ def proposal(reply: str, min_confidence: float) -> Skill:
 
 
 def _confidence(value: JsonValue) -> float:
-    with suppress(ValueError):
-        text = text_of(value, 40)
-        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    """Also from `30%` and `3/10`. A bare number over 1 is taken to be out of 10, or of 100."""
+    with suppress(ValueError, ZeroDivisionError):
+        part, _, whole = text_of(value, 40).replace("%", "/100").partition("/")
+        number = float(part)
+        number /= float(whole) if whole else 1 if number <= 1 else 10 if number <= 10 else 100
         if number <= 1:
             return max(0, number)
     return USUAL_CONFIDENCE

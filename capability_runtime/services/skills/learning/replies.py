@@ -17,7 +17,7 @@ _DIALECTS = [
     re.compile(rf"\s*+({token})", re.DOTALL) for token in (_JSON + r"|'(?:[^'\\]++|\\.)*+'", _JSON)
 ]
 _THOUGHT = re.compile(r"<(/?)(?:think|thinking|reasoning)>", re.IGNORECASE)
-_LAST_WORD_IS_NULL = re.compile(r"(?:^|[:>`*]|\bis)\s?\W{0,4}(?:null|none)\W{0,8}\Z", re.I | re.M)
+_LAST_WORD_IS_NULL = re.compile(r"(?:^|[:>`*]|\bis)\s?\W{0,4}(null|none)\W{0,8}\Z", re.I | re.M)
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt\'])')
 
 
@@ -34,9 +34,10 @@ def find_object(reply: str, keys: Collection[str]) -> JsonObject | None:
     return best
 
 
-def says_null(reply: str) -> bool:
-    """Whether that is its last word, even if it had tried out an object first."""
-    return bool(_LAST_WORD_IS_NULL.search(tail := reply.rstrip()[-40:])) and "}" not in tail[-12:]
+def says_null(reply: str, *, has_object: bool) -> bool:
+    """Whether that is its last word. A `none` will do, except to take an object back."""
+    last = _LAST_WORD_IS_NULL.search(tail := reply.rstrip()[-40:])
+    return bool(last and "}" not in tail[-12:] and (last[1].lower() == "null" or not has_object))
 
 
 def text_of(value: JsonValue, limit: int) -> str:

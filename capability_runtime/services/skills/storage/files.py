@@ -38,7 +38,9 @@ class FileSkillStore:
         self.root = Path(root).absolute()
         self._folders: dict[str | None, Folder] = {}
 
-    def names(self) -> set[str]:
+    def names(self, *, shared: bool = False) -> set[str]:
+        if shared:
+            return self._of(None).listing().authored_names()
         return {name for it in (None, *self._owners()) for name in self._of(it).listing().skills}
 
     async def owners(self) -> list[str]:

@@ -19,7 +19,9 @@ class MemorySkillStore:
         self._records = defaultdict[tuple[str | None, str], dict[object, SkillRecord]](dict)
         self._lock = threading.Lock()
 
-    def names(self) -> set[str]:
+    def names(self, *, shared: bool = False) -> set[str]:
+        if shared:
+            return self._listings.get(None, _NOTHING).authored_names()
         return {name for listing in list(self._listings.values()) for name in listing.skills}
 
     async def owners(self) -> list[str]:
