@@ -16,7 +16,7 @@ PUBLIC = {
         function
     """,
     "capability_runtime.engines": """
-        DataflowEngine RuntimeServices SequentialEngine WorkflowEngine
+        AnyStep BlockRunner DataflowEngine RuntimeServices SequentialEngine WorkflowEngine
     """,
     "capability_runtime.journal": """
         ArtifactAdded CallFinished CallStarted Custom Decided Event ItemFinished Lease LoopStarted

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from typing import Any, NoReturn
 
 import anyio
@@ -30,30 +31,45 @@ class Driver:
             config |= {"approval_provider": asker.ask, "human_io": asker.ask}
         self._lessons = Lessons()
         self.runtime = cli.runtime(on_event=self._hear, **config)
+        self._status: Exit | None = None
         self._scope = anyio.CancelScope()
         self._loop = asyncio.get_running_loop()
 
     async def drive(self, begin: Callable[[], Awaitable[tuple[str, Leg]]]) -> Exit:
         """`begin` gives the run's id and its first leg. A signal does not cut it short."""
-        cli, result = self._cli, None
-        with on_stop_signals(self._stop), self.view.shown():
-            async with self.runtime:  # leaving this suspends the run
-                run_id, leg = await begin()
-                cli.run_id, follower = run_id, Follower(cli, self.runtime, self.view, run_id)
-                with self._scope:
-                    result = await follower.see_through(leg)
-            await follower.catch_up()
-            is_interrupted = result is None
-            result = result or await self.runtime.result(run_id)
+        cli = self._cli
+        with on_stop_signals(self._stop):
+            async with AsyncExitStack() as opened:
+                with self.view.shown():
+                    await opened.enter_async_context(self.runtime)
+                    run_id, leg = await begin()
+                    cli.run_id, follower = run_id, Follower(cli, self.runtime, self.view, run_id)
+                    result = None
+                    with self._scope:
+                        result = await follower.see_through(leg)
+                    if is_interrupted := result is None:
+                        await opened.aclose()  # which suspends the run
+                    await follower.catch_up()
+                    result = result or await self.runtime.result(run_id)
+                status = await conclude(
+                    cli, self.runtime, result, self.view.progress, is_interrupted
+                )
+                self._status = status
+                if self._lessons.under_way:
+                    cli.streams.say(LEARNING, "dim")
         for line in self._lessons.take():
             cli.streams.say(line)
-        return await conclude(cli, self.runtime, result, self.view.progress, is_interrupted)
+        return status
 
     def _hear(self, event: Event) -> None:
+        was_learning = bool(self._lessons.under_way)
         self._lessons.hear(event)
-        self.view.also(LEARNING if self._lessons.under_way else None)
+        if self._status is not None and self._lessons.under_way and not was_learning:
+            self._cli.streams.say(LEARNING, "dim")
 
     def _stop(self) -> None:
+        if self._status is not None:  # only the learning is cut short, and `recover` takes it up
+            os._exit(self._status)
         if self.view.is_stopping:
             stop_at_once(self._cli, self.view)
         self.view.is_stopping = True

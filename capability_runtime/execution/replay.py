@@ -42,8 +42,9 @@ def recorded(run: Run, playback: Playback, intent: CallStarted | ModelStarted) -
             return same
         if reach.live_functions or not is_once:
             return None
+    flags = "--update --live-functions" if reach.live_functions or is_once else "--update"
     remedy = (
-        "if that is meant, run `caprt test --update`" if reach.is_test else "record the run again"
+        f"if that is meant, run `caprt test {flags}`" if reach.is_test else "record the run again"
     )
     if reach.update:
         remedy = "it is not idempotent, so it is run for real only with --live-functions"

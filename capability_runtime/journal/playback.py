@@ -104,10 +104,18 @@ class Playback:
 
     def _check_header(self, number: int) -> None:
         match self.header:
-            case {"format": format, "version": version} if format == FORMAT and version != VERSION:
+            case {"format": format, "version": int(version)} if (
+                format == FORMAT and version > VERSION
+            ):
                 message = f"it has format {version}, newer than this release reads; upgrade"
                 raise self._fault(number, message)
-            case {"format": format, "manifests": list(names), "capability": str(), "input": _}:
+            case {
+                "format": format,
+                "version": 1,
+                "manifests": list(names),
+                "capability": str(),
+                "input": _,
+            }:
                 if format == FORMAT and all(isinstance(name, str) for name in names):
                     return
         raise self._fault(number, "this is not a recording; `caprt export` makes one")

@@ -94,14 +94,15 @@ def _result(ledger: Ledger) -> JsonObject:
             "status": "pending",
             "waits": sorted(asked, key=lambda it: natural_order(it["path"])),
         }
-    doubts = (ledger.effects.get(it.path) for it in ledger.waits.values() if it.kind == "in_doubt")
+    doubts = [it.id for it in ledger.waits.values() if it.kind == "in_doubt"]
+    given_up = (ledger.answers[id].value == "fail" for id in doubts if id in ledger.answers)
     verdict = (
         (last.metadata or {}).get("output_validation") if isinstance(last, ev.RunFinished) else None
     )
     obstacles = {
         "was stopped from outside": line["status"] in ("running", "cancelled"),
         "ran out of budget": line.get("error_code") == "BUDGET_EXCEEDED",
-        "has a call that was left in doubt": any(it and it.is_in_doubt for it in doubts),
+        "has a call that was left in doubt": any(given_up) or ledger.open_waits.keys() & doubts,
         "was rejected by the host's validator": line["status"] == "failed" and verdict,
     }
     why = next((why for why, holds in obstacles.items() if holds), None)

@@ -26,6 +26,9 @@ class SkillIndex(Protocol):
 
     def known_names(self) -> set[str]: ...
 
+    def shared_names(self) -> set[str]:
+        """Those that every owner may see, and so the only ones that a message may suggest."""
+
 
 AnySpec: TypeAlias = CapabilitySpec | ModelSpec | McpServerSpec
 Entry: TypeAlias = Capability | Model | Server

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from capability_runtime.errors import ErrorCode, ManifestError, Problem, suggest
 from capability_runtime.execution.invoke import as_input
@@ -17,23 +17,33 @@ from capability_runtime.registry.salvage import build
 from capability_runtime.specs.base import Json, Spec, Whole
 from capability_runtime.specs.capabilities import WorkflowSpec
 from capability_runtime.specs.limits import Limits
-from capability_runtime.specs.results import CapabilityStatus
 from capability_runtime.specs.schemas import Mismatch, Schema
 from capability_runtime.specs.steps import walk
 from capability_runtime.specs.values import JsonValue, Location
 from capability_runtime.testing.offline import load_registry
 
+_Table = Annotated[dict[str, Json], BeforeValidator(lambda table: {} if table is None else table)]
+
 
 class Expect(Spec):
-    status: CapabilityStatus | None = None
+    status: Literal["success", "failed", "pending"] | None = None
     output: Json = None
     error_code: ErrorCode | None = None
+    error: str | None = None
     calls: dict[str, Whole] = {}
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
-        if not (self.status or self.error_code or self.calls or "output" in self.model_fields_set):
+        if not (
+            self.status
+            or self.error_code
+            or self.error
+            or self.calls
+            or "output" in self.model_fields_set
+        ):
             raise ValueError("this case expects nothing; give status, output, error_code or calls")
+        if (self.error_code or self.error) and self.status not in (None, "failed"):
+            raise ValueError(f"only a run that failed has an error, not one that is {self.status}")
         return self
 
 
@@ -41,8 +51,8 @@ class Case(Spec):
     name: str
     run: str
     input: Json = None
-    stubs: dict[str, Json] = {}
-    answers: dict[str, Json] = {}
+    stubs: _Table = {}
+    answers: _Table = {}
     expect: Expect
 
 
@@ -130,4 +140,5 @@ def _faults(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]
     )
     steps = [step.id for spec in workflows for _, step in walk(spec.steps)]
     for id in case.answers:
-        yield from unknown(id, ("answers", id), "step or capability", steps)
+        name = id.rpartition("/")[2].partition("[")[0]
+        yield from unknown(name, ("answers", id), "step or capability", steps)

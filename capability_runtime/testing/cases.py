@@ -11,23 +11,24 @@ from capability_runtime.journal import CallStarted, Event
 from capability_runtime.registry.capability import Origin
 from capability_runtime.specs.diffs import diff, equal
 from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult, Wait
-from capability_runtime.specs.values import JsonValue, Location
+from capability_runtime.specs.values import JsonObject, JsonValue, Location, brief
 from capability_runtime.testing.case_files import Case, Expect
 from capability_runtime.testing.offline import Verdict, run_offline
 
 
 async def run_case(case: Case, origin: Origin, manifest: Path, specs: Sequence[object]) -> Verdict:
     errors: list[str] = []
+    unused = dict(case.answers)
 
     async def test_case(wait: Wait) -> JsonValue:
-        step = wait.path.rpartition("/")[2].partition("[")[0]
-        key = next(
-            (it for it in (step, wait.capability, f"builtin.{step}") if it in case.answers), None
-        )
+        if (key := _key_for(wait, case.answers)) is None:
+            return None
+        unused.pop(key, None)
         try:
-            return None if key is None else accept_answer(wait, case.answers[key])
+            return accept_answer(wait, case.answers[key])
         except InvalidInputError as error:
-            errors.append(str(origin.problem(str(error), ("answers", str(key)))))
+            message = str(error).replace(f"wait {wait.id}", f"this {wait.kind}")
+            errors.append(str(origin.problem(message, ("answers", key))))
             return None
 
     config = RuntimeConfig(
@@ -41,19 +42,33 @@ async def run_case(case: Case, origin: Origin, manifest: Path, specs: Sequence[o
     result, events = await run_offline(config, [manifest], case.run, case.input)
     missed = _misses(case.expect, result, events)
     failures = [str(origin.problem(message, ("expect", *at))) for at, message in missed]
+    # Or a case would go on passing after the approval that it is there to test had been removed.
+    for key in () if failures else unused:
+        failures.append(
+            str(origin.problem(f"nothing asked for the answer '{key}'", ("answers", key), key=True))
+        )
     return Verdict(failures, "\n".join(dict.fromkeys(errors)) or None, events=events)
+
+
+def _key_for(wait: Wait, answers: JsonObject) -> str | None:
+    """The longest end of the wait's path that has an answer, or else its capability."""
+    parts = wait.path.split("/")
+    name = parts[-1].partition("[")[0]
+    ends = ("/".join(parts[n:]) for n in range(len(parts)))
+    return next(
+        (it for it in (*ends, name, wait.capability, f"builtin.{name}") if it in answers), None
+    )
 
 
 def _misses(
     expect: Expect, result: CapabilityResult, events: list[Event]
 ) -> Iterator[tuple[Location, str]]:
-    status = expect.status or (FAILED if expect.error_code else SUCCESS)
-    if result.status is not status:
-        waits = (
-            f"\nit waits at {wait.path}: {wait.prompt} (see `answers`)" for wait in result.waits
-        )
-        why = f"\n{result.error}" if result.error else "".join(waits)
-        yield ("status",), f"expected {status}, but the run is {result.status}{why}"
+    status = expect.status or (FAILED if expect.error_code or expect.error else SUCCESS)
+    if result.status != status:
+        wanted = expect.error_code or status
+        yield ("status",), f"expected {wanted}, but the run ended as {result.status}{_how(result)}"
+    elif expect.error and expect.error not in (result.error or ""):
+        yield ("error",), f"the error does not say {brief(expect.error)}\n{result.error}"
     elif expect.error_code and result.error_code != expect.error_code:
         yield (
             ("error_code",),
@@ -68,4 +83,16 @@ def _misses(
     calls = Counter(it.capability for it in events if isinstance(it, CallStarted) and it.hash)
     for id, count in expect.calls.items():
         if calls[id] != count:
-            yield ("calls", id), f"expected {count} calls of {id}, but there were {calls[id]}"
+            yield ("calls", id), f"calls of {id}: expected {count}, got {calls[id]}"
+
+
+def _how(result: CapabilityResult) -> str:
+    if result.waits:
+        return "".join(
+            f"\nit waits at {it.path}: {it.prompt} (see `answers`)" for it in result.waits
+        )
+    if not (result.error and result.node_report):
+        return f", with {brief(result.output, 200)}"
+    nodes = result.node_report.walk()
+    traces = (it.traceback for it in nodes if it.traceback and it.error == result.error)
+    return f"\n{result.error}\n{next(traces, '')}".rstrip()

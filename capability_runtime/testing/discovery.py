@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from capability_runtime.config import FilePath, RuntimeConfig
-from capability_runtime.errors import ConfigError, RuntimeFrameworkError
+from capability_runtime.errors import ConfigError, RuntimeFrameworkError, suggest
 from capability_runtime.journal.playback import Playback, Reach
 from capability_runtime.testing.case_files import read_case_file
 from capability_runtime.testing.cases import run_case
-from capability_runtime.testing.offline import OfflineTest, Verdict
+from capability_runtime.testing.offline import OfflineTest, Verdict, load_registry
 from capability_runtime.testing.recordings import run_recording
 
 _RECORDING = ".recording.jsonl"
@@ -32,8 +32,8 @@ def collect(
     files: dict[Path, Path] = {}
     for path in map(Path, paths):
         if not (found := list(_files(path))):
-            why = "has no *.test.yaml or *.recording.jsonl" if path.exists() else "does not exist"
-            raise ConfigError(f"{path} {why}")
+            why = f"{'has no' if path.is_dir() else 'is no'} *.test.yaml or *.recording.jsonl"
+            raise ConfigError(f"{path} {why if path.exists() else 'does not exist'}")
         files |= {file.resolve(): file for file in found}
     reach = Reach(is_test=True, live_functions=live_functions, update=update)
     return [test for file in files.values() for test in _tests(file, specs, reach)]
@@ -69,7 +69,9 @@ def _tests(file: Path, specs: Sequence[object], reach: Reach) -> list[OfflineTes
 def _recording(file: Path, config: RuntimeConfig, reach: Reach) -> OfflineTest:
     playback = Playback(file, reach)
     manifests = tuple(file.resolve().parent / name for name in playback.header["manifests"])
-    if missing := [str(manifest) for manifest in manifests if not os.path.isfile(manifest)]:
+    if missing := [
+        os.path.relpath(manifest) for manifest in manifests if not os.path.isfile(manifest)
+    ]:
         raise ConfigError(
             f"{file}:1: its manifest {missing[0]} is gone; mend the path in this line"
         )
@@ -78,6 +80,10 @@ def _recording(file: Path, config: RuntimeConfig, reach: Reach) -> OfflineTest:
             f"{file}:1: this run's specs were built in Python; give it another ending, "
             "and test it with capability_runtime.testing.replay(path, *specs)"
         )
+    known = load_registry(manifests, config.custom_tools)
+    if not known.find(id := playback.header["capability"]):
+        hint = suggest(id, known.entries.capabilities)
+        raise ConfigError(f"{file}:1: unknown capability '{id}'{hint}")
     return OfflineTest(
         file,
         "replay",

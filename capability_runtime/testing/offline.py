@@ -1,6 +1,7 @@
 """What test cases and recordings share: a run in memory, in the test's own folder."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import chdir, nullcontext
@@ -10,7 +11,7 @@ from typing import Any
 
 from capability_runtime.assembly import assemble
 from capability_runtime.config import RuntimeConfig
-from capability_runtime.errors import RuntimeFrameworkError
+from capability_runtime.errors import ManifestError, RuntimeFrameworkError
 from capability_runtime.journal import Event, Mail, MemoryStore
 from capability_runtime.registry.registry import Registry
 from capability_runtime.runtime import Runtime
@@ -69,7 +70,9 @@ def load_registry(manifests: Sequence[Path], specs: Sequence[object]) -> Registr
     registry = assemble(RuntimeConfig()).host.registry
     registry.register(specs)
     for manifest in manifests:
-        registry.load(manifest, strict=True)
+        registry.load(Path(os.path.relpath(manifest)), strict=True)
+    if problems := registry.check(registry.entries.capabilities.values()):
+        raise ManifestError(problems)
     return registry
 
 

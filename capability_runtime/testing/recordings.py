@@ -34,6 +34,8 @@ async def run_recording(
         )
     if result.error_code == "DIVERGED" and not playback.reach.update:
         return Verdict([str(result.error)], events=events)
+    if result.error and playback.result["status"] != "failed" and not playback.reach.update:
+        return Verdict([f"the run now fails\n{result.error}"], events=events)
     new = lines_of(events, playback.path)
     failures = [*_unanswered(playback, result)] or [*_differences(playback, new[1:-1], new[-1])]
     if playback.reach.update:
@@ -44,7 +46,7 @@ async def run_recording(
 def _unanswered(playback: Playback, result: CapabilityResult) -> Iterator[str]:
     for wait in result.waits:
         if (wait.path, wait.kind) in playback.answers:
-            yield f"{wait.path}: the recorded answer was to something else than: {wait.prompt}"
+            yield f"{wait.path}: the recorded answer was to something else; now: {wait.prompt}"
         elif playback.result["status"] != "pending":
             yield f"{wait.path}: the recording has no answer to: {wait.prompt}"
 

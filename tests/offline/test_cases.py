@@ -49,6 +49,19 @@ def test_cases_that_pass(project, fields):
     assert str(case(project, **fields)) == ""
 
 
+def test_each_item_can_have_its_own_answer_and_none_may_go_unused(project):
+    answers = '{"each[1]/route/paid": false, refund: true}'
+    assert case(
+        project,
+        stubs=BILLING,
+        answers=answers,
+        expect='{error: "each[1]/route/paid: refund was denied"}',
+    ).passed
+    assert "nothing asked for the answer 'refund'" in str(
+        case(project, stubs=BUG, answers="{refund: true}", expect="{status: success}")
+    )
+
+
 def test_questions_are_answered_and_long_sleeps_skipped(project):
     project.write(
         "m.yaml",
@@ -67,11 +80,11 @@ def test_questions_are_answered_and_long_sleeps_skipped(project):
         ({"stubs": BUG, "expect": "{output: null}"}, "the output differs"),
         (
             {"stubs": BUG, "expect": "{calls: {sort: 1}}"},
-            "expected 1 calls of sort, but there were 2",
+            "calls of sort: expected 1, got 2",
         ),
         (
             {"stubs": BILLING, "expect": "{calls: {sort: 2}}"},
-            "expected success, but the run is pending\nit waits at main/each[0]/route/paid",
+            "expected success, but the run ended as pending\nit waits at main/each[0]/route/paid",
         ),
         (
             {"input": "{file: absent}", "expect": "{error_code: TIMEOUT}"},
@@ -109,7 +122,7 @@ OK = "{status: success}"
             {"answers": "{piad: true}", "expect": OK},
             "6:15: unknown step or capability 'piad'; did you mean 'paid'?",
         ),
-        ({"answers": "{paid: sure}", "expect": OK}, "6:21: wait "),
+        ({"answers": "{paid: sure}", "expect": OK}, "6:21: this approval takes true, false"),
         ({"expect": "{calls: {srot: 0}}"}, "6:22: unknown capability 'srot'"),
     ],
 )

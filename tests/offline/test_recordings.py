@@ -97,7 +97,7 @@ def test_live_functions_run_and_are_compared(project):
     project.edit("tools.py", "return 40", "return 41")
     assert project.verdict().passed
     assert (
-        "the result of main/each[0]/route/settled/turn[0]/lookup[0]); if that is meant, run `caprt test --update`\n--- recorded\n+++ now\n-40\n+41"
+        "the result of main/each[0]/route/settled/turn[0]/lookup[0]); if that is meant, run `caprt test --update --live-functions`\n--- recorded\n+++ now\n-40\n+41"
         in str(project.verdict(live_functions=True))
     )
 
@@ -222,6 +222,7 @@ def test_a_revised_run_is_recorded_without_the_steps_that_it_lost(project):
         ('"type": "result"', '"type": "resu', ": this line is damaged or cut off"),
         ('"model_calls": 1', '"model_calls": "x"', "this line is incomplete"),
         ('"main/each[1]/sorted/turn[0]"', '"main/each[0]/sorted/turn[0]"', "merged badly"),
+        ('"capability": "main"', '"capability": "mian"', ":1: unknown capability 'mian'"),
         ('"m.yaml"', '"gone.yaml"', ":1: its manifest"),
         ('"usage": {', '"usage": {"odd": 1, ', "this line is incomplete"),
     ],

@@ -38,7 +38,6 @@ class View:
         self._streams = streams
         self._old_seq: float = 0
         self._source: str | None = None
-        self._also: str | None = None
 
     def skip_to(self, seq: int) -> None:
         self._old_seq = seq
@@ -58,10 +57,6 @@ class View:
 
     def sleeping(self, due_at: float) -> None:
         """The run is parked on timers, and will be resumed then."""
-
-    def also(self, work: str | None) -> None:
-        """What else is going on, and will be waited for."""
-        self._also = work
 
     def abandon(self) -> None:
         """Leaves the terminal usable. A signal handler calls this, so it may take no lock."""
@@ -110,11 +105,6 @@ class PlainView(View):
                 loop = [it for it in node.lineage() if it.total is not None][-1:]
                 return "".join(f"{it.path}: {len(it.done):,}/{it.total:,} items" for it in loop)
         return None
-
-    def also(self, work: str | None) -> None:
-        if work and work != self._also:
-            self._streams.say(work)
-        super().also(work)
 
     def sleeping(self, due_at: float) -> None:
         left = words.duration(due_at - time.time())
@@ -198,9 +188,7 @@ class LiveView(View):
 
     def _rows(self, root: Node, width: int, height: int) -> list[Text]:
         facts = [f"run {self.progress.run_id}", words.duration(time.time() - root.started_at)]
-        facts += filter(
-            None, [*words.spending(self.progress.usage), self.progress.queue_note(), self._also]
-        )
+        facts += filter(None, [*words.spending(self.progress.usage), self.progress.queue_note()])
         footer = styled(" · ".join(facts), "dim")
         if self.is_stopping:
             footer = Text("Stopping. Ctrl-C again stops at once.", "yellow")

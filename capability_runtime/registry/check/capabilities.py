@@ -35,7 +35,7 @@ class Check:
             unreadable,
         )
         self._models, self._servers = known.model_specs(), known.servers
-        self._skill_names = cache(skills.known_names)
+        self._skills, self._skill_names = skills, cache(skills.known_names)
         self._ids = [*known.capabilities, *builtins]
         self._problems: list[Problem] = []
         self.unknown_callees: list[Problem] = []
@@ -132,7 +132,10 @@ class Check:
             templates.report(f"unknown model '{spec.model}'{hint}", ("model",))
         for n, name in enumerate(spec.skills if isinstance(spec.skills, list) else ()):
             if name not in self._skill_names():
-                hint = suggest(name, self._skill_names()) or "; add its folder to skill_folders"
+                hint = (
+                    suggest(name, self._skills.shared_names())
+                    or "; add its folder to skill_folders"
+                )
                 templates.report(f"unknown skill '{name}'{hint}", ("skills", n))
         # The runtime adds these to an agent's tools when they are needed.
         added = ["read_artifact", *(["load_skill"] if spec.skills else ())]
