@@ -62,11 +62,8 @@ class Runtime:
         self.config = config or RuntimeConfig()
         parts = assemble(self.config)
         self.sessions, self.skills = parts.sessions, parts.skills
-        self._control, self._registry, self._store = (
-            parts.control,
-            parts.host.registry,
-            parts.host.store,
-        )
+        self._control = parts.control
+        self._registry, self._store = parts.host.registry, parts.host.store
         self._in_use = self._control.scheduler.in_use
         self._lifetime = Lifetime(self._control)
         self.register(*self.config.custom_tools)

@@ -5,23 +5,21 @@ Lines are in path order and hold no times, so the same run gives the same file.
 
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.journal.ledger import Effect, Ledger
+from capability_runtime.journal.leftovers import leftovers
 from capability_runtime.protocol import events as ev
-from capability_runtime.specs.paths import join, lineage, natural_order, parent
+from capability_runtime.specs.paths import lineage, natural_order
 from capability_runtime.specs.values import JsonObject, encode
 
 FORMAT = "caprt.recording"
 VERSION = 1
 
-
 _NOT_RECORDED = ("session", "session_start", "queued")
-_TURN = re.compile(r"(.*)/turn\[(\d+)\]")
 
 
 def write_recording(events: Sequence[ev.Event], path: Path) -> None:
@@ -51,7 +49,7 @@ def lines_of(events: Sequence[ev.Event], path: Path) -> list[JsonObject]:
             "this run was told a session's earlier turns, which a recording does not hold; "
             "record a run that has no session, or the first of one"
         )
-    gone = {*_edited_away(events, ledger), *_talked_over(ledger)}
+    gone = leftovers(events, ledger)
     lines = [line for line in _entries(ledger) if gone.isdisjoint(lineage(line["path"]))]
     lines.append(_result(ledger))
     return [_header(ledger, path, encode(lines)), *lines]
@@ -94,52 +92,23 @@ def _result(ledger: Ledger) -> JsonObject:
             "status": "pending",
             "waits": sorted(asked, key=lambda it: natural_order(it["path"])),
         }
-    doubts = [it.id for it in ledger.waits.values() if it.kind == "in_doubt"]
-    given_up = (ledger.answers[id].value == "fail" for id in doubts if id in ledger.answers)
-    verdict = (
-        (last.metadata or {}).get("output_validation") if isinstance(last, ev.RunFinished) else None
-    )
-    obstacles = {
-        "was stopped from outside": line["status"] in ("running", "cancelled"),
-        "ran out of budget": line.get("error_code") == "BUDGET_EXCEEDED",
-        "has a call that was left in doubt": any(given_up) or ledger.open_waits.keys() & doubts,
-        "was rejected by the host's validator": line["status"] == "failed" and verdict,
-    }
-    why = next((why for why, holds in obstacles.items() if holds), None)
+    why = _why_unrepeatable(ledger, line)
     return {**line, "unrepeatable": why} if why else line
 
 
-def _edited_away(events: Sequence[ev.Event], ledger: Ledger) -> Iterator[str]:
-    """A revised run announces its steps, items and agents again. One that it did not, it lacks."""
-    current = {outer for _, path in (*ledger.ended, *ledger.open) for outer in lineage(path)}
-    current |= {outer for wait in ledger.open_waits.values() for outer in lineage(wait.path)}
-    for event in events[: ledger.revised_at]:
-        is_composite = isinstance(event, ev.CallStarted) and event.effect is None
-        if not (is_composite or isinstance(event, ev.StepStarted | ev.ItemFinished)):
-            continue
-        # What lies in a function that did not run again was not announced either.
-        around = (it for it in lineage(parent(event.path)) if not _TURN.fullmatch(it))
-        if event.path not in current and not any(it in ledger.effects for it in around):
-            yield event.path
-
-
-def _talked_over(ledger: Ledger) -> Iterator[str]:
-    """Turns and tool calls that followed a reply which the model has since given anew."""
-    turns = ((found, it) for path, it in ledger.effects.items() if (found := _TURN.fullmatch(path)))
-    latest: dict[str, int] = {}
-    called: dict[str, list[str]] = {}
-    for found, effect in sorted(turns, key=lambda it: int(it[0][2])):
-        if isinstance(effect.intent, ev.ModelStarted):
-            if (effect.intent.seq or 0) < latest.get(found[1], 0):
-                yield found[0]
-            latest[found[1]] = max(effect.intent.seq or 0, latest.get(found[1], 0))
-            calls = ((effect.outcome and effect.outcome.output) or {}).get("tool_calls", ())
-            names = (join(found[0], call["function"]["name"][:64]) for call in calls)
-            called[found[0]] = [f"{name}[{n}]" for n, name in enumerate(names)]
-    for path in ledger.effects:
-        turn = path.rpartition("/")[0]
-        if turn in called and path not in called[turn]:
-            yield path
+def _why_unrepeatable(ledger: Ledger, result: JsonObject) -> str | None:
+    doubts = [it.id for it in ledger.waits.values() if it.kind == "in_doubt"]
+    given_up = (ledger.answers[id].value == "fail" for id in doubts if id in ledger.answers)
+    if result["status"] in ("running", "cancelled"):
+        return "was stopped from outside"
+    if result.get("error_code") == "BUDGET_EXCEEDED":
+        return "ran out of budget"
+    if any(given_up) or ledger.open_waits.keys() & doubts:
+        return "has a call that was left in doubt"
+    match ledger.last:
+        case ev.RunFinished(status="failed", metadata={"output_validation": _}):
+            return "was rejected by the host's validator"
+    return None
 
 
 def _order(line: JsonObject) -> tuple[object, ...]:

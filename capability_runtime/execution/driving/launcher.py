@@ -85,21 +85,10 @@ class Launcher:
             journal.add(decision)
         if drive := await self._launch(program, journal, deps, 0):
             return drive
-        known = await self._host.store.read(journal.run_id, 0, 3)
-        if not known or canonical(known[0].data) != canonical(started.data):
-            raise ConflictError(
-                f"run id '{run_id}' is taken by a run with another capability, input or owner"
-            )
-        if Ledger(known).decisions.get(f"{id}#session") != session:
-            raise ConflictError(f"run id '{run_id}' is taken by a run with another session")
-        pinned = Ledger(known).settings
-        if (pinned["mode"] == "mock", pinned["dry_run"]) != (
-            program.mode == "mock",
-            program.dry_run,
-        ):
-            raise ConflictError(
-                f"run id '{run_id}' is taken, and the two differ in being a mock or dry run"
-            )
+        known = await self._host.store.read(journal.run_id, 0, 3)  # up to its session
+        then, now = _identity(Ledger(known)) if known else {}, _identity(journal.ledger)
+        if other := next((what for what in now if then.get(what) != now[what]), None):
+            raise ConflictError(f"run id '{run_id}' is taken by a run with another {other}")
         return None
 
     async def fork(
@@ -236,6 +225,17 @@ class Launcher:
         if halt:
             run.halt(halt)
         return await self._scheduler.launch(run, announced)
+
+
+def _identity(ledger: Ledger) -> dict[str, object]:
+    """What a run must share with the one that it joins."""
+    started, settings = ledger.started, ledger.settings
+    return {
+        # As one, so that the message tells nobody which of them another owner's run has.
+        "capability, input or owner": canonical(started.data),
+        "session": ledger.decisions.get(f"{started.path}#session"),
+        "mode (real, mock or dry run)": (settings["mode"] == "mock", settings["dry_run"]),
+    }
 
 
 def _figures(budget: BudgetLike) -> dict[str, float]:
