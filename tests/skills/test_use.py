@@ -1,9 +1,11 @@
+import asyncio
 import shutil
 
 import pytest
 
 from capability_runtime import ExecutionContext, ManifestError, StoreError, function
 from capability_runtime.services.skills import Skill, SkillsConfig, SkillStats
+from capability_runtime.testing import replay
 from tests.helpers import answer, runtime_with
 from tests.model_server import call, calls
 from tests.skills.support import TASK, Cast, agent, lookup, offered, write_skill
@@ -202,3 +204,16 @@ async def test_an_agent_that_only_code_calls_is_watched_too():
     await runtime.run("outer")
     assert (await runtime.skills.stats("refund")).uses == 1
     assert len(await runtime.skills.list()) == 2
+
+
+async def test_updating_a_recording_keeps_its_learned_skill_and_drops_a_deleted_one(tmp_path):
+    given = [Skill("gone", "For a refund.")]
+    live = Cast().runtime(agent(skills="auto"), in_memory_skills=given)
+    await live.skills.add(Skill("twice", "Refund what was charged twice.", source="learned"))
+    await live.export((await live.run("clerk", TASK)).run_id, path := tmp_path / "run.jsonl")
+    for instructions in ("Be brief.", "Be kind."):
+        cast, spec = Cast(), agent(skills="auto", instructions=instructions)
+        await asyncio.to_thread(replay, path, lookup, spec, update=True, backend=cast)
+        assert offered(cast.asked["acts"][0]) == ["twice"]
+        assert cast.results() == ["Refund what was charged twice."]
+        assert instructions in path.read_text()

@@ -19,7 +19,14 @@ from capability_runtime.services.skills.storage.folder import FILE_NAMES
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.expressions import fill_text
 from capability_runtime.specs.skills import Skill
-from capability_runtime.specs.values import JsonValue, brief, canonical, digest, well_formed
+from capability_runtime.specs.values import (
+    JsonObject,
+    JsonValue,
+    brief,
+    canonical,
+    digest,
+    well_formed,
+)
 
 _LISTED_FILES = 100
 _DESCRIPTION_CHARS = 1024
@@ -36,23 +43,38 @@ class Offering:
         # A fork, or a resume on the latest specs, may come here with another question.
         about = digest(canonical([agent.skills, task]))
         if run.ledger.decisions.get(key, {}).get("about") != about:
-            pairs = _recorded_choice(context, about)
-            if pairs is None:
-                pairs = await self._offer(agent, task, context)
-            run.decide(context.path, "skills", {"about": about, "offered": pairs})
+            choice = _recorded_choice(context)
+            is_update = run.program.recording and run.program.recording.reach.update
+            # What has been learned since, perhaps from that very run, must not change a replay.
+            if is_update or choice.get("about") != about:
+                kept = choice if is_update and agent.skills == "auto" else {}
+                choice = {"about": about, **await self._offer(agent, task, context, kept)}
+            run.decide(context.path, "skills", choice)
         lines = [f"- {name}: {text}" for name, text in run.ledger.decisions[key]["offered"]]
         note = "\n".join([_PREFACE, *lines])
         return Briefing(note=note, tools=["builtin.load_skill"]) if lines else None
 
-    async def _offer(self, agent: AgentSpec, task: str, context: Context) -> list[list[str]]:
-        """Names, each with its description."""
+    async def _offer(
+        self, agent: AgentSpec, task: str, context: Context, recorded: JsonObject
+    ) -> JsonObject:
+        """`offered` has names with their descriptions, and `learned` says which were learned.
+
+        A test has no state folder to find those in, so they are kept from what it `recorded`.
+        """
         try:
             chosen = await self._choose(agent, task, context)
         except Exception as error:  # a host's own store may raise anything
             context.run.warn("skills.unavailable", context.path, error)
-            return []
+            chosen = []
         offered = {it.name: _one_line(it.description)[:_DESCRIPTION_CHARS] for it in chosen}
-        return [list(map(context.run.clean, pair)) for pair in offered.items()]
+        pairs = list(offered.items())
+        learned = {it.name for it in chosen if it.source == "learned"}
+        for at, (name, text) in enumerate(recorded.get("offered", ())):
+            if name in recorded.get("learned", ()) and name not in offered:
+                pairs.insert(at, (name, text))
+                learned.add(name)
+        choice = {"offered": [list(map(context.run.clean, pair)) for pair in pairs]}
+        return {**choice, "learned": sorted(learned)} if learned else choice
 
     async def _choose(self, agent: AgentSpec, task: str, context: Context) -> list[Skill]:
         if agent.skills == "auto":
@@ -105,13 +127,10 @@ def _texts(value: JsonValue) -> Iterator[str]:
                 yield from _texts(item)
 
 
-def _recorded_choice(context: Context, about: str) -> list[list[str]] | None:
-    """What has been learned since, perhaps from that very run, must not change a replay."""
-    if (recording := context.run.program.recording) and not recording.reach.update:
-        match recording.decided.get((context.path, "skills")):
-            case {"about": then, "offered": list(offered)} if then == about:
-                return offered
-    return None
+def _recorded_choice(context: Context) -> JsonObject:
+    recording = context.run.program.recording
+    choice = recording and recording.decided.get((context.path, "skills"))
+    return choice if isinstance(choice, dict) and isinstance(choice.get("offered"), list) else {}
 
 
 async def _instructions(skill: Skill) -> str:
