@@ -39,8 +39,8 @@ class Folder:
             if not (self._path and self._path.is_dir()):
                 self._path, self._written = self._locate(stem), 0
             # The process that parked a run may still be writing when the next one starts.
-            with _locked(path := self._path):
-                if not path.is_dir():
+            with _locked(path := self._path) as is_held:
+                if not is_held:
                     continue
                 self._add_artifacts(path)
                 if path.name.startswith(stem):
@@ -55,7 +55,11 @@ class Folder:
         if found := self._find(naming.stem(self._call.created_at, None)) or self._find(stem):
             return found
         make_folder(self._root)
-        make_folder(hidden := self._root / f".{self._key}")
+        try:
+            make_folder(hidden := self._root / f".{self._key}")
+        except FileExistsError:  # or it was there, and another writer has just renamed it
+            if hidden.is_file() or hidden.is_symlink():
+                raise
         return hidden
 
     def _find(self, stem: str) -> Path | None:
@@ -110,20 +114,24 @@ def _metadata_in(path: Path) -> JsonObject:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[bool]:
+    """False if it was renamed meanwhile, even if another has been made under its name."""
     if sys.platform == "win32":  # which cannot lock a folder
-        yield
+        yield folder.is_dir()
         return
     import fcntl
 
     try:
         descriptor = os.open(folder, os.O_RDONLY)
     except FileNotFoundError:  # it has just been renamed
-        yield
+        yield False
         return
     try:
         with suppress(OSError):  # some network file systems cannot lock a folder
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+        is_held = False
+        with suppress(FileNotFoundError):
+            is_held = os.path.samestat(os.fstat(descriptor), folder.stat())
+        yield is_held
     finally:
         os.close(descriptor)
