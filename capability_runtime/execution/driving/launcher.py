@@ -6,7 +6,7 @@ All that can be refused is refused here, before anything is stored.
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -104,6 +104,9 @@ class Launcher:
         events = await self._host.store.read(source)
         old, (path, copies) = Ledger(events), inherited(events, step)
         program, id = self._programs.restore(old, latest=True), old.started.capability
+        program = replace(
+            program, trajectory_dir=self._host.trajectory_dir or program.trajectory_dir
+        )
         input = (
             old.started.input if input is None else self.admit(as_input(input), "input", program)
         )
