@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 
 from capability_runtime import AgentSpec, Event, function
-from tests.helpers import World, events_of, runtime_with, workflow
-from tests.model_server import ModelServer, call, calls, error
+from tests.helpers import World, events_of, eventually, runtime_with, until, workflow
+from tests.model_server import ModelServer, Raw, call, calls, delta, error, sse
 
 VERDICT = {"kind": {"enum": ["bug", "other"]}, "why": "string"}
 GOOD = '{"kind": "bug", "why": "It crashes."}'
@@ -225,3 +226,50 @@ async def test_a_model_error_has_the_servers_words_and_a_retry_keeps_earlier_tur
         len(world.calls),
         len(server.requests),
     ) == ("Done.", 1, 4)
+
+
+async def test_a_manifests_models_with_a_fallback_on_the_other_api(tmp_path):
+    with (
+        ModelServer(lambda body: error(503)) as down,
+        ModelServer([call("act", value=1), GOOD]) as spare,
+    ):
+        main = {"base_url": down.url, "fallback": "spare", "profile": {"attempts": 1}}
+        models = {
+            "main": main,
+            "spare": {
+                "base_url": spare.url,
+                "api": "responses",
+                "price": {"input": 0, "output": 1e6},
+            },
+        }
+        agent = {"model": "main", "tools": ["act"], "output_schema": VERDICT}
+        (tmp_path / "m.json").write_text(json.dumps({"models": models, "agents": {"a": agent}}))
+        runtime = World().runtime()
+        runtime.load(tmp_path / "m.json")
+        result = await runtime.run("a", "Go")
+    assert (result.output, result.usage.cost, len(down.requests), set(spare.paths)) == (
+        json.loads(GOOD),
+        10,
+        2,
+        {"/v1/responses"},
+    )
+    assert "as a fallback" in result.node_report.find("a/turn[0]").metadata["warnings"][0]
+
+
+async def test_a_cancel_from_another_runtime_stops_an_endless_stream(server, tmp_path):
+    hung_up = threading.Event()
+
+    def endless():
+        try:
+            while True:
+                yield from sse(delta(content="more "), done=False).chunks
+        finally:
+            hung_up.set()
+
+    server.replies = lambda body: Raw(endless(), pause=0.005)
+    async with runtime_with(AgentSpec(id="a"), state_dir=tmp_path) as runtime:
+        run = await runtime.start("a", "Go")
+        await until(run, "text.delta")
+        result = await runtime_with(state_dir=tmp_path).cancel(run.run_id)
+        await eventually(hung_up.is_set)
+    assert [node.status for node in result.node_report.walk()] == ["cancelled", "cancelled"]
