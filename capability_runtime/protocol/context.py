@@ -1,13 +1,14 @@
 """What running code knows about its place in a run."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.steps import FailStrategy
 from capability_runtime.specs.values import JsonValue
 
 
+@runtime_checkable
 class ExecutionGuards(Protocol):
     """The loop breaker that all loops of one run share."""
 
@@ -31,6 +32,7 @@ class ExecutionGuards(Protocol):
         """Calls `execute_fn(item, index)` for each item, as a `for_each` step does."""
 
 
+@runtime_checkable
 class ExecutionContext(Protocol):
     """A function receives this through a parameter annotated with it."""
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, field_validator
 from capability_runtime import (
     CallFailedError,
     ExecutionContext,
+    ExecutionGuards,
     FunctionSpec,
     Limits,
     ManifestError,
@@ -226,6 +227,7 @@ async def test_the_context():
     keys = []
 
     def look(context: ExecutionContext):
+        assert isinstance(context, ExecutionContext) and isinstance(context.guards, ExecutionGuards)
         keys.append(context.idempotency_key)
         context.emit("seen", {"n": len(keys)})
         if len(keys) == 1:
