@@ -11,6 +11,7 @@ from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import ArtifactAdded
 from capability_runtime.registry.functions import function
 from capability_runtime.specs.content import text_in
+from capability_runtime.specs.paths import agent_of
 from capability_runtime.specs.values import digest
 
 PAGER = "builtin.read_artifact"
@@ -40,7 +41,7 @@ async def read_artifact(id: str, offset: int, context: ExecutionContext) -> str:
     """Read on in a tool result that was too long to show, from a character offset."""
     run = cast(Context, context).run
     artifact = run.ledger.artifacts.get(id)
-    if artifact is None or _agent(artifact.path) != _agent(context.path):
+    if artifact is None or agent_of(artifact.path) != agent_of(context.path):
         raise ToolError(f"there is no artifact '{id}'; use the id from the end of a cut result")
     if not 0 <= offset < artifact.chars:
         raise ToolError(f"the offset must be from 0 to {artifact.chars - 1}")
@@ -48,7 +49,3 @@ async def read_artifact(id: str, offset: int, context: ExecutionContext) -> str:
     ended = run.ledger.ended.get(("call", artifact.path)) or (effect and effect.outcome)
     assert ended
     return _page(text_in(ended.output), id, offset, run.config.limits.tool_result_chars)
-
-
-def _agent(tool_path: str) -> str:
-    return tool_path.rsplit("/", 2)[0]

@@ -34,9 +34,7 @@ class Toolbox:
         """Runs a reply's calls together and adds their results. Returns a wait, if there is one."""
         calls, turn = reply.output["tool_calls"], self._context.at(self._conversation.turns[-1])
         cut_off = len(calls) - 1 if reply.metadata.get("truncated") else None
-        # By position, since a provider's ids may differ each time the same reply is asked for.
-        names = (paths.join(turn.path, call["function"]["name"][:64]) for call in calls)
-        places = [turn.at(f"{name}[{n}]") for n, name in enumerate(names)]
+        places = [turn.at(path) for path in paths.tool_calls(turn.path, calls)]
         fan = Fan(turn, range(len(calls)), lambda n: self._call(calls[n], places[n], n == cut_off))
         if waiting := await fan.run():
             return waiting

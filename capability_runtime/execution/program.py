@@ -18,7 +18,7 @@ from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.values import JsonObject, encode, to_json
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Program:
     capabilities: dict[str, Capability] = field(default_factory=dict)
     models: dict[str, ModelSpec] = field(default_factory=dict)
@@ -106,20 +106,20 @@ class Programs:
         for problem in problems:
             log("warning", "check.problem", capability=id, problem=str(problem))
         return Program(
-            capabilities,
-            registry.entries.model_specs(),
-            registry.entries.servers,
-            self._host.workspace,
-            config.mode,
-            config.dry_run,
-            config.system_prompt,
-            self._recording,
-            tuple(config.stubs),
-            tuple(map(str, registry.manifests)),
-            tuple(registry.skill_folders),
-            tuple(map(str, problems)),
-            config.bounds,
-            self._host.trajectory_dir,
+            capabilities=capabilities,
+            models=registry.entries.model_specs(),
+            servers=registry.entries.servers,
+            workspace=self._host.workspace,
+            mode=config.mode,
+            dry_run=config.dry_run,
+            system_prompt=config.system_prompt,
+            recording=self._recording,
+            stubs=tuple(config.stubs),
+            manifests=tuple(map(str, registry.manifests)),
+            skill_folders=tuple(registry.skill_folders),
+            warnings=tuple(map(str, problems)),
+            bounds=config.bounds,
+            trajectory_dir=self._host.trajectory_dir,
         )
 
     def restore(self, ledger: Ledger, *, latest: bool) -> Program:
@@ -151,17 +151,19 @@ class Programs:
         registry = self._host.registry
         registry.add_skill_folders(map(Path, settings["skill_folders"]))
         return Program(
-            {id: registry.restore(id, pinned) for id, pinned in ledger.specs.items()},
-            {id: ModelSpec.model_validate(model) for id, model in settings["models"].items()},
-            {
+            capabilities={id: registry.restore(id, pinned) for id, pinned in ledger.specs.items()},
+            models={
+                id: ModelSpec.model_validate(model) for id, model in settings["models"].items()
+            },
+            servers={
                 id: Server(McpServerSpec.model_validate(it["spec"]), Path(it["folder"]))
                 for id, it in settings["servers"].items()
             },
-            workspace,
-            settings["mode"],
-            settings["dry_run"],
-            settings["system_prompt"],
-            recording,
+            workspace=workspace,
+            mode=settings["mode"],
+            dry_run=settings["dry_run"],
+            system_prompt=settings["system_prompt"],
+            recording=recording,
             bounds=settings["bounds"],
         )
 

@@ -29,26 +29,26 @@ def recorded(run: Run, playback: Playback, intent: CallStarted | ModelStarted) -
     """The line for this very effect. `None` if it is to be done for real."""
     line, reach = playback.effects.get(intent.path), playback.reach
     is_once = isinstance(intent, CallStarted) and intent.effect == "once"
-    if not reach.update and line and line["hash"] == intent.hash:
-        return line
+    same = line if line and line["hash"] == intent.hash else None
     if reach.update:
         kind = "call" if isinstance(intent, CallStarted) else "model"
-        same = (
-            line
-            if line and line["hash"] == intent.hash
-            else playback.by_hash.get((kind, intent.hash))
-        )
+        same = same or playback.by_hash.get((kind, intent.hash))  # it may only have moved
         if same and not _is_worth_doing_again(same, reach.live_functions and not is_once):
             return same
         if reach.live_functions or not is_once:
             return None
+    elif same:
+        return same
     flags = "--update --live-functions" if reach.live_functions or is_once else "--update"
     remedy = (
         f"if that is meant, run `caprt test {flags}`" if reach.is_test else "record the run again"
     )
     if reach.update:
         remedy = "it is not idempotent, so it is run for real only with --live-functions"
-    what, changes = _difference(run, playback, line, intent)
+    if isinstance(intent, CallStarted):
+        what, changes = _other_call(line, intent)
+    else:
+        what, changes = _other_request(run, playback, line, intent)
     message = f"{playback.path.name} has {what}; {remedy}\n{changes}"
     raise run.halt(DivergedError(message.rstrip()), intent.path)
 
@@ -59,31 +59,25 @@ def _is_worth_doing_again(line: JsonObject, may_run: bool) -> bool:
     return line["status"] == "failed" and "too_long" not in line.get("metadata", ())
 
 
-def _difference(
-    run: Run, playback: Playback, line: JsonObject | None, intent: CallStarted | ModelStarted
+def _other_call(line: JsonObject | None, intent: CallStarted) -> tuple[str, str]:
+    """What the recording has in this call's place, and a diff."""
+    if line is None:
+        what = f"no call here, but the run calls {intent.capability} with {brief(intent.input)}"
+        return what, ""
+    then = {line.get("capability", "the model"): line.get("input")}
+    changes = diff(then, {intent.capability: intent.input})
+    return "another call here", changes or "its `run`, `command` or `version` has changed"
+
+
+def _other_request(
+    run: Run, playback: Playback, line: JsonObject | None, intent: ModelStarted
 ) -> tuple[str, str]:
-    if isinstance(intent, CallStarted):
-        if line is None:
-            return (
-                f"no call here, but the run calls {intent.capability} with {brief(intent.input)}",
-                "",
-            )
-        then, now = (
-            {line.get("capability", "the model"): line.get("input")},
-            {intent.capability: intent.input},
-        )
-        return "another call here", diff(
-            then, now
-        ) or "its `run`, `command` or `version` has changed"
     if line is None:
         return "no turn here", ""
     then, now = line.get("request", {}), request_of(intent)
-    changed = [key for key in _PARTS if not equal(then.get(key), now.get(key))]
-    if changed:
+    if changed := [key for key in _PARTS if not equal(then.get(key), now.get(key))]:
         old, new = ({_PARTS[key]: side.get(key) for key in changed} for side in (then, now))
-        return f"another request here (changed: {', '.join(_PARTS[key] for key in changed)})", diff(
-            old, new
-        )
+        return f"another request here (changed: {', '.join(old)})", diff(old, new)
     agent = intent.path.rpartition("/")[0]
     for path, effect in run.ledger.effects.items():
         was, ended = playback.effects.get(path), effect.outcome
@@ -99,13 +93,11 @@ def _difference(
 
 def recorded_answer(playback: Playback | None, wait: WaitOpened) -> Mail | None:
     """An answer holds only for the call or the question that it was given to."""
-    line = (
-        playback.answers.get((wait.path, wait.kind))
-        if playback and playback.reach.is_test
-        else None
-    )
-    if playback and playback.reach.update and not (line and line["hash"] == wait.about):
-        line = playback.by_hash.get(("answer", wait.about))  # it has only moved
+    if not (playback and playback.reach.is_test):
+        return None
+    line = playback.answers.get((wait.path, wait.kind))
+    if playback.reach.update and not (line and line["hash"] == wait.about):
+        line = playback.by_hash.get(("answer", wait.about))  # it may only have moved
     if line is None or line["hash"] != wait.about:
         return None
     return Mail(wait.run_id, wait.id, line.get("value"), line.get("by"), "expired" in line)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from capability_runtime.journal.ledger import Ledger
 from capability_runtime.protocol import events as ev
-from capability_runtime.specs.paths import join, lineage, parent
+from capability_runtime.specs.paths import lineage, parent, tool_calls
 
 _TURN = re.compile(r"(.*)/turn\[(\d+)\]")
 
@@ -40,8 +40,7 @@ def _talked_over(ledger: Ledger) -> Iterator[str]:
                 yield found[0]
             latest[found[1]] = max(effect.intent.seq or 0, latest.get(found[1], 0))
             calls = ((effect.outcome and effect.outcome.output) or {}).get("tool_calls", ())
-            names = (join(found[0], call["function"]["name"][:64]) for call in calls)
-            called[found[0]] = [f"{name}[{n}]" for n, name in enumerate(names)]
+            called[found[0]] = tool_calls(found[0], calls)
     for path in ledger.effects:
         turn = path.rpartition("/")[0]
         if turn in called and path not in called[turn]:

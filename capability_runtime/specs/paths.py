@@ -1,10 +1,10 @@
 """Paths address everything in a run by structure: `triage/replies[3]/sorted/turn[0]`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
-from capability_runtime.specs.values import well_formed
+from capability_runtime.specs.values import JsonObject, well_formed
 
 _RESERVED = re.compile(r"[/\[\]#%\x00-\x1f\x7f]")
 _LAST_PART = re.compile(r"(?:/[^/\[]*|\[-?\d+\])\Z")
@@ -15,6 +15,15 @@ def join(path: str, key: str | int) -> str:
     if isinstance(key, int):
         return f"{path}[{key}]"
     return f"{path}/{_RESERVED.sub(lambda match: quote(match.group(), safe=''), well_formed(key))}"
+
+
+def tool_calls(turn: str, calls: Iterable[JsonObject]) -> list[str]:
+    """By position, since a provider's ids may differ each time the same reply is asked for."""
+    return [join(join(turn, call["function"]["name"][:64]), n) for n, call in enumerate(calls)]
+
+
+def agent_of(tool_call: str) -> str:
+    return tool_call.rsplit("/", 2)[0]
 
 
 def parent(path: str) -> str | None:

@@ -125,8 +125,8 @@ class Turns:
             return
         turn.reply = reply
         if reply.status == "success" and not turn.is_summary:
-            for n, call in enumerate(reply.output.get("tool_calls") or ()):
-                turn.calls[f"{paths.join(reply.path, call['function']['name'][:64])}[{n}]"] = call
+            calls = reply.output.get("tool_calls") or ()
+            turn.calls.update(zip(paths.tool_calls(reply.path, calls), calls, strict=True))
         self.log.append(Reply(turn, reply))
 
     def _add_result(self, result: Result) -> None:
