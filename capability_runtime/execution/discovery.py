@@ -30,9 +30,10 @@ async def resolve(ids: Iterable[str], context: Context) -> list[Capability] | Ca
         if isinstance(tools, CapabilityResult):
             return tools
         for tool in tools:
-            capability = server.capability(tool, run.host.tool_servers)
-            found[capability.id] = run.capabilities.get(capability.id, capability)
-        run.capabilities = found | run.capabilities
+            full = f"{prefix}.{tool['name']}"
+            if full not in run.discovered:
+                run.discovered[full] = server.capability(tool, run.host.tool_servers)
+            found[full] = run.capabilities.get(full) or run.discovered[full]
     return list(found.values())
 
 

@@ -58,6 +58,8 @@ class Run:
         self._interrupt: Interrupt | None = None
         self._programs = programs
         self.capabilities = program.capabilities
+        # Kept apart, since a server's tool that is here now may have been missing at some path.
+        self.discovered: dict[str, Capability] = {}
         self._yield_at = time.perf_counter() + _SLICE_S
         journal.on_error = self.halt
 
