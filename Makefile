@@ -1,21 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+EXTRAS := dev,browser,mcp,otel,postgres,prices,server,temporal
 
-.PHONY: install mcp-filesystem atif-validator demo test test-live lint format
+.PHONY: install node-packages atif-validator demo test test-live lint format
 
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	@echo "Setting up .venv ..." >&2
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[$(EXTRAS)]"
 	@touch $@
 
-# The npm server that the MCP tests also run against. Without it, that test is skipped.
-mcp-filesystem: $(READY)
+# An MCP server and the AG-UI client, which some tests run against. Without them, those are skipped.
+node-packages: $(READY)
 	npm install --prefix .venv/node --no-package-lock --no-audit --no-fund --ignore-scripts \
-		@modelcontextprotocol/server-filesystem@2026.8.31
+		@modelcontextprotocol/server-filesystem@2026.8.31 @ag-ui/client@1.0
 
 # Harbor's own validator, for the ATIF tests. It needs none of Harbor's dependencies.
 atif-validator: $(READY)

@@ -48,6 +48,7 @@ from capability_runtime.specs.steps import (
     Step,
     ValueStep,
 )
+from capability_runtime.specs.tracing import Tracing
 
 __all__ = [
     "AgentSpec",
@@ -91,6 +92,7 @@ __all__ = [
     "SleepStep",
     "Step",
     "StoreError",
+    "Tracing",
     "Usage",
     "ValueStep",
     "Wait",

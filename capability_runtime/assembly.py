@@ -56,6 +56,11 @@ def assemble(config: RuntimeConfig) -> Parts:
         services=[Observers(), SessionService(sessions), skill_service, Recorders(trajectory_dir)],
     )
 
+    if config.tracing:
+        from capability_runtime.services.tracing import Tracer
+
+        host.services.append(Tracer(config.tracing))
+
     async def release() -> None:
         await host.resources.aclose()
         await host.gateway.aclose()

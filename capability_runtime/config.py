@@ -14,6 +14,7 @@ from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.models import Budget
 from capability_runtime.specs.results import Wait
 from capability_runtime.specs.skills import Skill, SkillsConfig
+from capability_runtime.specs.tracing import Tracing
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -60,6 +61,7 @@ class RuntimeConfig:
     human_io: Provider | None = None
     cancel_checker: Callable[[], bool | Awaitable[bool]] | None = None
     on_event: Callable[..., object] | None = None
+    tracing: Tracing | None = None
 
     trajectory_dir: FilePath | None = None
     skills_config: SkillsConfig | None = None
@@ -130,6 +132,7 @@ class RuntimeConfig:
                 not all(isinstance(skill, Skill) for skill in self.in_memory_skills),
                 "in_memory_skills must be a list of Skill objects",
             ),
+            (not isinstance(self.tracing, Tracing | None), "tracing must be a Tracing"),
             (self.lease_s == 0, "lease_s must be more than 0"),
             (self.mode == "bridge" and not self.backend, "mode 'bridge' needs a backend"),
             (self.mode == "sdk_native" and self.backend, "a backend needs mode 'bridge'"),

@@ -12,8 +12,8 @@ PUBLIC = {
         InvalidInputError LeaseLostError Limits LoopBreakerError LoopStep ManifestError
         McpServerSpec ModelSpec NodeReport NotFoundError ParallelStep Problem RecursionLimitError
         RepeatStep RunHandle Runtime RuntimeConfig RuntimeFrameworkError RuntimeServices Skill
-        SkillsConfig SleepStep Step StoreError Usage ValueStep Wait WorkflowEngine WorkflowSpec
-        function
+        SkillsConfig SleepStep Step StoreError Tracing Usage ValueStep Wait WorkflowEngine
+        WorkflowSpec function
     """,
     "capability_runtime.engines": """
         AnyStep BlockRunner DataflowEngine RuntimeServices SequentialEngine WorkflowEngine

@@ -23,6 +23,7 @@ from capability_runtime.cli.commands import (
     authoring,
     chatting,
     describing,
+    mcp,
     reading,
     removing,
     running,
@@ -67,6 +68,7 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
         describing.graph,
         describing.schema,
     ],
+    "Serve": [mcp.mcp],
     "Look at runs": [reading.runs, reading.show, reading.events, reading.export],
     "Tidy up": [removing.delete, removing.prune],
 }

@@ -11,6 +11,7 @@ import typer
 
 from capability_runtime import ConfigError, Runtime, RuntimeConfig
 from capability_runtime.cli.streams import Streams
+from capability_runtime.cli.tracing import tracing_from_environment
 from capability_runtime.cli.values import as_utf8
 
 DEFAULT_STATE_DIR = ".caprt"
@@ -63,7 +64,8 @@ class Invocation:
     """The run that is being driven, once there is one."""
 
     def runtime(self, **config: Any) -> Runtime:
-        return Runtime(RuntimeConfig(store=self._place()[0], state_dir=self.state_folder, **config))
+        config |= {"store": self._place()[0], "tracing": tracing_from_environment()}
+        return Runtime(RuntimeConfig(state_dir=self.state_folder, **config))
 
     @property
     def state_folder(self) -> str:

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, field
 from typing import Protocol, runtime_checkable
 
-from capability_runtime.protocol.events import Event, WaitOpened
+from capability_runtime.protocol.events import Event, Live, WaitOpened
 from capability_runtime.specs.results import CapabilityStatus
 from capability_runtime.specs.values import JsonObject, JsonValue
 
@@ -112,3 +113,27 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Gives up files, threads and connections, and with them any lease."""
+
+
+class Feed(Protocol):
+    """One watcher's news of one run."""
+
+    async def wait(self, timeout_s: float) -> None:
+        """Until there may be news since the last wait: events, live ones, or a lease given up."""
+
+    async def live(self) -> list[tuple[int, Live]]:
+        """Those not yet returned, in order, each with the `seq` of the event that it followed.
+
+        The first call goes back to the start of each model turn that is under way. All that was
+        published before an event was appended is here by the time that the event can be read.
+        """
+
+
+@runtime_checkable
+class Broadcasting(Protocol):
+    """A store through which watchers in other processes hear at once, and hear live events."""
+
+    def publish(self, after: int, event: Live) -> None:
+        """Never blocks or raises. While the store is out of reach, events may be lost."""
+
+    def feed(self, run_id: str) -> AbstractAsyncContextManager[Feed]: ...

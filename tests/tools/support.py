@@ -20,7 +20,7 @@ needs_chromium = pytest.mark.skipif(
 )
 needs_filesystem_server = pytest.mark.skipif(
     not (shutil.which("node") and FILESYSTEM_SERVER.exists()),
-    reason="needs Node.js and the npm filesystem server (run: make mcp-filesystem)",
+    reason="needs Node.js and the npm filesystem server (run: make node-packages)",
 )
 
 

@@ -1,0 +1,1 @@
+"""A runtime, as other programs and people reach it."""
