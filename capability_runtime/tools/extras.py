@@ -4,15 +4,20 @@ from importlib import import_module
 
 import anyio.to_thread
 
-from capability_runtime.errors import ToolError
+from capability_runtime.errors import ConfigError, ToolError
 
 
-async def load_extra(module: str, extra: str, error: type[Exception] = ToolError) -> None:
-    """Imports an optional dependency in a thread, since that can take a second."""
+def require_extra(module: str, extra: str, error: type[Exception] = ConfigError) -> None:
+    """Imports an optional dependency, or raises with the command that installs it."""
     try:
-        await anyio.to_thread.run_sync(import_module, module)
+        import_module(module)
     except ImportError:
         raise error(
             f"this needs the '{extra}' extra; in a clone of capability_runtime, "
             f'run: pip install ".[{extra}]"'
         ) from None
+
+
+async def load_extra(module: str, extra: str, error: type[Exception] = ToolError) -> None:
+    """`require_extra` in a thread, since an import can take a second."""
+    await anyio.to_thread.run_sync(require_extra, module, extra, error)
