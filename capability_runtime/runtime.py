@@ -2,27 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-import anyio
-
 from capability_runtime.assembly import assemble
 from capability_runtime.config import FilePath, RuntimeConfig
-from capability_runtime.errors import ConfigError, Problem, StoreError, suggest
-from capability_runtime.execution.driving.handle import RunHandle
+from capability_runtime.errors import ConfigError, Problem
+from capability_runtime.execution.driving.handle import RunHandle, check_watching, tied_to
 from capability_runtime.execution.driving.launcher import BudgetLike, Revision
 from capability_runtime.execution.driving.lifetime import Lifetime
 from capability_runtime.journal.ledger import Ledger
-from capability_runtime.journal.recording import write_recording
 from capability_runtime.journal.report import report_of
 from capability_runtime.protocol.events import Event, Level
 from capability_runtime.protocol.store import RunInfo
-from capability_runtime.registry.descriptor import CapabilityDescriptor, describe
-from capability_runtime.services.recording import write_atif, write_trajectories
+from capability_runtime.registry.descriptor import CapabilityDescriptor, describe, matching
+from capability_runtime.services.exports import exporter
 from capability_runtime.services.sessions import check_session_name
 from capability_runtime.specs.results import (
     CapabilityResult,
@@ -31,12 +28,6 @@ from capability_runtime.specs.results import (
     Wait,
 )
 from capability_runtime.specs.values import JsonObject
-
-_EXPORTS: dict[str, Callable[[Sequence[Event], Path], object]] = {
-    "recording": write_recording,
-    "trajectory": write_trajectories,
-    "atif": write_atif,
-}
 
 
 class RunOptions(TypedDict, total=False):
@@ -48,6 +39,16 @@ class RunOptions(TypedDict, total=False):
     deps: Any
     history: Sequence[Mapping[str, Any]] | None
     budget: BudgetLike
+
+
+class ResumeOptions(TypedDict, total=False):
+    """The keyword arguments of `resume`."""
+
+    latest: bool
+    retry_failed: bool
+    budget: BudgetLike
+    deps: Any
+    owner: str | None
 
 
 class Runtime:
@@ -97,14 +98,8 @@ class Runtime:
         self, *, kind: str | None = None, tags: Iterable[str] = (), visibility: str | None = None
     ) -> list[CapabilityDescriptor]:
         """In the order of registration. With `tags`, only those that have them all."""
-        wanted = {tags} if isinstance(tags, str) else set(tags)
-        return [
-            it
-            for it in map(describe, self._registry.entries.capabilities.values())
-            if kind in (None, it.kind)
-            and visibility in (None, it.visibility)
-            and wanted <= {*it.tags}
-        ]
+        known = map(describe, self._registry.entries.capabilities.values())
+        return matching(known, kind, tags, visibility)
 
     def describe(self, id: str) -> CapabilityDescriptor:
         return describe(self._registry.get(id))
@@ -131,6 +126,10 @@ class Runtime:
         file = source if isinstance(source, bytes | None) else Path(source)
         return read_input(self._registry.get(id), file, pairs, self.config.limits)
 
+    def check_input(self, id: str, input: object) -> None:
+        """Raises `InvalidInputError` for an input that a run would fail on."""
+        self._control.launcher.check_input(id, input)
+
     # Running
 
     async def start(
@@ -142,7 +141,7 @@ class Runtime:
         async with self._in_use():
             if drive := await self._control.launcher.start(id, input, **options):
                 return RunHandle(self._control, drive.run.id, drive, take_over=True)
-            return await self._wake(str(options.get("run_id")), options.get("deps"))
+            return await self._join(str(options.get("run_id")), options.get("deps"))
 
     async def run(
         self, id: str, input: object = None, **options: Unpack[RunOptions]
@@ -160,20 +159,9 @@ class Runtime:
         self, id: str, input: object = None, *, level: Level = "raw", **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Event | CapabilityResult]:
         """The run's events, and then its result. Leaving early cancels the run."""
-        handle, has_left = await self.start(id, input, **options), True
-        try:
-            async with aclosing(handle.events(level=level)) as events:
-                async for event in events:
-                    yield event
-            result, has_left = await handle.result(), False
-        except StoreError:
-            has_left = False  # the run has stopped, and must stay resumable
-            raise
-        finally:
-            if has_left:
-                with anyio.CancelScope(shield=True):
-                    await handle.cancel()
-        yield result
+        async with aclosing(tied_to(await self.start(id, input, **options), level)) as items:
+            async for item in items:
+                yield item
 
     async def attach(self, run_id: str, *, owner: str | None = None) -> RunHandle:
         """A handle that watches a run, wherever it is driven, and never drives it."""
@@ -196,9 +184,9 @@ class Runtime:
         async with self._in_use():
             info = await self._control.find(run_id, owner)
             await self._control.answer(info, wait_id, value, by, resume=resume)
-            return await (self._wake(run_id, deps) if resume else self.attach(run_id))
+            return await (self._join(run_id, deps) if resume else self.attach(run_id))
 
-    async def resume(
+    async def wake(
         self,
         run_id: str,
         *,
@@ -207,13 +195,18 @@ class Runtime:
         budget: BudgetLike = None,
         deps: Any = None,
         owner: str | None = None,
-    ) -> CapabilityResult:
-        """Drives a parked, interrupted or failed run on, or follows the process that does."""
+    ) -> RunHandle:
+        """`resume`, returning as soon as the run has been taken up."""
+        revision = Revision(latest, retry_failed, budget)
         async with self._in_use():
             info = await self._control.find(run_id, owner)
-            result = await self._control.resume(info, deps, Revision(latest, retry_failed, budget))
-            await self._control.scheduler.settle(run_id)
-        return result
+            drive = await self._control.resume(info, deps, revision)
+        return RunHandle(self._control, run_id, drive, take_over=True, deps=deps)
+
+    async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> CapabilityResult:
+        """Drives a parked, interrupted or failed run on, or follows the process that does."""
+        async with self._in_use():
+            return await (await self.wake(run_id, **options)).result()
 
     async def cancel(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
         """Stops a run, whichever process drives it, and returns once it has ended."""
@@ -245,7 +238,7 @@ class Runtime:
         self._lifetime.keep_recovering(owner)
         return [RunHandle(self._control, it.run.id, it, take_over=True) for it in drives]
 
-    async def _wake(self, run_id: str, deps: Any) -> RunHandle:
+    async def _join(self, run_id: str, deps: Any) -> RunHandle:
         drive = await self._control.wake(run_id, deps)
         return RunHandle(self._control, run_id, drive, take_over=True, deps=deps)
 
@@ -276,6 +269,16 @@ class Runtime:
                 await self._control.find(run_id, owner)
             return [it.to_wait() for it in await self._store.waits(owner=owner, run_id=run_id)]
 
+    async def info(self, run_id: str, *, owner: str | None = None) -> RunInfo:
+        """One run's line of `runs`."""
+        async with self._in_use():
+            return await self._control.find(run_id, owner)
+
+    async def events(self, run_id: str, *, after: int = 0, owner: str | None = None) -> list[Event]:
+        """Those that are stored now. A handle's `events` also follows the run."""
+        check_watching(after)
+        return [event.copy() for event in await self._events(run_id, owner, after)]
+
     async def result(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
         """How a run stands now, without waiting for it."""
         async with self._in_use():
@@ -292,9 +295,7 @@ class Runtime:
         self, run_id: str, path: FilePath, *, format: str = "recording", owner: str | None = None
     ) -> None:
         """Writes a run as a `recording` or `atif` file, or as `trajectory` folders under `path`."""
-        if format not in _EXPORTS:
-            raise ConfigError(f"unknown format '{format}'{suggest(format, _EXPORTS)}")
-        await asyncio.to_thread(_EXPORTS[format], await self._events(run_id, owner), Path(path))
+        await asyncio.to_thread(exporter(format), await self._events(run_id, owner), Path(path))
 
     async def delete(self, run_id: str, *, owner: str | None = None) -> None:
         """Removes a run that nobody is driving. Its forks lose nothing."""
@@ -306,7 +307,7 @@ class Runtime:
         async with self._in_use():
             return await self._control.prune(time.time() - older_than_s, owner)
 
-    async def _events(self, run_id: str, owner: str | None) -> list[Event]:
+    async def _events(self, run_id: str, owner: str | None, after: int = 0) -> list[Event]:
         async with self._in_use():
             await self._control.find(run_id, owner)
-            return await self._store.read(run_id)
+            return await self._store.read(run_id, after)

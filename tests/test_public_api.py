@@ -37,6 +37,12 @@ PUBLIC = {
         Served SessionStoreContract SkillStoreContract StoreContract Turn Verdict collect
         coverage_of crash_at_every_append forbid_live_models replay tool_call write_junit
     """,
+    "capability_runtime.server": """
+        RemoteRuntime create_app mcp_server
+    """,
+    "capability_runtime.services.ui": """
+        MEDIA_TYPES Snapshot event_from_dict event_schema frames
+    """,
     "capability_runtime.services.recording": """
         Recorder write_atif write_trajectories
     """,

@@ -28,6 +28,7 @@ from capability_runtime.cli.commands import (
     removing,
     running,
     scaffold,
+    serving,
     sessions,
     skills,
     testing,
@@ -68,7 +69,7 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
         describing.graph,
         describing.schema,
     ],
-    "Serve": [mcp.mcp],
+    "Serve": [serving.serve, mcp.mcp],
     "Look at runs": [reading.runs, reading.show, reading.events, reading.export],
     "Tidy up": [removing.delete, removing.prune],
 }

@@ -26,10 +26,17 @@ def write_recording(events: Sequence[ev.Event], path: Path) -> None:
     write_lines(lines_of(events, path), path)
 
 
-def write_lines(lines: Sequence[JsonObject], path: Path) -> None:
+def text_of(lines: Sequence[JsonObject]) -> str:
     header, *entries, result = lines
     ordered = (header, *sorted(entries, key=_order), result)
-    text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in ordered)
+    return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in ordered)
+
+
+def write_lines(lines: Sequence[JsonObject], path: Path) -> None:
+    write_text(text_of(lines), path)
+
+
+def write_text(text: str, path: Path) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,13 +4,24 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass, field
 
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.streaming import Streaming
 from capability_runtime.protocol.events import Event, Live
-from capability_runtime.protocol.store import Lease, Store
+from capability_runtime.protocol.store import Lease, Store, broadcasting
 
 MAX_UNREAD_DELTAS = 4096
+
+
+@dataclass(slots=True, eq=False)
+class _Watcher:
+    deltas: deque[tuple[int, Live]]
+    """Each with the `seq` of the event that it followed."""
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    is_behind: bool = False
+    """It has lost deltas, and gets no more until it has caught up with the journal."""
 
 
 class Journal:
@@ -30,7 +41,9 @@ class Journal:
         self._closed = False
         self._writing: asyncio.Task[None] | None = None
         self._written = asyncio.Event()
-        self._watchers: list[tuple[deque[tuple[int, Live]], asyncio.Event]] = []
+        self._watchers: list[_Watcher] = []
+        self._streaming = Streaming()
+        self._elsewhere = broadcasting(store)
 
     def add(self, event: Event) -> None:
         """The event counts at once, and is stored soon. `commit` waits for that."""
@@ -39,20 +52,29 @@ class Journal:
         self.events.append(event)
         event.run_id, event.seq, event.ts = self.run_id, len(self.events), time.time()
         self.ledger.apply(event)
+        if self._streaming.turns:
+            self._streaming.end(event)
         if self._writing is None and self.lease:
             # Not a task of the run's own, so that no cancellation can cut a write in two.
             self._writing = asyncio.create_task(self._write(self.lease))
 
     @property
     def is_watched(self) -> bool:
-        return bool(self._watchers)
+        return bool(self._watchers or self._elsewhere)
 
     def publish(self, event: Live) -> None:
-        """Hands an event to the watchers only. One that has fallen behind loses the oldest."""
-        event.run_id, event.ts = self.run_id, time.time()
-        for deltas, changed in self._watchers:
-            deltas.append((len(self.events), event))
-            changed.set()
+        """Hands an event to the watchers only."""
+        event.run_id, event.ts, after = self.run_id, time.time(), len(self.events)
+        self._streaming.add(after, event)
+        if self._elsewhere:
+            self._elsewhere.publish(after, event)
+        for watcher in self._watchers:
+            if len(watcher.deltas) >= MAX_UNREAD_DELTAS:
+                watcher.deltas.clear()
+                watcher.is_behind = True
+            if not watcher.is_behind:
+                watcher.deltas.append((after, event))
+            watcher.changed.set()
 
     async def acquire(self, lease_s: float) -> bool:
         """Stores what has been added so far, as the run's new owner. False if another is."""
@@ -111,27 +133,29 @@ class Journal:
         self._stored = stored
         self._written.set()
         self._written.clear()
-        for _, changed in self._watchers:
-            changed.set()
+        for watcher in self._watchers:
+            watcher.changed.set()
 
     async def watch(self, after: int) -> AsyncGenerator[Event]:
         """Stored events, with live ones in their places, until this journal is closed."""
-        watcher = deltas, changed = (
-            deque[tuple[int, Live]](maxlen=MAX_UNREAD_DELTAS),
-            asyncio.Event(),
-        )
-        self._watchers.append(watcher)
+        me = _Watcher(deque(self._recap(after)))
+        self._watchers.append(me)
         try:
             while True:
-                if deltas and deltas[0][0] <= after:
-                    yield deltas.popleft()[1]
+                if me.deltas and me.deltas[0][0] <= after:
+                    yield me.deltas.popleft()[1]
                 elif after < self._stored:
                     after += 1
                     yield self.events[after - 1]
+                elif me.is_behind:
+                    me.deltas, me.is_behind = deque(self._recap(after)), False
                 elif self._closed:
                     return
                 else:
-                    changed.clear()
-                    await changed.wait()
+                    me.changed.clear()
+                    await me.changed.wait()
         finally:
-            self._watchers = [other for other in self._watchers if other is not watcher]
+            self._watchers.remove(me)
+
+    def _recap(self, heard: int) -> list[tuple[int, Live]]:
+        return self._streaming.recap(heard, self.run_id, time.time())

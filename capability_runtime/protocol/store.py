@@ -4,7 +4,8 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass, field
-from typing import Protocol, runtime_checkable
+from functools import cache
+from typing import Protocol, cast, runtime_checkable
 
 from capability_runtime.protocol.events import Event, Live, WaitOpened
 from capability_runtime.specs.results import CapabilityStatus
@@ -137,3 +138,12 @@ class Broadcasting(Protocol):
         """Never blocks or raises. While the store is out of reach, events may be lost."""
 
     def feed(self, run_id: str) -> AbstractAsyncContextManager[Feed]: ...
+
+
+def broadcasting(store: Store) -> Broadcasting | None:
+    return cast(Broadcasting, store) if _broadcasts(cast(type, type(store))) else None
+
+
+@cache
+def _broadcasts(kind: type) -> bool:
+    return issubclass(kind, Broadcasting)  # which is too slow to ask for each run

@@ -1,5 +1,6 @@
 """What a host, or a person at the command line, can learn about a capability."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from capability_runtime.registry.capability import Capability
@@ -46,3 +47,17 @@ def describe(capability: Capability) -> CapabilityDescriptor:
         output_schema=clone(capability.output.json) if capability.output else None,
         dependencies=spec.dependencies(),
     )
+
+
+def matching(
+    known: Iterable[CapabilityDescriptor],
+    kind: str | None,
+    tags: Iterable[str],
+    visibility: str | None,
+) -> list[CapabilityDescriptor]:
+    wanted = {tags} if isinstance(tags, str) else set(tags)
+    return [
+        it
+        for it in known
+        if kind in (None, it.kind) and visibility in (None, it.visibility) and wanted <= {*it.tags}
+    ]

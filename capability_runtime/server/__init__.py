@@ -1,1 +1,29 @@
-"""A runtime, as other programs and people reach it."""
+"""A runtime as other programs and people reach it: over HTTP, in a browser, and as MCP tools.
+
+A request only ever starts, watches or answers a stored run, so no run depends on a connection.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from capability_runtime.tools.extras import require_extra
+
+if TYPE_CHECKING:
+    from capability_runtime.server.app import create_app
+    from capability_runtime.server.client import RemoteRuntime
+    from capability_runtime.server.mcp import mcp_server
+
+__all__ = ["RemoteRuntime", "create_app", "mcp_server"]
+
+# Each is imported on demand, as each needs other libraries than the next.
+_MODULES = {"RemoteRuntime": "client", "create_app": "app", "mcp_server": "mcp"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name == "create_app":
+            for library in ("fastapi", "sse_starlette", "ag_ui"):
+                require_extra(library, "server")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

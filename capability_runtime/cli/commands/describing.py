@@ -6,12 +6,17 @@ import typer
 
 from capability_runtime import Runtime
 from capability_runtime.cli.commands.authoring import loaded, stateless
-from capability_runtime.cli.invocation import Manifest
+from capability_runtime.cli.invocation import Manifest, flag
+from capability_runtime.services.ui import event_schema
 
 
-def schema(context: typer.Context) -> None:
+def schema(
+    context: typer.Context,
+    events: Annotated[bool, flag("--events", help="That of events instead.")] = False,
+) -> None:
     """Print the JSON Schema of manifests, for an editor."""
-    stateless(context, as_json=False).streams.emit_json(Runtime.manifest_schema())
+    schema = event_schema() if events else Runtime.manifest_schema()
+    stateless(context, as_json=False).streams.emit_json(schema)
 
 
 def graph(

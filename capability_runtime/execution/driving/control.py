@@ -20,6 +20,7 @@ from capability_runtime.execution.host import Host
 from capability_runtime.execution.run import Cancelled, describe
 from capability_runtime.execution.waits import provider_for
 from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.reader import QUIET_S, Reader, news_of
 from capability_runtime.journal.report import result_of
 from capability_runtime.log import log
 from capability_runtime.protocol.events import Event, RunFinished, WaitOpened
@@ -28,7 +29,6 @@ from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, RUNNING
 
 FOLLOW_S = 0.05
 RETRY_RECOVERY_S = 30
-_PAGE = 1000
 
 
 class Control:
@@ -91,32 +91,33 @@ class Control:
                 await drive.stopped.wait()
                 if isinstance(drive.run.ledger.last, RunFinished):
                     return
-            info = await self.find(run_id)
-            if after < info.last_seq:
-                for event in await self._store.read(run_id, after, _PAGE):
-                    after = event.seq or after
-                    yield event
-            elif info.active or (through_waits and info.status in (RUNNING, PENDING)):
-                await asyncio.sleep(FOLLOW_S)
-            else:
-                return
+            async with news_of(self._store, run_id) as feed:
+                reader = Reader(self._store, feed, run_id, after)
+                while run_id not in self.scheduler.drives:
+                    info, before = await self.find(run_id), reader.after
+                    async with aclosing(reader.read(info.last_seq)) as events:
+                        async for event in events:
+                            yield event
+                    if reader.after > before:
+                        continue
+                    if not (info.active or (through_waits and info.status in (RUNNING, PENDING))):
+                        return
+                    with self.scheduler.until_driven(run_id):
+                        await feed.wait(QUIET_S)
+            after = reader.after
 
-    async def resume(self, info: RunInfo, deps: Any, revision: Revision) -> CapabilityResult:
+    async def resume(self, info: RunInfo, deps: Any, revision: Revision) -> Drive | None:
+        """`None` if it has nothing to do, or is in other hands."""
         if info.status is CANCELLED:
             raise ConflictError(f"run {info.run_id} was cancelled; fork it to reuse its work")
-        is_revised = revision != Revision()
-        if not info.active and await self._has_work(info, revision):
-            if drive := await self.launcher.resume(info, deps, revision):
-                with suppress(LeaseLostError):
-                    return await drive.result()
-                is_revised = False
-        elif not info.active:
-            is_revised = False
-        if is_revised:
+        if not (info.active or await self._has_work(info, revision)):
+            return None
+        drive = None if info.active else await self.launcher.resume(info, deps, revision)
+        if not drive and revision != Revision():
             raise ConflictError(
                 f"run {info.run_id} is being driven right now; revise it once it has stopped"
             )
-        return await self.follow(info.run_id, take_over=True, deps=deps)
+        return drive
 
     async def _has_work(self, info: RunInfo, revision: Revision) -> bool:
         if info.due or info.status is FAILED or revision.latest:

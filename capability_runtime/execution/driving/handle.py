@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import Any
+from typing import Any, Protocol
 
-from capability_runtime.errors import ConfigError, LeaseLostError, NotFoundError
+import anyio
+
+from capability_runtime.errors import ConfigError, LeaseLostError, NotFoundError, StoreError
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.driving.scheduler import Drive
 from capability_runtime.execution.run import Cancelled
@@ -35,8 +37,7 @@ class RunHandle:
         self, after: int = 0, level: Level = "raw", *, through_waits: bool = False
     ) -> AsyncGenerator[Event]:
         """Events whose `seq` is above `after`, until the run ends or, by default, parks."""
-        if level not in LEVELS or not isinstance(after, int) or after < 0:
-            raise ConfigError("`level` is lite, ui or raw, and `after` is a seq or 0")
+        check_watching(after, level)
         wanted = LEVELS[level]
         async with (
             self._control.scheduler.in_use(),
@@ -81,3 +82,34 @@ class RunHandle:
                 return drive.outcome
         async with self._control.scheduler.in_use():
             return await self._control.cancel(self.run_id)
+
+
+def check_watching(after: int, level: Level = "raw") -> None:
+    if level not in LEVELS or not isinstance(after, int) or after < 0:
+        raise ConfigError("`level` is lite, ui or raw, and `after` is a seq or 0")
+
+
+class _Handle(Protocol):
+    def events(self, after: int = 0, level: Level = "raw") -> AsyncGenerator[Event]: ...
+
+    async def result(self) -> CapabilityResult: ...
+
+    async def cancel(self) -> CapabilityResult: ...
+
+
+async def tied_to(run: _Handle, level: Level) -> AsyncGenerator[Event | CapabilityResult]:
+    """The run's events, and then its result. Leaving early cancels the run."""
+    has_left = True
+    try:
+        async with aclosing(run.events(level=level)) as events:
+            async for event in events:
+                yield event
+        result, has_left = await run.result(), False
+    except StoreError:
+        has_left = False  # the run has stopped, and must stay resumable
+        raise
+    finally:
+        if has_left:
+            with anyio.CancelScope(shield=True):
+                await run.cancel()
+    yield result

@@ -30,7 +30,8 @@ from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol import events as ev
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.specs.models import Budget
-from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, canonical
+from capability_runtime.specs.schemas import Mismatch
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, canonical, kind_of
 
 BudgetLike = Budget | Mapping[str, float] | None
 
@@ -169,6 +170,16 @@ class Launcher:
             return admit(value, self._host, self._host.secrets(models, known.servers))
         except BadValue as fault:
             raise InvalidInputError([Problem(f"{what}: {fault}")]) from None
+
+    def check_input(self, id: str, input: object) -> None:
+        schema, input = self._host.registry.get(id).input, self.admit(as_input(input), "input")
+        try:
+            if not isinstance(input, dict):
+                raise Mismatch([BadValue(f"it must be an object, not {kind_of(input)}")])
+            if schema:
+                schema.accept(input)
+        except Mismatch as mismatch:
+            raise InvalidInputError(Problem(f"input: {it}") for it in mismatch.faults) from None
 
     def _messages(self, history: object, program: Program) -> list[JsonObject]:
         messages = self.admit(history, "history", program)

@@ -64,12 +64,7 @@ class Lifetime:
 
     def call_from_thread(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """On the loop where the runtime is in use, or else on one that all such callers share."""
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
-            raise ConfigError("run_sync would block this event loop; use `await runtime.run(...)`")
+        require_no_loop()
 
         async def on_the_right_loop() -> T:
             loop = self._scheduler.loop
@@ -80,3 +75,11 @@ class Lifetime:
         with self._portal as portal:
             result: T = portal.call(on_the_right_loop)
         return result
+
+
+def require_no_loop() -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise ConfigError("run_sync would block this event loop; use `await runtime.run(...)`")

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any
 
 import anyio
@@ -57,6 +57,7 @@ class LocalScheduler:
         self._tasks: set[asyncio.Task[None]] = set()
         self._background: dict[asyncio.Task[None], tuple[str, str]] = {}
         self._minder: asyncio.Task[None] | None = None
+        self._expecting: dict[str, set[anyio.CancelScope]] = {}
 
     def enter(self) -> None:
         loop = asyncio.get_running_loop()
@@ -95,6 +96,8 @@ class LocalScheduler:
         self.enter()
         self.drives[run.id] = started = Drive(run)
         self.parked_deps.pop(run.id, None)
+        for scope in self._expecting.get(run.id, ()):
+            scope.cancel()
         watching = (service for service in self._host.services if service.watches(run))
         started.watchers = [asyncio.create_task(_watch(it, run, announced)) for it in watching]
         task = asyncio.create_task(self._drive(started, is_new=not announced))
@@ -103,6 +106,21 @@ class LocalScheduler:
         if self._minder is None or self._minder.done():
             self._minder = asyncio.create_task(self._mind())
         return started
+
+    @contextmanager
+    def until_driven(self, run_id: str) -> Iterator[None]:
+        """Cancels what is within once that run is driven here."""
+        scopes = self._expecting.setdefault(run_id, set())
+        with anyio.CancelScope() as scope:
+            scopes.add(scope)
+            if run_id in self.drives:
+                scope.cancel()
+            try:
+                yield
+            finally:
+                scopes.remove(scope)
+                if not scopes:
+                    del self._expecting[run_id]
 
     async def _drive(self, it: Drive, is_new: bool) -> None:
         run = it.run

@@ -1,0 +1,71 @@
+"""What the model turns under way have streamed so far, for a watcher that has missed some of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from capability_runtime.protocol import events as ev
+from capability_runtime.specs.values import JsonObject
+
+
+@dataclass(slots=True)
+class _Turn:
+    since: int
+    """The `seq` of the event that its first delta followed."""
+    text: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    output: JsonObject | None = None
+
+
+class Streaming:
+    def __init__(self) -> None:
+        self.turns: dict[str, _Turn] = {}
+
+    def add(self, after: int, event: ev.Live) -> None:
+        if not (turn := self.turns.get(event.path)):
+            turn = self.turns[event.path] = _Turn(after)
+        match event:
+            case ev.TextDelta():
+                turn.text.append(event.text)
+            case ev.ReasoningDelta():
+                turn.reasoning.append(event.text)
+            case ev.OutputPartial():
+                turn.output = event.output
+            case ev.StreamRestarted():
+                self.turns[event.path] = _Turn(turn.since)
+
+    def end(self, event: ev.Event) -> None:
+        """Takes any journalled event. Some make a turn's deltas void."""
+        if isinstance(event, ev.ModelFinished | ev.ModelStarted):
+            self.turns.pop(event.path, None)
+        elif isinstance(event, ev.RunResumed):
+            self.turns.clear()
+
+    def recap(self, heard: int, run_id: str, ts: float) -> list[tuple[int, ev.Live]]:
+        """As few events as tell it all, in their places, to one who has heard up to that `seq`."""
+        found = []
+        for path, turn in self.turns.items():
+            for event in _retold(path, turn, may_have_heard=turn.since <= heard):
+                event.run_id, event.ts = run_id, ts
+                found.append((turn.since, event))
+        return found
+
+    def to_dict(self) -> JsonObject:
+        return {
+            path: {
+                "text": "".join(it.text),
+                "reasoning": "".join(it.reasoning),
+                "output": it.output,
+            }
+            for path, it in self.turns.items()
+        }
+
+
+def _retold(path: str, turn: _Turn, *, may_have_heard: bool) -> Iterator[ev.Live]:
+    if may_have_heard:
+        yield ev.StreamRestarted(path)
+    if turn.reasoning:
+        yield ev.ReasoningDelta(path, "".join(turn.reasoning))
+    if turn.text:
+        yield ev.TextDelta(path, "".join(turn.text))
+    if turn.output is not None:
+        yield ev.OutputPartial(path, turn.output)

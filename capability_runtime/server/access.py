@@ -1,0 +1,61 @@
+"""Who is asking, and so what they can reach."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, TypeAlias
+
+from fastapi import Depends, HTTPException, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from capability_runtime import CapabilityDescriptor, CapabilityNotFoundError, Runtime
+from capability_runtime.errors import suggest
+from capability_runtime.registry.signatures import is_async
+
+OwnerHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    runtime: Runtime
+    owner_of: OwnerHook | None
+    heartbeat_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    runtime: Runtime
+    owner: str | None
+    heartbeat_s: float
+
+    def public(self, id: str) -> CapabilityDescriptor:
+        """An internal capability cannot be told from one that does not exist."""
+        with suppress(CapabilityNotFoundError):
+            # A built-in is a tool for capabilities, and no way to this machine's files.
+            if "." not in id and (found := self.runtime.describe(id)).visibility == "public":
+                return found
+        public = [it.id for it in self.runtime.list_capabilities(visibility="public")]
+        raise CapabilityNotFoundError(f"unknown capability '{id:.100}'{suggest(id, public)}")
+
+
+async def _access(
+    request: Request,
+    owner: Annotated[
+        str | None, Query(min_length=1, description="Act as this owner, and see only theirs.")
+    ] = None,
+) -> Access:
+    settings: Settings = request.app.state.settings
+    if hook := settings.owner_of:
+        found = hook(request) if is_async(hook) else await run_in_threadpool(hook, request)
+        found = await found if inspect.isawaitable(found) else found
+        # No owner would mean all of them, which a hook that finds nobody must never grant.
+        if not (found and isinstance(found, str)):
+            raise HTTPException(401, "this request has no owner; sign in first")
+        if owner not in (None, found):
+            raise HTTPException(403, "owner: you can act only as yourself")
+        owner = found
+    return Access(settings.runtime, owner, settings.heartbeat_s)
+
+
+Caller = Annotated[Access, Depends(_access)]

@@ -1,0 +1,139 @@
+"""Puts the routes, the gate and the runtime's lifetime together."""
+
+import os
+import re
+import secrets
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any, Literal
+
+from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from capability_runtime import (
+    ConfigError,
+    InvalidInputError,
+    Problem,
+    Runtime,
+    RuntimeFrameworkError,
+)
+from capability_runtime.server import agui, faults, inspector
+from capability_runtime.server.access import OwnerHook, Settings
+from capability_runtime.server.gate import LOOPBACK, Gate
+from capability_runtime.server.models import Fault
+from capability_runtime.server.responses import Json
+from capability_runtime.server.routes import capabilities, runs, sessions, skills, watching
+from capability_runtime.specs.values import spell
+
+_FAULTS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Fault, "description": "The request was refused, and changed nothing."},
+    503: {"model": Fault, "description": "The store cannot be used."},
+}
+
+
+def create_app(
+    runtime: Runtime,
+    *,
+    token: str | Literal[False] | None = None,
+    owner: OwnerHook | None = None,
+    allowed_hosts: Sequence[str] = (),
+    allowed_origins: Sequence[str] = (),
+    heartbeat_s: float = 15.0,
+) -> FastAPI:
+    """An ASGI app. `docs/server.md` describes each argument. Its token is `app.state.token`."""
+    _check(token, owner, allowed_hosts, allowed_origins, heartbeat_s)
+
+    @asynccontextmanager
+    async def lifespan(app: object) -> AsyncIterator[None]:
+        async with runtime:
+            await runtime.recover()
+            yield
+
+    # FastAPI's own pages of docs load their scripts from elsewhere.
+    app = FastAPI(
+        title="capability_runtime",
+        version=version("capability-runtime"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys(
+            (RuntimeFrameworkError, RequestValidationError, HTTPException), _refuse
+        ),
+    )
+    app.state.settings = Settings(runtime, owner, heartbeat_s)
+    app.state.token = None if token is False else _usable(token)
+
+    documented = [Depends(HTTPBearer(auto_error=False))] if app.state.token else []
+    api = APIRouter(prefix="/v1", dependencies=documented, responses=_FAULTS)
+    for part in (capabilities, runs, watching, sessions, skills, agui, inspector):
+        api.include_router(part.router)
+    app.include_router(api)
+    app.get("/healthz")(health)
+    app.include_router(inspector.pages)
+
+    hosts = [*LOOPBACK, *(host.lower() for host in allowed_hosts)]
+    origins = [origin.lower().rstrip("/") for origin in allowed_origins]
+    app.add_middleware(Gate, app.state.token, hosts, origins, runtime.config.limits.value_bytes)
+    if origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_credentials=True,
+        )
+    return app
+
+
+async def health() -> dict[str, str]:
+    """The process is up. It needs no token."""
+    return {"status": "ok"}
+
+
+def _check(
+    token: object, owner: object, hosts: Sequence[str], origins: Sequence[str], heartbeat_s: float
+) -> None:
+    if token is False and owner is None:
+        raise ConfigError("token=False needs an `owner` hook, which then says who may come in")
+    if not (owner is None or callable(owner)):
+        raise ConfigError("`owner` must be a function from a request to its owner's name")
+    if isinstance(hosts, str) or isinstance(origins, str):
+        raise ConfigError("allowed_hosts and allowed_origins are lists, not text")
+    for host in hosts:
+        if not re.fullmatch(r"\*|[\w.-]+|\[[0-9a-fA-F:]+\]", host):
+            raise ConfigError(f"{host!r} is not a host; give a name with no scheme or port, or *")
+    for origin in origins:
+        if not re.fullmatch(r"[a-zA-Z][\w+.-]*://[^/*\s]+/?", origin):
+            raise ConfigError(f"{origin!r} is not an origin; write it like http://localhost:3000")
+    if not heartbeat_s > 0:
+        raise ConfigError("heartbeat_s must be more than 0")
+
+
+def _usable(token: str | None) -> str:
+    if token is None:
+        token = os.environ.get("CAPRT_TOKEN") or secrets.token_urlsafe(24)
+    if not (isinstance(token, str) and re.fullmatch(r"[!-~]+", token)):
+        raise ConfigError("a token is ASCII text with no spaces, so that a header can hold it")
+    return token
+
+
+async def _refuse(request: Request, error: Exception) -> Json:
+    if isinstance(error, HTTPException):
+        return Json(faults.body(str(error.detail)), error.status_code, error.headers)
+    if isinstance(error, RequestValidationError):
+        error = InvalidInputError(map(_problem, error.errors()[:20]))
+    assert isinstance(error, RuntimeFrameworkError)
+    status, body = faults.to_wire(error)
+    return Json(body, status)
+
+
+def _problem(fault: dict[str, Any]) -> Problem:
+    part, *at = fault["loc"]
+    if fault["type"] == "json_invalid":
+        return Problem(f"body: not JSON at character {at[0]} ({fault['ctx']['error']})")
+    return Problem(f"{spell(at) or part:.200}: {fault['msg']}")

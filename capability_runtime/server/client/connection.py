@@ -1,0 +1,157 @@
+"""Requests to one server, which outlast its restart."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import Any
+
+import httpx2
+
+from capability_runtime.errors import ConfigError, InvalidInputError, Problem, StoreError
+from capability_runtime.server.faults import from_wire
+from capability_runtime.services.ui.framing import END
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, to_json
+
+_TIMEOUT = httpx2.Timeout(10, read=120, write=120, pool=None)
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
+_DEEPEST = 900  # the server has the real limit
+
+
+class Connection:
+    def __init__(self, url: str, headers: Mapping[str, str], patience_s: float) -> None:
+        try:
+            self._url = httpx2.URL(url.rstrip("/") + "/v1/")
+            if self._url.scheme not in ("http", "https") or not self._url.host:
+                raise httpx2.InvalidURL(url)
+        except httpx2.InvalidURL:
+            raise ConfigError("give the server's URL, such as http://127.0.0.1:8400") from None
+        self._headers, self._patience_s = headers, patience_s
+        self._shared: httpx2.AsyncClient | None = None
+        self._was_reached = False
+
+    async def open(self) -> None:
+        self._shared = self._shared or httpx2.AsyncClient(**self._settings)
+
+    async def close(self) -> None:
+        shared, self._shared = self._shared, None
+        if shared:
+            await shared.aclose()
+
+    async def get(self, path: str, **query: Any) -> JsonValue:
+        return (await self.send("GET", path, query)).json()
+
+    async def post(self, path: str, owner: str | None, **body: Any) -> JsonValue:
+        return (await self.send("POST", path, {"owner": owner}, body)).json()
+
+    async def send(
+        self, method: str, path: str, query: JsonObject, body: JsonObject | None = None
+    ) -> httpx2.Response:
+        """What may have arrived is sent again only if that is harmless."""
+        is_repeatable = method == "GET" or (path == "runs" and bool(body and body["run_id"]))
+        content, outage = None if body is None else _encoded(body), _Outage(self._patience_s)
+        while True:
+            try:
+                async with self._client() as http:
+                    reply = await http.request(method, path, params=_given(query), content=content)
+                return self._checked(reply)
+            except httpx2.TransportError as error:
+                can_repeat = is_repeatable or isinstance(error, _NEVER_SENT)
+                if not (self._was_reached and can_repeat and await outage.wait()):
+                    raise self._unreachable(error) from None
+
+    def get_blocking(self, path: str) -> JsonValue:
+        try:
+            with httpx2.Client(**self._settings) as http:
+                return self._checked(http.get(path)).json()
+        except httpx2.TransportError as error:
+            raise self._unreachable(error) from None
+
+    async def stream(self, path: str, after: int, **query: Any) -> AsyncGenerator[JsonObject]:
+        """A run's events. A stream that is cut is taken up where it stopped."""
+        outage = _Outage(self._patience_s)
+        while True:
+            try:
+                params = _given({**query, "after": after})
+                async with self._client() as http, http.stream("GET", path, params=params) as reply:
+                    if not reply.is_success:
+                        await reply.aread()
+                    self._checked(reply)
+                    async for line in reply.aiter_lines():
+                        outage = _Outage(self._patience_s)
+                        if line == END:
+                            return
+                        if line.startswith("data: "):
+                            event = json.loads(line.removeprefix("data: "))
+                            after = event["seq"] or after
+                            yield event
+                raise httpx2.ReadError("the stream was cut")
+            except httpx2.TransportError as error:
+                if not (self._was_reached and await outage.wait()):
+                    raise self._unreachable(error) from None
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "base_url": self._url,
+            "headers": self._headers,
+            "timeout": _TIMEOUT,
+            "verify": httpx2.create_ssl_context(),  # once, as it is slow to make
+            "limits": httpx2.Limits(max_connections=None),  # each watcher holds one
+        }
+
+    @asynccontextmanager
+    async def _client(self) -> AsyncIterator[httpx2.AsyncClient]:
+        if self._shared:
+            yield self._shared
+        else:
+            async with httpx2.AsyncClient(**self._settings) as own:
+                yield own
+
+    def _checked(self, reply: httpx2.Response) -> httpx2.Response:
+        if reply.is_success:
+            self._was_reached = True
+            return reply
+        try:
+            fault = from_wire(reply.json())
+        except (ValueError, LookupError, TypeError):
+            if reply.is_server_error:  # as from a proxy whose server is restarting
+                raise httpx2.ReadError(f"status {reply.status_code}") from None
+            fault = ConfigError(f"{self._place} answered {reply.status_code}; check the URL")
+        raise fault
+
+    def _unreachable(self, error: Exception) -> StoreError:
+        why = str(error) or type(error).__name__
+        return StoreError(f"cannot reach {self._place} ({why}); start the server, or check the URL")
+
+    @property
+    def _place(self) -> str:
+        return str(self._url.copy_with(userinfo=b"")).removesuffix("/v1/")
+
+
+class _Outage:
+    def __init__(self, patience_s: float) -> None:
+        self._patience_s, self._pause_s = patience_s, 0.05
+        self._since: float | None = None
+
+    async def wait(self) -> bool:
+        """False once it has lasted too long."""
+        self._since = self._since or time.monotonic()
+        if time.monotonic() - self._since >= self._patience_s:
+            return False
+        await asyncio.sleep(self._pause_s)
+        self._pause_s = min(self._pause_s * 2, 2)
+        return True
+
+
+def _given(query: JsonObject) -> JsonObject:
+    return {name: value for name, value in query.items() if value is not None}
+
+
+def _encoded(body: JsonObject) -> str:
+    try:
+        return json.dumps(to_json(body, _DEEPEST))
+    except BadValue as fault:
+        raise InvalidInputError([Problem(str(fault))]) from None

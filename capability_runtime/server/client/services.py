@@ -1,0 +1,106 @@
+"""A server's sessions and skills, with the verbs that people use on them day to day."""
+
+import builtins
+from collections.abc import Mapping
+from typing import Any
+
+from capability_runtime.server.client.connection import Connection
+from capability_runtime.server.client.decoding import build
+from capability_runtime.services.sessions import Session, SessionHit, SessionInfo, Sessions
+from capability_runtime.services.sessions.views import Format
+from capability_runtime.services.skills import Skill, SkillRecord, SkillStats
+from capability_runtime.specs.skills import SkillStatus
+from capability_runtime.specs.values import JsonObject
+
+
+class RemoteSessions:
+    new_id = staticmethod(Sessions.new_id)
+
+    def __init__(self, server: Connection) -> None:
+        self._server = server
+
+    async def list(self, *, owner: str | None = None) -> builtins.list[SessionInfo]:
+        return [build(SessionInfo, it) for it in await self._server.get("sessions", owner=owner)]
+
+    async def latest(self, *, owner: str | None = None) -> SessionInfo | None:
+        return next((it for it in await self.list(owner=owner) if it.owner == owner), None)
+
+    async def get(self, id: str, *, at: str | None = None, owner: str | None = None) -> Session:
+        return build(Session, await self._server.get("session", id=id, at=at, owner=owner))
+
+    async def search(
+        self, text: str, *, limit: int = 50, owner: str | None = None
+    ) -> builtins.list[SessionHit]:
+        hits = await self._server.get("session-search", text=text, limit=limit, owner=owner)
+        return [build(SessionHit, it) for it in hits]
+
+    async def export(
+        self, id: str, format: Format = "markdown", *, owner: str | None = None
+    ) -> str:
+        return (await self.get(id, owner=owner)).render(format)
+
+    async def append(self, id: str, message: Mapping[str, Any], *, owner: str | None = None) -> str:
+        return str(await self._server.post("session/append", owner, id=id, message=message))
+
+    async def branch(
+        self,
+        id: str,
+        entry: str,
+        *,
+        edit: str | None = None,
+        name: str | None = None,
+        owner: str | None = None,
+    ) -> Session:
+        how = {"id": id, "entry": entry, "edit": edit, "name": name}
+        return build(Session, await self._server.post("session/branch", owner, **how))
+
+    async def delete(self, id: str, *, owner: str | None = None) -> str:
+        reply = await self._server.send("DELETE", "session", {"id": id, "owner": owner})
+        return str(reply.json())
+
+
+class RemoteSkills:
+    def __init__(self, server: Connection) -> None:
+        self._server = server
+
+    async def list(
+        self, *, owner: str | None = None, status: SkillStatus | None = None
+    ) -> builtins.list[Skill]:
+        return [_skill(it) for it in await self._server.get("skills", status=status, owner=owner)]
+
+    async def search(
+        self, text: str, *, owner: str | None = None, limit: int | None = 10
+    ) -> builtins.list[Skill]:
+        found = await self._server.get("skills", search=text, owner=owner)
+        return [_skill(it) for it in found[:limit]]
+
+    async def get(self, name: str, *, owner: str | None = None) -> Skill:
+        return _skill((await self._standing(name, owner))["skill"])
+
+    async def records(
+        self, skill: str | Skill, *, owner: str | None = None
+    ) -> builtins.list[SkillRecord]:
+        return [build(SkillRecord, it) for it in (await self._standing(skill, owner))["records"]]
+
+    async def stats(self, skill: str | Skill, *, owner: str | None = None) -> SkillStats:
+        return build(SkillStats, (await self._standing(skill, owner))["stats"])
+
+    async def publish(self, name: str, *, owner: str | None = None) -> Skill:
+        return _skill(await self._server.post("skill/publish", owner, name=name))
+
+    async def demote(self, name: str, *, owner: str | None = None, reason: str = "") -> Skill:
+        return _skill(await self._server.post("skill/demote", owner, name=name, reason=reason))
+
+    async def delete(self, name: str, *, owner: str | None = None) -> Skill:
+        reply = await self._server.send("DELETE", "skill", {"name": name, "owner": owner})
+        return _skill(reply.json())
+
+    async def _standing(self, skill: str | Skill, owner: str | None) -> JsonObject:
+        if isinstance(skill, Skill):
+            owner, skill = owner or skill.owner, skill.name
+        standing: JsonObject = await self._server.get("skill", name=skill, owner=owner)
+        return standing
+
+
+def _skill(wire: JsonObject) -> Skill:
+    return build(Skill, wire, folder=None)  # which is on another machine

@@ -1,0 +1,45 @@
+"""The package's errors as HTTP answers, and back again."""
+
+from capability_runtime.errors import (
+    CapabilityNotFoundError,
+    ConfigError,
+    ConflictError,
+    InvalidInputError,
+    ManifestError,
+    NotFoundError,
+    Problem,
+    ProblemsError,
+    RuntimeFrameworkError,
+    StoreError,
+)
+from capability_runtime.specs.values import JsonObject
+
+_STATUS: dict[type[RuntimeFrameworkError], int] = {
+    CapabilityNotFoundError: 404,
+    NotFoundError: 404,
+    ConflictError: 409,
+    ManifestError: 409,
+    InvalidInputError: 422,
+    ConfigError: 422,
+    StoreError: 503,
+    RuntimeFrameworkError: 409,
+}
+_BY_NAME = {kind.__name__: kind for kind in _STATUS}
+
+
+def to_wire(error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
+    kind = next(kind for kind in type(error).__mro__ if kind in _STATUS)
+    problems = error.problems if isinstance(error, ProblemsError) else []
+    return _STATUS[kind], body(str(error), kind.__name__, [str(it) for it in problems])
+
+
+def body(message: str, type: str = "HTTPError", problems: list[str] | None = None) -> JsonObject:
+    return {"error": message, "type": type, "problems": [{"message": it} for it in problems or ()]}
+
+
+def from_wire(fault: JsonObject) -> RuntimeFrameworkError:
+    """What was refused before it reached the runtime is a matter of the client's settings."""
+    kind = _BY_NAME.get(fault["type"], ConfigError)
+    if issubclass(kind, ProblemsError):
+        return kind(Problem(it["message"]) for it in fault["problems"])
+    return kind(fault["error"])

@@ -1,0 +1,96 @@
+"""What every request passes before a route sees it: its host, origin, token and size."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from capability_runtime.server import faults
+from capability_runtime.server.responses import Json
+
+LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_ALWAYS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
+
+
+@dataclass
+class Gate:
+    app: ASGIApp
+    token: str | None
+    hosts: Sequence[str]
+    origins: Sequence[str]
+    max_bytes: int
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _ALWAYS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        headers = Headers(scope=scope)
+        route, mount = scope["path"], scope.get("root_path", "")
+        route = route.removeprefix(mount) if route.startswith(f"{mount}/") else route
+        # A probe comes by whatever address the machine has.
+        refusal = None if route == "/healthz" else self._refusal(route, headers)
+        if not refusal and route.startswith("/v1") and scope["method"] == "POST":
+            body = await self._read(headers, receive)
+            if body is None:
+                return None
+            if isinstance(body, bytes):
+                scope, receive = _with_json(scope), _replaying(body, receive)
+            else:
+                refusal = body
+        return await (refusal or self.app)(scope, receive, send_marked)
+
+    def _refusal(self, route: str, headers: Headers) -> Json | None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        name = host if host.endswith("]") else host.rsplit(":", 1)[0]
+        if name not in self.hosts and "*" not in self.hosts:
+            hint = "name it in allowed_hosts, or with --allow-host"
+            return Json(faults.body(f"this server does not answer as '{name[:80]}'; {hint}"), 403)
+        if origin not in (None, f"http://{host}", f"https://{host}", *self.origins):
+            hint = "name it in allowed_origins, or with --allow-origin"
+            return Json(faults.body(f"pages at {origin!r:.80} may not call here; {hint}"), 403)
+        if self.token and route.startswith("/v1"):
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            is_right = secrets.compare_digest(given.strip().encode(), self.token.encode())
+            if not (is_right and scheme.lower() == "bearer"):
+                message = "send the server's token as `Authorization: Bearer TOKEN`"
+                return Json(faults.body(message), 401, {"www-authenticate": "Bearer"})
+        return None
+
+    async def _read(self, headers: Headers, receive: Receive) -> bytes | Json | None:
+        """`None` if the client has left."""
+        declared, body = headers.get("content-length", ""), bytearray()
+        size = int(declared) if declared.isdecimal() else 0
+        while size <= self.max_bytes:
+            message = await receive()
+            if message["type"] != "http.request":
+                return None
+            body += message.get("body", b"")
+            size = len(body)
+            if size <= self.max_bytes and not message.get("more_body"):
+                return bytes(body)
+        why = f"the body is larger than {self.max_bytes:,} bytes (limits.value_bytes)"
+        return Json(faults.body(why), 413)
+
+
+def _with_json(scope: Scope) -> Scope:
+    """`curl -d` says that it sends a form. Other sites are kept out by origin, not by type."""
+    others = [(name, value) for name, value in scope["headers"] if name != b"content-type"]
+    return {**scope, "headers": [*others, (b"content-type", b"application/json")]}
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread = [{"type": "http.request", "body": body}]
+
+    async def again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return again

@@ -1,0 +1,116 @@
+"""The shapes of requests, which are enforced, and of answers, which OpenAPI describes."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from capability_runtime import CapabilityStatus, Wait
+from capability_runtime.specs.models import Budget
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class NewRun(Body):
+    capability: str
+    input: Any = None
+    """An object. Text stands for `{"message": text}`."""
+    run_id: str | None = None
+    """A known id joins that run, so a request that has one is safe to repeat."""
+    session: str | None = None
+    history: list[dict[str, Any]] | None = None
+    budget: Budget | None = None
+    check_input: bool = True
+    """Refuse an input that does not fit its schema. Otherwise the run starts, and fails."""
+
+
+class Answer(Body):
+    wait_id: str
+    value: Any
+    by: str | None = None
+    """Who answers. By default, the owner."""
+
+
+class Resumption(Body):
+    latest: bool = False
+    retry_failed: bool = False
+    budget: Budget | None = None
+
+
+class Fork(Body):
+    step: str
+    input: Any = None
+    run_id: str | None = None
+    """For the new run."""
+    budget: Budget | None = None
+
+
+class Pruning(Body):
+    older_than_s: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Accepted(BaseModel):
+    run_id: str
+
+
+class Problem(BaseModel):
+    message: str
+
+
+class Fault(BaseModel):
+    error: str
+    type: str
+    problems: list[Problem]
+
+
+class Usage(BaseModel):
+    model_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    reasoning_tokens: int | None
+    total_tokens: int | None
+    cost: float | None
+
+
+class Standing(BaseModel):
+    run_id: str
+    status: CapabilityStatus
+    error: str | None
+    error_code: str | None
+    waits: list[Wait]
+    usage: Usage
+
+
+class Result(Standing):
+    output: Any
+    duration_ms: float
+    artifacts: list[dict[str, Any]]
+    metadata: dict[str, Any]
+    node_report: dict[str, Any] | None
+
+
+class Node(BaseModel):
+    path: str
+    parent: str | None
+    kind: str
+    capability: str | None
+    status: str
+    started_at: float
+    ended_at: float | None
+    attempts: int
+    usage: Usage | None
+    error: str | None
+    total: int | None
+
+
+class Snapshot(Standing):
+    capability: str
+    owner: str | None
+    seq: int
+    started_at: float
+    updated_at: float
+    forked_from: str | None
+    streams: dict[str, dict[str, Any]]
+    nodes: list[Node]

@@ -1,0 +1,93 @@
+"""A run's events, and the snapshots that they fold to."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+
+from capability_runtime import Event, RunHandle
+from capability_runtime.protocol.events import LEVELS, Level
+from capability_runtime.server import models
+from capability_runtime.server.access import Access, Caller
+from capability_runtime.server.responses import Json
+from capability_runtime.server.streams import stream
+from capability_runtime.services.ui import MEDIA_TYPES, Snapshot, event_schema
+from capability_runtime.services.ui.batches import batches
+from capability_runtime.services.ui.framing import Framing
+from capability_runtime.specs.values import JsonObject
+
+router = APIRouter(tags=["events"])
+
+TICK_S = 0.1
+
+
+def _streamed(*formats: Framing) -> dict[str, Any]:
+    content: JsonObject = {MEDIA_TYPES[format]: {} for format in formats}
+    return {"response_class": Response, "responses": {200: {"content": content}}}
+
+
+@router.get("/events/schema")
+async def schema_of_events() -> JsonObject:
+    return event_schema()
+
+
+@router.get("/runs/{run_id}/events", **_streamed("sse", "jsonl"))
+async def events(
+    caller: Caller,
+    run_id: str,
+    after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    level: Level = "raw",
+    format: Framing = "sse",
+    follow: Annotated[bool, Query(description="False gives only what is stored now.")] = True,
+    through_waits: Annotated[bool, Query(description="False ends it when the run parks.")] = True,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
+) -> Response:
+    """Ends when the run does. `Last-Event-ID` takes the place of `after`."""
+    after = after if last_event_id is None else last_event_id
+    if not follow:
+        stored = await caller.runtime.events(run_id, after=after, owner=caller.owner)
+        return stream(caller, _each(stored, level), format)
+    run = await caller.runtime.attach(run_id, owner=caller.owner)
+    return stream(caller, run.events(after, level, through_waits=through_waits), format)
+
+
+@router.get("/runs/{run_id}/snapshot", response_model=models.Snapshot)
+async def snapshot(caller: Caller, run_id: str) -> Json:
+    folded = await _folded(caller, run_id)
+    return await asyncio.to_thread(lambda: Json(folded.to_dict()))
+
+
+@router.get("/runs/{run_id}/snapshots", **_streamed("sse"))
+async def snapshots(caller: Caller, run_id: str) -> Response:
+    """A whole snapshot, and then others that hold only the nodes that have changed."""
+    run = await caller.runtime.attach(run_id, owner=caller.owner)
+    return stream(caller, _changes(run, await _folded(caller, run_id)))
+
+
+async def _each(events: list[Event], level: Level) -> AsyncGenerator[Event]:
+    for event in events:
+        if event.level in LEVELS[level]:
+            yield event
+
+
+async def _folded(caller: Access, run_id: str) -> Snapshot:
+    events = await caller.runtime.events(run_id, owner=caller.owner)
+    return await asyncio.to_thread(Snapshot, events)
+
+
+async def _changes(run: RunHandle, snapshot: Snapshot) -> AsyncGenerator[JsonObject]:
+    yield await asyncio.to_thread(snapshot.changes)
+    has_news, told_at = False, 0.0
+    async with aclosing(batches(run.events(snapshot.seq, through_waits=True), TICK_S)) as source:
+        async for batch in source:
+            for event in batch:
+                snapshot.apply(event)
+                has_news = True
+            if has_news and time.monotonic() - told_at >= TICK_S:
+                yield snapshot.changes()
+                has_news, told_at = False, time.monotonic()
+    if has_news:
+        yield snapshot.changes()

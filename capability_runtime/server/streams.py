@@ -1,0 +1,40 @@
+"""Answers that go on for as long as there is something to tell."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from sse_starlette.sse import EventSourceResponse, SendTimeoutError
+from starlette.types import Receive, Scope, Send
+
+from capability_runtime import Event, RuntimeFrameworkError
+from capability_runtime.log import log
+from capability_runtime.server.access import Access
+from capability_runtime.services.ui.framing import MEDIA_TYPES, Framing, frames
+from capability_runtime.specs.values import JsonObject
+
+STALLED_S = 60.0
+
+
+class _Stream(EventSourceResponse):
+    """That class ends it when the client leaves or the server stops, the host's own too."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with suppress(SendTimeoutError):  # it can come back with the last id that it has read
+            await super().__call__(scope, receive, send)
+
+
+def stream(
+    caller: Access, items: AsyncGenerator[Event | JsonObject], format: Framing = "sse"
+) -> EventSourceResponse:
+    chunks = _until_a_fault(frames(items, format, caller.heartbeat_s))
+    return _Stream(chunks, media_type=MEDIA_TYPES[format], ping=0, send_timeout=STALLED_S)
+
+
+async def _until_a_fault(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    """It is too late for a status. The client finds the stream cut, and hears why if it returns."""
+    try:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+    except RuntimeFrameworkError as error:
+        log("warning", "stream.cut", error=str(error))
