@@ -13,7 +13,7 @@ from capability_runtime.execution.driving.scheduler import LocalScheduler
 from capability_runtime.execution.host import Host
 from capability_runtime.execution.resources import Resources
 from capability_runtime.execution.workflows import Workflows
-from capability_runtime.journal import MemoryStore, SQLiteStore, Store
+from capability_runtime.journal import MemoryStore, PostgresStore, SQLiteStore, Store
 from capability_runtime.models.gateway import Gateway
 from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.registry.registry import Registry
@@ -37,16 +37,15 @@ class Parts:
 
 def assemble(config: RuntimeConfig) -> Parts:
     workspace = Path(config.workspace_root or ".").resolve()
-    state_dir = None if config.state_dir is None else Path(config.state_dir).absolute()
-    sessions = open_sessions(state_dir, workspace)
-    skills = open_skills(state_dir, config.skills_config, config.in_memory_skills)
+    store = _store(config)
+    sessions, skills = _kept_beside(store, config, workspace)
     skill_service, resources = SkillService(skills), Resources()
     builtins = {**BUILTINS, "read_artifact": read_artifact, **skill_service.builtins}
     trajectory_dir = Path(config.trajectory_dir).absolute() if config.trajectory_dir else None
     host = Host(
         config=config,
         registry=Registry(builtins, skills, config.limits),
-        store=_store(config),
+        store=store,
         gateway=Gateway(config.backend, config.model),
         executors={"agent": run_agent, "workflow": _workflows(config)},
         workspace=workspace,
@@ -82,6 +81,21 @@ def _workflows(config: RuntimeConfig) -> Workflows:
     return Workflows(engines, sequential.run_block)
 
 
+def _kept_beside(store: Store, config: RuntimeConfig, workspace: Path) -> tuple[Sessions, Skills]:
+    """In PostgreSQL if the runs are, so that processes need share no folder."""
+    skills = config.skills_config, config.in_memory_skills
+    if isinstance(store, PostgresStore):
+        from capability_runtime.services.sessions.postgres import PostgresSessionStore
+        from capability_runtime.services.skills.storage.postgres import PostgresSkillStore
+
+        return (
+            Sessions(PostgresSessionStore(store.database), workspace),
+            open_skills(None, *skills, store=PostgresSkillStore(store.database)),
+        )
+    state_dir = None if config.state_dir is None else Path(config.state_dir).absolute()
+    return open_sessions(state_dir, workspace), open_skills(state_dir, *skills)
+
+
 def _store(config: RuntimeConfig) -> Store:
     match config.store:
         case None if config.state_dir is None:
@@ -90,6 +104,11 @@ def _store(config: RuntimeConfig) -> Store:
             return SQLiteStore(Path(config.state_dir or ".") / JOURNAL_FILE)
         case str(url) if url.startswith("sqlite:///"):
             return SQLiteStore(url.removeprefix("sqlite:///"))
+        case str(url) if url.startswith(("postgresql://", "postgres://")):
+            return PostgresStore(url)
         case Store() as store if not isinstance(store, type):
             return store
-    raise ConfigError("`store` must be a Store, or a URL such as sqlite:///path/to/journal.db")
+    raise ConfigError(
+        "`store` must be a Store, or a URL such as sqlite:///path/to/journal.db "
+        "or postgresql://user@host/database"
+    )

@@ -4,6 +4,8 @@ import inspect
 import pytest
 import sniffio
 
+from tests.servers import Postgres
+
 pytest.register_assert_rewrite("capability_runtime.testing", "tests.helpers")
 
 
@@ -15,10 +17,23 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def no_ambient_settings(request, monkeypatch):
     """Only a live test may see the model and the state folder of whoever runs the tests."""
-    monkeypatch.delenv("CAPRT_STATE_DIR", raising=False)
+    for name in ("CAPRT_STATE_DIR", "CAPRT_STORE", "CAPRT_STORE_TIMEOUT"):
+        monkeypatch.delenv(name, raising=False)
     if not request.node.get_closest_marker("live"):
         for name in ("CAPRT_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
             monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that all tests share. One that stops it makes a `Postgres` of its own."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.new_database()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,6 +5,7 @@ report, its recording) is derived from those events.
 """
 
 from capability_runtime.journal.memory import MemoryStore
+from capability_runtime.journal.postgres import PostgresStore
 from capability_runtime.journal.sqlite import SQLiteStore
 from capability_runtime.protocol.events import (
     ArtifactAdded,
@@ -57,6 +58,7 @@ __all__ = [
     "ModelFinished",
     "ModelStarted",
     "OutputPartial",
+    "PostgresStore",
     "ReasoningDelta",
     "RunFinished",
     "RunForked",

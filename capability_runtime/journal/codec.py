@@ -56,3 +56,8 @@ def unpack(
 
 def damaged(how: str) -> StoreError:
     return StoreError(f"the store is damaged: {how}; restore it from a backup, or delete that run")
+
+
+def not_unicode(error: UnicodeEncodeError) -> StoreError:
+    text = error.object[max(error.start - 40, 0) : error.start + 40]
+    return StoreError(f"{text!a} is not valid Unicode, so no store can hold it")

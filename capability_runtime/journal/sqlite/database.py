@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from capability_runtime.errors import StoreError
+from capability_runtime.journal.codec import not_unicode
 
 FORMAT = 1
 APPLICATION_ID = 0x43505254  # "CPRT"
@@ -91,7 +92,7 @@ def explain(error: Exception, path: Path) -> StoreError:
     if isinstance(error, StoreError):
         return error
     if isinstance(error, UnicodeEncodeError):
-        return StoreError(f"{error.object[:80]!a} is not valid Unicode, so no store can hold it")
+        return not_unicode(error)
     match getattr(error, "sqlite_errorcode", 0) & 0xFF:
         case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
             return StoreError(f"{path} is locked by another program; close that, then try again")

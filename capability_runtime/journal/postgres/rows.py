@@ -1,0 +1,95 @@
+"""Events as the operations that `write_batch` takes, and back from the rows that it leaves."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from capability_runtime.journal.codec import not_unicode, pack, unpack
+from capability_runtime.journal.index import changes
+from capability_runtime.journal.postgres.text import escape, unescape
+from capability_runtime.protocol.events import Event, ModelFinished
+from capability_runtime.specs.values import JsonObject, JsonValue, encode
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    run_id: str
+    text: str
+    blobs: Mapping[str, str]
+    is_news: bool
+    """Whether the run's watchers should hear of it."""
+
+    @property
+    def size(self) -> int:
+        return len(self.text) + sum(map(len, self.blobs.values()))
+
+
+def operation(
+    verb: str,
+    run_id: str,
+    events: Sequence[Event] = (),
+    has_blobs: Collection[str] = (),
+    **fields: JsonValue,
+) -> Op:
+    """`has_blobs` are those that the run is known to use already, and need not be sent again."""
+    blobs: dict[str, str] = {}
+    try:
+        if events:
+            fields |= _changes(events) | {"events": [_row(event, blobs) for event in events]}
+        blobs = {hash: body for hash, body in blobs.items() if hash not in has_blobs}
+        fields |= {"verb": verb, "run": escape(run_id), "hashes": list(blobs) or None}
+        text = encode({name: value for name, value in fields.items() if value is not None})
+        if not text.isascii():
+            text.encode()  # here, where it fails only its own caller
+    except UnicodeEncodeError as error:
+        raise not_unicode(error) from None
+    return Op(run_id, text, blobs, is_news=verb != "renew")
+
+
+def _row(event: Event, blobs: dict[str, str]) -> list[JsonValue]:
+    own: dict[str, str] = {}
+    data = pack(event, own)
+    blobs |= own
+    return [event.seq, event.ts, event.type, escape(event.path), data, " ".join(own) or None]
+
+
+def _changes(events: Sequence[Event]) -> JsonObject:
+    change = changes(events)
+    found = {
+        "status": change.status,
+        "ends_run": change.ends_run,
+        "opened": {escape(id): wait.seq for id, wait in change.opened.items()},
+        "closed": [escape(id) for id in change.closed],
+        "turns": {escape(it.path): it.seq for it in events if isinstance(it, ModelFinished)},
+    }
+    return {name: value for name, value in found.items() if value} | {"due_at": change.due_at}
+
+
+def with_blobs(page: str) -> str:
+    """One query, and so one moment's view, of some events and the blobs that they need.
+
+    `page` selects a run's `id` and `last_seq`, and then all of `events`.
+    """
+    return f"""
+        WITH page AS ({page})
+        SELECT run, seq, last_seq, id, ts, type, path, data FROM page UNION ALL
+        SELECT NULL, NULL, NULL, NULL, NULL, NULL, hash, body FROM blobs
+        WHERE hash = ANY (ARRAY(SELECT DISTINCT unnest(hashes) FROM page))
+    """
+
+
+def to_events(rows: Iterable[tuple[Any, ...]]) -> list[Event]:
+    """From what a query `with_blobs` has found. The oldest run's first."""
+    bodies, events = {}, []
+    for row in rows:
+        if row[3] is None:
+            bodies[row[6]] = row[7]
+        elif row[1] is not None:
+            events.append(row)
+    blob = cache(lambda hash: json.loads(bodies[hash]))
+    return [
+        unpack(unescape(id), seq, ts, type, unescape(path), data, blob)
+        for _, seq, _, id, ts, type, path, data in sorted(events)
+    ]

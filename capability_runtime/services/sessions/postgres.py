@@ -1,0 +1,94 @@
+"""Sessions as rows, beside the journals in PostgreSQL."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+
+from capability_runtime.errors import StoreError
+from capability_runtime.journal.postgres.database import Database
+from capability_runtime.journal.postgres.locks import Lock
+from capability_runtime.journal.postgres.text import escape, json_text, short_name, unescape
+from capability_runtime.protocol.sessions import (
+    OPENING_LINES,
+    SessionKey,
+    SessionLines,
+    StoredSession,
+)
+from capability_runtime.specs.values import JsonObject
+
+_READ = """
+SELECT key, length, number, entry FROM sessions LEFT JOIN session_lines
+ON session = key AND number > CASE WHEN key = %s THEN %s ELSE 0 END
+WHERE name = %s ORDER BY number
+"""
+_LIST = f"""
+SELECT owner, id, extract(epoch FROM updated_at)::float8, ARRAY(
+    SELECT entry FROM session_lines
+    WHERE session = key AND number <= {OPENING_LINES} ORDER BY number)
+FROM sessions WHERE workspace = %(workspace)s {{}} ORDER BY updated_at DESC
+"""
+_OF_OWNER = "AND hashtextextended(owner, 0) = hashtextextended(%(owner)s, 0) AND owner = %(owner)s"
+
+
+class PostgresSessionStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._held: dict[SessionKey, Lock] = {}
+
+    async def lock(self, key: SessionKey) -> None:
+        lock = Lock(self._database, _name(key))
+        await lock.acquire()
+        self._held[key] = lock
+
+    async def unlock(self, key: SessionKey) -> None:
+        await self._held.pop(key).release()
+
+    async def read(self, key: SessionKey, cursor: object = None) -> SessionLines | None:
+        known, length = cursor if isinstance(cursor, tuple) else (0, 0)
+        if not (rows := await self._database.query(_READ, (known, length, _name(key)))):
+            return None
+        lines = [(number, _entry(text)) for _, _, number, text in rows if number]
+        place = f"caprt.session_lines (session {rows[0][0]})"
+        return SessionLines(lines, rows[0][:2], rows[0][0] != known, place)
+
+    async def append(self, key: SessionKey, entries: Sequence[JsonObject]) -> None:
+        await self._write("append_session", key, entries)
+
+    async def replace(self, key: SessionKey, entries: Sequence[JsonObject]) -> str | None:
+        await self._write("replace_session", key, entries)
+        return f"caprt.replaced_lines (name {_name(key)})"
+
+    async def delete(self, key: SessionKey) -> None:
+        await self._lock_of(key).write("delete_session", [_name(key)])
+
+    async def sessions(self, workspace: str, owner: str | None = None) -> list[StoredSession]:
+        sql = _LIST.format("" if owner is None else _OF_OWNER)
+        values = {"workspace": escape(workspace), "owner": escape(owner)}
+        return [
+            StoredSession(
+                SessionKey(workspace, unescape(whose), unescape(id)),
+                updated_at,
+                [entry for entry in map(_entry, opening) if isinstance(entry, dict)],
+            )
+            for whose, id, updated_at, opening in await self._database.query(sql, values)
+        ]
+
+    async def _write(self, function: str, key: SessionKey, entries: Sequence[JsonObject]) -> None:
+        names = _name(key), escape(key.workspace), escape(key.owner), escape(key.id)
+        await self._lock_of(key).write(function, [*names, list(map(json_text, entries))])
+
+    def _lock_of(self, key: SessionKey) -> Lock:
+        if key not in self._held:
+            raise StoreError(f"session '{key.id}' is not locked; lock it before changing it")
+        return self._held[key]
+
+
+def _name(key: SessionKey) -> str:
+    return short_name("session", key.workspace, key.owner, key.id)
+
+
+def _entry(text: str) -> JsonObject | str:
+    with suppress(ValueError, RecursionError):
+        if isinstance(entry := json.loads(text), dict):
+            return entry
+    return "this line is not a JSON object"

@@ -1,0 +1,91 @@
+"""Real servers for tests, on loopback. A test that needs one that is missing is skipped."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Postgres:
+    """`with Postgres() as server` makes and starts one, and removes it afterwards.
+
+    It does not wait for the disk unless `fsync` is set, as for a benchmark.
+    """
+
+    def __init__(self, *, fsync=False):
+        pytest.importorskip("psycopg", reason='needs psycopg: pip install ".[postgres]"')
+        self._programs = _postgres_programs()
+        self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        self._fsync, self._numbers = fsync, itertools.count()
+        self.port = free_port()
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="pg", dir="/tmp"))  # a socket's path is short
+        try:
+            if self._user:
+                shutil.chown(self.folder, self._user)
+            self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
+            self.start()
+        except BaseException:
+            shutil.rmtree(self.folder)
+            raise
+        return self
+
+    def __exit__(self, *exc_info):
+        if (self.folder / "postmaster.pid").exists():
+            self.stop("immediate")
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync={self._fsync}"
+        self._run("pg_ctl", "-o", options, "-l", self.folder / "log", "-w", "start")
+
+    def stop(self, mode="fast"):
+        """The mode `immediate` is a crash: the next start recovers from the log."""
+        self._run("pg_ctl", "-m", mode, "-w", "stop")
+
+    def restart(self, mode="fast"):
+        self.stop(mode)
+        self.start()
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"test{next(self._numbers)}"
+        query(self.url(), f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, "-D", self.folder, *arguments]
+        done = subprocess.run(command, user=self._user, cwd="/", capture_output=True, text=True)
+        if done.returncode:
+            log = self.folder / "log"
+            raise RuntimeError(done.stderr + (log.read_text()[-2000:] if log.exists() else ""))
+
+
+def query(url, sql, values=None):
+    """The rows of one statement, on a connection of its own."""
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as db:
+        cursor = db.execute(sql, values)
+        return cursor.fetchall() if cursor.description else []
+
+
+def _postgres_programs():
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if initdb := shutil.which("initdb") or (debian and debian[-1]):
+        return Path(initdb).resolve().parent
+    pytest.skip("needs a PostgreSQL server: apt-get install postgresql, or brew install postgresql")
