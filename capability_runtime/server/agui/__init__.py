@@ -1,5 +1,8 @@
-"""AG-UI: any public capability, in the protocol that agent front ends speak."""
+"""AG-UI: any public capability, in the protocol that agent front ends speak.
 
-from fastapi import APIRouter
+`request` reads a body, `thread` finds or starts its run, and `translation` retells that run.
+"""
 
-router = APIRouter()
+from capability_runtime.server.agui.route import router
+
+__all__ = ["router"]

@@ -1,0 +1,118 @@
+"""The messages that a run adds to a thread, and the events that bring a client's copy into line."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from ag_ui import core as ag
+
+Events: TypeAlias = Iterator[ag.BaseEvent]
+Spoken: TypeAlias = ag.AssistantMessage | ag.ReasoningMessage
+
+
+class Messages:
+    def __init__(self, given: Sequence[ag.Message]) -> None:
+        """`given` are those that the client had when it made its request."""
+        self._given = {it.id: it for it in given}
+        self._own: dict[str, ag.Message] = {}
+        self._void: set[str] = set()
+        self._open: dict[str, Spoken] = {}
+
+    def extend(self, message: Spoken, delta: str) -> Events:
+        if not delta:
+            return
+        if message.id not in self._open:
+            self._keep(message)
+            self._open[message.id] = message
+            yield from _opening(message)
+        message.content = (message.content or "") + delta
+        is_text = message.role == "assistant"
+        kind = ag.TextMessageContentEvent if is_text else ag.ReasoningMessageContentEvent
+        yield kind(message_id=message.id, delta=delta, subagent_run_id=message.subagent_run_id)
+
+    def end(self, message: Spoken) -> Events:
+        if self._open.pop(message.id, None):
+            yield from _closing(message)
+
+    def complete(self, message: Spoken, whole: str) -> Events:
+        """Whatever was streamed, the message ends up as `whole`."""
+        if not whole.startswith(message.content or ""):
+            yield from self.retract(message)
+        yield from self.extend(message, whole[len(message.content or "") :])
+        yield from self.end(message)
+
+    def retract(self, *messages: Spoken) -> Events:
+        """Only a snapshot can take words back."""
+        were_heard = any(it.content for it in messages)
+        for message in messages:
+            yield from self.end(message)
+            message.content = ""
+            # A client keeps reasoning that a snapshot leaves out, so that stays, but empty.
+            is_known = message.id in self._own or message.id in self._given
+            if message.role == "reasoning" and is_known:
+                self._keep(message)
+            else:
+                self._own.pop(message.id, None)
+                self._void.add(message.id)
+        if were_heard:
+            yield self._snapshot()
+
+    def call(self, message: ag.AssistantMessage, id: str, name: str, arguments: str) -> Events:
+        call = ag.ToolCall(id=id, function=ag.FunctionCall(name=name, arguments=arguments))
+        self._keep(message)
+        message.tool_calls = [*(message.tool_calls or ()), call]
+        by = message.subagent_run_id
+        yield ag.ToolCallStartEvent(
+            tool_call_id=id, tool_call_name=name, parent_message_id=message.id, subagent_run_id=by
+        )
+        yield ag.ToolCallArgsEvent(tool_call_id=id, delta=arguments, subagent_run_id=by)
+        yield ag.ToolCallEndEvent(tool_call_id=id, subagent_run_id=by)
+
+    def result(self, message: ag.ToolMessage) -> Events:
+        self._keep(message)
+        yield ag.ToolCallResultEvent(
+            message_id=message.id,
+            tool_call_id=message.tool_call_id,
+            content=message.content,
+            subagent_run_id=message.subagent_run_id,
+        )
+
+    def catch_up(self) -> Events:
+        """For a client that has been sent none of the events so far."""
+        given = self._given
+        if self._void & given.keys() or not all(
+            id in given and _gist(given[id]) == _gist(it) for id, it in self._own.items()
+        ):
+            yield self._snapshot()
+        for message in self._open.values():
+            yield from _opening(message)
+
+    def _keep(self, message: ag.Message) -> None:
+        self._own[message.id] = message
+        self._void.discard(message.id)
+
+    def _snapshot(self) -> ag.BaseEvent:
+        kept = (it for it in (self._given | self._own).values() if it.id not in self._void)
+        return ag.MessagesSnapshotEvent(messages=[it.model_copy() for it in kept])
+
+
+def _gist(message: ag.Message) -> object:
+    calls = message.tool_calls if isinstance(message, ag.AssistantMessage) else None
+    return message.content or "", [(it.id, it.function.arguments) for it in calls or ()]
+
+
+def _opening(message: Spoken) -> Events:
+    id, by = message.id, message.subagent_run_id
+    if message.role == "assistant":
+        yield ag.TextMessageStartEvent(message_id=id, role="assistant", subagent_run_id=by)
+    else:
+        yield ag.ReasoningStartEvent(message_id=id, subagent_run_id=by)
+        yield ag.ReasoningMessageStartEvent(message_id=id, subagent_run_id=by)
+
+
+def _closing(message: Spoken) -> Events:
+    id, by = message.id, message.subagent_run_id
+    if message.role == "assistant":
+        yield ag.TextMessageEndEvent(message_id=id, subagent_run_id=by)
+    else:
+        yield ag.ReasoningMessageEndEvent(message_id=id, subagent_run_id=by)
+        yield ag.ReasoningEndEvent(message_id=id, subagent_run_id=by)

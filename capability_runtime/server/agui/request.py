@@ -1,0 +1,121 @@
+"""What a request asks for, and what it holds that cannot be used."""
+
+import json
+from contextlib import suppress
+
+from ag_ui import core as ag
+
+from capability_runtime.errors import ConfigError, InvalidInputError, Problem
+from capability_runtime.registry.descriptor import CapabilityDescriptor
+from capability_runtime.server.agui.content import chat_content, words_in
+from capability_runtime.services.sessions import check_session_name
+from capability_runtime.specs.content import appended
+from capability_runtime.specs.schemas import Mismatch, Schema
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, brief, to_json
+
+
+def refusal(*messages: str) -> InvalidInputError:
+    return InvalidInputError(map(Problem, messages))
+
+
+class Request:
+    def __init__(self, body: ag.RunAgentInput, capability: CapabilityDescriptor) -> None:
+        try:
+            check_session_name(body.thread_id)
+            body = ag.RunAgentInput.model_validate(to_json(body.model_dump(by_alias=True)))
+        except ConfigError as error:
+            raise refusal(f"threadId: {error}") from None
+        except BadValue as fault:
+            raise refusal(str(fault)) from None
+        self.body, self.capability = body, capability
+        self.warnings: list[str] = []
+        talk = [
+            it
+            for it in body.messages
+            if it.role in ("user", "assistant", "tool") and not it.subagent_run_id
+        ]
+        asked = [it for it in talk if isinstance(it, ag.UserMessage)]
+        self.last_asked = asked[-1] if asked else None
+        self.message = asked[-1] if asked and asked[-1] is talk[-1] else None
+        """The user's last message, if nothing has answered it yet."""
+        self.earlier = talk[:-1] if self.message else talk
+        props = body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
+        self.fields: JsonValue = props.get("input")
+        if not isinstance(self.fields, dict | None):
+            raise refusal(f"forwardedProps.input: expected an object, got {brief(self.fields)}")
+        self._note_unused(props.keys() - {"input"} if props else body.forwarded_props)
+
+    def warn(self, field: str, words: str) -> None:
+        self.warnings.append(f"{field}: {words}")
+
+    def input(self) -> JsonObject:
+        """That of a new run, checked against the capability's schema."""
+        input, schema = dict(self.fields or {}), self.capability.input_schema
+        is_agent = self.capability.kind == "agent"
+        if self.message:
+            input = self._with_message(input, self.message)
+        elif is_agent and not input:
+            raise refusal("messages: end with the user's message, or give forwardedProps.input")
+        if self.earlier and not is_agent:
+            self.warn("messages", f"{self.capability.id} is not an agent, so it has no history")
+        if self.body.context and is_agent and isinstance(input.get("message"), str | list):
+            lines = (f"- {it.description}: {it.value}" for it in self.body.context)
+            note = "\n".join(["Context from the application:", *lines])
+            input["message"] = appended(input["message"], note)
+        elif self.body.context:
+            self.warn("context", "only an agent that takes a message is told it")
+        try:
+            Schema(schema or {}).accept(input)
+        except Mismatch as mismatch:
+            raise refusal(*(f"forwardedProps.input: {it}" for it in mismatch.faults)) from None
+        return input
+
+    def _with_message(self, input: JsonObject, message: ag.UserMessage) -> JsonObject:
+        content, left_out = chat_content(message.content)
+        for n in left_out:
+            taken = "a PNG, JPEG, GIF or WebP picture, or a PDF given as data"
+            self.warn("messages", f"part {n} of the last was left out: it is not {taken}")
+        schema, words = self.capability.input_schema, words_in(content)
+        fields = schema.get("properties", {}) if schema else {}
+        missing = [it for it in (schema or {}).get("required", ()) if it not in input]
+        if not schema or "message" in fields:
+            name = "message"
+        elif self.fields is None and (written := _object_in(words)) is not None:
+            return written
+        else:
+            name = missing[0] if len(missing) == 1 and _is_text(fields.get(missing[0])) else ""
+        if not name or name in input:
+            self.warn("messages", "the last was not used: no field of the input is left for it")
+            return input
+        if not content:
+            raise refusal("messages: the last has no text, picture or PDF")
+        if content != words and _is_text(fields.get(name)):
+            self.warn("messages", f"only the text of the last was used, as '{name}' is a string")
+            content = words
+        return {**input, name: content}
+
+    def _note_unused(self, other_props: object) -> None:
+        body = self.body
+        if body.tools:
+            self.warn("tools", "front-end tools are not offered to the model")
+        if body.state:
+            self.warn("state", "it is not read; give what a run needs as forwardedProps.input")
+        if other_props:
+            self.warn("forwardedProps", "only its `input` is read")
+        if body.parent_run_id:
+            self.warn("parentRunId", "it is not read")
+        if any(it.role in ("system", "developer") for it in body.messages):
+            self.warn("messages", "system and developer messages are not told to the model")
+        for name in body.model_extra or ():
+            self.warn(name[:80], "AG-UI 1.0 has no such field")
+
+
+def _is_text(field: JsonValue) -> bool:
+    return isinstance(field, dict) and field.get("type") == "string"
+
+
+def _object_in(text: str) -> JsonObject | None:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := to_json(json.loads(text)), dict):
+            return value
+    return None

@@ -1,0 +1,89 @@
+"""One request is one AG-UI run: a stretch of one of ours, up to its end or its next interrupt."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from ag_ui import core as ag
+from fastapi import APIRouter, Response
+
+from capability_runtime import RuntimeFrameworkError, Wait
+from capability_runtime.journal import RunFinished, RunWaiting
+from capability_runtime.log import log
+from capability_runtime.server.access import Access, Caller
+from capability_runtime.server.agui.request import Request
+from capability_runtime.server.agui.response import NeverSilent
+from capability_runtime.server.agui.thread import Joined, Thread, has_run_out
+from capability_runtime.server.agui.translation import Translation
+from capability_runtime.server.streams import stream
+from capability_runtime.specs.values import JsonObject
+
+router = APIRouter(tags=["AG-UI"])
+
+
+@router.post(
+    "/ag-ui/{capability}",
+    response_class=Response,
+    responses={200: {"description": "AG-UI events.", "content": {"text/event-stream": {}}}},
+)
+async def ag_ui(capability: str, body: ag.RunAgentInput, caller: Caller) -> Response:
+    """Runs a capability for an AG-UI client, or goes on from the interrupts that it answers."""
+    request = Request(body, caller.public(capability))
+    joined = await Thread(caller.runtime, caller.owner, request).join()
+    return NeverSilent(stream(caller, _frames(caller, request, joined)))
+
+
+async def _frames(caller: Access, request: Request, joined: Joined) -> AsyncGenerator[JsonObject]:
+    body, run_id = request.body, joined.handle.run_id
+    yield _wire(
+        ag.RunStartedEvent(
+            thread_id=body.thread_id,
+            run_id=body.run_id,
+            protocol_version=ag.PROTOCOL_VERSION,
+            metadata={"caprt": {"run_id": run_id}},
+        )
+    )
+    for warning in request.warnings:
+        log("warning", "agui.unused", run_id=run_id, warning=warning)
+        yield _wire(ag.CustomEvent(name="caprt.warning", value=warning))
+    try:
+        async with aclosing(_retold(caller, Translation(body), joined)) as events:
+            async for event in events:
+                yield _wire(event)
+    except RuntimeFrameworkError as error:  # such as that the run has been deleted
+        yield _wire(ag.RunErrorEvent(message=str(error), code=type(error).__name__))
+
+
+async def _retold(
+    caller: Access, translation: Translation, joined: Joined
+) -> AsyncGenerator[ag.BaseEvent]:
+    is_news = not joined.past
+    async with aclosing(joined.handle.events(through_waits=True)) as events:
+        async for event in events:
+            told = list(translation.apply(event))
+            if not is_news:
+                if event.seq != joined.past:
+                    continue
+                is_news, told = True, list(translation.catch_up())
+            for it in told:
+                yield it
+            if isinstance(event, RunFinished):
+                await joined.handle.result()  # by then the session has this turn, for the next
+                yield translation.conclude(event)
+                return
+            if isinstance(event, RunWaiting) and (waits := await _for_the_user(caller, event)):
+                for it in translation.interrupt(waits):
+                    yield it
+                return
+    raise RuntimeFrameworkError(f"run {joined.handle.run_id} can no longer be followed")
+
+
+async def _for_the_user(caller: Access, parked: RunWaiting) -> list[Wait]:
+    """What a parked run asks. Nothing if it has only timers, or is about to go on."""
+    waits = await caller.runtime.waits(parked.run_id, owner=caller.owner)
+    if {it.id for it in waits if not has_run_out(it)} != set(parked.waits):
+        return []
+    return [it for it in waits if it.kind != "timer"]
+
+
+def _wire(event: ag.BaseEvent) -> JsonObject:
+    return event.model_dump(mode="json", by_alias=True)

@@ -1,0 +1,135 @@
+"""Starts, resumes or rejoins the run that a request means. A thread's state is all in the store."""
+
+import time
+from dataclasses import dataclass
+
+from capability_runtime.errors import ConflictError, NotFoundError
+from capability_runtime.execution.driving.handle import RunHandle
+from capability_runtime.protocol.store import RunInfo
+from capability_runtime.runtime import Runtime
+from capability_runtime.server.agui.history import amendment_for
+from capability_runtime.server.agui.interrupts import answer_from, interrupt_id, split_id
+from capability_runtime.server.agui.names import mark_in, mark_of, run_id_for, thread_prefix
+from capability_runtime.server.agui.request import Request, refusal
+from capability_runtime.specs.results import PENDING, RUNNING, Wait
+from capability_runtime.specs.values import JsonValue, brief
+
+
+@dataclass(frozen=True, slots=True)
+class Joined:
+    handle: RunHandle
+    past: int = 0
+    """The `seq` of the last event from before this request."""
+
+
+def has_run_out(wait: Wait) -> bool:
+    return wait.due_at is not None and wait.due_at <= time.time()
+
+
+class Thread:
+    def __init__(self, runtime: Runtime, owner: str | None, request: Request) -> None:
+        self._runtime, self._owner, self._request = runtime, owner, request
+        self._prefix = thread_prefix(owner, request.body.thread_id)
+
+    async def join(self) -> Joined:
+        """All that can be refused is refused here, before the stream begins."""
+        request, run_id = self._request, run_id_for(self._owner, self._request)
+        runs = await self._runtime.runs(owner=self._owner, prefix=self._prefix)
+        own = {it.run_id: it for it in runs if it.capability == request.capability.id}
+        if request.body.resume:
+            return await self._resume(own)
+        if run := own.get(run_id) or await self._interrupted(own):
+            return Joined(await self._runtime.attach(run.run_id, owner=self._owner), run.last_seq)
+        input, session = request.input(), None
+        if request.capability.kind == "agent":
+            session = request.body.thread_id
+            await self._amend_session(runs)
+        return Joined(
+            await self._runtime.start(
+                request.capability.id, input, run_id=run_id, session=session, owner=self._owner
+            )
+        )
+
+    async def _interrupted(self, runs: dict[str, RunInfo]) -> RunInfo | None:
+        """The run that waits for this thread's user, who may ask nothing new until it is over."""
+        for run in (it for it in runs.values() if it.status is PENDING):
+            waits = await self._runtime.waits(run.run_id, owner=self._owner)
+            if not (ids := [interrupt_id(it) for it in waits if it.kind != "timer"]):
+                continue
+            if self._request.fields or self._has_new_message(run):
+                raise ConflictError(
+                    f"this thread has open interrupts ({brief(ids, 400)}); answer or cancel them "
+                    "in `resume` first. A request with no new message or input gets them again"
+                )
+            return run
+        return None
+
+    def _has_new_message(self, run: RunInfo) -> bool:
+        message = self._request.message
+        return message is not None and mark_of(message) != mark_in(run.run_id, self._prefix)
+
+    async def _amend_session(self, runs: list[RunInfo]) -> None:
+        sessions = self._runtime.sessions
+        if not (amendment := await amendment_for(self._request, sessions, self._owner)):
+            return
+        if busy := next((it for it in runs if it.status in (RUNNING, PENDING)), None):
+            raise ConflictError(
+                f"the thread's history cannot change while its run {busy.run_id} is under way; "
+                "wait for that run, or cancel it"
+            )
+        await amendment.apply(sessions, self._request.body.thread_id, self._owner)
+
+    async def _resume(self, runs: dict[str, RunInfo]) -> Joined:
+        """No answer is recorded unless all of them fit."""
+        run, request = self._resumed(runs), self._request
+        handle = await self._runtime.attach(run.run_id, owner=self._owner)
+        waits = {it.id: it for it in await self._runtime.waits(run.run_id, owner=self._owner)}
+        answers: dict[str, JsonValue] = {}
+        is_given_up = False
+        for n, entry in enumerate(request.body.resume or ()):
+            wait_id = split_id(entry)[1]
+            if not (wait := waits.get(wait_id)) or has_run_out(wait):
+                await self._answer(run, wait_id, None, resume=False)  # which says why it is closed
+            elif entry.status == "cancelled" and wait.kind == "question":
+                is_given_up = True
+            else:
+                answers[wait_id] = answer_from(entry, wait, f"resume[{n}]")
+        if self._has_new_message(run):
+            request.warn(
+                "messages", "the last was not answered: a resume only goes on with its run"
+            )
+        if is_given_up:
+            if answers:
+                request.warn("resume", "no answer was used: cancelling a question cancels the run")
+            await handle.cancel()
+            return Joined(handle, run.last_seq)
+        # One that is to be remembered goes last, or it could overrule a denial beside it.
+        order = sorted(answers, key=lambda id: _is_for_all(answers[id]))
+        for id in order:
+            handle = await self._answer(run, id, answers[id], resume=id == order[-1]) or handle
+        return Joined(handle, run.last_seq)
+
+    def _resumed(self, runs: dict[str, RunInfo]) -> RunInfo:
+        named = [split_id(entry) for entry in self._request.body.resume or ()]
+        for n, (run_id, _) in enumerate(named):
+            if run_id not in runs:
+                raise NotFoundError(f"resume[{n}].interruptId: this thread has no such interrupt")
+        if len(set(named)) < len(named) or len({run_id for run_id, _ in named}) > 1:
+            raise refusal("resume: answer the interrupts of one run, each of them once")
+        return runs[named[0][0]]
+
+    async def _answer(
+        self, run: RunInfo, wait_id: str, value: JsonValue, *, resume: bool
+    ) -> RunHandle | None:
+        """An answer that comes too late is no error: the client must be able to move on."""
+        try:
+            return await self._runtime.answer(
+                run.run_id, wait_id, value, by=self._owner, owner=self._owner, resume=resume
+            )
+        except ConflictError as error:
+            self._request.warn("resume", f"an answer was not used, as {error}")
+            return None
+
+
+def _is_for_all(answer: JsonValue) -> bool:
+    return isinstance(answer, dict) and answer.get("remember") is True

@@ -1,0 +1,245 @@
+"""Folds a run's events into AG-UI's.
+
+Ids come from the journal, so every request and every process gives a thing the same one.
+"""
+
+from dataclasses import dataclass
+
+from ag_ui import core as ag
+
+from capability_runtime.protocol import events as ev
+from capability_runtime.server.agui.content import result_content
+from capability_runtime.server.agui.interrupts import interrupt_for
+from capability_runtime.server.agui.messages import Events, Messages
+from capability_runtime.services.recording.items import reasoning_of
+from capability_runtime.services.sessions.history import INTERRUPTED
+from capability_runtime.specs import paths
+from capability_runtime.specs.content import text_in, tool_error
+from capability_runtime.specs.results import Usage, Wait
+from capability_runtime.specs.values import digest
+
+
+@dataclass(frozen=True, slots=True)
+class _Turn:
+    reasoning: ag.ReasoningMessage
+    reply: ag.AssistantMessage
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    id: str
+    message: ag.AssistantMessage
+
+
+class Translation:
+    def __init__(self, request: ag.RunAgentInput) -> None:
+        self._request, self._messages = request, Messages(request.messages)
+        self._root = ""
+        self._has_replied = False
+        self._usage: dict[str | None, Usage] = {}
+        # What is under way, by path. A client refuses an end while it has any of these open.
+        self._turns: dict[str, _Turn] = {}
+        self._steps: dict[str, ag.StepStartedEvent] = {}
+        self._subagents: dict[str, ag.SubagentStartedEvent] = {}
+        self._calls: dict[str, _Call] = {}
+        """Answered ones too, since a step that is retried may answer them anew."""
+        self._unanswered: dict[str, _Call] = {}
+
+    def apply(self, event: ev.Event) -> Events:
+        path, turn = event.path, self._turns.get(event.path)
+        match event:
+            case ev.RunStarted():
+                self._root = path
+            case ev.RunResumed():
+                yield from self._drop_turns(*self._turns)
+            case ev.StepStarted() if path not in self._steps:
+                yield self._step_started(event)
+            case ev.StepFinished() if path in self._steps:
+                yield self._step_finished(path, event.status, event.error)
+            case ev.CallStarted(kind="agent") if path != self._root and path not in self._subagents:
+                yield self._subagent_started(event)
+            case ev.CallFinished():
+                yield from self._call_finished(event)
+            case ev.ModelStarted() if path.rpartition("/")[2].startswith("turn["):  # no summary
+                yield from self._turn_started(event)
+            case ev.ReasoningDelta() if turn:
+                yield from self._messages.extend(turn.reasoning, event.text)
+            case ev.TextDelta() if turn:
+                yield from self._messages.end(turn.reasoning)
+                yield from self._messages.extend(turn.reply, event.text)
+            case ev.StreamRestarted() if turn:
+                yield from self._messages.retract(turn.reasoning, turn.reply)
+            case ev.ModelFinished():
+                yield from self._turn_finished(event)
+            case ev.Custom():
+                by = self._subagent_at(path)
+                yield ag.CustomEvent(name=event.name, value=event.value, subagent_run_id=by)
+            case ev.RunFinished():
+                yield from self._run_finished(event)
+
+    def catch_up(self) -> Events:
+        """Stands for all the events so far, of which the client has been sent none."""
+        self._usage.clear()  # a request reports only its own
+        yield from self._subagents.values()
+        yield from self._steps.values()
+        yield from self._messages.catch_up()
+
+    def interrupt(self, waits: list[Wait]) -> Events:
+        """The last events of a request whose run has parked."""
+        interrupts = []
+        for wait in waits:
+            call = self._calls.get(wait.path)
+            interrupts.append(
+                interrupt_for(wait, call.id if call else None, self._subagent_at(wait.path))
+            )
+        yield from self._drop_turns(*self._turns)
+        for path in list(reversed(self._steps)):
+            yield self._step_finished(path, "pending")
+        for id in [it.subagent_run_id for it in reversed(self._subagents.values())]:
+            raised = [it.id for it in interrupts if it.subagent_run_id == id]
+            outcome = ag.SubagentFinishedSuspendedOutcome(interrupt_ids=raised)
+            yield ag.SubagentFinishedEvent(subagent_run_id=id, outcome=outcome)
+        yield self._finish(ag.RunFinishedInterruptOutcome(interrupts=interrupts))
+
+    def conclude(self, end: ev.RunFinished) -> ag.BaseEvent:
+        """The last event of a request whose run has ended."""
+        if end.status == "success":
+            return self._finish(ag.RunFinishedSuccessOutcome(), end.output)
+        if end.status == "cancelled":
+            return self._finish(ag.RunFinishedCancelledOutcome())
+        return ag.RunErrorEvent(message=end.error or "", code=end.error_code, usage=self._tokens())
+
+    def _step_started(self, event: ev.StepStarted) -> ag.BaseEvent:
+        self._steps[event.path] = started = ag.StepStartedEvent(
+            step_name=event.path,
+            subagent_run_id=self._subagent_at(event.path),
+            metadata={"caprt": {"id": event.id, "kind": event.kind}},
+        )
+        return started
+
+    def _step_finished(self, path: str, status: str, error: str | None = None) -> ag.BaseEvent:
+        return ag.StepFinishedEvent(
+            step_name=path,
+            subagent_run_id=self._steps.pop(path).subagent_run_id,
+            metadata={"caprt": {"status": status, "error": error}},
+        )
+
+    def _subagent_started(self, event: ev.CallStarted) -> ag.BaseEvent:
+        call = self._calls.get(event.path)
+        self._subagents[event.path] = started = ag.SubagentStartedEvent(
+            subagent_run_id=_id(event, "agent"),
+            name=event.capability,
+            parent_subagent_run_id=self._subagent_at(event.path),
+            parent_tool_call_id=call.id if call else None,
+            parent_message_id=call.message.id if call else None,
+            metadata={"caprt": {"path": event.path}},
+        )
+        return started
+
+    def _subagent_finished(self, path: str, end: ev.Finished) -> ag.BaseEvent:
+        id = self._subagents.pop(path).subagent_run_id
+        if end.status == "success":
+            return ag.SubagentFinishedEvent(subagent_run_id=id, result=end.output)
+        message = end.error or end.status
+        return ag.SubagentErrorEvent(subagent_run_id=id, message=message, code=end.error_code)
+
+    def _subagent_at(self, path: str) -> str | None:
+        around = (self._subagents.get(it) for it in paths.lineage(path) if self._subagents)
+        return next((it.subagent_run_id for it in around if it), None)
+
+    def _call_finished(self, event: ev.CallFinished) -> Events:
+        if event.path in self._subagents:
+            yield self._subagent_finished(event.path, event)
+        if not (call := self._calls.get(event.path)):
+            return
+        # One that was cut off may yet run again, so it has no result until the run ends.
+        if event.status == "success":
+            yield from self._result(call, result_content(event.output))
+        elif event.status == "failed":
+            yield from self._result(call, tool_error(event.path, event.error_code, event.error))
+
+    def _result(self, call: _Call, content: str | list[ag.ContentPart]) -> Events:
+        self._unanswered.pop(call.id, None)
+        yield from self._messages.result(
+            ag.ToolMessage(
+                id=f"result-{call.id}",
+                tool_call_id=call.id,
+                content=content,
+                subagent_run_id=call.message.subagent_run_id,
+            )
+        )
+
+    def _turn_started(self, event: ev.ModelStarted) -> Events:
+        yield from self._drop_turns(event.path)
+        by = self._subagent_at(event.path)
+        self._turns[event.path] = turn = _Turn(
+            ag.ReasoningMessage(id=_id(event, "reasoning"), content="", subagent_run_id=by),
+            ag.AssistantMessage(id=_id(event, "reply"), subagent_run_id=by),
+        )
+        # A client that comes back may hold a start of these, which it is about to be told again.
+        yield from self._messages.retract(turn.reasoning, turn.reply)
+
+    def _turn_finished(self, event: ev.ModelFinished) -> Events:
+        if event.usage:
+            self._usage[event.model] = self._usage.get(event.model, Usage()) + Usage(**event.usage)
+        if event.status != "success":
+            yield from self._drop_turns(event.path)
+        if not (turn := self._turns.pop(event.path, None)):
+            return
+        said, reply = event.output, turn.reply
+        # A host's backend may stream reasoning that it does not put in the message.
+        reasoning = reasoning_of(said) or turn.reasoning.content
+        yield from self._messages.complete(turn.reasoning, reasoning)
+        words = said.get("content") or said.get("refusal") or ""
+        yield from self._messages.complete(reply, text_in(words))
+        calls = said.get("tool_calls") or []
+        for n, path in enumerate(paths.tool_calls(event.path, calls)):
+            # Not the provider's id, which is new only to one agent's conversation.
+            call, function = _Call(_id(event, "call", n), reply), calls[n]["function"]
+            self._calls[path] = self._unanswered[call.id] = call
+            yield from self._messages.call(reply, call.id, function["name"], function["arguments"])
+        self._has_replied |= reply.subagent_run_id is None
+
+    def _drop_turns(self, *at: str) -> Events:
+        """A reply that never arrived whole is in neither the journal nor the session."""
+        turns = [self._turns.pop(path) for path in at if path in self._turns]
+        yield from self._messages.retract(*(m for it in turns for m in (it.reasoning, it.reply)))
+
+    def _run_finished(self, event: ev.RunFinished) -> Events:
+        yield from self._drop_turns(*self._turns)
+        for call in list(self._unanswered.values()):  # or the client would take them for its own
+            yield from self._result(call, INTERRUPTED)
+        for path in list(reversed(self._steps)):
+            yield self._step_finished(path, "cancelled")
+        for path in list(reversed(self._subagents)):
+            yield self._subagent_finished(path, ev.Finished(path, "cancelled"))
+        if event.status == "success" and event.output is not None and not self._has_replied:
+            reply = ag.AssistantMessage(id=_id(event, "reply"))
+            yield from self._messages.complete(reply, text_in(event.output))
+
+    def _finish(self, outcome: ag.RunFinishedOutcome, result: object = None) -> ag.BaseEvent:
+        return ag.RunFinishedEvent(
+            thread_id=self._request.thread_id,
+            run_id=self._request.run_id,
+            outcome=outcome,
+            result=result,
+            usage=self._tokens(),
+        )
+
+    def _tokens(self) -> list[ag.TokenUsage] | None:
+        return [
+            ag.TokenUsage(
+                model=model,
+                input_tokens=it.input_tokens,
+                output_tokens=it.output_tokens,
+                total_tokens=it.total_tokens,
+                reasoning_tokens=it.reasoning_tokens,
+                cached_input_tokens=it.cached_tokens,
+            )
+            for model, it in self._usage.items()
+            if it.total_tokens is not None
+        ] or None
+
+
+def _id(event: ev.Event, kind: str, n: int = 0) -> str:
+    return f"{kind}-{digest(f'{event.run_id} {event.seq} {n}')[:20]}"
