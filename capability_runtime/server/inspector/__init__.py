@@ -1,6 +1,6 @@
 """The inspector: a page for watching, approving and debugging runs, and the routes it needs."""
 
-from fastapi import APIRouter
+from capability_runtime.server.inspector.files import pages
+from capability_runtime.server.inspector.routes import router
 
-pages = APIRouter(include_in_schema=False)
-router = APIRouter()
+__all__ = ["pages", "router"]

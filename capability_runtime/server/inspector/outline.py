@@ -1,0 +1,52 @@
+"""The structure of the specs that a run has pinned, for the page to lay out as a graph."""
+
+from capability_runtime.registry.graph import _chained, _direct, _labels, _notes
+from capability_runtime.specs import paths
+from capability_runtime.specs.capabilities import WorkflowSpec
+from capability_runtime.specs.steps import AnyStep, Branch, ParallelStep, needs_of
+from capability_runtime.specs.values import JsonObject
+
+
+def outline(specs: JsonObject) -> JsonObject:
+    return {id: _capability(id, it["kind"], it["spec"]) for id, it in specs.items()}
+
+
+def _capability(id: str, kind: str, spec: JsonObject) -> JsonObject:
+    steps = []
+    if kind == "workflow":
+        # Only its steps, as a schema may be the name of a class that is not here.
+        block = WorkflowSpec(id=id, steps=spec["steps"]).steps
+        steps = _block(block, spec.get("engine") == "dataflow")
+    return {
+        "kind": kind,
+        "approval": bool(spec.get("approval")),
+        "tools": list(dict.fromkeys(spec.get("tools", ()))),
+        "steps": steps,
+    }
+
+
+def _block(block: Branch, dataflow: bool) -> list[JsonObject]:
+    needs = _direct(needs_of(block)) if dataflow else _chained([step.id for step in block])
+    return [{**_step(step, dataflow), "needs": sorted(needs[step.id])} for step in block]
+
+
+def _step(step: AnyStep, dataflow: bool) -> JsonObject:
+    labels, blocks = _labels(step), [_block(block, dataflow) for _, block in step.blocks()]
+    return {
+        "id": step.id,
+        "kind": step.kind,
+        "call": getattr(step, "call", None),
+        "notes": list(_notes(step)),
+        "conditional": step.when is not True,
+        "blocks": [
+            {"label": label, "suffix": suffix, "steps": steps}
+            for label, suffix, steps in zip(labels, _suffixes(step), blocks, strict=False)
+        ],
+    }
+
+
+def _suffixes(step: AnyStep) -> list[str]:
+    """What each of its blocks adds to the step's path, with `[]` for any item or round."""
+    if isinstance(step, ParallelStep):
+        return [paths.join("", name) for name in step.parallel]
+    return ["" if step.kind == "switch" else "[]" for _ in step.blocks()]

@@ -1,0 +1,46 @@
+// The address after `#` holds all that a link must: `#/runs/ID?node=PATH&view=graph`.
+
+import { queryOf, setToken } from "./api.js";
+
+/** Tells of `change`. */
+export const routes = new EventTarget();
+
+export function link(section, params, id) {
+  return `#/${section}${id === undefined ? "" : `/${encodeURIComponent(id)}`}${queryOf(params)}`;
+}
+
+export const runLink = (id, params) => link("runs", params, id);
+
+export function current() {
+  const [, section, id, query] = location.hash.match(/^#?\/?([^/?]*)\/?([^?]*)\??(.*)$/s);
+  const params = Object.fromEntries(new URLSearchParams(query));
+  return { section: section || "runs", id: id ? decoded(id) : undefined, params };
+}
+
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
+export function go(hash) {
+  location.hash = hash;
+}
+
+/** Changes parameters without adding to the history. */
+export function setParams(changes) {
+  const { section, id, params } = current();
+  history.replaceState(null, "", link(section, { ...params, ...changes }, id));
+  routes.dispatchEvent(new Event("change"));
+}
+
+/** Moves a `#token=…` from the address to storage, and says whether there was one. */
+export function takeToken() {
+  const given = location.hash.match(/^#token=(.*)$/s);
+  if (!given) return false;
+  setToken(decoded(given[1]));
+  history.replaceState(null, "", link("runs"));
+  return true;
+}

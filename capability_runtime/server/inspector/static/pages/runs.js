@@ -1,0 +1,89 @@
+// The list of runs.
+
+import { get } from "../core/api.js";
+import { h, redraw, sync } from "../core/dom.js";
+import { count, duration } from "../core/format.js";
+import { go, link, runLink, setParams } from "../core/route.js";
+import { poll } from "../core/timing.js";
+import * as ui from "../parts/widgets.js";
+import { startRun } from "./start.js";
+
+const PAGE = 50;
+const STATUSES = ["running", "pending", "success", "failed", "cancelled"];
+const FILTERS = [["", "All"], ...STATUSES.map((it) => [it, ui.STATUS_NAMES[it]])];
+const COLUMNS = ["Status", "Capability", "Run", "Owner", "Events", "Duration", "Started"];
+
+export function runsPage({ signal }) {
+  let [filters, limit] = [{}, PAGE];
+  const capabilities = new Set();
+  const search = ui.searchBox("Run id begins with", "", (prefix) => setParams({ prefix }));
+  const statuses = ui.chooser("Status", (status) => setParams({ status }));
+  const onchange = () => setParams({ capability: choice.value });
+  const choice = h("select", { "aria-label": "Capability", onchange });
+  const [trouble, rows, nothing] = [h(""), h("tbody"), h("")];
+  const head = h("thead", h("tr", COLUMNS.map((it) => h(`th.${it.toLowerCase()}`, it))));
+  const table = h("table.runs.card", { hidden: true }, head, rows);
+  const more = ui.button("Show more", () => refresh((limit += PAGE)), { hidden: true });
+
+  const refresh = poll(load, { ms: 2000, signal, report: ui.reportIn(trouble) });
+  get("capabilities", {}, signal).then((all) => offer(all.map((it) => it.id)), () => {});
+
+  async function load() {
+    const runs = await get("runs", { ...filters, limit: limit + 1 }, signal);
+    sync(rows, runs.slice(0, limit), (run) => run.run_id, row);
+    [table.hidden, more.hidden] = [!runs.length, runs.length <= limit];
+    table.classList.toggle("owned", runs.some((run) => run.owner));
+    const isFiltered = Object.values(filters).some(Boolean);
+    redraw(nothing, [table.hidden, isFiltered], () => table.hidden && none(isFiltered));
+    offer(runs.map((run) => run.capability));
+  }
+
+  function offer(ids) {
+    for (const id of ids) if (id) capabilities.add(id);
+    const option = (id) => h("option", { value: id }, id || "All capabilities");
+    sync(choice, ["", ...[...capabilities].sort()], (id) => id, option);
+    choice.value = filters.capability ?? "";
+  }
+
+  return {
+    element: h(
+      ".page",
+      h("h1", "Runs"),
+      h(".toolbar", search.element, choice, statuses.element),
+      [trouble, table, nothing, more],
+    ),
+    show({ status, capability, prefix }) {
+      filters = { status: statuses.show(FILTERS, status), capability, prefix };
+      search.show(prefix);
+      offer([capability]);
+      refresh();
+    },
+  };
+}
+
+function row(run) {
+  const href = runLink(run.run_id);
+  const hasEnded = !["running", "pending"].includes(run.status);
+  const cells = [
+    ui.pill(ui.standing(run)),
+    run.capability,
+    h("a.mono", { href }, run.run_id),
+    run.owner,
+    count(run.last_seq),
+    hasEnded && duration(run.updated_at - run.created_at),
+    ui.time(run.created_at),
+  ];
+  const onclick = (event) => event.target.closest("a") || String(getSelection()) || go(href);
+  return h("tr", { onclick }, cells.map((it, n) => h(`td.${COLUMNS[n].toLowerCase()}`, it)));
+}
+
+function none(isFiltered) {
+  return isFiltered
+    ? ui.empty("search", "No run matches", h("a", { href: link("runs") }, "Clear the filters"))
+    : ui.empty(
+        "runs",
+        "No runs yet",
+        "A run appears here as soon as it starts, whether from this page, the API or the command line.",
+        ui.button("Start a run", () => startRun(), { icon: "play" }),
+      );
+}

@@ -1,0 +1,71 @@
+// Starts a run, from a form made of the capability's input schema.
+
+import { get, post } from "../core/api.js";
+import { fill, h } from "../core/dom.js";
+import { go, runLink } from "../core/route.js";
+import { dialog } from "../parts/dialog.js";
+import { budgetField, editor, optionalText } from "../parts/fields.js";
+import { attempt } from "../parts/widgets.js";
+
+const GROUPS = { workflow: "Workflows", agent: "Agents", function: "Functions" };
+const MESSAGE = { properties: { message: { type: "string" } }, required: ["message"] };
+
+/** `like` is the `{capability, input}` to begin with. */
+export function startRun(like) {
+  return attempt(async () => {
+    const capabilities = await get("capabilities");
+    if (!capabilities.length) throw new Error("This server has no public capability to run.");
+    if (like && !capabilities.some((it) => it.id === like.capability)) {
+      throw new Error(`This server does not offer ${like.capability}.`);
+    }
+    if (!document.querySelector("dialog")) open(capabilities, like);
+  });
+}
+
+export function inputEditor(capability, value) {
+  const schema = capability?.input_schema ?? (capability?.kind === "agent" ? MESSAGE : null);
+  const isOwn = schema !== MESSAGE || value === undefined || "message" in value;
+  return editor(isOwn ? schema : null, value ?? (schema ? undefined : {}), "Input");
+}
+
+function open(capabilities, like) {
+  const groups = Object.entries(GROUPS).map(([kind, label]) => {
+    const own = capabilities.filter((it) => it.kind === kind);
+    return own.length > 0 && h("optgroup", { label }, own.map((it) => h("option", it.id)));
+  });
+  const choice = h("select", { id: "capability", onchange: choose }, groups);
+  const [about, holder] = [h("small"), h("")];
+  const runId = optionalText("Run id");
+  const session = optionalText("Session", "Runs in one session share a conversation.");
+  const budget = budgetField();
+  const editors = new Map();
+  function choose() {
+    const capability = capabilities.find((it) => it.id === choice.value);
+    const value = like?.capability === choice.value ? like.input : undefined;
+    if (!editors.has(choice.value)) editors.set(choice.value, inputEditor(capability, value));
+    fill(about, capability.description);
+    fill(holder, editors.get(choice.value).element);
+  }
+  if (like) choice.value = like.capability;
+  choose();
+  const options = h(".fields", runId.element, session.element, budget.element);
+  dialog({
+    title: "New run",
+    action: "Start",
+    body: [
+      h(".field", h(".label", h("label", { for: "capability" }, "Capability")), choice, about),
+      holder,
+      h("details.fold", h("summary", "Options"), options),
+    ],
+    async send() {
+      const started = await post("runs", {
+        capability: choice.value,
+        input: editors.get(choice.value).read(),
+        run_id: runId.read(),
+        session: session.read(),
+        budget: budget.read(),
+      });
+      go(runLink(started.run_id));
+    },
+  });
+}

@@ -1,0 +1,69 @@
+// Keeps a `Run` up to date.
+//
+// A browser opens six connections to a server, for all of its tabs together. So a hidden tab holds
+// no stream, and of the visible ones only three do. Any other asks for a whole snapshot whenever
+// the run's line, which every tab polls, shows that it has moved.
+
+import { connection, get, inspectUrl, runUrl, stream } from "../core/api.js";
+import { poll } from "../core/timing.js";
+
+const STREAMS = 3;
+
+export function follow(run, signal, report) {
+  let outlineSeq = 0;
+
+  const catchUp = poll(() => withSlot(listen, fetchOnce), { gap: 300, signal, report: told });
+  const check = poll(loadInfo, { ms: 2000, signal, report });
+  connection.addEventListener("changed", check, { signal });
+  let status;
+  run.addEventListener("change", () => status === (status = run.head?.status) || check());
+
+  /** A stream that is cut is simply opened again. */
+  function told(error) {
+    if (error?.status) report(error);
+  }
+
+  async function loadInfo() {
+    const info = await get(inspectUrl(run.id, "/info"), {}, signal);
+    run.info = info;
+    if (run.head && info.last_seq !== run.head.seq) catchUp();
+    if (run.head) run.changed();
+    if (info.last_seq === outlineSeq) return;
+    run.outline = await get(inspectUrl(run.id, "/outline"), {}, signal);
+    outlineSeq = info.last_seq;
+    if (run.head) run.changed();
+  }
+
+  const isCurrent = () => run.head && run.head.seq === run.info?.last_seq;
+
+  async function fetchOnce() {
+    if (!isCurrent()) run.take(await get(runUrl(run.id, "/snapshot"), {}, signal));
+  }
+
+  async function listen() {
+    if (isCurrent() && run.hasEnded) return;
+    const over = new AbortController();
+    const stop = () => document.hidden && run.head && over.abort();
+    document.addEventListener("visibilitychange", stop, { signal: over.signal });
+    try {
+      const either = AbortSignal.any([signal, over.signal]);
+      for await (const snapshot of stream(runUrl(run.id, "/snapshots"), either)) {
+        run.take(snapshot);
+        stop();
+      }
+      if (!run.hasEnded) catchUp();
+    } finally {
+      over.abort();
+    }
+  }
+}
+
+/** Locks exist only on loopback and over HTTPS. Elsewhere, each visible tab streams. */
+async function withSlot(work, otherwise) {
+  if (!navigator.locks) return work();
+  for (let n = 0; n < STREAMS; n++) {
+    const hold = async (lock) => lock && (await work(), true);
+    if (await navigator.locks.request(`caprt.stream.${n}`, { ifAvailable: true }, hold)) return;
+  }
+  return otherwise();
+}

@@ -1,0 +1,90 @@
+// One node's figures, error, input, output and log.
+
+import { h, redraw, sync } from "../core/dom.js";
+import { clock, count, duration, moment, money } from "../core/format.js";
+import { link, runLink } from "../core/route.js";
+import { message } from "../parts/conversation.js";
+import { icon } from "../parts/icons.js";
+import { longText, valueBox } from "../parts/value.js";
+import { facts, section } from "../parts/widgets.js";
+import { causeOf } from "./model.js";
+
+const CALLS = ["workflow", "agent", "function"];
+const LOG = {
+  "step.retrying": ({ attempt, error }) => [`Attempt ${attempt}, after`, error],
+  "wait.opened": ({ kind, prompt }) => [`Waited (${kind.replace("_", " ")})`, prompt],
+  "wait.answered": ({ by, expired, value }) =>
+    expired ? ["Expired"] : [by ? `Answered by ${by}` : value === null ? "Ended" : "Answered", value],
+  "wait.withdrawn": () => ["The wait was withdrawn"],
+  "skill.used": ({ name }) => [["Used the skill ", skillLink(name)]],
+  "skill.added": ({ name }) => [["Learned the skill ", skillLink(name)]],
+  "skill.dropped": ({ reason }) => ["Learned nothing new", reason],
+  "run.forked": ({ source, step }) => [["Forked from ", h("a", { href: runLink(source) }, source)], step],
+  "run.resumed": ({ after }) => [`Resumed (${after})`],
+  custom: ({ name, value }) => [name, value],
+};
+const skillLink = (name) => h("a", { href: link("skills", { name }) }, name);
+
+/** Each part is redrawn by itself, so a value that was opened stays open while the run goes on. */
+export function overview(run, node) {
+  const [about, figures, error, input, output, metadata] = Array.from({ length: 6 }, () => h(""));
+  const lines = h(".log");
+  const log = section("Log", lines);
+  const element = h(".parts", about, figures, error, input, output, metadata, log);
+  function show(details) {
+    const { model, ...notes } = details.metadata;
+    const hasOutput = details.status === "success" || details.output !== null;
+    const asMessage = node.kind === "model" && details.output?.role;
+    redraw(about, details.description, (text) => text && h("p.quiet", text.split("\n\n")[0]));
+    redraw(figures, [node.version, details.duration_ms, model], () => figuresOf(run, node, model));
+    redraw(error, [details.error, details.traceback], () => details.error && failure(run, node, details));
+    redraw(input, [details.input], ([value]) =>
+      (CALLS.includes(node.kind) || value !== null) && section("Input", valueBox(value)),
+    );
+    redraw(output, [hasOutput, details.output], ([, value]) =>
+      hasOutput && section("Output", asMessage ? message(value) : valueBox(value)),
+    );
+    redraw(metadata, notes, () => Object.keys(notes).length > 0 && section("Metadata", valueBox(notes)));
+    sync(lines, details.log, (event) => event.seq, logLine);
+    log.hidden = !details.log.length;
+  }
+  return { element, show };
+}
+
+function figuresOf(run, node, model) {
+  const usage = node.usage ?? {};
+  const known = (n, format = count) => (n == null ? null : format(n));
+  return facts([
+    ["Started", h("span", { title: moment(node.started_at) }, clock(node.started_at))],
+    ["Duration", node.ended_at !== null && duration(run.secondsOf(node))],
+    ["Attempts", node.attempts > 1 && node.attempts],
+    ["Model", model],
+    ["Model calls", node.kind !== "model" && known(usage.model_calls)],
+    ["Tokens in", known(usage.input_tokens)],
+    ["Cached", known(usage.cached_tokens || null)],
+    ["Tokens out", known(usage.output_tokens)],
+    ["Reasoning", known(usage.reasoning_tokens || null)],
+    ["Cost", known(usage.cost, money)],
+  ]);
+}
+
+function failure(run, node, { error, error_code, traceback }) {
+  const cause = causeOf(node);
+  const href = runLink(run.id, { node: cause.path });
+  const words = [
+    h("b", error_code ?? "Error"),
+    h("p", longText(error.replace(`${node.path}: `, ""))),
+    cause !== node && h("a", { href }, "Go to the cause"),
+  ];
+  return h(
+    ".parts",
+    h(".notice.is-failed", icon("failed"), h("", words)),
+    traceback && section("Traceback", h("pre.value", { tabindex: 0 }, longText(traceback, 20_000))),
+  );
+}
+
+function logLine({ type, ts, data }) {
+  const [title, value] = LOG[type](data);
+  const body = typeof value === "string" ? h("p", longText(value, 400)) : value != null && valueBox(value);
+  return h(".line", h("span.quiet", { title: moment(ts) }, clock(ts)), h("", h("b", title), body));
+}
