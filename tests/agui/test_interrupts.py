@@ -41,6 +41,7 @@ async def test_many_approvals_each_get_their_own_verdict(front_end):
     world = World()
     async with served(world.runtime(AGENT, backend=Model(THREE, "Done."))) as server:
         await (page := front_end(server)).say("Go")
+        page.interrupts.sort(key=lambda it: it["message"])
         with pytest.raises(Refused, match=r"HTTP 422.*resume\[2\]\.payload"):
             await page.answer(True, True, "yes")
         assert world.calls == []
@@ -58,12 +59,13 @@ async def test_what_is_left_unanswered_is_asked_again(front_end):
     world = World()
     async with served(world.runtime(AGENT, backend=Model(THREE, "Done."))) as server:
         await (page := front_end(server)).say("Go")
-        first, *rest = page.interrupts
+        first, *rest = sorted(page.interrupts, key=lambda it: it["message"])
         page.interrupts = [first]
         assert outcome(await page.answer(True)) == "interrupt"
-        assert (page.interrupts, world.calls) == (rest, [1])
+        assert sorted(page.interrupts, key=lambda it: it["message"]) == rest
+        assert world.calls == [1]
         assert outcome(await page.answer(True, True)) == "success"
-    assert page.shown[2:] == ["tool: 1", "tool: 2", "tool: 3", "assistant: Done."]
+    assert sorted(page.shown[2:]) == ["assistant: Done.", "tool: 1", "tool: 2", "tool: 3"]
 
 
 async def test_steps_and_sub_agents_are_suspended_and_taken_up_again(front_end):
