@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 EXTRAS := dev,browser,mcp,otel,postgres,prices,server,temporal
 
-.PHONY: install node-packages atif-validator demo test test-live lint format
+.PHONY: install node-packages atif-validator schemathesis demo test test-live lint format
 
 install: $(READY)
 
@@ -22,6 +22,11 @@ node-packages: $(READY)
 atif-validator: $(READY)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade \
 		--ignore-requires-python --target .venv/harbor harbor==0.26.0
+
+# It pins another jsonschema-rs than ours, so it gets an environment of its own.
+schemathesis: $(READY)
+	$(PYTHON) -m venv .venv/schemathesis
+	.venv/schemathesis/bin/python -m pip install --quiet --disable-pip-version-check schemathesis==4.32.5
 
 demo: $(READY)
 ifeq ($(CAPRT_MODEL),)

@@ -8,6 +8,7 @@ from collections import Counter
 from ruamel.yaml import YAML
 
 from capability_runtime import Runtime, RuntimeConfig, WorkflowSpec, function
+from capability_runtime.models import ChatReply
 
 
 def workflow(text, id="main", **fields):
@@ -92,3 +93,24 @@ class Model:
 
     def results(self, turn=-1):
         return [m["content"] for m in self.requests[turn].messages if m["role"] == "tool"]
+
+
+class Speaker:
+    """A backend that streams what the test gives it, when it does. `None` ends the reply."""
+
+    def __init__(self):
+        self._words = asyncio.Queue()
+
+    async def say(self, *words):
+        for word in words:
+            self._words.put_nowait(word)
+        await self._words.join()
+
+    async def complete(self, request, listener):
+        said = ""
+        while (word := await self._words.get()) is not None:
+            listener.text(word)
+            said += word
+            self._words.task_done()
+        self._words.task_done()
+        return ChatReply({"role": "assistant", "content": said})

@@ -39,7 +39,7 @@ class Access:
         raise CapabilityNotFoundError(f"unknown capability '{id:.100}'{suggest(id, public)}")
 
 
-async def _access(
+async def admit(
     request: Request,
     owner: Annotated[
         str | None, Query(min_length=1, description="Act as this owner, and see only theirs.")
@@ -58,4 +58,4 @@ async def _access(
     return Access(settings.runtime, owner, settings.heartbeat_s)
 
 
-Caller = Annotated[Access, Depends(_access)]
+Caller = Annotated[Access, Depends(admit)]

@@ -22,7 +22,7 @@ from capability_runtime import (
     RuntimeFrameworkError,
 )
 from capability_runtime.server import agui, faults, inspector
-from capability_runtime.server.access import OwnerHook, Settings
+from capability_runtime.server.access import OwnerHook, Settings, admit
 from capability_runtime.server.gate import LOOPBACK, Gate
 from capability_runtime.server.models import Fault
 from capability_runtime.server.responses import Json
@@ -69,7 +69,7 @@ def create_app(
     app.state.token = None if token is False else _usable(token)
 
     documented = [Depends(HTTPBearer(auto_error=False))] if app.state.token else []
-    api = APIRouter(prefix="/v1", dependencies=documented, responses=_FAULTS)
+    api = APIRouter(prefix="/v1", dependencies=[*documented, Depends(admit)], responses=_FAULTS)
     for part in (capabilities, runs, watching, sessions, skills, agui, inspector):
         api.include_router(part.router)
     app.include_router(api)
@@ -123,6 +123,11 @@ def _usable(token: str | None) -> str:
 
 
 async def _refuse(request: Request, error: Exception) -> Json:
+    match error:  # FastAPI says no more of these than that the body could not be parsed
+        case HTTPException(status_code=400, __cause__=RecursionError()):
+            error = InvalidInputError([Problem("body: it is nested past limits.value_depth")])
+        case HTTPException(status_code=400, __cause__=ValueError() as cause):
+            error = InvalidInputError([Problem(f"body: {cause}")])
     if isinstance(error, HTTPException):
         return Json(faults.body(str(error.detail)), error.status_code, error.headers)
     if isinstance(error, RequestValidationError):

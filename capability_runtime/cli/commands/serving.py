@@ -9,6 +9,7 @@ import typer
 
 from capability_runtime import ConfigError, server
 from capability_runtime.cli import lookup
+from capability_runtime.cli.display.words import count
 from capability_runtime.cli.invocation import Invocation, Manifest, StateDir, StoreUrl, invocation
 from capability_runtime.cli.options import Mock, TrajectoryDir
 from capability_runtime.cli.process import blocking, on_stop_signals
@@ -58,7 +59,7 @@ async def serve(
         with on_stop_signals(lambda: setattr(http, "should_exit", True)):
             async with runtime:
                 if recovered := await runtime.recover():
-                    cli.streams.say(f"Went on with {len(recovered):,} unfinished run(s).")
+                    cli.streams.say(f"Went on with {count(len(recovered), 'unfinished run')}.")
                 await http.serve([listener])
     cli.streams.say("Stopped. Unfinished runs go on at the next start.")
 
