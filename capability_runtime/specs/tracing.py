@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from capability_runtime.errors import ConfigError
+
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
@@ -10,6 +12,10 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tracing:
     provider: "TracerProvider | None" = None
-    """By default, the one that the process has set globally."""
+    """One of the OpenTelemetry SDK. By default, the one that the process has set globally."""
     content: bool = False
-    """Whether spans hold messages, inputs and outputs."""
+    """Whether spans hold messages, inputs, outputs and the text of errors."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.content, bool):  # the text "false" would turn it on
+            raise ConfigError("tracing's `content` must be True or False")

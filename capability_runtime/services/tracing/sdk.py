@@ -1,0 +1,129 @@
+"""Hands spans to the OpenTelemetry SDK, under ids that every process of a run agrees on."""
+
+from copy import copy
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk import trace as sdk
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
+
+from capability_runtime.errors import ConfigError
+from capability_runtime.protocol.events import ModelStarted
+from capability_runtime.services.tracing.conventions import Attributes, describe_mark
+from capability_runtime.services.tracing.spans import Span
+from capability_runtime.specs.values import JsonObject
+
+SCOPE = "capability_runtime"
+
+
+class Sdk:
+    def __init__(self, provider: trace.TracerProvider | None) -> None:
+        if not isinstance(provider, sdk.TracerProvider | None):
+            raise ConfigError(
+                "tracing needs an opentelemetry.sdk.trace.TracerProvider as its provider, "
+                f"not a {type(provider).__name__}"
+            )
+        self._provider = provider
+        self._found: sdk.Tracer | None = None
+
+    @property
+    def is_set_up(self) -> bool:
+        """The host may set its global provider after it has made the runtime, or never."""
+        if self._found is None:
+            tracer = (self._provider or trace.get_tracer_provider()).get_tracer(SCOPE)
+            self._found = tracer if isinstance(tracer, sdk.Tracer) else None
+        return self._found is not None
+
+    @property
+    def _tracer(self) -> sdk.Tracer:
+        assert self._found
+        return self._found
+
+    def begin_trace(self, name: str) -> JsonObject:
+        """The run's place beneath the current span, as the journal keeps it.
+
+        The sampler is asked this once, so a run is traced whole or not at all.
+        """
+        around, ids = trace.get_current_span().get_span_context(), self._tracer.id_generator
+        trace_id = around.trace_id if around.is_valid else ids.generate_trace_id()
+        verdict = self._tracer.sampler.should_sample(None, trace_id, name, trace.SpanKind.INTERNAL)
+        return {
+            "trace_id": trace.format_trace_id(trace_id),
+            "span_id": trace.format_span_id(ids.generate_span_id()),
+            "parent_id": trace.format_span_id(around.span_id) if around.is_valid else None,
+            "state": around.trace_state.to_header(),
+            "sampled": verdict.decision is Decision.RECORD_AND_SAMPLE,
+        }
+
+    def trace(self, origin: JsonObject, source: JsonObject | None) -> "Trace":
+        return Trace(self._tracer, origin, source)
+
+
+@dataclass
+class _ChosenIds(IdGenerator):
+    trace_id: int
+    span_id: int = 0
+
+    def generate_trace_id(self) -> int:
+        return self.trace_id
+
+    def generate_span_id(self) -> int:
+        return self.span_id
+
+
+class Trace:
+    """`origin` is what `begin_trace` gave for the run, and `source` for the one it is a fork of."""
+
+    def __init__(self, tracer: sdk.Tracer, origin: JsonObject, source: JsonObject | None) -> None:
+        self._origin, self._ids = origin, _ChosenIds(int(origin["trace_id"], 16))
+        self._state = trace.TraceState.from_header([origin["state"]] if origin["state"] else [])
+        self._links = []
+        if source:
+            ids = int(source["trace_id"], 16), int(source["span_id"], 16)
+            self._links = [trace.Link(trace.SpanContext(*ids, is_remote=True))]
+        # The API has no way to choose a span's id. A copy leaves the host's own tracer as it is.
+        self._tracer = copy(tracer)
+        self._tracer.id_generator, self._tracer.sampler = self._ids, ALWAYS_ON
+
+    def export(self, span: Span, name: str, attributes: Attributes, error: str | None) -> None:
+        is_turn = span.is_effect and isinstance(span.opening, ModelStarted)
+        self._ids.span_id = self._id(span)
+        made = self._tracer.start_span(
+            name,
+            self._context_around(span),
+            trace.SpanKind.CLIENT if is_turn else trace.SpanKind.INTERNAL,
+            _known(attributes),
+            None if span.parent else self._links,
+            _nanoseconds(span.opening.ts),
+        )
+        for mark in span.marks:
+            made.add_event(mark.type, _known(describe_mark(mark)), _nanoseconds(mark.ts))
+        if attributes["error.type"]:
+            made.set_status(trace.StatusCode.ERROR, error)
+        # Its start may be by the clock of another machine.
+        made.end(_nanoseconds(max(span.ended_at, span.opening.ts)))
+
+    def _id(self, span: Span) -> int:
+        if span.parent is None:
+            return int(self._origin["span_id"], 16)
+        seed = f"{self._origin['span_id']} {span.key}".encode()
+        return int.from_bytes(blake2b(seed, digest_size=8).digest())
+
+    def _context_around(self, span: Span) -> Context:
+        id = self._id(span.parent) if span.parent else int(self._origin["parent_id"] or "0", 16)
+        if not id:
+            return Context()
+        sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+        parent = trace.SpanContext(self._ids.trace_id, id, False, sampled, self._state)
+        return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
+
+
+def _known(attributes: Attributes) -> Attributes:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _nanoseconds(ts: float) -> int:
+    return int(ts * 1e9)

@@ -1,0 +1,64 @@
+"""Feeds a run's events to the fold, and exports the spans that end in this stretch of it."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from capability_runtime.execution.run import Run
+from capability_runtime.execution.service import Service
+from capability_runtime.protocol.events import Decided, Event, RunForked
+from capability_runtime.services.tracing.content import Content
+from capability_runtime.services.tracing.conventions import describe
+from capability_runtime.services.tracing.spans import Spans
+from capability_runtime.specs.tracing import Tracing
+from capability_runtime.specs.values import JsonObject
+from capability_runtime.tools.extras import require_extra
+
+DECISION = "trace"
+
+
+class Tracer(Service):
+    def __init__(self, tracing: Tracing) -> None:
+        require_extra("opentelemetry.sdk.trace", "otel")
+        from capability_runtime.services.tracing.sdk import Sdk
+
+        self._sdk, self._has_content = Sdk(tracing.provider), tracing.content
+
+    def watches(self, run: Run) -> bool:
+        return self._sdk.is_set_up
+
+    async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
+        forked_at, source, origin = _heritage(run.journal.events)
+        if origin is None:
+            # This task has the context of whoever started the run, and begins before the walk.
+            origin = self._sdk.begin_trace(f"run {run.ledger.started.capability}")
+            run.decide(run.ledger.started.path, DECISION, origin)
+        if not origin["sampled"]:
+            return
+        trace = self._sdk.trace(origin, source)
+        spans, content = Spans(forked_at), Content() if self._has_content else None
+        for event in past:
+            spans.apply(event)
+            if content:
+                content.apply(event)
+        async for event in events:
+            if event.seq is None:
+                continue
+            for span in spans.apply(event):
+                try:
+                    name, attributes = describe(span, run)
+                    attributes |= content.of(span) if content else {}
+                    trace.export(span, name, attributes, span.error if content else None)
+                except Exception as error:  # the host's processor, which may take the next span
+                    run.warn("tracing.failed", span.path, error)
+            if content:
+                content.apply(event)
+
+
+def _heritage(events: Sequence[Event]) -> tuple[int, JsonObject | None, JsonObject | None]:
+    """The `seq` at which a fork's own events begin, its source's trace, and the run's own."""
+    forked_at, source, origin = 0, None, None
+    for event in events:
+        if isinstance(event, RunForked):
+            forked_at, source, origin = event.seq or 0, origin, None
+        elif isinstance(event, Decided) and (event.path, event.key) == (events[0].path, DECISION):
+            origin = event.value
+    return forked_at, source, origin

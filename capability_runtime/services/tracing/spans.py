@@ -1,0 +1,158 @@
+"""Folds a run's events into spans. Any process that folds the same events finds the same spans."""
+
+from dataclasses import dataclass, field
+
+from capability_runtime.journal.ledger import SPANS
+from capability_runtime.protocol import events as ev
+from capability_runtime.specs import paths
+
+# At one path, each of these is inside the one before it.
+_FAMILIES = ("run", "step", "item", "call", "wait")
+
+
+@dataclass(slots=True, eq=False)
+class Span:
+    family: str
+    path: str
+    opening: ev.Event
+    """For a loop's item, which has no event to start it, the first one within it."""
+    parent: "Span | None"
+    ending: ev.Event | None = None
+    status: str = "running"
+    ended_at: float = 0.0
+    marks: list[ev.StepRetrying | ev.RunWaiting | ev.RunSuspended | ev.RunResumed] = field(
+        default_factory=list
+    )
+    open_children: dict["Span", None] = field(default_factory=dict)
+    has_exported_children: bool = False
+
+    @property
+    def key(self) -> str:
+        """What tells it from the run's other spans."""
+        return f"{self.opening.seq} {self.family} {self.path}"
+
+    @property
+    def is_effect(self) -> bool:
+        call = self.opening if self.family == "call" else None
+        return isinstance(call, ev.ModelStarted) or bool(
+            isinstance(call, ev.CallStarted) and call.effect
+        )
+
+    @property
+    def error(self) -> str | None:
+        return self.ending.error if isinstance(self.ending, ev.Finished) else None
+
+
+class Spans:
+    """The events up to `forked_at` are a fork's copies of work that its source did."""
+
+    def __init__(self, forked_at: int) -> None:
+        self._forked_at = forked_at
+        self._open: dict[tuple[str, str], Span] = {}
+        self._waits: dict[str, Span] = {}
+        self._endings: dict[tuple[str, str], ev.Finished] = {}
+        self._loops: set[str] = set()
+        self._first: Span | None = None
+        self._last_ts = 0.0
+        self._ended: list[Span] = []
+
+    def apply(self, event: ev.Event) -> list[Span]:
+        """The spans that the event ends, children first."""
+        self._ended = []
+        match event:
+            case ev.RunStarted():
+                self._first = self._begin("run", event.path, event)
+            case ev.RunResumed() if ("run", event.path) not in self._open:
+                # The run had ended, and its span is gone. A trace has one root, so this is a child.
+                self._open["run", event.path] = Span("run", event.path, event, self._first)
+            case ev.RunResumed() | ev.RunWaiting() | ev.RunSuspended():
+                self._open["run", event.path].marks.append(event)
+                self._interrupt(self._last_ts if isinstance(event, ev.RunResumed) else event.ts)
+            case ev.RunForked():
+                self._interrupt(event.ts)
+            case ev.RunFinished():
+                self._finish_run(event)
+            case ev.StepStarted() | ev.CallStarted() | ev.ModelStarted():
+                if (SPANS[event.type], event.path) not in self._open:
+                    self._begin(SPANS[event.type], event.path, event)
+            case ev.Finished():
+                self._finish(event)
+            case ev.LoopStarted():
+                self._loops.add(event.path)
+            case ev.StepRetrying() if step := self._open.get(("step", event.path)):
+                step.marks.append(event)
+            case ev.WaitOpened():
+                self._waits[event.id] = self._child("wait", event.path, event)
+            case ev.WaitAnswered():
+                status = "expired" if event.expired else "success"
+                self._end(self._waits.pop(event.id), status, event.ts, event)
+            case ev.WaitWithdrawn():
+                self._end(self._waits.pop(event.id), "cancelled", event.ts, event)
+        self._last_ts = event.ts
+        return self._ended
+
+    def _begin(self, family: str, path: str, event: ev.Event) -> Span:
+        span = self._open[family, path] = self._child(family, path, event)
+        return span
+
+    def _child(self, family: str, path: str, event: ev.Event) -> Span:
+        span = Span(family, path, event, self._around(family, path, event))
+        if span.parent:
+            span.parent.open_children[span] = None
+        return span
+
+    def _around(self, family: str, path: str, event: ev.Event) -> Span | None:
+        """The innermost open span, which is an item that begins now if there is one to begin."""
+        for at in paths.lineage(path):
+            for outer in reversed(_FAMILIES[: _FAMILIES.index(family) if at == path else -1]):
+                if span := self._open.get((outer, at)):
+                    return span
+                if outer == "item" and at.endswith("]") and paths.parent(at) in self._loops:
+                    return self._begin("item", at, event)
+        return None
+
+    def _finish(self, event: ev.Finished) -> None:
+        place = SPANS[event.type], event.path
+        if span := self._open.get(place):
+            self._end(span, event.status, event.ts, event)
+        elif isinstance(event, ev.ItemFinished) and event.status == "failed":
+            self._end(self._begin(*place, event), event.status, event.ts, event)
+        self._endings[place] = event
+
+    def _finish_run(self, event: ev.RunFinished) -> None:
+        run = self._open["run", event.path]
+        for span in (*self._waits.values(), *reversed(self._open.values())):
+            if span is not run and span.status == "running":
+                self._end(span, "cancelled", event.ts)
+        self._waits.clear()
+        self._end(run, event.status, event.ts, event)
+
+    def _interrupt(self, ts: float) -> None:
+        """An effect stops with its process. One that holds a wait is only set aside."""
+        for span in list(reversed(self._open.values())):
+            if span.is_effect and not span.open_children:
+                self._end(span, "interrupted", ts)
+
+    def _end(self, span: Span, status: str, ts: float, ending: ev.Event | None = None) -> None:
+        for item in [it for it in span.open_children if it.family == "item"]:
+            self._end(item, "cancelled", ts)  # no event says so
+        span.status, span.ended_at, span.ending = status, ts, ending
+        self._open.pop((span.family, span.path), None)
+        is_news = not self._is_reused(span)
+        if span.parent:
+            span.parent.open_children.pop(span, None)
+            span.parent.has_exported_children |= is_news
+        if is_news:
+            self._ended.append(span)
+
+    def _is_reused(self, span: Span) -> bool:
+        """A fork or a revised run announces again the steps whose work it only reads back."""
+        if span.family == "run" or span.has_exported_children or span.open_children:
+            return False
+        if (span.opening.seq or 0) < self._forked_at:
+            return True
+        before = self._endings.get((span.family, span.path))
+        if span.is_effect or not before or not isinstance(span.ending, ev.Finished):
+            return False
+        is_same = (before.status, before.output) == (span.status, span.ending.output)
+        return is_same and span.status in ("success", "skipped")
