@@ -1,0 +1,23 @@
+"""A runtime's public capabilities as MCP tools.
+
+Each call is a stored run. A wait is answered only by a form that the client shows to its person,
+or from outside MCP: nothing that the calling model writes is ever taken for an answer.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from capability_runtime.runtime import Runtime
+from capability_runtime.tools.extras import require_extra
+
+if TYPE_CHECKING:
+    from mcp.server import Server
+
+__all__ = ["mcp_server"]
+
+
+def mcp_server(runtime: Runtime, *, owner: str | None = None) -> "Server[Any]":
+    """A server of the `mcp` SDK, for any of its transports. Its runs belong to `owner`."""
+    require_extra("mcp.server", "mcp")
+    from capability_runtime.server.mcp.server import ToolServer
+
+    return ToolServer(runtime, owner)

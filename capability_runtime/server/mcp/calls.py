@@ -1,0 +1,171 @@
+"""One tool call: a run, seen through until it ends or nobody here can answer its waits."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import anyio
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from capability_runtime import (
+    CapabilityResult,
+    CapabilityStatus,
+    ConflictError,
+    InvalidInputError,
+    Runtime,
+    RuntimeFrameworkError,
+    Wait,
+)
+from capability_runtime.server.mcp.forms import LATER, answer_from, form_for
+from capability_runtime.server.mcp.progress import Place, Progress
+
+MAX_TRIES = 3
+MAX_FORMS = 20
+POLL_S = 0.25
+
+
+@dataclass
+class _State(Place):
+    """What a call must remember from one request to the next. The client carries it, sealed."""
+
+    run_id: str | None = None
+    asked: list[str] = field(default_factory=list)
+    complaints: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Call:
+    """From 2026-07-28 on, a server returns its forms and is called again with the replies.
+
+    Before that, it sends each form as a request of its own while the call stays open.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        owner: str | None,
+        context: ServerRequestContext[Any],
+        params: types.CallToolRequestParams,
+    ) -> None:
+        self._runtime, self._owner, self._context, self._params = runtime, owner, context, params
+        self._state = _State(**json.loads(params.request_state or "{}"))
+        self._may_ask = _shows_forms(context)
+
+    @property
+    def run_id(self) -> str | None:
+        return self._state.run_id
+
+    async def see_through(self) -> CapabilityResult | types.InputRequiredResult:
+        if self.run_id:
+            await self._take_replies()
+        while True:
+            result = await self._leg()
+            waits = [wait for wait in result.waits if wait.kind != "timer"][:MAX_FORMS]
+            if not (result.status is CapabilityStatus.PENDING and waits and self._may_ask):
+                return result
+            if self._context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                return self._forms_for(waits)
+            if reply := await self._elicit(waits[0]):
+                await self._answer(waits[0], reply)
+
+    async def _leg(self) -> CapabilityResult:
+        """Starts the run or joins it. Unlike `resume`, that never tries a failed one again."""
+        name, input = self._params.name, self._params.arguments
+        if self.run_id:  # one that has been deleted must not begin again
+            await self._runtime.attach(self.run_id, owner=self._owner)
+        with anyio.CancelScope(shield=True):  # or there could be a run that nobody knows to cancel
+            run = await self._runtime.start(name, input, run_id=self.run_id, owner=self._owner)
+            self._state.run_id = run.run_id
+        progress = Progress(self._state, self._context.session.report_progress)
+        async with _meanwhile(partial(progress.follow, run)):
+            return await run.result()
+
+    def _form(self, wait: Wait) -> types.ElicitRequestFormParams:
+        return form_for(wait, self._state.complaints.get(wait.id, [None])[-1])
+
+    def _forms_for(self, waits: list[Wait]) -> types.InputRequiredResult:
+        self._state.asked = [wait.id for wait in waits]
+        return types.InputRequiredResult(
+            input_requests={
+                wait.id: types.ElicitRequest(params=self._form(wait)) for wait in waits
+            },
+            request_state=json.dumps(asdict(self._state)),
+        )
+
+    async def _take_replies(self) -> None:
+        replies = self._params.input_responses or {}
+        for wait in await self._runtime.waits(self.run_id, owner=self._owner):
+            reply = replies.get(wait.id)
+            if wait.id in self._state.asked and isinstance(reply, types.ElicitResult):
+                await self._answer(wait, reply)
+
+    async def _elicit(self, wait: Wait) -> types.ElicitResult | None:
+        """The form is withdrawn if the wait expires, or is answered elsewhere."""
+        form, session = self._form(wait), self._context.session
+
+        async def withdraw_once_closed() -> None:
+            with suppress(RuntimeFrameworkError):  # the next leg meets it too
+                while await self._is_open(wait):
+                    await anyio.sleep(POLL_S)
+            asking.cancel()
+
+        async with _meanwhile(withdraw_once_closed):
+            with anyio.CancelScope() as asking:
+                try:
+                    return await session.elicit_form(
+                        form.message, form.requested_schema, self._context.request_id
+                    )
+                except (MCPError, ValidationError):  # the client cannot ask after all
+                    self._may_ask = False
+        return None
+
+    async def _is_open(self, wait: Wait) -> bool:
+        waits = await self._runtime.waits(wait.run_id, owner=self._owner)
+        has_expired = wait.due_at is not None and wait.due_at <= time.time()
+        return not has_expired and any(it.id == wait.id for it in waits)
+
+    async def _answer(self, wait: Wait, reply: types.ElicitResult) -> None:
+        client = self._context.session.client_params
+        by = f"{client.client_info.name} (MCP)" if client else "an MCP client"
+        try:
+            if (value := answer_from(wait, reply)) is LATER:
+                self._may_ask = False
+                return
+            with suppress(ConflictError):  # another answer, or its expiry, came first
+                await self._runtime.answer(wait.run_id, wait.id, value, by=by, owner=self._owner)
+        except InvalidInputError as error:
+            (complaints := self._state.complaints.setdefault(wait.id, [])).append(str(error))
+            self._may_ask &= len(complaints) < MAX_TRIES
+
+
+@asynccontextmanager
+async def _meanwhile(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    """Unlike a task group, this leaves the block's errors as they are."""
+    scope = anyio.CancelScope()
+
+    async def in_scope() -> None:
+        with scope:
+            await work()
+
+    task = asyncio.create_task(in_scope())
+    try:
+        yield
+    finally:
+        scope.cancel()
+        with anyio.CancelScope(shield=True):
+            await task
+
+
+def _shows_forms(context: ServerRequestContext[Any]) -> bool:
+    """A client that names no mode of elicitation means forms."""
+    offered = context.session.client_capabilities
+    modes = offered.elicitation if offered else None
+    return modes is not None and (modes.form is not None or modes.url is None)

@@ -1,0 +1,102 @@
+"""A capability as a tool, and a run's result as a tool's."""
+
+import re
+
+from mcp import types
+
+from capability_runtime import CapabilityDescriptor, CapabilityResult, CapabilityStatus
+from capability_runtime.specs.content import images_in
+from capability_runtime.specs.values import JsonObject, JsonValue, as_text
+
+_MESSAGE = {"message": {"type": "string", "description": "What to say to the agent."}}
+_DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,(.*)", re.DOTALL)
+
+
+def tool_of(capability: CapabilityDescriptor) -> types.Tool:
+    input = capability.input_schema or {
+        "properties": _MESSAGE if capability.kind == "agent" else {}
+    }
+    hints = types.ToolAnnotations(idempotent_hint=capability.idempotent)
+    return types.Tool(
+        name=capability.id,
+        title=None if capability.name == capability.id else capability.name,
+        description=capability.description or None,
+        input_schema={**input, "type": "object"},
+        output_schema=_output_schema(capability),
+        annotations=hints if capability.kind == "function" else None,
+    )
+
+
+def _is_wrapped(capability: CapabilityDescriptor) -> bool:
+    """Before 2026-07-28, MCP's structured results are objects and nothing else."""
+    return bool(capability.output_schema and capability.output_schema.get("type") != "object")
+
+
+def _output_schema(capability: CapabilityDescriptor) -> JsonObject | None:
+    if not _is_wrapped(capability):
+        return capability.output_schema or None
+    fields = {"result": _moved(capability.output_schema, "#/properties/result")}
+    return {"type": "object", "properties": fields, "required": ["result"]}
+
+
+def _moved(schema: JsonValue, to: str) -> JsonValue:
+    """With its references to its own parts still good."""
+    if isinstance(schema, list):
+        return [_moved(it, to) for it in schema]
+    if not isinstance(schema, dict) or isinstance(schema.get("$id"), str):
+        return schema
+    moved = {key: _moved(value, to) for key, value in schema.items()}
+    if isinstance(target := schema.get("$ref"), str) and target.partition("/")[0] == "#":
+        moved["$ref"] = to + target[1:]
+    return moved
+
+
+def result_of(
+    capability: CapabilityDescriptor, result: CapabilityResult, next_steps: str = ""
+) -> types.CallToolResult:
+    """All but a success is an error, since only a success has the output that was promised."""
+    facts = {"run_id": result.run_id, "status": result.status.value}
+    if result.status is not CapabilityStatus.SUCCESS:
+        more = {"error_code": result.error_code, "waits": [it.to_dict() for it in result.waits]}
+        said = error_result(f"{_explain(result)}\n\n{next_steps}".strip())
+        said.meta = {"caprt/run": facts | more}
+        return said
+    output = result.output
+    blocks = [_block(it) for it in output] if images_in(output) else [_text(as_text(output))]
+    given = types.CallToolResult(content=blocks, _meta={"caprt/run": facts})
+    if _is_wrapped(capability) or isinstance(output, dict):
+        given.structured_content = {"result": output} if _is_wrapped(capability) else output
+    return given
+
+
+def error_result(text: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[_text(text)], is_error=True)
+
+
+def _explain(result: CapabilityResult) -> str:
+    run = f"Run {result.run_id}"
+    if result.status is CapabilityStatus.FAILED:
+        return f"{run} failed ({result.error_code}): {result.error}"
+    if result.status is CapabilityStatus.CANCELLED:
+        return f"{run} was cancelled."
+    again = "It is stored. Do not call the tool again: that would start another run."
+    if result.status is CapabilityStatus.RUNNING:
+        return f"{run} was interrupted. {again}"
+    if all(wait.kind == "timer" for wait in result.waits):
+        return f"{run} is waiting for a timer. {again}"
+    return (
+        f"{run} is waiting for a person. {again} Only the person may answer, so show them what "
+        "follows, and do not answer in their place."
+    )
+
+
+def _block(part: JsonObject) -> types.ContentBlock:
+    if part["type"] == "text":
+        return _text(part["text"])
+    if data := _DATA_URL.fullmatch(url := part["image_url"]["url"]):
+        return types.ImageContent(mime_type=data[1], data=data[2])
+    return _text(url)
+
+
+def _text(text: str) -> types.ContentBlock:
+    return types.TextContent(text=text)
