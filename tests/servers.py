@@ -67,6 +67,10 @@ class Postgres:
         query(self.url(), f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def drop_database(self, url):
+        """Files that have not yet reached the disk are much quicker to remove."""
+        query(self.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     def _run(self, program, *arguments):
         command = [self._programs / program, "-D", self.folder, *arguments]
         done = subprocess.run(command, user=self._user, cwd="/", capture_output=True, text=True)

@@ -2,10 +2,12 @@
 
 import asyncio
 import atexit
+import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
+from weakref import WeakSet
 
 from capability_runtime.journal.postgres.address import CONNECT_S
 from capability_runtime.journal.postgres.link import Link
@@ -27,12 +29,12 @@ class Database:
         self._link: Link | None = None
         self._holds = 0
         self._changing = threading.Lock()
+        _DATABASES.add(self)
 
     def submit(self, work: Callable[[Link], Awaitable[T]]) -> Future[T]:
         with self._changing:
             if not self._link:
                 self._link = Link(self.server, self._close_if_idle)
-                atexit.register(self._close_at_exit)
             return self._link.submit(work)
 
     async def call(self, work: Callable[[Link], Awaitable[T]]) -> T:
@@ -67,15 +69,29 @@ class Database:
             if link is self._link and link.is_idle and not (self.stays_open or self._holds):
                 self._stop()
 
-    def _close_at_exit(self) -> None:
+    def close_at_exit(self) -> None:
         with self._changing:
             link = self._stop()
         if link:
             wait([link.closed], CONNECT_S)
 
+    def forget_parent(self) -> None:
+        """A forked process has no copy of the link's thread, and makes a link of its own."""
+        self._link, self._holds, self._changing = None, 0, threading.Lock()
+
     def _stop(self) -> Link | None:
         link, self._link = self._link, None
         if link:
-            atexit.unregister(self._close_at_exit)
             link.stop()
         return link
+
+
+def _for_each(act: Callable[[Database], None]) -> None:
+    for database in list(_DATABASES):
+        act(database)
+
+
+_DATABASES = WeakSet[Database]()
+atexit.register(_for_each, Database.close_at_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _for_each(Database.forget_parent))

@@ -15,8 +15,10 @@ from capability_runtime.protocol.events import Live
 _DEAF_S = 0.1
 """How often to look while the process is not listening: at first, and after a lost connection."""
 _DELTAS = """
-SELECT n, after, ts, type, path, data FROM deltas
-WHERE run = (SELECT key FROM runs WHERE id = %s) AND n > %s ORDER BY n
+SELECT n, after, ts, type, path, data, %s AND EXISTS (
+    SELECT FROM ended_turns ended WHERE ended.run = deltas.run
+    AND after < ended.seq AND deltas.path = coalesce(ended.path, deltas.path))
+FROM deltas WHERE run = (SELECT key FROM runs WHERE id = %s) AND n > %s ORDER BY n
 """
 
 
@@ -25,7 +27,7 @@ class RunFeed:
         self._database, self._run_id, self._name = database, run_id, short_name(run_id)
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self._link: Link | None = None
-        self._heard = 0
+        self._is_new, self._heard = True, 0
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["RunFeed"]:
@@ -46,11 +48,13 @@ class RunFeed:
 
     async def live(self) -> list[tuple[int, Live]]:
         found = []
-        rows = await self._database.query(_DELTAS, (escape(self._run_id), self._heard))
-        for n, after, ts, type, path, data in rows:
-            event = unpack(self._run_id, after, ts, type, unescape(path), data, str)
-            found.append((after, cast(Live, replace(event, seq=None))))
+        values = self._is_new, escape(self._run_id), self._heard
+        for n, after, ts, type, path, data, was_over in await self._database.query(_DELTAS, values):
             self._heard = n
+            if not was_over:  # before this watcher came, and kept only for slower ones
+                event = unpack(self._run_id, after, ts, type, unescape(path), data, str)
+                found.append((after, cast(Live, replace(event, seq=None))))
+        self._is_new = False
         return found
 
     async def _join(self, link: Link) -> None:

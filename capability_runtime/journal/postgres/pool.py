@@ -4,6 +4,7 @@ Not `psycopg_pool`, which connects in the background and tells only its log why 
 """
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -43,8 +44,14 @@ class Pool:
             self._idle.append(db)
             return rows
 
-        async with self._writer if as_writer else self._readers:
-            return await self._server.persist(attempt, lambda: patient and not self.is_closing)
+        def is_patient() -> bool:
+            return patient and not self.is_closing
+
+        asked_at, queue = time.monotonic(), self._writer if as_writer else self._readers
+        if not patient and queue.locked() and (outage := self._server.outage):
+            raise self._server.unreachable(outage)
+        async with queue:
+            return await self._server.persist(attempt, is_patient, asked_at)
 
     async def close(self) -> None:
         while self._idle:

@@ -14,7 +14,7 @@ import psycopg
 
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.postgres.schema import Connection
-from capability_runtime.journal.postgres.server import Server
+from capability_runtime.journal.postgres.server import Server, raise_if_cancelled
 
 CHANNEL = "caprt"
 
@@ -48,7 +48,7 @@ class Presence:
         if self._task is None:
             async with self._starting:
                 if self._task is None:
-                    await self._server.persist(self._connect, lambda: True)
+                    await self._server.persist(self._connect)
                     self._task = asyncio.create_task(self._stay())
 
     async def close(self) -> None:
@@ -81,13 +81,14 @@ class Presence:
     async def _stay(self) -> None:
         while True:
             with suppress(psycopg.Error, StoreError):  # those who need the server report it
-                await self._attend(await self._server.persist(self._connect, lambda: True))
+                await self._attend(await self._server.persist(self._connect))
             await self._disconnect()
             await asyncio.sleep(_RECONNECT_S)
 
     async def _attend(self, db: Connection) -> None:
         sweep_at = 0.0
         while True:
+            raise_if_cancelled()
             with self._server.watchdog(db):
                 if self.watchers and not self.is_listening:
                     await db.execute(f"LISTEN {CHANNEL}")

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 import psycopg
@@ -22,6 +23,7 @@ Statement: TypeAlias = tuple[str, Sequence[object]]
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.5
 # A lost connection, a shutdown, too many clients, a deadlock, a primary that has become a standby.
 _PASSING = ("08", "57P", "53300", "40", "25006")
+_OUR_OWN = "P0001"
 _REMEDIES = {
     "password": "check the user and the password in the URL",
     "pg_hba.conf": "let this machine and user in, in the server's pg_hba.conf",
@@ -38,15 +40,27 @@ class UnreachableError(StoreError):
     """The fault is the server's or the network's, not that of what was asked."""
 
 
+@dataclass(frozen=True, slots=True)
+class Outage:
+    """Failures in a row."""
+
+    began: float
+    last: float
+    cause: str
+
+    @property
+    def lasted(self) -> float:
+        return self.last - self.began
+
+
 class Server:
     def __init__(self, url: str, timeout_s: float) -> None:
         self._parameters, self._timeout_s = parameters(url), timeout_s
         self.place = without_secrets(self._parameters)
         self.owed: deque[Statement] = deque()
         """What gives up leases and locks, kept for as long as the server cannot be told."""
+        self.outage: Outage | None = None
         self._was_reached = False
-        self._outage: tuple[float, float] | None = None
-        """When the first and the last of the failures in a row came."""
 
     async def connect(self) -> Connection:
         db = await psycopg.AsyncConnection.connect(autocommit=True, **self._parameters)
@@ -79,49 +93,64 @@ class Server:
                 raise
 
     async def persist(
-        self, attempt: Callable[[], Awaitable[T]], is_patient: Callable[[], bool]
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        is_patient: Callable[[], bool] = lambda: True,
+        asked_at: float | None = None,
     ) -> T:
         """Tries until an outage has lasted `timeout_s`. A server never yet reached gets one try."""
         began, tries = time.monotonic(), 0
+        if (it := self.outage) and it.last > (asked_at or began) and self._is_hopeless(it.lasted):
+            raise self.unreachable(it)  # as those ahead of it in a queue have just found
         while True:
+            raise_if_cancelled()
             try:
                 result = await attempt()
             except psycopg.Error as error:
+                cause = _cause(error)
                 if not _is_passing(error):
-                    raise StoreError(self._explain("cannot use", error, "see its log")) from None
-                tries += 1
-                lasted = time.monotonic() - min(began, self._note_failure(error))
-                # The first failure may be only that of a connection from before a restart.
-                has_tried = tries > 1 or lasted > self._timeout_s + CONNECT_S
-                is_over = has_tried and (lasted >= self._timeout_s or not is_patient())
-                if is_over or not self._was_reached:
-                    raise self._unreachable(error, lasted) from None
+                    remedy = "try again" if error.sqlstate == _OUR_OWN else "see the server's log"
+                    raise StoreError(self._explain("cannot use", cause, remedy)) from None
             else:
-                self._outage = None
+                self.outage = None
                 return result
+            tries, outage = tries + 1, self._note_failure(cause, began)
+            # The first failure may be only that of a connection from before a restart.
+            has_tried = tries > 1 or not self._was_reached or outage.last - began > CONNECT_S
+            if has_tried and (self._is_hopeless(outage.lasted) or not is_patient()):
+                raise self.unreachable(outage)
             pause = min(_FIRST_PAUSE_S * 2 ** min(tries - 1, 10), _LONGEST_PAUSE_S)
             await asyncio.sleep(pause * random.uniform(0.5, 1))
 
-    def _note_failure(self, error: psycopg.Error) -> float:
-        """Gives the time at which this outage began, so that no later call waits it out again."""
-        now, outage = time.monotonic(), self._outage
-        if not outage or now - outage[1] > 2 * CONNECT_S:
-            log("warning", "store.retrying", store=self.place, error=_cause(error))
-            outage = now, now
-        self._outage = outage[0], now
-        return outage[0]
-
-    def _unreachable(self, error: psycopg.Error, lasted: float) -> UnreachableError:
-        what = f"gave up after {lasted:.0f} s on" if self._was_reached else "cannot connect to"
+    def unreachable(self, outage: Outage) -> UnreachableError:
+        what = "cannot connect to"
+        if self._was_reached:
+            what = f"gave up after {outage.lasted:.0f} s on"
         remedy = "check that the server is running, and the host and the port in the URL"
-        return UnreachableError(self._explain(what, error, remedy))
+        return UnreachableError(self._explain(what, outage.cause, remedy))
 
-    def _explain(self, what: str, error: psycopg.Error, usual_remedy: str) -> str:
-        cause = _cause(error)
+    def _is_hopeless(self, lasted_s: float) -> bool:
+        return lasted_s >= self._timeout_s or not self._was_reached
+
+    def _note_failure(self, cause: str, began: float) -> Outage:
+        """Calls share an outage, so that none waits out again what another has."""
+        now, known = time.monotonic(), self.outage
+        if known and now - known.last < 2 * CONNECT_S:
+            began = min(began, known.began)
+        else:
+            log("warning", "store.unavailable", store=self.place, error=cause)
+        self.outage = outage = Outage(began, now, cause)
+        return outage
+
+    def _explain(self, what: str, cause: str, usual_remedy: str) -> str:
         remedy = next((it for sign, it in _REMEDIES.items() if sign in cause), usual_remedy)
-        if error.sqlstate == "P0001":  # one of our own
-            remedy = "try again"
         return f"{what} {self.place} ({cause}); {remedy}"
+
+
+def raise_if_cancelled() -> None:
+    """psycopg loses a cancellation that comes just as a query ends or its connection breaks."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 def _is_passing(error: psycopg.Error) -> bool:

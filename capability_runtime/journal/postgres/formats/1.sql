@@ -78,6 +78,7 @@ CREATE INDEX partial_outputs ON deltas (run) WHERE type = 'output.partial';
 -- The deltas before `seq` at this path, or with none at any, can go once watchers have had time.
 CREATE UNLOGGED TABLE ended_turns (
     run bigint NOT NULL, path text, seq int NOT NULL, at timestamptz NOT NULL DEFAULT now());
+CREATE INDEX ended_by_run ON ended_turns (run);
 
 CREATE FUNCTION add_events(r runs, op jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
