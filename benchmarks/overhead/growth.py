@@ -1,0 +1,57 @@
+"""The table of how our cost per unit changes at ten times the size."""
+
+from collections.abc import Sequence
+
+from benchmarks.overhead import tables
+from benchmarks.overhead.meter import Figures
+from benchmarks.overhead.processes import measure
+from benchmarks.overhead.workloads import OURS, Workload
+
+MOST = 1.5
+MOST_ROUNDS = 3
+PATIENCE_S = 10
+LEGEND = f"""
+Each cell has the cost per unit at both sizes, and their ratio. Times are the best of up to
+{MOST_ROUNDS} rounds; no round starts after {PATIENCE_S} s. Memory here is the peak of Python's
+allocations during one more run, because most of these runs are too small to move RSS."""
+
+
+def _per_unit(workload: Workload, sizes: tuple[int, int], rounds: int) -> list[Figures]:
+    found: dict[int, list[Figures]] = {size: [] for size in sizes}
+    for _ in range(min(rounds, MOST_ROUNDS)):
+        for size in sizes:
+            found[size].append(measure(workload, OURS, size))
+        if sum(it["process_seconds"] for size in sizes for it in found[size]) >= PATIENCE_S:
+            break
+    return [
+        {key: min(it[key] for it in found[size]) / size for key in ("seconds", "cpu_seconds")}
+        | {"allocated": measure(workload, OURS, size, "--trace-memory")["allocated"] / size}
+        for size in sizes
+    ]
+
+
+def _bytes(size: float) -> str:
+    return f"{size:,.0f} B"
+
+
+def report(workloads: Sequence[Workload], rounds: int) -> list[str]:
+    """Prints the table, and returns the workloads that grow too fast."""
+    columns = ("Workload", "Sizes", "Time", "Processor time", "Memory", f"At most {MOST}")
+    tables.head("Ours at ten times the size", *columns)
+    shown = {"seconds": tables.duration, "cpu_seconds": tables.duration, "allocated": _bytes}
+    missed = []
+    for it in workloads:
+        assert it.grows_from
+        sizes = (it.grows_from, 10 * it.grows_from)
+        small, large = _per_unit(it, sizes, rounds)
+        ratios = {key: large[key] / small[key] for key in shown}
+        is_met = max(ratios.values()) <= MOST
+        cells = (
+            f"{show(small[key])}, {show(large[key])}: {ratios[key]:.2f}"
+            for key, show in shown.items()
+        )
+        tables.row(it.name, "{:,} and {:,}".format(*sizes), *cells, tables.verdict(is_met))
+        if not is_met:
+            missed.append(f"{it.name} at ten times the size")
+    print(LEGEND)
+    return missed
