@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 EXTRAS := dev,browser,mcp,otel,postgres,prices,server,temporal
 
-.PHONY: install node-packages atif-validator schemathesis demo test test-live lint format
+.PHONY: install node-packages atif-validator schemathesis temporal demo test test-live lint format
 
 install: $(READY)
 
@@ -27,6 +27,11 @@ atif-validator: $(READY)
 schemathesis: $(READY)
 	$(PYTHON) -m venv .venv/schemathesis
 	.venv/schemathesis/bin/python -m pip install --quiet --disable-pip-version-check schemathesis==4.32.5
+
+# Temporal's development server, for the tests of workers. PostgreSQL comes from the system.
+temporal: $(READY)
+	test -x .venv/temporal/bin/temporal || micromamba create --quiet --yes \
+		--prefix $(CURDIR)/.venv/temporal --channel conda-forge temporalio-cli
 
 demo: $(READY)
 ifeq ($(CAPRT_MODEL),)

@@ -22,6 +22,7 @@ from capability_runtime.execution.driving.handle import RunHandle
 from capability_runtime.protocol.context import ExecutionContext, ExecutionGuards
 from capability_runtime.protocol.engine import RuntimeServices, WorkflowEngine
 from capability_runtime.protocol.events import Event
+from capability_runtime.protocol.scheduler import Scheduler
 from capability_runtime.registry.descriptor import CapabilityDescriptor
 from capability_runtime.registry.functions import function
 from capability_runtime.runtime import Runtime
@@ -87,6 +88,7 @@ __all__ = [
     "RuntimeConfig",
     "RuntimeFrameworkError",
     "RuntimeServices",
+    "Scheduler",
     "Skill",
     "SkillsConfig",
     "SleepStep",

@@ -1,6 +1,7 @@
 """Puts a runtime's parts together from its configuration."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from capability_runtime.agents import run_agent
@@ -9,6 +10,7 @@ from capability_runtime.config import RuntimeConfig
 from capability_runtime.engines import DataflowEngine, SequentialEngine
 from capability_runtime.errors import ConfigError
 from capability_runtime.execution.driving.control import Control
+from capability_runtime.execution.driving.recovery import Recovery
 from capability_runtime.execution.driving.scheduler import LocalScheduler
 from capability_runtime.execution.host import Host
 from capability_runtime.execution.resources import Resources
@@ -17,6 +19,7 @@ from capability_runtime.journal import MemoryStore, PostgresStore, SQLiteStore, 
 from capability_runtime.models.gateway import Gateway
 from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.registry.registry import Registry
+from capability_runtime.services.attendant import attend
 from capability_runtime.services.observers import Observers
 from capability_runtime.services.recording.pinned import Recorders
 from capability_runtime.services.sessions import Sessions, SessionService, open_sessions
@@ -31,6 +34,7 @@ JOURNAL_FILE = "journal.db"
 class Parts:
     host: Host
     control: Control
+    recovery: Recovery
     sessions: Sessions
     skills: Skills
 
@@ -52,7 +56,7 @@ def assemble(config: RuntimeConfig) -> Parts:
         trajectory_dir=trajectory_dir,
         resources=resources,
         tool_servers=Connections(resources, config.env_vars),
-        services=[Observers(), SessionService(sessions), skill_service, Recorders(trajectory_dir)],
+        services=[SessionService(sessions), skill_service, Recorders(trajectory_dir)],
     )
 
     if config.tracing:
@@ -67,8 +71,11 @@ def assemble(config: RuntimeConfig) -> Parts:
             await host.store.close()
 
     control = Control(host, LocalScheduler(host, release))
+    host.services.insert(0, Observers(control.scheduler.attended))
     skill_service.connect(control)
-    return Parts(host, control, sessions, skills)
+    if control.dispatcher:
+        control.dispatcher.attend = partial(attend, host, control)
+    return Parts(host, control, Recovery(host, control), sessions, skills)
 
 
 def _workflows(config: RuntimeConfig) -> Workflows:

@@ -9,6 +9,7 @@ from capability_runtime.errors import ConfigError
 from capability_runtime.protocol.chat import ChatBackend, ChatRequest
 from capability_runtime.protocol.computer import Computer
 from capability_runtime.protocol.engine import WorkflowEngine
+from capability_runtime.protocol.scheduler import Scheduler
 from capability_runtime.protocol.store import Store
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.models import Budget
@@ -43,6 +44,7 @@ class RuntimeConfig:
     custom_tools: Sequence[object] = ()
     deps_factory: Callable[[str | None, str], Any] | None = None
     workflow_engine: WorkflowEngine | None = None
+    scheduler: Scheduler | None = None
 
     store: Store | str | None = field(default=None, repr=False)
     state_dir: FilePath | None = None
@@ -133,6 +135,14 @@ class RuntimeConfig:
                 "in_memory_skills must be a list of Skill objects",
             ),
             (not isinstance(self.tracing, Tracing | None), "tracing must be a Tracing"),
+            (
+                self.scheduler and not isinstance(self.scheduler, Scheduler),
+                "scheduler must be a Scheduler, such as temporal.TemporalScheduler(address)",
+            ),
+            (
+                self.scheduler and not (self.store or self.state_dir),
+                "a scheduler needs a `store` that its workers can reach too",
+            ),
             (self.lease_s == 0, "lease_s must be more than 0"),
             (self.mode == "bridge" and not self.backend, "mode 'bridge' needs a backend"),
             (self.mode == "sdk_native" and self.backend, "a backend needs mode 'bridge'"),

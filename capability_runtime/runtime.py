@@ -63,10 +63,10 @@ class Runtime:
         self.config = config or RuntimeConfig()
         parts = assemble(self.config)
         self.sessions, self.skills = parts.sessions, parts.skills
-        self._control = parts.control
+        self._control, self._recovery = parts.control, parts.recovery
         self._registry, self._store = parts.host.registry, parts.host.store
         self._in_use = self._control.scheduler.in_use
-        self._lifetime = Lifetime(self._control)
+        self._lifetime = Lifetime(self._control.scheduler, self._recovery)
         self.register(*self.config.custom_tools)
 
     async def __aenter__(self) -> Self:
@@ -139,8 +139,8 @@ class Runtime:
         if (session := options.get("session")) is not None:
             check_session_name(session)
         async with self._in_use():
-            if drive := await self._control.launcher.start(id, input, **options):
-                return RunHandle(self._control, drive.run.id, drive, take_over=True)
+            if run_id := await self._control.launcher.start(id, input, **options):
+                return RunHandle(self._control, run_id, take_over=True)
             return await self._join(str(options.get("run_id")), options.get("deps"))
 
     async def run(
@@ -167,7 +167,7 @@ class Runtime:
         """A handle that watches a run, wherever it is driven, and never drives it."""
         async with self._in_use():
             await self._control.find(run_id, owner)
-        return RunHandle(self._control, run_id, None, take_over=False)
+        return RunHandle(self._control, run_id, take_over=False)
 
     async def answer(
         self,
@@ -183,7 +183,7 @@ class Runtime:
         """Records an answer and wakes the run. With `resume=False`, another process must."""
         async with self._in_use():
             info = await self._control.find(run_id, owner)
-            await self._control.answer(info, wait_id, value, by, resume=resume)
+            await self._control.answer(info, wait_id, value, by, resume=resume, deps=deps)
             return await (self._join(run_id, deps) if resume else self.attach(run_id))
 
     async def wake(
@@ -200,8 +200,8 @@ class Runtime:
         revision = Revision(latest, retry_failed, budget)
         async with self._in_use():
             info = await self._control.find(run_id, owner)
-            drive = await self._control.resume(info, deps, revision)
-        return RunHandle(self._control, run_id, drive, take_over=True, deps=deps)
+            await self._control.resume(info, deps, revision)
+            return RunHandle(self._control, run_id, take_over=True, deps=deps)
 
     async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> CapabilityResult:
         """Drives a parked, interrupted or failed run on, or follows the process that does."""
@@ -226,21 +226,37 @@ class Runtime:
         """Starts a new run on today's specs, which reuses what had ended before `step` began."""
         async with self._in_use():
             await self._control.find(run_id, owner)
-            drive = await self._control.launcher.fork(
+            forked = await self._control.launcher.fork(
                 run_id, step, input=input, run_id=new_run_id, deps=deps, budget=budget
             )
-        return RunHandle(self._control, drive.run.id, drive, take_over=True)
+            return RunHandle(self._control, forked, take_over=True)
 
     async def recover(self, *, owner: str | None = None) -> list[RunHandle]:
         """Takes up interrupted runs, answered waits and due timers: now, and while it is open."""
         async with self._in_use():
-            drives = await self._control.recover(owner)
+            taken = await self._recovery.recover(owner)
         self._lifetime.keep_recovering(owner)
-        return [RunHandle(self._control, it.run.id, it, take_over=True) for it in drives]
+        return [RunHandle(self._control, run_id, take_over=True) for run_id in taken]
+
+    async def advance(self, run_id: str, *, give_up: bool = False) -> float | None:
+        """A worker's verb: drives a run here until it stops, if it can move.
+
+        Gives the seconds after which to call again, or `None` if only someone's act can move it.
+        What keeps it from running here is raised, or with `give_up` fails the run.
+        """
+        async with self._in_use():
+            return await self._recovery.advance(run_id, give_up=give_up)
+
+    async def drain(self, seconds: float) -> None:
+        """Lets the runs here go on for half that time, and then suspends them.
+
+        A function that is not idempotent has the other half to finish in.
+        """
+        await self._control.scheduler.drain(seconds)
 
     async def _join(self, run_id: str, deps: Any) -> RunHandle:
-        drive = await self._control.wake(run_id, deps)
-        return RunHandle(self._control, run_id, drive, take_over=True, deps=deps)
+        await self._control.wake(run_id, deps)
+        return RunHandle(self._control, run_id, take_over=True, deps=deps)
 
     # What is stored
 

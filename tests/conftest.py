@@ -1,10 +1,11 @@
 import functools
 import inspect
+import os
 
 import pytest
 import sniffio
 
-from tests.servers import Postgres
+from tests.servers import Postgres, Temporal
 
 pytest.register_assert_rewrite("capability_runtime.testing", "tests.helpers")
 
@@ -17,8 +18,9 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def no_ambient_settings(request, monkeypatch):
     """Only a live test may see the model and the state folder of whoever runs the tests."""
-    for name in ("CAPRT_STATE_DIR", "CAPRT_STORE", "CAPRT_STORE_TIMEOUT"):
-        monkeypatch.delenv(name, raising=False)
+    ours = ("CAPRT_STATE_DIR", "CAPRT_STORE", "CAPRT_TEMPORAL", "CAPRT_TASK_QUEUE", "CAPRT_TOKEN")
+    for name in [it for it in os.environ if it.startswith((*ours, "OTEL_", "TEMPORAL_", "TRACEP"))]:
+        monkeypatch.delenv(name)
     if not request.node.get_closest_marker("live"):
         for name in ("CAPRT_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
             monkeypatch.delenv(name, raising=False)
@@ -36,6 +38,12 @@ def postgres_url(postgres):
     url = postgres.new_database()
     yield url
     postgres.drop_database(url)
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    with Temporal() as server:
+        yield server
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,7 +5,9 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -77,6 +79,53 @@ class Postgres:
         if done.returncode:
             log = self.folder / "log"
             raise RuntimeError(done.stderr + (log.read_text()[-2000:] if log.exists() else ""))
+
+
+class Temporal:
+    """`with Temporal() as server`, likewise. What it knows outlasts a restart."""
+
+    def __init__(self):
+        pytest.importorskip("temporalio", reason='needs temporalio: pip install ".[temporal]"')
+        ours = Path(sys.prefix, "temporal", "bin")
+        self._program = shutil.which("temporal", path=ours) or shutil.which("temporal")
+        if not self._program:
+            pytest.skip("needs Temporal's own command: `make temporal`, or brew install temporal")
+        self.port, self._numbers = free_port(), itertools.count()
+        self.address = f"127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        memory = "/dev/shm" if os.path.isdir("/dev/shm") else None  # or it waits for the disk
+        self.folder = Path(tempfile.mkdtemp(prefix="temporal", dir=memory))
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        settings = (
+            "frontend.enableServerVersionCheck=false history.transferProcessorMaxPollRPS=1000"
+        )
+        command = [self._program, "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
+        command += ["--port", str(self.port), "--db-filename", self.folder / "db"]
+        command += [word for it in settings.split() for word in ("--dynamic-config-value", it)]
+        with open(log := self.folder / "log", "w") as output:
+            self._process = subprocess.Popen(command, stdout=output, stderr=output)
+        while f":{self.port}" not in log.read_text():
+            assert self._process.poll() is None, log.read_text()[-2000:]
+            time.sleep(0.02)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def new_queue(self):
+        return f"test{next(self._numbers)}"
 
 
 def query(url, sql, values=None):

@@ -40,6 +40,9 @@ PUBLIC = {
     "capability_runtime.server": """
         RemoteRuntime create_app mcp_server
     """,
+    "capability_runtime.temporal": """
+        TemporalScheduler TemporalWorker
+    """,
     "capability_runtime.services.ui": """
         MEDIA_TYPES Snapshot event_from_dict event_schema frames
     """,

@@ -32,13 +32,16 @@ from capability_runtime.cli.commands import (
     sessions,
     skills,
     testing,
+    working,
 )
 from capability_runtime.cli.invocation import (
     Exit,
     Invocation,
     Owner,
+    Queue,
     StateDir,
     StoreUrl,
+    Temporal,
     flag,
     invocation,
 )
@@ -69,7 +72,7 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
         describing.graph,
         describing.schema,
     ],
-    "Serve": [serving.serve, mcp.mcp],
+    "Serve": [serving.serve, mcp.mcp, working.worker],
     "Look at runs": [reading.runs, reading.show, reading.events, reading.export],
     "Tidy up": [removing.delete, removing.prune],
 }
@@ -99,6 +102,8 @@ def _before(
     context: typer.Context,
     state_dir: StateDir = None,
     store: StoreUrl = None,
+    temporal: Temporal = None,
+    queue: Queue = None,
     owner: Owner = None,
     version: Annotated[
         bool,

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,9 @@ from capability_runtime import ConfigError, Runtime, RuntimeConfig
 from capability_runtime.cli.streams import Streams
 from capability_runtime.cli.tracing import tracing_from_environment
 from capability_runtime.cli.values import as_utf8
+
+if TYPE_CHECKING:
+    from capability_runtime.temporal import TemporalScheduler
 
 DEFAULT_STATE_DIR = ".caprt"
 
@@ -31,8 +34,10 @@ def flag(*names: str, help: str, **more: Any) -> Any:
     return typer.Option(*names, help=help, metavar="", **more)
 
 
-def _shared(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="State")
+def _shared(name: str, metavar: str, help: str, callback: Any = None) -> Any:
+    return typer.Option(
+        name, metavar=metavar, help=help, rich_help_panel="State", callback=callback
+    )
 
 
 StateDir = Annotated[
@@ -41,6 +46,24 @@ StateDir = Annotated[
 ]
 StoreUrl = Annotated[
     str | None, _shared("--store", "URL", "Another place for runs. Default: CAPRT_STORE.")
+]
+
+
+def _keep(context: typer.Context, option: typer.CallbackParam, value: str | None) -> None:
+    if value == "":
+        raise ConfigError(f"{option.opts[0]} is empty; give it a value, or leave it out")
+    if value:
+        setattr(context.obj, str(option.name), value)
+
+
+# These two put themselves in the invocation, so that a command has only to list them.
+Temporal = Annotated[
+    str | None,
+    _shared("--temporal", "HOST:PORT", "Have workers drive runs. Default: CAPRT_TEMPORAL.", _keep),
+]
+Queue = Annotated[
+    str | None,
+    _shared("--task-queue", "NAME", "Which workers. Default: CAPRT_TASK_QUEUE, or caprt.", _keep),
 ]
 Owner = Annotated[
     str | None, _shared("--owner", "NAME", "Act as this owner, and see nothing of anybody else's.")
@@ -60,12 +83,29 @@ class Invocation:
     state_dir: str | None = None
     store: str | None = None
     owner: str | None = None
+    temporal: str | None = None
+    queue: str | None = None
     run_id: str | None = None
     """The run that is being driven, once there is one."""
 
     def runtime(self, **config: Any) -> Runtime:
         config |= {"store": self._place()[0], "tracing": tracing_from_environment()}
+        config |= {"scheduler": self._scheduler()}
         return Runtime(RuntimeConfig(state_dir=self.state_folder, **config))
+
+    def _scheduler(self) -> "TemporalScheduler | None":
+        """`--state-dir` means runs of this machine's own, whatever the variables say."""
+        usual = None if self.state_dir else os.environ.get("CAPRT_TEMPORAL")
+        if not (address := self.temporal or usual):
+            if self.queue:
+                raise ConfigError("--task-queue needs --temporal, or CAPRT_TEMPORAL")
+            return None
+        if not self._place()[0]:
+            raise ConfigError("workers need a store that all can reach; set CAPRT_STORE or --store")
+        from capability_runtime.temporal import TemporalScheduler
+
+        queue = self.queue or os.environ.get("CAPRT_TASK_QUEUE") or "caprt"
+        return TemporalScheduler(address, queue=queue)
 
     @property
     def state_folder(self) -> str:
@@ -84,6 +124,8 @@ class Invocation:
         line = [*self.program, *words]
         if self.owner is not None:
             line += ["--owner", self.owner]
+        if self.temporal:
+            line += ["--temporal", self.temporal]
         if store and not _is_public(store):
             return shlex.join(line) + (" --store URL" if self.store else "")
         if store:

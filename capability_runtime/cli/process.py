@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+import anyio
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -61,6 +63,21 @@ def on_stop_signals(handle: Callable[[], object]) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def stopping() -> Iterator[anyio.CancelScope]:
+    """A scope to enter, which a stop signal cancels. A second signal ends the process at once."""
+    loop, scope, signals = asyncio.get_running_loop(), anyio.CancelScope(), list[None]()
+
+    def stop() -> None:
+        if signals:
+            os._exit(130)  # no worse for the journal than a crash
+        signals.append(None)
+        loop.call_soon_threadsafe(scope.cancel)
+
+    with on_stop_signals(stop):
+        yield scope
 
 
 @contextmanager

@@ -26,7 +26,7 @@ class Interrupt:
         self.fired_at = math.inf
         self.shields: set[anyio.CancelScope] = set()
         self.grace_ends = math.inf
-        self._grace_s, self._outermost = grace_s, outermost
+        self.grace_s, self._outermost = grace_s, outermost
         self._scope = anyio.CancelScope()
 
     def __enter__(self) -> Self:
@@ -45,7 +45,7 @@ class Interrupt:
 
     def fire(self) -> None:
         if not self.fired:
-            self.fired, self.grace_ends = True, asyncio.get_running_loop().time() + self._grace_s
+            self.fired, self.grace_ends = True, asyncio.get_running_loop().time() + self.grace_s
             self.fired_at = time.time()
             self._scope.cancel()
             for shield in self.shields:

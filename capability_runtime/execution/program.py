@@ -133,10 +133,15 @@ class Programs:
             raise CapabilityNotFoundError(
                 f"this run had stubs for {', '.join(sorted(missing))}; configure them to go on"
             )
+        needs = ledger.queued and ledger.queued.needs
+        if missing := {name for name in needs or () if not getattr(config, name)}:
+            raise CapabilityNotFoundError(
+                f"this run was started with {', '.join(sorted(missing))}; configure that to go on"
+            )
         recording = self._recording or (settings["replay"] and Playback(Path(settings["replay"])))
-        # The folder that a run began in, unless the host names one or the project has moved.
+        # The folder that a run began in, unless the host names one, or it may not be here.
         workspace = Path(settings["workspace"])
-        if config.workspace_root or (latest and not workspace.is_dir()):
+        if config.workspace_root or ledger.queued or (latest and not workspace.is_dir()):
             workspace = self._host.workspace
         if latest:
             today = self.today(ledger.started.capability)
@@ -149,14 +154,17 @@ class Programs:
                 recording=recording,
             )
         registry = self._host.registry
-        registry.add_skill_folders(map(Path, settings["skill_folders"]))
+        registry.add_skill_folders(filter(Path.is_dir, map(Path, settings["skill_folders"])))
+        folders = {id: server.folder for id, server in registry.entries.servers.items()}
         return Program(
             capabilities={id: registry.restore(id, pinned) for id, pinned in ledger.specs.items()},
             models={
                 id: ModelSpec.model_validate(model) for id, model in settings["models"].items()
             },
             servers={
-                id: Server(McpServerSpec.model_validate(it["spec"]), Path(it["folder"]))
+                id: Server(
+                    McpServerSpec.model_validate(it["spec"]), folders.get(id, Path(it["folder"]))
+                )
                 for id, it in settings["servers"].items()
             },
             workspace=workspace,

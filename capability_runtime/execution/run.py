@@ -42,6 +42,9 @@ class Run:
             host = replace(host, workspace=program.workspace)
         if (program.bounds or host.config.limits != _USUAL_LIMITS) and program.capabilities:
             host = replace(host, config=host.config.with_bounds(program.bounds, guards=False))
+        if (queued := journal.ledger.queued) and queued.bounds:  # the guards of who sent it
+            bounds = queued.bounds | program.bounds
+            host = replace(host, config=host.config.with_bounds(bounds, guards=True))
         self.id = journal.run_id
         self.host, self.config, self.program, self.deps = host, host.config, program, deps
         self.journal, self.ledger = journal, journal.ledger
@@ -70,6 +73,11 @@ class Run:
             if self._interrupt:
                 self._interrupt.fire()
         return self.halted
+
+    def suspend(self, grace_s: float) -> None:
+        if self._interrupt:
+            self._interrupt.grace_s = grace_s
+        self.halt(Suspended())
 
     def new_interrupt(self) -> Interrupt:
         """The scope of one walk, which `halt` cancels."""
@@ -101,12 +109,16 @@ class Run:
             self._yield_at = time.perf_counter() + _SLICE_S
 
     async def poll_cancel_checker(self) -> None:
+        if await self.is_called_off():
+            self.halt(Cancelled("cancelled by the host's cancel_checker"))
+
+    async def is_called_off(self) -> bool:
         try:
             verdict = self.config.cancel_checker and self.config.cancel_checker()
-            if await verdict if inspect.isawaitable(verdict) else verdict:
-                self.halt(Cancelled("cancelled by the host's cancel_checker"))
+            return bool(await verdict if inspect.isawaitable(verdict) else verdict)
         except Exception as error:  # the host's code
             self.warn("cancel_checker.failed", self.ledger.started.path, error)
+            return False
 
     def capability(self, id: str) -> Capability:
         """One that only code names is checked and pinned when it is first called."""

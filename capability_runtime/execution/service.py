@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol.events import Event
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.values import JsonObject
@@ -27,7 +28,10 @@ class Briefing:
 
 
 class Service:
-    """Each method but `brief` is called once for each stretch of a run that is driven here."""
+    """`watch` and `admit` are called once for each stretch of a run that is driven here."""
+
+    def hand_over(self, journal: Journal) -> None:
+        """The run is about to go to a worker. What only this process knows can be added."""
 
     def watches(self, run: Run) -> bool:
         """Whether this run needs `watch`. One that no service watches costs no task."""

@@ -116,14 +116,18 @@ class Waits:
         """Stops asking as soon as an answer comes from elsewhere."""
         with clocks_paused(), anyio.CancelScope() as asking:
             self.watch([wait.to_wait()], asking.cancel)
-            try:
-                value = await self._run.host.call(provider, wait.to_wait())
-                if value is not None:
-                    value = accept_answer(wait, self._run.admit(value))
-                    by = getattr(provider, "__name__", type(provider).__name__)
-                    return Mail(wait.run_id, wait.id, value, by)
-            except Exception as error:  # the host's code: the wait stays open for someone else
-                self._run.warn("provider.failed", wait.path, error)
+            return await self.consult(provider, wait)
+        return None
+
+    async def consult(self, provider: Provider, wait: WaitOpened) -> Mail | None:
+        try:
+            value = await self._run.host.call(provider, wait.to_wait())
+            if value is not None:
+                value = accept_answer(wait, self._run.admit(value))
+                by = getattr(provider, "__name__", type(provider).__name__)
+                return Mail(wait.run_id, wait.id, value, by)
+        except Exception as error:  # the host's code: the wait stays open for someone else
+            self._run.warn("provider.failed", wait.path, error)
         return None
 
     async def collect(self) -> None:

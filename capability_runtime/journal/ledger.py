@@ -64,6 +64,7 @@ class Ledger:
         self.answers: dict[str, ev.WaitAnswered] = {}
         self.remembered: dict[str, ev.WaitAnswered] = {}
         self.artifacts: dict[str, ev.ArtifactAdded] = {}
+        self.queued: ev.RunQueued | None = None
         self.usage = Usage()
         self.revised_at = 0
         self.reopened: dict[str, int] = {}
@@ -101,6 +102,12 @@ class Ledger:
             self.specs = self.specs | event.specs
         else:
             self.specs, self.settings = event.specs, event.settings
+
+    def _run_queued(self, event: ev.RunQueued) -> None:
+        self.queued = event
+
+    def _run_taken(self, event: ev.RunTaken) -> None:
+        self._idle_s += event.ts - self.last.ts
 
     def _run_forked(self, event: ev.RunForked) -> None:
         self.revised_at, self.usage, self.remembered = event.seq or 0, Usage(), {}
@@ -197,6 +204,8 @@ class Ledger:
     _FOLDS: ClassVar[dict[str, Callable[["Ledger", Any], None]]] = {
         "run.started": _run_started,
         "run.pinned": _run_pinned,
+        "run.queued": _run_queued,
+        "run.taken": _run_taken,
         "run.forked": _run_forked,
         "run.resumed": _run_resumed,
         "step.started": _step_started,

@@ -19,7 +19,7 @@ from capability_runtime.specs.values import JsonObject, encode
 FORMAT = "caprt.recording"
 VERSION = 1
 
-_NOT_RECORDED = ("session", "session_start", "queued")
+_NOT_RECORDED = ("session", "session_start", "queued", "trace")
 
 
 def write_recording(events: Sequence[ev.Event], path: Path) -> None:

@@ -74,6 +74,27 @@ class RunPinned(Event):
     type = "run.pinned"
     specs: JsonObject
     settings: JsonObject | None = None
+    queue: str | None = None
+    """The workers that it is for, if it was handed to a scheduler."""
+
+
+@dataclass(slots=True)
+class RunQueued(Event):
+    """The run is left for a worker, which has yet to act on the events after `since`."""
+
+    type = "run.queued"
+    since: int
+    needs: list[str] | None = None
+    """The settings that hold code, which the worker must have too."""
+    bounds: JsonObject | None = None
+
+
+@dataclass(slots=True)
+class RunTaken(Event):
+    """A worker has taken the run from the queue."""
+
+    type = "run.taken"
+    worker: str
 
 
 @dataclass(slots=True)

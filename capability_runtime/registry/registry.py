@@ -110,7 +110,10 @@ class Registry:
     def restore(self, id: str, pinned: JsonObject) -> Capability:
         """The capability that a run pinned. Its code is today's, and must be here."""
         today = self.find(id)
-        if today and (today.pinned == pinned or id in self._builtins):
+        # The project may have moved, or this may be another machine.
+        if today and (today.pinned == pinned | {"folder": today.pinned["folder"]}):
+            return today
+        if today and id in self._builtins:
             return today
         fields, folder = dict(pinned["spec"]), pinned["folder"] and Path(pinned["folder"])
         if pinned["kind"] == "function" and "command" not in fields:
@@ -122,8 +125,10 @@ class Registry:
                     )
                 fields["run"] = today.code.call
             elif today and today.pinned["spec"].get("run") == fields["run"]:
-                folder = today.folder  # the project may have moved
+                folder = today.folder
             fields = {"idempotent": False, "approval": False, **fields}  # not today's decorator's
+        elif today and folder and not folder.is_dir():
+            folder = today.folder
         for key in pinned["classes"]:  # a model's validators are code, and so today's
             if not (today and isinstance(getattr(today.spec, key), type)):
                 raise CapabilityNotFoundError(

@@ -1,7 +1,7 @@
 """Passes a run's events to the host's `on_event` and to the log, without holding the run up."""
 
 import inspect
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Container, Sequence
 
 from capability_runtime import log
 from capability_runtime.execution.context import Context
@@ -12,22 +12,30 @@ from capability_runtime.protocol.events import Event, Finished
 
 
 class Observers(Service):
+    def __init__(self, attended: Container[str]) -> None:
+        """Runs that are `attended` have their events passed on already."""
+        self._attended = attended
+
     def watches(self, run: Run) -> bool:
-        return bool(run.config.on_event) or log.enabled()
+        return (bool(run.config.on_event) or log.enabled()) and run.id not in self._attended
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
-        callback = run.config.on_event
-        wants_context = callback is not None and takes(callback, 2)
-        chain = (run.ledger.started.capability,)
-        async for event in events:
-            if event.seq is not None:
-                _log(event)
-            try:
-                more = [Context(run, event.path, chain, {})] if wants_context else []
-                if callback and inspect.isawaitable(returned := callback(event.copy(), *more)):
-                    await returned
-            except Exception as error:  # the host's code
-                run.warn("on_event.failed", event.path, error)
+        await tell(run, events)
+
+
+async def tell(run: Run, events: AsyncIterator[Event]) -> None:
+    callback = run.config.on_event
+    wants_context = callback is not None and takes(callback, 2)
+    chain = (run.ledger.started.capability,)
+    async for event in events:
+        if event.seq is not None:
+            _log(event)
+        try:
+            more = [Context(run, event.path, chain, {})] if wants_context else []
+            if callback and inspect.isawaitable(returned := callback(event.copy(), *more)):
+                await returned
+        except Exception as error:  # the host's code
+            run.warn("on_event.failed", event.path, error)
 
 
 def _log(event: Event) -> None:

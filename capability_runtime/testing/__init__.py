@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from capability_runtime.testing.backend_contract import ChatBackendContract, Served, Turn
     from capability_runtime.testing.computer_contract import ComputerContract
     from capability_runtime.testing.engine_contract import EngineContract
+    from capability_runtime.testing.scheduler_contract import SchedulerContract
     from capability_runtime.testing.session_contract import SessionStoreContract
     from capability_runtime.testing.skill_contract import SkillStoreContract
     from capability_runtime.testing.store_contract import StoreContract
@@ -23,6 +24,7 @@ _SUITES = {
     **dict.fromkeys(("ChatBackendContract", "Served", "Turn"), "backend"),
     "ComputerContract": "computer",
     "EngineContract": "engine",
+    "SchedulerContract": "scheduler",
     "SessionStoreContract": "session",
     "SkillStoreContract": "skill",
     "StoreContract": "store",
@@ -34,6 +36,7 @@ __all__ = [
     "Coverage",
     "EngineContract",
     "OfflineTest",
+    "SchedulerContract",
     "ScriptedBackend",
     "Served",
     "SessionStoreContract",

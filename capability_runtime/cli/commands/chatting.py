@@ -10,7 +10,15 @@ from capability_runtime import ConfigError, Runtime
 from capability_runtime.cli import lookup
 from capability_runtime.cli.chat.room import Room
 from capability_runtime.cli.chat.turns import Turns
-from capability_runtime.cli.invocation import Manifest, Owner, StateDir, StoreUrl, invocation
+from capability_runtime.cli.invocation import (
+    Manifest,
+    Owner,
+    Queue,
+    StateDir,
+    StoreUrl,
+    Temporal,
+    invocation,
+)
 from capability_runtime.cli.options import (
     Budget,
     Continue,
@@ -38,6 +46,8 @@ async def chat(
     trajectory_dir: TrajectoryDir = None,
     state_dir: StateDir = None,
     store: StoreUrl = None,
+    temporal: Temporal = None,
+    queue: Queue = None,
     owner: Owner = None,
 ) -> int:
     """Talk to an agent. Each turn is a run, and the session keeps them all."""

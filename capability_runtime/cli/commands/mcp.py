@@ -1,12 +1,10 @@
 """The command that offers a manifest to MCP clients."""
 
-import asyncio
 import os
 import shutil
 from functools import partial
 from typing import TextIO
 
-import anyio
 import typer
 
 from capability_runtime import CapabilityResult, ConfigError, Runtime
@@ -18,12 +16,14 @@ from capability_runtime.cli.invocation import (
     Invocation,
     Manifest,
     Owner,
+    Queue,
     StateDir,
     StoreUrl,
+    Temporal,
     invocation,
 )
 from capability_runtime.cli.options import Mock
-from capability_runtime.cli.process import blocking, on_stop_signals
+from capability_runtime.cli.process import blocking, stopping
 from capability_runtime.tools.extras import require_extra
 
 
@@ -34,6 +34,8 @@ async def mcp(
     mock: Mock = False,
     state_dir: StateDir = None,
     store: StoreUrl = None,
+    temporal: Temporal = None,
+    queue: Queue = None,
     owner: Owner = None,
 ) -> int:
     """Offer a manifest's public capabilities as MCP tools, over stdin and stdout."""
@@ -49,15 +51,7 @@ async def mcp(
     if not (tools := runtime.list_capabilities(visibility="public")):
         raise ConfigError(f"{manifest} has no public capability to offer")
     server = ToolServer(runtime, cli.owner, partial(_next_steps, cli, runtime))
-    loop, signals = asyncio.get_running_loop(), list[None]()
-
-    def stop() -> None:
-        if signals:
-            os._exit(Exit.INTERRUPTED)  # no worse for the journal than a crash
-        signals.append(None)
-        loop.call_soon_threadsafe(serving.cancel)
-
-    with anyio.CancelScope() as serving, on_stop_signals(stop):
+    with stopping() as serving, serving:
         cli.streams.say(f"Offering {count(len(tools), 'tool')} to an MCP client on stdin.", "dim")
         await serve(server, incoming, cli.streams.out)
     for run_id in server.cut_short:

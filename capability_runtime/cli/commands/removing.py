@@ -7,7 +7,15 @@ import typer
 from capability_runtime import CapabilityStatus, ConflictError
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
-from capability_runtime.cli.invocation import Json, Owner, RunId, StateDir, StoreUrl, invocation
+from capability_runtime.cli.invocation import (
+    Json,
+    Owner,
+    RunId,
+    StateDir,
+    StoreUrl,
+    Temporal,
+    invocation,
+)
 from capability_runtime.cli.process import blocking
 from capability_runtime.cli.values import seconds_of
 
@@ -19,6 +27,7 @@ async def cancel(
     as_json: Json = False,
     state_dir: StateDir = None,
     store: StoreUrl = None,
+    temporal: Temporal = None,
     owner: Owner = None,
 ) -> None:
     """Stop a run for good, whichever process drives it."""

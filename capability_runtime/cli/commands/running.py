@@ -18,9 +18,11 @@ from capability_runtime.cli.invocation import (
     Json,
     Manifest,
     Owner,
+    Queue,
     RunId,
     StateDir,
     StoreUrl,
+    Temporal,
     flag,
     invocation,
 )
@@ -61,6 +63,8 @@ async def run(
     as_json: Json = False,
     state_dir: StateDir = None,
     store: StoreUrl = None,
+    temporal: Temporal = None,
+    queue: Queue = None,
     owner: Owner = None,
 ) -> int:
     """Run a workflow, an agent or a function, and print its output."""
@@ -132,6 +136,7 @@ async def answer(
     as_json: Json = False,
     state_dir: StateDir = None,
     store: StoreUrl = None,
+    temporal: Temporal = None,
     owner: Owner = None,
 ) -> int:
     """Answer a wait, and go on with its run.
@@ -177,6 +182,7 @@ async def resume(
     as_json: Json = False,
     state_dir: StateDir = None,
     store: StoreUrl = None,
+    temporal: Temporal = None,
     owner: Owner = None,
 ) -> int:
     """Go on with a waiting, interrupted or failed run."""
@@ -205,6 +211,8 @@ async def fork(
     as_json: Json = False,
     state_dir: StateDir = None,
     store: StoreUrl = None,
+    temporal: Temporal = None,
+    queue: Queue = None,
     owner: Owner = None,
 ) -> int:
     """Start a new run on today's manifest, reusing what ended before a step."""
@@ -225,8 +233,8 @@ async def _take_up(
 ) -> str:
     info = await lookup.find_run(cli, driver.runtime, prefix)
     driver.view.skip_to(info.last_seq)
-    if load and info.active and not latest:
+    if load and info.active and not (latest or driver.runtime.config.scheduler):
         cli.streams.say("note: another process is driving this run; following it", "dim")
-    if load:
+    if load and (latest or not driver.runtime.config.scheduler):  # workers have their own code
         await lookup.load_remembered(cli, driver.runtime, info.run_id, needed=latest)
     return info.run_id

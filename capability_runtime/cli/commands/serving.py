@@ -10,7 +10,15 @@ import typer
 from capability_runtime import ConfigError, server
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display.words import count
-from capability_runtime.cli.invocation import Invocation, Manifest, StateDir, StoreUrl, invocation
+from capability_runtime.cli.invocation import (
+    Invocation,
+    Manifest,
+    Queue,
+    StateDir,
+    StoreUrl,
+    Temporal,
+    invocation,
+)
 from capability_runtime.cli.options import Mock, TrajectoryDir
 from capability_runtime.cli.process import blocking, on_stop_signals
 from capability_runtime.tools.extras import require_extra
@@ -36,6 +44,8 @@ async def serve(
     trajectory_dir: TrajectoryDir = None,
     state_dir: StateDir = None,
     store: StoreUrl = None,
+    temporal: Temporal = None,
+    queue: Queue = None,
 ) -> None:
     """Serve a manifest over HTTP, with an inspector for the browser."""
     cli = invocation(context, state_dir, store)

@@ -60,8 +60,12 @@ async def conclude(
     )
     if status is CapabilityStatus.FAILED:
         say(Text.assemble(("error: ", "bold red"), styled(words.failure(result))))
-    for line in next_steps(cli, info, result) if info else ():
-        say(line)
+    if runtime.config.scheduler and info and (info.active or info.due):
+        say(_offer("The workers go on with it. To follow it:", cli.command("resume", info.run_id)))
+        say(_offer("To stop it:", cli.command("cancel", info.run_id)))
+    else:
+        for line in next_steps(cli, info, result) if info else ():
+            say(line)
     if status is CapabilityStatus.FAILED:
         say(_offer("To see more:", cli.command("show", result.run_id)))
     return Exit[state.upper()]

@@ -14,31 +14,32 @@ from capability_runtime.errors import (
     suggest,
 )
 from capability_runtime.execution.answers import accept_answer
+from capability_runtime.execution.driving.dispatcher import Dispatcher
 from capability_runtime.execution.driving.launcher import Launcher, Revision
 from capability_runtime.execution.driving.scheduler import Drive, LocalScheduler
 from capability_runtime.execution.host import Host
-from capability_runtime.execution.run import Cancelled, describe
+from capability_runtime.execution.run import Cancelled
 from capability_runtime.execution.waits import provider_for
 from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.reader import QUIET_S, Reader, news_of
 from capability_runtime.journal.report import result_of
-from capability_runtime.log import log
 from capability_runtime.protocol.events import Event, RunFinished, WaitOpened
 from capability_runtime.protocol.store import Mail, RunInfo
 from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, RUNNING, CapabilityResult
 
 FOLLOW_S = 0.05
-RETRY_RECOVERY_S = 30
+_LOOK_EVERY_S = 0.02  # a busy run has news all the time, and only its end matters
 
 
 class Control:
     """Callers hold `scheduler.in_use()` around each method."""
 
     def __init__(self, host: Host, scheduler: LocalScheduler) -> None:
-        self.scheduler, self.launcher = scheduler, Launcher(host, scheduler)
+        workers = host.config.scheduler
+        self.scheduler, self.here = scheduler, Launcher(host, scheduler)
+        self.dispatcher = Dispatcher(host, scheduler, workers) if workers else None
+        self.launcher = self.dispatcher or self.here
         self._host, self._store = host, host.store
-        self._unrecoverable: set[RunInfo] = set()
-        self._failed_in: object = None
 
     async def find(self, run_id: str, owner: str | None = None) -> RunInfo:
         info = await self._store.get(run_id)
@@ -46,31 +47,39 @@ class Control:
             raise NotFoundError(f"there is no run '{run_id}'")
         return info
 
+    def drive_of(self, run_id: str) -> Drive | None:
+        """A runtime that is also one of its own workers knows no more of a run than the others."""
+        return None if self.dispatcher else self.scheduler.drives.get(run_id)
+
+    def is_under_way(self, info: RunInfo) -> bool:
+        return info.active or (info.due and self.dispatcher is not None)
+
     async def wake(self, run_id: str, deps: Any = None) -> Drive | None:
-        """Drives the run here if it can move and nobody else does."""
-        info, drive = await self.find(run_id), self.scheduler.drives.get(run_id)
+        """Gets the run going if it can move and nobody drives it."""
+        info, drive = await self.find(run_id), self.drive_of(run_id)
         if drive and info.status is PENDING and len(drive.run.journal.events) <= info.last_seq:
             await drive.stopped.wait()  # it has parked, and is only tidying up
-        if run_id not in self.scheduler.drives and info.due:
-            return await self.launcher.resume(info, deps, Revision())
-        return self.scheduler.drives.get(run_id)
+        if not self.drive_of(run_id):
+            await self.launcher.wake(info, deps)
+        return self.drive_of(run_id)
 
     async def follow(self, run_id: str, *, take_over: bool, deps: Any = None) -> CapabilityResult:
-        """The result once nobody is driving the run."""
-        while True:
-            if (
-                drive := await self.wake(run_id, deps)
-                if take_over
-                else self.scheduler.drives.get(run_id)
-            ):
-                with suppress(LeaseLostError):
-                    return await drive.result()
-            info = await self.find(run_id)
-            if not info.active and not (take_over and info.due):
-                events = await self._store.read(run_id)
-                if len(events) == info.last_seq:
-                    return result_of(events)
-            await asyncio.sleep(FOLLOW_S)
+        """The result once nobody is driving the run, or is about to."""
+        take_over = take_over and not self.dispatcher
+        async with news_of(self._store, run_id) as feed:
+            while True:
+                if drive := await self.wake(run_id, deps) if take_over else self.drive_of(run_id):
+                    with suppress(LeaseLostError):
+                        return await drive.result()
+                await self.scheduler.until_unattended(run_id)
+                info = await self.find(run_id)
+                if not (self.is_under_way(info) or (take_over and info.due)):
+                    events = await self._store.read(run_id)
+                    if len(events) == info.last_seq:
+                        return result_of(events)
+                began = time.monotonic()
+                await feed.wait(QUIET_S)
+                await asyncio.sleep(began + _LOOK_EVERY_S - time.monotonic())
 
     async def result(self, run_id: str, owner: str | None) -> CapabilityResult:
         """How the run stands now. A wait whose answer is in the inbox is not open."""
@@ -100,24 +109,25 @@ class Control:
                             yield event
                     if reader.after > before:
                         continue
-                    if not (info.active or (through_waits and info.status in (RUNNING, PENDING))):
+                    is_open = info.status in (RUNNING, PENDING)
+                    if not (self.is_under_way(info) or (through_waits and is_open)):
                         return
                     with self.scheduler.until_driven(run_id):
                         await feed.wait(QUIET_S)
             after = reader.after
 
-    async def resume(self, info: RunInfo, deps: Any, revision: Revision) -> Drive | None:
-        """`None` if it has nothing to do, or is in other hands."""
+    async def resume(self, info: RunInfo, deps: Any, revision: Revision) -> None:
         if info.status is CANCELLED:
             raise ConflictError(f"run {info.run_id} was cancelled; fork it to reuse its work")
-        if not (info.active or await self._has_work(info, revision)):
-            return None
-        drive = None if info.active else await self.launcher.resume(info, deps, revision)
-        if not drive and revision != Revision():
-            raise ConflictError(
-                f"run {info.run_id} is being driven right now; revise it once it has stopped"
-            )
-        return drive
+        is_revised = revision != Revision()
+        if self.dispatcher and (info.active or info.due) and not is_revised:
+            await self.dispatcher.wake(info, deps)
+        elif info.active or await self._has_work(info, revision):
+            is_taken = not info.active and await self.launcher.resume(info, deps, revision)
+            if is_revised and not is_taken:
+                raise ConflictError(
+                    f"run {info.run_id} is being driven right now; revise it once it has stopped"
+                )
 
     async def _has_work(self, info: RunInfo, revision: Revision) -> bool:
         if info.due or info.status is FAILED or revision.latest:
@@ -133,14 +143,14 @@ class Control:
         )
 
     async def answer(
-        self, info: RunInfo, wait_id: str, value: object, by: str | None, *, resume: bool
+        self, info: RunInfo, wait_id: str, value: object, by: str | None, *, resume: bool, deps: Any
     ) -> None:
         wait = next(iter(await self._store.waits(run_id=info.run_id, id=str(wait_id))), None)
         if wait and (wait.kind == "timer" or not _has_expired(wait)):
             admitted = accept_answer(wait, self.launcher.admit(value, "answer"))
             mail = Mail(info.run_id, wait_id, admitted, self.launcher.admit(by and str(by), "by"))
-            if resume and not info.active:
-                await self.launcher.require_code(info.run_id)
+            if resume and (self.dispatcher or not info.active):
+                await self.launcher.require_code(info.run_id, deps)
             if await self._store.post(mail):
                 if drive := self.scheduler.drives.get(info.run_id):
                     drive.run.receive(mail)
@@ -170,8 +180,9 @@ class Control:
                 return result_of(await self._store.read(run_id))
             await self._store.post(Mail(run_id))
             drive = self.scheduler.drives.get(run_id)
-            if drive := drive or (None if info.active else await self.launcher.end_cancelled(info)):
-                drive.run.halt(Cancelled("cancelled"))
+            reason = Cancelled("cancelled")
+            if drive := drive or (None if info.active else await self.here.end(info, reason)):
+                drive.run.halt(reason)
                 await drive.wait()
             else:
                 await asyncio.sleep(FOLLOW_S)
@@ -187,23 +198,6 @@ class Control:
             run for run in runs if run.status not in (RUNNING, PENDING) and run.updated_at <= before
         )
         return [run.run_id for run in old if await self._store.delete(run)]
-
-    async def recover(self, owner: str | None) -> list[Drive]:
-        """Takes up every run that could move. One whose code is not here is left for others."""
-        drives = []
-        epoch = (self._host.registry.revision, time.monotonic() // RETRY_RECOVERY_S)
-        if epoch != self._failed_in:
-            self._failed_in, self._unrecoverable = epoch, set()
-        for info in reversed(await self._store.runs(owner=owner, due=True)):
-            if info.run_id in self.scheduler.drives or info in self._unrecoverable:
-                continue
-            try:
-                if drive := await self.launcher.resume(info, None, Revision()):
-                    drives.append(drive)
-            except Exception as error:  # the host's deps_factory too; the other runs must go on
-                self._unrecoverable.add(info)
-                log("warning", "run.not_recovered", run_id=info.run_id, error=describe(error))
-        return drives
 
 
 def _has_expired(wait: WaitOpened) -> bool:

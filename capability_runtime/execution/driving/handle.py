@@ -8,7 +8,6 @@ import anyio
 
 from capability_runtime.errors import ConfigError, LeaseLostError, NotFoundError, StoreError
 from capability_runtime.execution.driving.control import Control
-from capability_runtime.execution.driving.scheduler import Drive
 from capability_runtime.execution.run import Cancelled
 from capability_runtime.protocol.events import LEVELS, Event, Level
 from capability_runtime.specs.results import CANCELLED, SUCCESS, CapabilityResult
@@ -17,17 +16,9 @@ from capability_runtime.specs.results import CANCELLED, SUCCESS, CapabilityResul
 class RunHandle:
     """Dropping a handle, or leaving its events, does nothing to the run."""
 
-    def __init__(
-        self,
-        control: Control,
-        run_id: str,
-        drive: Drive | None,
-        *,
-        take_over: bool,
-        deps: Any = None,
-    ) -> None:
+    def __init__(self, control: Control, run_id: str, *, take_over: bool, deps: Any = None) -> None:
         self.run_id = run_id
-        self._control, self._drive = control, drive
+        self._control, self._drive = control, control.drive_of(run_id) if take_over else None
         self._take_over, self._deps = take_over, deps
 
     def __repr__(self) -> str:

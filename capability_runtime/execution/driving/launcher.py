@@ -3,8 +3,10 @@
 All that can be refused is refused here, before anything is stored.
 """
 
+import os
 import re
 import secrets
+import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,7 +38,12 @@ from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, can
 BudgetLike = Budget | Mapping[str, float] | None
 
 MAX_RECOVERIES = 3
-_STOPPED_BY = {"run.waiting": "waiting", "run.suspended": "suspended", "run.finished": "finished"}
+_STOPPED_BY = {
+    "run.waiting": "waiting",
+    "run.suspended": "suspended",
+    "run.queued": "suspended",
+    "run.finished": "finished",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +70,8 @@ class Launcher:
         deps: Any = None,
         history: Sequence[Mapping[str, Any]] | None = None,
         budget: BudgetLike = None,
-    ) -> Drive | None:
-        """`None` if this very run exists already."""
+    ) -> str | None:
+        """The run's id, or `None` if this very run exists already."""
         if not isinstance(id, str):
             raise ConfigError(
                 f"give a capability's id, not a {type(id).__name__}; register it first"
@@ -84,8 +91,8 @@ class Launcher:
         self._set_budget(journal, self._host.config.budget, budget)
         for decision in program.recording.opening_decisions() if program.recording else ():
             journal.add(decision)
-        if drive := await self._launch(program, journal, deps, 0):
-            return drive
+        if await self._launch(program, journal, deps, 0):
+            return journal.run_id
         known = await self._host.store.read(journal.run_id, 0, 3)  # up to its session
         then, now = _identity(Ledger(known)) if known else {}, _identity(journal.ledger)
         if other := next((what for what in now if then.get(what) != now[what]), None):
@@ -101,10 +108,10 @@ class Launcher:
         run_id: str | None,
         deps: Any,
         budget: BudgetLike,
-    ) -> Drive:
+    ) -> str:
         events = await self._host.store.read(source)
         old, (path, copies) = Ledger(events), inherited(events, step)
-        program, id = self._programs.restore(old, latest=True), old.started.capability
+        program, id = self._restore(old, latest=True), old.started.capability
         program = replace(
             program, trajectory_dir=self._host.trajectory_dir or program.trajectory_dir
         )
@@ -119,23 +126,19 @@ class Launcher:
         for event in (*copies, ev.RunForked(id, source, path)):
             journal.add(event)
         self._set_budget(journal, old.decisions.get(f"{id}#budget"), budget)
-        if drive := await self._launch(program, journal, deps, 0):
-            return drive
+        if await self._launch(program, journal, deps, 0):
+            return journal.run_id
         raise ConflictError(f"run id '{run_id}' is taken; choose another")
 
-    async def resume(self, info: RunInfo, deps: Any, revision: Revision) -> Drive | None:
-        """`None` if another process got there first."""
+    async def resume(self, info: RunInfo, deps: Any, revision: Revision) -> bool:
+        """False if another process got there first."""
         if not (journal := await self._reopen(info)):
-            return None
+            return False
         ledger, path = journal.ledger, info.capability
-        program = self._programs.restore(ledger, latest=revision.latest)
+        program = self._restore(ledger, latest=revision.latest)
         causes = list(ledger.last.causes or ()) if isinstance(ledger.last, ev.RunFinished) else []
         causes += ledger.tolerated_failures() if revision.retry_failed else []
-        forget = list(dict.fromkeys(causes))
-        revised = revision.latest or revision.retry_failed
-        journal.add(
-            ev.RunResumed(path, _STOPPED_BY.get(ledger.last.type, "crash"), forget or None, revised)
-        )
+        announced = _go_on(journal, causes, revised=revision.latest or revision.retry_failed)
         if revision.latest:
             journal.add(ev.RunPinned(path, program.specs, program.settings))
         self._set_budget(journal, ledger.decisions.get(f"{path}#budget"), revision.budget)
@@ -145,23 +148,33 @@ class Launcher:
                 f"its process died {ledger.crashes} times in a row with no progress between; "
                 "mend what kills it, then resume the run"
             )
-        return await self._launch(program, journal, deps, info.last_seq, halt)
+        return await self._launch(program, journal, deps, announced, halt)
 
-    async def end_cancelled(self, info: RunInfo) -> Drive | None:
+    async def wake(self, info: RunInfo, deps: Any) -> None:
+        if info.due:
+            await self.resume(info, deps, Revision())
+
+    async def recover(self, info: RunInfo) -> bool:
+        return await self.resume(info, None, Revision())
+
+    async def end(self, info: RunInfo, reason: Cancelled | RunError) -> Drive | None:
         """Closes a run that nobody drives. That needs none of its code."""
         if not (journal := await self._reopen(info)):
             return None
-        journal.add(
-            ev.RunResumed(info.capability, _STOPPED_BY.get(journal.ledger.last.type, "crash"))
-        )
-        run = Run(self._host, self._programs, Program(), journal, None)
-        run.halt(Cancelled("cancelled"))
-        return await self._scheduler.launch(run, info.last_seq)
+        announced = _go_on(journal, [], revised=False)
+        return await self._scheduler.launch(self._halted(journal, reason), announced)
 
-    async def require_code(self, run_id: str) -> None:
+    async def onlooker(self, run_id: str) -> Run | None:
+        """A run in others' hands, for the host's callbacks. Nothing can be done in its name."""
+        if not (events := await self._host.store.read(run_id, 0, 2)):
+            return None
+        (journal := Journal(self._host.store, run_id, events)).close()
+        return self._halted(journal, RunError("a worker drives this run, so it takes no calls"))
+
+    async def require_code(self, run_id: str, deps: Any) -> None:
         """Raises what `resume` would for lack of code or of a model."""
         ledger = Ledger(await self._host.store.read(run_id))
-        self._require_models(self._programs.restore(ledger, latest=False), ledger)
+        self._require_models(self._restore(ledger, latest=False), ledger)
 
     def admit(self, value: object, what: str, program: Program | None = None) -> JsonValue:
         known = self._host.registry.entries
@@ -200,8 +213,19 @@ class Launcher:
             raise ConfigError(f"an owner is text, not {type(started.owner).__name__}")
         journal = Journal(self._host.store, run_id or secrets.token_hex(8), [])
         journal.add(started)
-        journal.add(ev.RunPinned(started.path, program.specs, program.settings))
+        journal.add(self._pin(started.path, program))
         return journal
+
+    def _pin(self, path: str, program: Program) -> ev.RunPinned:
+        return ev.RunPinned(path, program.specs, program.settings)
+
+    def _restore(self, ledger: Ledger, *, latest: bool) -> Program:
+        return self._programs.restore(ledger, latest=latest)
+
+    def _halted(self, journal: Journal, reason: Exception) -> Run:
+        run = Run(self._host, self._programs, Program(), journal, None)
+        run.halt(reason)
+        return run
 
     async def _reopen(self, info: RunInfo) -> Journal | None:
         events = await self._host.store.read(info.run_id)
@@ -228,7 +252,7 @@ class Launcher:
         deps: Any,
         announced: int,
         halt: Exception | None = None,
-    ) -> Drive | None:
+    ) -> bool:
         self._programs.refuse_secrets(program)
         self._require_models(program, journal.ledger)
         if deps is None:
@@ -238,7 +262,18 @@ class Launcher:
         run = Run(self._host, self._programs, program, journal, deps)
         if halt:
             run.halt(halt)
-        return await self._scheduler.launch(run, announced)
+        return bool(await self._scheduler.launch(run, announced))
+
+
+def _go_on(journal: Journal, causes: list[str], *, revised: bool) -> int:
+    """Adds the event with which a run goes on. Gives the last `seq` that services have heard."""
+    last, path = journal.ledger.last, journal.ledger.started.path
+    if isinstance(last, ev.RunQueued) and not revised:
+        journal.add(ev.RunTaken(path, f"{os.getpid()}@{socket.gethostname()}"))
+    else:
+        forget = list(dict.fromkeys(causes)) or None
+        journal.add(ev.RunResumed(path, _STOPPED_BY.get(last.type, "crash"), forget, revised))
+    return last.since if isinstance(last, ev.RunQueued) else last.seq or 0
 
 
 def _identity(ledger: Ledger) -> dict[str, object]:

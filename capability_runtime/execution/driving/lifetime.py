@@ -8,17 +8,16 @@ import anyio
 from anyio.from_thread import BlockingPortalProvider
 
 from capability_runtime.errors import ConfigError, StoreError
-from capability_runtime.execution.driving.control import Control
+from capability_runtime.execution.driving.recovery import Recovery
+from capability_runtime.execution.driving.scheduler import LocalScheduler
 from capability_runtime.log import log
 
 T = TypeVar("T")
 
-RECOVER_S = 0.25
-
 
 class Lifetime:
-    def __init__(self, control: Control) -> None:
-        self._control, self._scheduler = control, control.scheduler
+    def __init__(self, scheduler: LocalScheduler, recovery: Recovery) -> None:
+        self._scheduler, self._recovery = scheduler, recovery
         self._recovering: dict[str | None, asyncio.Task[None]] = {}
         self._closing = asyncio.Event()
         self._portal = BlockingPortalProvider()
@@ -54,11 +53,11 @@ class Lifetime:
 
     async def _recover(self, owner: str | None) -> None:
         while True:
-            with anyio.move_on_after(RECOVER_S):
+            with anyio.move_on_after(self._recovery.every_s):
                 await self._closing.wait()
                 return
             try:
-                await self._control.recover(owner)
+                await self._recovery.recover(owner)
             except StoreError as error:
                 log("warning", "store.unavailable", error=str(error))
 

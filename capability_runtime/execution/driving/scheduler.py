@@ -48,6 +48,8 @@ class LocalScheduler:
 
     def __init__(self, host: Host, release: Callable[[], Awaitable[None]]) -> None:
         self.drives: dict[str, Drive] = {}
+        self.attended: dict[str, asyncio.Task[None]] = {}
+        """Runs in workers' hands, each with the task that serves it with the host's callbacks."""
         self.parked_deps: dict[str, Any] = {}
         self.loop: asyncio.AbstractEventLoop | None = None
         self._host, self._release = host, release
@@ -89,7 +91,7 @@ class LocalScheduler:
             await self.leave()
 
     async def launch(self, run: Run, announced: int) -> Drive | None:
-        """Stores the events after `announced` as the run's new owner. `None` if another is."""
+        """Becomes the run's owner, and tells services of all after `announced`. Or `None`."""
         with anyio.CancelScope(shield=True):  # or a lease could be taken that nobody uses
             if not await run.journal.acquire(self._host.config.lease_s):
                 return None
@@ -148,6 +150,30 @@ class LocalScheduler:
             finally:
                 it.over.set()
 
+    def attend(self, run_id: str, serve: Callable[[Callable[[], object]], Awaitable[None]]) -> None:
+        """`serve` is given a function with which to give up its place before it has tidied up."""
+
+        def give_up() -> None:
+            if self.attended.get(run_id) is task:
+                del self.attended[run_id]
+
+        async def hold() -> None:
+            try:
+                await serve(give_up)
+            finally:
+                give_up()
+                await self.leave()
+
+        if run_id not in self.attended:
+            self.enter()
+            task = self.attended[run_id] = asyncio.create_task(hold())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def until_unattended(self, run_id: str) -> None:
+        while (task := self.attended.get(run_id)) and task is not asyncio.current_task():
+            await asyncio.wait([task])
+
     def in_background(self, run_id: str, work: Coroutine[Any, Any, None], source: str) -> None:
         """`work` drives that run for a service, because of the run `source`.
 
@@ -173,11 +199,26 @@ class LocalScheduler:
         if mine and not self.entered:
             await asyncio.wait(mine)
 
+    async def drain(self, seconds: float) -> None:
+        ends = time.monotonic() + seconds
+        with anyio.move_on_after(seconds / 2):
+            while self.drives:
+                await next(iter(self.drives.values())).stopped.wait()
+        while self.drives:
+            for it in self.drives.values():
+                it.run.suspend(max(ends - time.monotonic(), 0))
+            with anyio.move_on_after(POLL_S):
+                await it.stopped.wait()
+
     async def suspend_all(self) -> None:
         while self._tasks or self._background:
             for run_id in self.drives.keys() - {id for id, _ in self._background.values()}:
                 self.drives[run_id].run.halt(Suspended())
-            await asyncio.wait([*self._tasks, *self._background], timeout=POLL_S)
+            await asyncio.sleep(0)  # a task that is cancelled before it begins tidies nothing up
+            while self.attended:
+                self.attended.popitem()[1].cancel()
+            if tasks := [*self._tasks, *self._background]:
+                await asyncio.wait(tasks, timeout=POLL_S)
 
     async def _mind(self) -> None:
         lease_s = self._host.config.lease_s

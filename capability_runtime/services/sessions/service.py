@@ -14,7 +14,7 @@ from capability_runtime.protocol.sessions import SessionKey
 from capability_runtime.services.sessions.history import history
 from capability_runtime.services.sessions.logs import Log
 from capability_runtime.services.sessions.scribe import Scribe
-from capability_runtime.services.sessions.sessions import Sessions, workspace_name
+from capability_runtime.services.sessions.sessions import Sessions
 from capability_runtime.services.sessions.tree import Tree, of_run
 from capability_runtime.services.sessions.turn import Turn
 from capability_runtime.specs.capabilities import AgentSpec
@@ -132,7 +132,7 @@ def _decided(ledger: Ledger, key: str) -> JsonValue:
 def _key(run: Run, name: str) -> SessionKey:
     """A run stays with the session that it began in, whichever host takes it up."""
     start = _decided(run.ledger, START)
-    workspace = start["cwd"] if start else workspace_name(run.host.workspace)
+    workspace = start["cwd"] if start else run.ledger.settings["workspace"]
     return SessionKey(workspace, run.ledger.started.owner, name)
 
 

@@ -60,10 +60,12 @@ class SkillService(Service):
 
     async def _learn(self, lesson: Lesson) -> None:
         with suppress(ConflictError):  # this call was learned from when it last ended
-            drive = await self._control.launcher.start(
-                "builtin.learn_skill", lesson.input, run_id=lesson.run_id, owner=lesson.owner
-            )
-            if drive := drive or await self._control.wake(lesson.run_id):
+            control, run_id = self._control, lesson.run_id
+            if not await control.here.start(
+                "builtin.learn_skill", lesson.input, run_id=run_id, owner=lesson.owner
+            ):
+                await control.wake(run_id)
+            if drive := control.scheduler.drives.get(run_id):
                 await drive.result()
 
 

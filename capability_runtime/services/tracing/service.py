@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Service
+from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol.events import Decided, Event, RunForked
 from capability_runtime.services.tracing.content import Content
 from capability_runtime.services.tracing.conventions import describe
@@ -22,15 +23,16 @@ class Tracer(Service):
 
         self._sdk, self._has_content = Sdk(tracing.provider), tracing.content
 
+    def hand_over(self, journal: Journal) -> None:
+        if self._sdk.is_set_up:
+            self._place(journal)
+
     def watches(self, run: Run) -> bool:
         return self._sdk.is_set_up
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
-        forked_at, source, origin = _heritage(run.journal.events)
-        if origin is None:
-            # This task has the context of whoever started the run, and begins before the walk.
-            origin = self._sdk.begin_trace(f"run {run.ledger.started.capability}")
-            run.decide(run.ledger.started.path, DECISION, origin)
+        # This task has the context of whoever started the run, and begins before the walk.
+        forked_at, source, origin = self._place(run.journal)
         if not origin["sampled"]:
             return
         trace = self._sdk.trace(origin, source)
@@ -51,6 +53,15 @@ class Tracer(Service):
                     run.warn("tracing.failed", span.path, error)
             if content:
                 content.apply(event)
+
+    def _place(self, journal: Journal) -> tuple[int, JsonObject | None, JsonObject]:
+        """A run that has no trace yet is put beneath the current span."""
+        forked_at, source, origin = _heritage(journal.events)
+        if origin is None:
+            started = journal.ledger.started
+            origin = self._sdk.begin_trace(f"run {started.capability}")
+            journal.add(Decided(started.path, DECISION, origin))
+        return forked_at, source, origin
 
 
 def _heritage(events: Sequence[Event]) -> tuple[int, JsonObject | None, JsonObject | None]:

@@ -47,14 +47,14 @@ class Auditor:
             "model": model,
         }
         async with control.scheduler.in_use():
-            drive = await control.launcher.start("builtin.audit_skill", input, owner=owner)
-            assert drive
-            result = await drive.result()
+            run_id = await control.here.start("builtin.audit_skill", input, owner=owner)
+            assert run_id
+            result = await control.scheduler.drives[run_id].result()
         if result.status is not SUCCESS:
             cause = (result.error or "").removeprefix("builtin.audit_skill: ")
             raise ConfigError(f"cannot audit '{skill.name}': {cause}")
         verdict, reason = result.output["verdict"], result.output["reason"]
-        return SkillVerdict(skill.name, skill.owner, verdict, reason, False, drive.run.id)
+        return SkillVerdict(skill.name, skill.owner, verdict, reason, False, run_id)
 
     @function(idempotent=True, visibility="internal")
     async def audit_skill(

@@ -1,0 +1,98 @@
+"""Launches runs on a scheduler's workers: first into the store, and then by id to the scheduler.
+
+A crash between the two leaves a run that is due, which any worker's `recover` schedules.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+
+from capability_runtime.errors import ConfigError, StoreError
+from capability_runtime.execution.driving.launcher import Launcher
+from capability_runtime.execution.driving.scheduler import LocalScheduler
+from capability_runtime.execution.host import Host
+from capability_runtime.execution.program import Program
+from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.writer import Journal
+from capability_runtime.log import log
+from capability_runtime.protocol.events import RunPinned, RunQueued
+from capability_runtime.protocol.scheduler import Scheduler
+from capability_runtime.protocol.store import RunInfo
+
+_CODE = ("workflow_engine", "output_validator", "mock_handler", "deps_factory", "computer")
+"""Settings that a run would come out differently without, and that cannot be sent."""
+
+
+class Dispatcher(Launcher):
+    attend: Callable[[str, int], Awaitable[None]]
+    """Begins to serve a run with this process's callbacks, from after that `seq`."""
+
+    def __init__(self, host: Host, local: LocalScheduler, workers: Scheduler) -> None:
+        super().__init__(host, local)
+        self._workers = workers
+
+    async def connect(self, deps: Any = None) -> None:
+        if deps is not None:
+            raise ConfigError("`deps` cannot cross to a worker; give the workers a deps_factory")
+        await self._workers.connect()
+
+    async def require_code(self, run_id: str, deps: Any) -> None:
+        await self.connect(deps)
+
+    async def wake(self, info: RunInfo, deps: Any) -> None:
+        await self.connect(deps)
+        await self.attend(info.run_id, info.last_seq)
+        if info.due:
+            await self.schedule(info.run_id)
+
+    async def recover(self, info: RunInfo) -> bool:
+        """Runs that other workers are there for are theirs to recover."""
+        queue = await self.queue_of(info.run_id)
+        if is_ours := (
+            queue == self._workers.queue if queue else self._host.registry.find(info.capability)
+        ):
+            await self._workers.schedule(info.run_id, self._workers.queue)
+        return bool(is_ours)
+
+    async def queue_of(self, run_id: str) -> str | None:
+        pins = await self._host.store.read(run_id, 1, 1)
+        return next((it.queue for it in pins if isinstance(it, RunPinned)), None)
+
+    async def schedule(self, run_id: str, queue: str | None = None) -> None:
+        try:
+            queue = queue or await self.queue_of(run_id) or self._workers.queue
+            await self._workers.schedule(run_id, queue)
+        except StoreError as error:  # the run is stored, and a worker will find it
+            log("warning", "scheduler.unavailable", run_id=run_id, error=str(error))
+
+    def _pin(self, path: str, program: Program) -> RunPinned:
+        return RunPinned(path, program.specs, program.settings, self._workers.queue)
+
+    def _restore(self, ledger: Ledger, *, latest: bool) -> Program:
+        """To go on with a run's own specs takes no code here."""
+        return super()._restore(ledger, latest=True) if latest else Program()
+
+    async def _launch(
+        self,
+        program: Program,
+        journal: Journal,
+        deps: Any,
+        announced: int,
+        halt: Exception | None = None,
+    ) -> bool:
+        config, path = self._host.config, journal.ledger.started.path
+        self._programs.refuse_secrets(program)
+        await self.connect(deps)
+        for service in self._host.services:
+            service.hand_over(journal)
+        needs = [name for name in _CODE if getattr(config, name)]
+        journal.add(RunQueued(path, announced, needs or None, config.bounds or None))
+        with anyio.CancelScope(shield=True):
+            if not await journal.acquire(config.lease_s):
+                return False
+            assert journal.lease
+            await self._host.store.release(journal.lease, [])
+            await self.attend(journal.run_id, announced)
+            await self.schedule(journal.run_id, None if announced else self._workers.queue)
+        return True

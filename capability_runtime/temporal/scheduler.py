@@ -1,0 +1,94 @@
+"""The side that asks for runs to be advanced."""
+
+import re
+from datetime import timedelta
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client, TLSConfig
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from capability_runtime.errors import ConfigError, StoreError
+from capability_runtime.temporal.workflow import WAKE, WORKFLOW
+
+_PATIENCE = timedelta(seconds=5)
+_REFUSALS = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
+
+
+class TemporalScheduler:
+    """What is left out comes from Temporal's own variables, such as TEMPORAL_API_KEY.
+
+    A worker that has been silent for `heartbeat_s` counts as dead.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        queue: str = "caprt",
+        namespace: str | None = None,
+        tls: bool | TLSConfig | None = None,
+        api_key: str | None = None,
+        heartbeat_s: float = 10.0,
+    ) -> None:
+        # Not repeated in the message, since a URL may hold a password.
+        if not re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}", str(address)):
+            raise ConfigError("give Temporal's address as HOST:PORT, such as 127.0.0.1:7233")
+        if not re.fullmatch(r"[\w.-]{1,200}", str(queue)):
+            raise ConfigError(f"{queue!r} cannot name a task queue: use letters, digits or _.-")
+        if not (type(heartbeat_s) in (int, float) and 1 <= heartbeat_s <= 3600):
+            raise ConfigError("heartbeat_s must be from 1 to 3600")
+        self.address, self.queue, self.heartbeat_s = address, queue, heartbeat_s
+        given = {"namespace": namespace, "tls": tls, "api_key": api_key}
+        self._given = {name: value for name, value in given.items() if value is not None}
+        self._client: Client | None = None
+
+    def __repr__(self) -> str:
+        return f"TemporalScheduler({self.address!r}, queue={self.queue!r})"
+
+    async def connect(self) -> None:
+        await self.client()
+
+    async def client(self) -> Client:
+        """Once made, it finds its way back to a server that has been away."""
+        self._client = self._client or await self._open()
+        return self._client
+
+    async def schedule(self, run_id: str, queue: str) -> None:
+        try:
+            await (await self.client()).start_workflow(
+                WORKFLOW,
+                args=[run_id, self.heartbeat_s],
+                id=f"{queue}/{run_id}",
+                task_queue=queue,
+                task_timeout=timedelta(seconds=min(self.heartbeat_s, 60)),
+                start_signal=WAKE,
+                rpc_timeout=_PATIENCE,  # within which the client tries again by itself
+            )
+        except RPCError as error:
+            raise self._unreachable(error) from None
+
+    async def _open(self) -> Client:
+        try:
+            usual = ClientConfig.load_client_connect_config(disable_file=True)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise ConfigError(f"the TEMPORAL_ variables cannot be used: {error}") from None
+        settings = {**usual, **self._given, "target_host": self.address}
+        try:
+            client = await Client.connect(**settings, connect_timeout=_PATIENCE)  # type: ignore[arg-type]
+            asking = DescribeNamespaceRequest(namespace=client.namespace)
+            await client.workflow_service.describe_namespace(asking, timeout=_PATIENCE)
+        except (RuntimeError, ValueError, RPCError) as error:
+            raise self._unreachable(error) from None
+        return client
+
+    def _unreachable(self, error: Exception) -> StoreError:
+        status = error.status if isinstance(error, RPCError) else None
+        remedy = "start it, or check the address and the TLS settings"
+        if status is RPCStatusCode.NOT_FOUND:
+            remedy = "create it, or name another in TEMPORAL_NAMESPACE"
+        elif status in _REFUSALS:
+            remedy = "check TEMPORAL_API_KEY"
+        # The client's own errors are nested dumps, in which the innermost text is the cause.
+        cause = [str(error), *re.findall(r'"([^"]+)"', str(error))][-1 if status is None else 0]
+        return StoreError(f"cannot use Temporal at {self.address} ({cause.rstrip('.')}); {remedy}")

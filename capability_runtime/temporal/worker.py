@@ -1,0 +1,93 @@
+"""The side that advances runs."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from datetime import timedelta
+from typing import Self
+
+import anyio
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import Worker
+
+from capability_runtime import ConfigError, Runtime, RuntimeFrameworkError, StoreError
+from capability_runtime.log import log
+from capability_runtime.temporal.scheduler import TemporalScheduler
+from capability_runtime.temporal.workflow import ADVANCE, RunWorkflow
+
+TRIES = 5
+"""How often, over some fifteen seconds, a run is offered to workers that lack what it needs."""
+
+
+class TemporalWorker:
+    """Within `async with`, drives up to `concurrency` runs of the runtime's queue at once.
+
+    Leaving it takes no new run, and drains those under way within `drain_s`.
+    """
+
+    def __init__(self, runtime: Runtime, *, concurrency: int = 50, drain_s: float = 20.0) -> None:
+        if not isinstance(scheduler := runtime.config.scheduler, TemporalScheduler):
+            raise ConfigError("a worker's runtime needs scheduler=TemporalScheduler(address)")
+        if not (type(concurrency) is int and concurrency > 0):
+            raise ConfigError("concurrency must be a whole number, 1 or more")
+        if not (type(drain_s) in (int, float) and 0 <= drain_s <= 86_400):
+            raise ConfigError("drain_s must be from 0 to 86400")
+        self._runtime, self._scheduler = runtime, scheduler
+        self._concurrency, self._drain_s = concurrency, drain_s
+        self._opened = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as opening:
+            await opening.enter_async_context(self._runtime)
+            await self._runtime.recover()
+            self._is_leaving = False
+            self._worker = Worker(
+                await self._scheduler.client(),
+                task_queue=self._scheduler.queue,
+                workflows=[RunWorkflow],
+                activities=[self._advance],
+                max_concurrent_activities=self._concurrency,
+                # A history is a few events, and a cache would tie each to a worker that may die.
+                max_cached_workflows=0,
+                graceful_shutdown_timeout=timedelta(seconds=self._drain_s),
+            )
+            self._polling = asyncio.create_task(self._worker.run())
+            self._opened = opening.pop_all()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        with anyio.CancelScope(shield=True):
+            async with self._opened:
+                self._is_leaving = True
+                stopping = asyncio.create_task(self._worker.shutdown())
+                await self._runtime.drain(self._drain_s)
+                while not (await asyncio.wait([self._polling], timeout=0.1))[0]:
+                    await self._runtime.drain(0)  # one that was being taken up just then
+                stopping.cancel()
+                if not self._polling.cancelled():
+                    self._polling.exception()  # which is for `wait` to raise
+
+    async def wait(self) -> None:
+        """Never returns, but raises `StoreError` if Temporal turns this worker away for good."""
+        await asyncio.wait([self._polling])
+        if error := self._polling.exception():
+            raise StoreError(f"Temporal has stopped this worker: {error.__cause__ or error}")
+
+    @activity.defn(name=ADVANCE)
+    async def _advance(self, run_id: str) -> float | None:
+        if self._is_leaving:
+            return 0
+        give_up = activity.info().attempt >= TRIES
+        advancing = asyncio.create_task(self._runtime.advance(run_id, give_up=give_up))
+        while not advancing.done():
+            # Only the lease says who drives a run. If Temporal has lost sight of this worker, as
+            # it does in a restart, to stop would cut a side effect in two for nothing.
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([advancing], timeout=self._scheduler.heartbeat_s / 4)
+                activity.heartbeat()
+        try:
+            return advancing.result()
+        except Exception as error:  # the host's deps_factory too, whose text may hold anything
+            why = str(error) if isinstance(error, RuntimeFrameworkError) else type(error).__name__
+            log("warning", "run.not_advanced", run_id=run_id, error=why)
+            raise ApplicationError(why, type=type(error).__name__) from None
