@@ -35,7 +35,7 @@ class Dossier:
         self._transcripts.apply(event)
         if isinstance(event, ev.RunPinned):
             self.specs = event.specs if event.settings is not None else self.specs | event.specs
-        if isinstance(event, ev.RunResumed | ev.RunForked) and event.ts > self._last_ts:
+        if isinstance(event, ev.RunResumed):
             self.pauses.append((self._last_ts, event.ts))
         if isinstance(event, _LOGGED):
             self._logs[event.path].append(event)
@@ -48,11 +48,10 @@ class Dossier:
 
     def details(self, path: str) -> JsonObject:
         node = self.node(path)
+        pinned = self.specs.get(node.capability or "")
         return {
             **node.to_dict(),
-            "description": self.specs.get(node.capability or "", {})
-            .get("spec", {})
-            .get("description"),
+            "description": pinned and pinned["spec"].get("description"),
             "log": [event.to_dict() for event in self._logs.get(path, ())],
             "has_conversation": self._speaker(node) in self._transcripts.by_path,
             "screens": self.screens.within(path),

@@ -16,7 +16,7 @@ import { needsPerson } from "./parts/wait.js";
 import { button, empty, iconButton, toasts } from "./parts/widgets.js";
 import { runPage } from "./run/page.js";
 
-// A page is a function from `{id, signal}` to `{element, show(params)}`.
+// A page is a function from `{id, signal}` to `{element, show(params)}`, and perhaps a `start` to focus.
 const SECTIONS = new Map([
   ["runs", ["Runs", (place) => (place.id === undefined ? runsPage : runPage)(place)]],
   ["inbox", ["Inbox", inboxPage]],
@@ -50,11 +50,12 @@ function route() {
     for (const open of document.querySelectorAll("dialog")) open.close();
     page = make({ id, signal: leaving.signal });
     fill(main, page.element);
-    if (!isFirst || isLocked) (main.querySelector("[autofocus]") ?? main).focus();
+    if (!isFirst || isLocked) (page.start ?? main).focus();
     document.title = harmless(`${id ?? name} · Inspector`);
     document.body.classList.toggle("locked", isLocked);
     signOut.hidden = !token();
-    for (const tab of tabs) set(tab, { "aria-current": tab.hash === link(section) ? "page" : null });
+    for (const tab of tabs)
+      set(tab, { "aria-current": tab.hash === link(section) ? "page" : null });
     if (!isLocked) countWaits(leaving.signal);
   }
   page.show?.(params);
@@ -100,7 +101,8 @@ function shortcut(event) {
 }
 
 connection.addEventListener("offline", () => {
-  if (!banner.firstChild) fill(banner, icon("running"), "The server cannot be reached. Trying again…");
+  if (!banner.firstChild)
+    fill(banner, icon("running"), "The server cannot be reached. Trying again…");
 });
 connection.addEventListener("online", () => fill(banner));
 connection.addEventListener("unauthorized", () => {

@@ -77,7 +77,7 @@ export async function* stream(path, signal) {
   const { body } = await request("GET", path, { signal });
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let line = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     const [rest, ...starts] = chunk.value.split("\n");
     line += rest;
     for (const start of starts) {

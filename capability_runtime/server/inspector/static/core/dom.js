@@ -3,11 +3,13 @@
 // Controls, and the invisible characters that reorder or hide what stands around them.
 const UNSEEN =
   /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
-const SPOKEN = new Set(["title", "alt", "aria-label", "placeholder"]);
+const SPOKEN = new Set(["title", "alt", "aria-label", "aria-description", "placeholder"]);
 
 export function harmless(text) {
   const code = (char) => char.codePointAt(0).toString(16).toUpperCase().padStart(4, "0");
-  return String(text).replaceAll("\r\n", "\n").replace(UNSEEN, (char) => `‹U+${code(char)}›`);
+  return String(text)
+    .replaceAll("\r\n", "\n")
+    .replace(UNSEEN, (char) => `‹U+${code(char)}›`);
 }
 
 /** `h("a.quiet", {href}, ...children)`. Attributes may be left out; `on…` ones are listeners. */

@@ -11,6 +11,12 @@ export function link(section, params, id) {
 
 export const runLink = (id, params) => link("runs", params, id);
 
+/** To another node of the run that is open, in the same view. */
+export function nodeLink(node) {
+  const { id, params } = current();
+  return runLink(id, { view: params.view, node });
+}
+
 export function current() {
   const [, section, id, query] = location.hash.match(/^#?\/?([^/?]*)\/?([^?]*)\??(.*)$/s);
   const params = Object.fromEntries(new URLSearchParams(query));

@@ -46,7 +46,16 @@ export function library({ section, title, signal, controls, list, row, read, dra
   const reread = poll(loadChosen, { ms: 5000, signal, report: reportIn(readTrouble) });
   const refresh = () => [relist(), reread()];
   connection.addEventListener("changed", refresh, { signal });
-  const side = h(".side", h("h1", title), search.element, controls, listTrouble, rows, nothing, more);
+  const side = h(
+    ".side",
+    h("h1", title),
+    search.element,
+    controls,
+    listTrouble,
+    rows,
+    nothing,
+    more,
+  );
   return {
     element: h(".library", side, h(".reading", { tabindex: -1 }, readTrouble, chosen)),
     show(given) {

@@ -21,18 +21,30 @@ export function runsPage({ signal }) {
   const onchange = () => setParams({ capability: choice.value });
   const choice = h("select", { "aria-label": "Capability", onchange });
   const [trouble, rows, nothing] = [h(""), h("tbody"), h("")];
-  const head = h("thead", h("tr", COLUMNS.map((it) => h(`th.${it.toLowerCase()}`, it))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      COLUMNS.map((it) => h(`th.${it.toLowerCase()}`, it)),
+    ),
+  );
   const table = h("table.runs.card", { hidden: true }, head, rows);
   const more = ui.button("Show more", () => refresh((limit += PAGE)), { hidden: true });
 
   const refresh = poll(load, { ms: 2000, signal, report: ui.reportIn(trouble) });
-  get("capabilities", {}, signal).then((all) => offer(all.map((it) => it.id)), () => {});
+  get("capabilities", {}, signal).then(
+    (all) => offer(all.map((it) => it.id)),
+    () => {},
+  );
 
   async function load() {
     const runs = await get("runs", { ...filters, limit: limit + 1 }, signal);
     sync(rows, runs.slice(0, limit), (run) => run.run_id, row);
     [table.hidden, more.hidden] = [!runs.length, runs.length <= limit];
-    table.classList.toggle("owned", runs.some((run) => run.owner));
+    table.classList.toggle(
+      "owned",
+      runs.some((run) => run.owner),
+    );
     const isFiltered = Object.values(filters).some(Boolean);
     redraw(nothing, [table.hidden, isFiltered], () => table.hidden && none(isFiltered));
     offer(runs.map((run) => run.capability));
@@ -46,12 +58,12 @@ export function runsPage({ signal }) {
   }
 
   return {
-    element: h(
-      ".page",
-      h("h1", "Runs"),
-      h(".toolbar", search.element, choice, statuses.element),
-      [trouble, table, nothing, more],
-    ),
+    element: h(".page", h("h1", "Runs"), h(".toolbar", search.element, choice, statuses.element), [
+      trouble,
+      table,
+      nothing,
+      more,
+    ]),
     show({ status, capability, prefix }) {
       filters = { status: statuses.show(FILTERS, status), capability, prefix };
       search.show(prefix);
@@ -74,7 +86,11 @@ function row(run) {
     ui.time(run.created_at),
   ];
   const onclick = (event) => event.target.closest("a") || String(getSelection()) || go(href);
-  return h("tr", { onclick }, cells.map((it, n) => h(`td.${COLUMNS[n].toLowerCase()}`, it)));
+  return h(
+    "tr",
+    { onclick },
+    cells.map((it, n) => h(`td.${COLUMNS[n].toLowerCase()}`, it)),
+  );
 }
 
 function none(isFiltered) {

@@ -44,7 +44,8 @@ function draw({ id, owner, entry, isAside, conversation }) {
   const said = conversation.filter((it) => it.type === "message" || it.type === "compaction");
   const notes = [plural(said.length, "message"), owner, isAside && "a branch that was left"];
   const line = (it) => {
-    const aside = typeof it.run?.id === "string" && h("a", { href: runLink(it.run.id) }, "Open run");
+    const isAsked = it.message?.role === "user" && typeof it.run?.id === "string";
+    const aside = isAsked && h("a", { href: runLink(it.run.id) }, "Open run");
     const summary = { role: "summary", content: it.compaction?.summary };
     const element = message(it.type === "message" ? it.message : summary, { aside });
     if (it.id === entry) {

@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 import { form, submit } from "../parts/dialog.js";
 
 export function signInPage(onSignedIn) {
-  const input = h("input", { id: "token", type: "password", autofocus: true, required: true });
+  const input = h("input", { id: "token", type: "password", autocomplete: "off", required: true });
   const field = h(".field", h(".label", h("label", { for: "token" }, "Token")), input);
   async function send() {
     setToken(input.value.trim().replace(/^\S*#token=/, ""));
@@ -24,5 +24,5 @@ export function signInPage(onSignedIn) {
     form(field, submit("Sign in"), send),
     h("small", "If this page is part of another application, sign in there and reload it."),
   );
-  return { element };
+  return { element, start: input };
 }

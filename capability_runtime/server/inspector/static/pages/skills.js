@@ -10,7 +10,11 @@ import { valueBox } from "../parts/value.js";
 import * as ui from "../parts/widgets.js";
 import { library } from "./library.js";
 
-const STATUSES = [["", "All"], ["published", "Published"], ["draft", "Drafts"]];
+const STATUSES = [
+  ["", "All"],
+  ["published", "Published"],
+  ["draft", "Drafts"],
+];
 const RECORDS = { use: "Used", evidence: "Found again", audit: "Audited", status: "Set to" };
 
 export function skillsPage({ signal }) {
@@ -47,7 +51,10 @@ function row({ at, title, description, status }) {
 function draw({ skill, stats, records }) {
   const { run, path, confidence } = skill.metadata;
   return [
-    h("header", h(".title", h("h2", skill.title || skill.name), standing(skill.status), action(skill))),
+    h(
+      "header",
+      h(".title", h("h2", skill.title || skill.name), standing(skill.status), action(skill)),
+    ),
     h("p.text", skill.description),
     ui.facts([
       ["Name", skill.name],

@@ -24,14 +24,21 @@ export function startRun(like) {
 
 export function inputEditor(capability, value) {
   const schema = capability?.input_schema ?? (capability?.kind === "agent" ? MESSAGE : null);
-  const isOwn = schema !== MESSAGE || value === undefined || "message" in value;
+  const isOwn = schema !== MESSAGE || value == null || typeof value.message === "string";
   return editor(isOwn ? schema : null, value ?? (schema ? undefined : {}), "Input");
 }
 
 function open(capabilities, like) {
   const groups = Object.entries(GROUPS).map(([kind, label]) => {
     const own = capabilities.filter((it) => it.kind === kind);
-    return own.length > 0 && h("optgroup", { label }, own.map((it) => h("option", it.id)));
+    return (
+      own.length > 0 &&
+      h(
+        "optgroup",
+        { label },
+        own.map((it) => h("option", it.id)),
+      )
+    );
   });
   const choice = h("select", { id: "capability", onchange: choose }, groups);
   const [about, holder] = [h("small"), h("")];

@@ -30,7 +30,9 @@ export function form(body, buttons, send) {
 }
 
 export function submit(label, options = {}) {
-  return button(label, null, { type: "submit", look: "primary", ...options });
+  // The second half of a double click may land on the next form, which has moved up.
+  const once = (event) => event.detail > 1 && event.preventDefault();
+  return button(label, once, { type: "submit", look: "primary", ...options });
 }
 
 export function dialog({ title, body, action, look = "primary", send }) {

@@ -24,7 +24,13 @@ export function editor(schema, value, label) {
   function show(mode, given) {
     field = mode === "json" ? labelled(jsonField, {}, given, place) : fieldFor(root, given, place);
     fill(holder, field.element);
-    modes.show([["form", "Form"], ["json", "JSON"]], mode);
+    modes.show(
+      [
+        ["form", "Form"],
+        ["json", "JSON"],
+      ],
+      mode,
+    );
   }
   show("form", value);
   const isNested = [objectField, listField].includes(builderFor(resolved(root, root), value, 0));
@@ -42,7 +48,10 @@ function resolved(schema, root, hops = 0) {
   if (!isObject(schema) || hops > MAX_DEPTH) return {};
   const { $ref, anyOf, ...rest } = schema;
   if (typeof $ref === "string") {
-    const target = $ref.split("/").slice(1).reduce((at, key) => at?.[key], root);
+    const target = $ref
+      .split("/")
+      .slice(1)
+      .reduce((at, key) => at?.[key], root);
     return { ...resolved(target, root, hops + 1), ...rest };
   }
   const options = anyOf ?? (Array.isArray(rest.type) && rest.type.map((type) => ({ type })));

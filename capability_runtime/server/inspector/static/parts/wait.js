@@ -22,7 +22,7 @@ export const needsPerson = (wait) => wait.kind !== "timer";
 export function waitCard(wait) {
   const [name, mark, body] = KINDS[wait.kind];
   const href = runLink(wait.run_id, { node: wait.path });
-  const place = h("a.place", { href, title: `Run ${wait.run_id}` }, wait.path);
+  const place = h("a.place", { href, title: wait.path }, `${wait.run_id} · ${wait.path}`);
   const card = h(`article.wait.${wait.kind}`, { "aria-label": `${name} at ${wait.path}` });
   async function answer(value, told) {
     await post(runUrl(wait.run_id, "/answers"), { wait_id: wait.id, value });
@@ -30,8 +30,8 @@ export function waitCard(wait) {
     card.parentElement?.closest("[tabindex]")?.focus({ preventScroll: true });
     card.hidden = true;
   }
-  const due = wait.kind === "question" && wait.due_at && h("span", "Expires ", time(wait.due_at));
-  return fill(card, h("header", icon(mark), h("b", name), place, due), body(wait, answer));
+  const due = wait.kind === "question" && wait.due_at && h("small", "Expires ", time(wait.due_at));
+  return fill(card, h("header", icon(mark), h("b", name), place), body(wait, answer), due);
 }
 
 function approval(wait, answer) {

@@ -127,7 +127,10 @@ export function chooser(label, onChoose, panel) {
           h("button", { role, id: newId(), onclick: () => onChoose(value) }, text);
         fill(element, options.map(choice));
       }
-      const at = Math.max(0, options.findIndex(([value]) => value === chosen));
+      const at = Math.max(
+        0,
+        options.findIndex(([value]) => value === chosen),
+      );
       [...element.children].forEach((it, n) =>
         set(it, { [state]: n === at, tabindex: n === at ? 0 : -1, "aria-controls": panel?.id }),
       );
@@ -140,7 +143,10 @@ export function chooser(label, onChoose, panel) {
 /** Of `[name, value]`, those that have a value. */
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => value != null && value !== false);
-  return h("dl.facts", known.map(([name, value]) => h("", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("", h("dt", name), h("dd", value))),
+  );
 }
 
 export function section(title, ...body) {

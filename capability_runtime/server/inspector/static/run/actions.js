@@ -12,7 +12,8 @@ import { attempt, button, check, iconButton, toast } from "../parts/widgets.js";
 export function actionsFor(run) {
   const { status, hasEnded } = run;
   const hasFailures = () => [...run.nodes.values()].some((it) => it.status === "failed");
-  const canResume = status === "success" ? hasFailures() : !["running", "cancelled"].includes(status);
+  const canResume =
+    status === "success" ? hasFailures() : !["running", "cancelled"].includes(status);
   return [
     canResume && button("Resume", () => resume(run), { icon: "play" }),
     !hasEnded && button("Cancel", () => cancel(run), { icon: "stop" }),
@@ -27,7 +28,9 @@ async function inputOf(run) {
 }
 
 function runAgain(run) {
-  return attempt(async () => startRun({ capability: run.head.capability, input: await inputOf(run) }));
+  return attempt(async () =>
+    startRun({ capability: run.head.capability, input: await inputOf(run) }),
+  );
 }
 
 function saveAsTest(run) {
@@ -85,7 +88,10 @@ function destroy(run) {
 export function fork(run, node) {
   return attempt(async () => {
     const [before, capabilities] = await Promise.all([inputOf(run), get("capabilities")]);
-    const input = inputEditor(capabilities.find((it) => it.id === run.head.capability), before);
+    const input = inputEditor(
+      capabilities.find((it) => it.id === run.head.capability),
+      before,
+    );
     const untouched = input.read();
     const [runId, budget] = [optionalText("Run id"), budgetField()];
     const told = " began, and does the rest again on today's specs, side effects too.";

@@ -26,8 +26,14 @@ export function details(run, select, signal) {
   const [title, peers, forking] = [h(".title"), h(".peers"), h("")];
   const [path, body] = [h(".path"), h(".pane")];
   const place = h("span.quiet");
-  const step = (by) => () => select(pane.peers.at((pane.peers.indexOf(pane.node) + by) % pane.peers.length));
-  fill(peers, ui.iconButton("left", "The one before", step(-1)), place, ui.iconButton("right", "The next one", step(1)));
+  const step = (by) => () =>
+    select(pane.peers.at((pane.peers.indexOf(pane.node) + by) % pane.peers.length));
+  fill(
+    peers,
+    ui.iconButton("left", "The one before", step(-1)),
+    place,
+    ui.iconButton("right", "The next one", step(1)),
+  );
   const head = h("header", h(".headline", title, peers, forking), path);
 
   function show(node, params) {
@@ -35,8 +41,16 @@ export function details(run, select, signal) {
       pane?.close();
       pane = paneFor(run, node, signal);
       fill(body, pane.element);
-      fill(path, h("span.mono", node.path), ui.copyButton("Copy the path", () => node.path));
-      fill(forking, node.up && ui.button("Fork", () => fork(run, node), { icon: "fork", title: "Fork from here" }));
+      fill(
+        path,
+        h("span.mono", node.path),
+        ui.copyButton("Copy the path", () => node.path),
+      );
+      fill(
+        forking,
+        node.up &&
+          ui.button("Fork", () => fork(run, node), { icon: "fork", title: "Fork from here" }),
+      );
     }
     const status = run.statusOf(node);
     redraw(title, [node.path, node.kind, status], () => [
@@ -61,7 +75,7 @@ function peersOf(node) {
 function paneFor(run, node, pageSignal) {
   const closing = new AbortController();
   const signal = AbortSignal.any([pageSignal, closing.signal]);
-  let [params, known, knownAt, asked] = [{}, null, null, null];
+  let [params, known, knownAt, asked, tookMs] = [{}, null, null, null, 0];
   const [trouble, content, live, waits] = [h(""), h(""), h(".messages"), waitList(3)];
   const panel = h(".panel", { tabindex: 0 }, trouble, waits.element, content, live);
   const tabs = ui.chooser("Details", (tab) => setParams({ tab }), panel);
@@ -71,26 +85,39 @@ function paneFor(run, node, pageSignal) {
   const version = () => (node.ended_at === null || !node.up ? run.head.seq : `v${node.version}`);
 
   async function load() {
-    const at = version();
+    const [at, began] = [version(), performance.now()];
     if (knownAt !== at) known = await get(inspectUrl(run.id, "/node"), { path: node.path }, signal);
     knownAt = at;
     const offered = TABS.filter(([, , , has]) => has(known));
-    const name = tabs.show(offered.map(([name, label]) => [name, label]), params.tab);
+    const name = tabs.show(
+      offered.map(([name, label]) => [name, label]),
+      params.tab,
+    );
     if (!made.has(name)) made.set(name, TABS.find(([it]) => it === name)[2](run, node, signal));
     const tab = made.get(name);
     await tab.show(known);
     if (content.firstChild !== tab.element) fill(content, tab.element);
     panel.classList.toggle("talking", name === "conversation");
+    tookMs = performance.now() - began;
   }
-  const refresh = poll(load, { gap: 150, signal, report: ui.reportIn(trouble) });
+  const refresh = poll(load, { signal, report: ui.reportIn(trouble) });
+
+  /** A busy run changes all the time, so the larger the node, the less often it is fetched. */
+  let timer = 0;
+  function refreshSoon() {
+    timer ||= setTimeout(() => refresh((timer = 0)), Math.min(200 + 5 * tookMs, 5000));
+  }
 
   function show(given) {
     params = given;
-    if (asked !== (asked = [version(), params.tab, params.screen].join())) refresh();
+    if (asked !== (asked = [node.status, params.tab, params.screen].join())) refresh();
+    else if (knownAt !== version()) refreshSoon();
     waits.show(run.head.waits.filter((wait) => isWithin(wait.path, node.path)));
     const streams = Object.entries(run.head.streams).filter(([path]) => isWithin(path, node.path));
-    const draw = ([path, stream]) => streamed(stream, h("span.mono", path.slice(node.path.length + 1)));
-    const isAtEnd = panel.scrollTop > 0 && panel.scrollHeight - panel.scrollTop < panel.clientHeight + 40;
+    const draw = ([path, stream]) =>
+      streamed(stream, h("span.mono", path.slice(node.path.length + 1)));
+    const isAtEnd =
+      panel.scrollTop > 0 && panel.scrollHeight - panel.scrollTop < panel.clientHeight + 40;
     sync(live, streams.slice(0, STREAMS), ([path]) => path, draw);
     if (isAtEnd && streams.length) panel.scrollTop = panel.scrollHeight;
   }

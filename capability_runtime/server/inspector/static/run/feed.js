@@ -26,15 +26,20 @@ export function follow(run, signal, report) {
   async function loadInfo() {
     const info = await get(inspectUrl(run.id, "/info"), {}, signal);
     run.info = info;
-    if (run.head && info.last_seq !== run.head.seq) catchUp();
-    if (run.head) run.changed();
+    if (!run.head) return; // the snapshot comes first, as the server reads a journal for each
+    if (!isCurrent()) catchUp();
+    run.changed();
     if (info.last_seq === outlineSeq) return;
     run.outline = await get(inspectUrl(run.id, "/outline"), {}, signal);
     outlineSeq = info.last_seq;
-    if (run.head) run.changed();
+    run.changed();
   }
 
-  const isCurrent = () => run.head && run.head.seq === run.info?.last_seq;
+  function isCurrent() {
+    const { head, info } = run;
+    if (!head || !info) return Boolean(head);
+    return head.seq >= info.last_seq && Math.abs(head.started_at - info.created_at) < 0.001;
+  }
 
   async function fetchOnce() {
     if (!isCurrent()) run.take(await get(runUrl(run.id, "/snapshot"), {}, signal));

@@ -8,7 +8,16 @@ import { layOut } from "./layout.js";
 import { shapesOf } from "./shapes.js";
 
 // Of many nodes at one card, the status that comes first here is the one to see.
-const URGENCY = ["pending", "running", "interrupted", "failed", "abandoned", "success", "cancelled", "skipped"];
+const URGENCY = [
+  "pending",
+  "running",
+  "interrupted",
+  "failed",
+  "abandoned",
+  "success",
+  "cancelled",
+  "skipped",
+];
 const MARGIN = 24;
 const px = (box) =>
   Object.fromEntries(
@@ -32,7 +41,12 @@ export function graph(run, select) {
     painters = [];
     const { width, height } = size;
     const frames = size.frames.map((it) => h(`.frame.kind-${it.shape.kind}`, { style: px(it) }));
-    const lines = svg("svg", { width, height, "aria-hidden": true }, arrowhead(), size.edges.map(edge));
+    const lines = svg(
+      "svg",
+      { width, height, "aria-hidden": true },
+      arrowhead(),
+      size.edges.map(edge),
+    );
     fill(canvas, frames, lines, size.labels.map(label), size.cards.map(card));
     scale();
   }
@@ -46,7 +60,12 @@ export function graph(run, select) {
   }
 
   function markIfTaken(part, keys) {
-    painters.push(() => part.classList.toggle("taken", keys.some((key) => groups.has(key))));
+    painters.push(() =>
+      part.classList.toggle(
+        "taken",
+        keys.some((key) => groups.has(key)),
+      ),
+    );
     return part;
   }
 
@@ -84,7 +103,10 @@ export function graph(run, select) {
       for (const node of nodes) counts[rank(node)][1]++;
       const seen = counts.filter(([, n]) => n);
       const told = seen.map(([status, n]) => `${count(n)} ${STATUS_NAMES[status].toLowerCase()}`);
-      const looks = [seen.length ? `is-${seen[0][0]}` : "unreached", shape.conditional && "conditional"];
+      const looks = [
+        seen.length ? `is-${seen[0][0]}` : "unreached",
+        shape.conditional && "conditional",
+      ];
       element.className = ["node", ...looks, shape.isTool && "tool"].filter(Boolean).join(" ");
       set(main, {
         "aria-label": `${shape.title}, ${shape.notes[0]}, ${told.join(", ") || "not reached"}`,
@@ -98,13 +120,17 @@ export function graph(run, select) {
   }
 
   function opener({ key, title, open }) {
-    const button = iconButton(open ? "collapse" : "expand", `${open ? "Close" : "Open"} ${title}`, () => {
-      toggled.set(key, !open);
-      build();
-      paint();
-      const faces = [...canvas.querySelectorAll(".face")];
-      faces.find((it) => it.dataset.key === key).nextSibling.focus();
-    });
+    const button = iconButton(
+      open ? "collapse" : "expand",
+      `${open ? "Close" : "Open"} ${title}`,
+      () => {
+        toggled.set(key, !open);
+        build();
+        paint();
+        const faces = [...canvas.querySelectorAll(".face")];
+        faces.find((it) => it.dataset.key === key).nextSibling.focus();
+      },
+    );
     return set(button, { "aria-expanded": open });
   }
 
@@ -117,7 +143,7 @@ export function graph(run, select) {
   function scale(wanted = zoom) {
     if (!size || !element.clientWidth) return 1;
     zoom = wanted && Math.min(Math.max(wanted, 0.1), 2);
-    const factor = zoom ?? Math.min(1, Math.max(fitting(), Math.min(0.8, across()), 0.55));
+    const factor = zoom ?? Math.min(1, Math.max(fitting(), Math.min(0.85, across()), 0.7));
     canvas.style.transform = `scale(${factor})`;
     set(paper, { style: px({ width: size.width * factor, height: size.height * factor }) });
     return factor;
@@ -142,7 +168,8 @@ export function graph(run, select) {
   function onpointerdown(event) {
     const isOnScrollbar = event.target === element && event.offsetX >= element.clientWidth;
     if (event.pointerType !== "mouse" || event.button || event.target.closest("button")) return;
-    if (isOnScrollbar || (event.target === element && event.offsetY >= element.clientHeight)) return;
+    if (isOnScrollbar || (event.target === element && event.offsetY >= element.clientHeight))
+      return;
     element.setPointerCapture(event.pointerId);
     element.onpointermove = (move) => element.scrollBy(-move.movementX, -move.movementY);
     element.onlostpointercapture = () => (element.onpointermove = null);

@@ -3,8 +3,8 @@
 // A drawing is `{width, height, draw(x, y, out)}`. It is entered at the middle of its top and left
 // at the middle of its bottom. `out` collects `cards`, `frames`, `labels` and `edges`.
 
-const CARD = { width: 208, height: 48 };
-const TOOL = { width: 208, height: 30 };
+const CARD = { width: 216, height: 48 };
+const TOOL = { width: 216, height: 30 };
 const [PAD, GAP, DROP, LABEL, LANE] = [12, 20, 28, 22, 8];
 
 export function layOut(shape) {
@@ -54,7 +54,8 @@ function stack(tools) {
 function columns(shape) {
   const blocks = shape.blocks.map(({ label, steps }) => {
     const inner = layers(steps);
-    const least = label ? Math.min(CARD.width, 60 + label.length * 7) : 0;
+    const forLabel = label ? Math.min(CARD.width, 60 + label.length * 7) : 0;
+    const least = steps.length && label ? CARD.width + PAD : forLabel; // with tools or without
     return { label, steps, inner, width: Math.max(inner.width, least), height: inner.height };
   });
   const head = blocks.some((it) => it.label) ? DROP + LABEL : 0;
@@ -66,7 +67,14 @@ function columns(shape) {
       const middle = left + own / 2;
       if (label) {
         const keys = steps.map((it) => it.key);
-        out.edges.push({ points: [[x + width / 2, y], [middle, y + DROP]], keys, plain: true });
+        out.edges.push({
+          points: [
+            [x + width / 2, y],
+            [middle, y + DROP],
+          ],
+          keys,
+          plain: true,
+        });
         out.labels.push({ text: label, x: middle, y: y + DROP, width: own, height: LABEL, keys });
       }
       inner.draw(middle - inner.width / 2, y + head, out);
@@ -86,7 +94,7 @@ function wayBack(shape, x, y, width, height) {
 
 /**
  * A block's steps in rows, each below all that it needs. An arrow that passes a row gets a lane of
- * its own in it, and a row is ordered by where its arrows come from, so that few of them cross.
+ * its own in it.
  */
 function layers(steps) {
   const source = { rank: -1, middle: 0, top: 0, height: 0 };
@@ -105,20 +113,15 @@ function layers(steps) {
     const from = ways.map((way) => way.at(-1));
     places.set(step.id, put({ ...drawingOf(step), rank, ways, from, key: step.key }));
   }
+  const width = Math.max(0, ...rows.map(abreast));
   let height = 0;
   for (const row of rows) {
-    const pull = ({ from }) => from.reduce((sum, it) => sum + it.middle, 0) / from.length;
-    row.sort((a, b) => pull(a) - pull(b));
+    spread(row, width);
     const isStraight = row.length === 1 && row[0].from.every((it) => it.middle === 0);
     const top = height + (isStraight ? DROP : DROP + 12);
-    let left = -abreast(row) / 2;
-    for (const place of row) {
-      Object.assign(place, { middle: left + place.width / 2, top, bottom: top + tallest(row) });
-      left += place.width + GAP;
-    }
     height = top + tallest(row);
+    for (const place of row) Object.assign(place, { top, bottom: height });
   }
-  const width = Math.max(0, ...rows.map(abreast));
   function draw(x, y, out) {
     const at = (place, down) => [x + width / 2 + place.middle, y + down];
     for (const place of rows.flat()) {
@@ -130,4 +133,29 @@ function layers(steps) {
     }
   }
   return { width, height, draw };
+}
+
+/** Puts each of a row as nearly beneath where its arrows come from as the others leave room for. */
+function spread(row, width) {
+  const mean = (numbers) => numbers.reduce((sum, n) => sum + n, 0) / numbers.length;
+  const pull = (place) => mean(place.from.map((it) => it.middle));
+  row.sort((a, b) => pull(a) - pull(b));
+  const runs = []; // neighbours that touch, each with the left edge that suits them best
+  for (const place of row) {
+    let run = { places: [place], left: pull(place) - place.width / 2 };
+    while (runs.length && runs.at(-1).left + abreast(runs.at(-1).places) + GAP > run.left) {
+      const places = [...runs.pop().places, ...run.places];
+      run = { places, left: mean(places.map(pull)) - abreast(places) / 2 };
+    }
+    runs.push(run);
+  }
+  let [least, needed] = [-width / 2, abreast(row)];
+  for (const { places, left } of runs) {
+    least = Math.min(Math.max(left, least), width / 2 - needed);
+    for (const place of places) {
+      place.middle = least + place.width / 2;
+      least += place.width + GAP;
+      needed -= place.width + GAP;
+    }
+  }
 }

@@ -2,7 +2,7 @@
 
 import { h, redraw, sync } from "../core/dom.js";
 import { clock, count, duration, moment, money } from "../core/format.js";
-import { link, runLink } from "../core/route.js";
+import { link, nodeLink, runLink } from "../core/route.js";
 import { message } from "../parts/conversation.js";
 import { icon } from "../parts/icons.js";
 import { longText, valueBox } from "../parts/value.js";
@@ -11,15 +11,20 @@ import { causeOf } from "./model.js";
 
 const CALLS = ["workflow", "agent", "function"];
 const LOG = {
-  "step.retrying": ({ attempt, error }) => [`Attempt ${attempt}, after`, error],
+  "step.retrying": ({ attempt, error }) => [`Attempt ${attempt - 1} failed`, error],
   "wait.opened": ({ kind, prompt }) => [`Waited (${kind.replace("_", " ")})`, prompt],
   "wait.answered": ({ by, expired, value }) =>
-    expired ? ["Expired"] : [by ? `Answered by ${by}` : value === null ? "Ended" : "Answered", value],
+    expired
+      ? ["Expired"]
+      : [by ? `Answered by ${by}` : value === null ? "Ended" : "Answered", value],
   "wait.withdrawn": () => ["The wait was withdrawn"],
   "skill.used": ({ name }) => [["Used the skill ", skillLink(name)]],
   "skill.added": ({ name }) => [["Learned the skill ", skillLink(name)]],
   "skill.dropped": ({ reason }) => ["Learned nothing new", reason],
-  "run.forked": ({ source, step }) => [["Forked from ", h("a", { href: runLink(source) }, source)], step],
+  "run.forked": ({ source, step }) => [
+    ["Forked from ", h("a", { href: runLink(source) }, source)],
+    step,
+  ],
   "run.resumed": ({ after }) => [`Resumed (${after})`],
   custom: ({ name, value }) => [name, value],
 };
@@ -37,14 +42,27 @@ export function overview(run, node) {
     const asMessage = node.kind === "model" && details.output?.role;
     redraw(about, details.description, (text) => text && h("p.quiet", text.split("\n\n")[0]));
     redraw(figures, [node.version, details.duration_ms, model], () => figuresOf(run, node, model));
-    redraw(error, [details.error, details.traceback], () => details.error && failure(run, node, details));
-    redraw(input, [details.input], ([value]) =>
-      (CALLS.includes(node.kind) || value !== null) && section("Input", valueBox(value)),
+    redraw(
+      error,
+      [details.error, details.traceback],
+      () => details.error && failure(node, details),
     );
-    redraw(output, [hasOutput, details.output], ([, value]) =>
-      hasOutput && section("Output", asMessage ? message(value) : valueBox(value)),
+    redraw(
+      input,
+      [details.input],
+      ([value]) =>
+        (CALLS.includes(node.kind) || value !== null) && section("Input", valueBox(value)),
     );
-    redraw(metadata, notes, () => Object.keys(notes).length > 0 && section("Metadata", valueBox(notes)));
+    redraw(
+      output,
+      [hasOutput, details.output],
+      ([, value]) => hasOutput && section("Output", asMessage ? message(value) : valueBox(value)),
+    );
+    redraw(
+      metadata,
+      notes,
+      () => Object.keys(notes).length > 0 && section("Metadata", valueBox(notes)),
+    );
     sync(lines, details.log, (event) => event.seq, logLine);
     log.hidden = !details.log.length;
   }
@@ -68,9 +86,9 @@ function figuresOf(run, node, model) {
   ]);
 }
 
-function failure(run, node, { error, error_code, traceback }) {
+function failure(node, { error, error_code, traceback }) {
   const cause = causeOf(node);
-  const href = runLink(run.id, { node: cause.path });
+  const href = nodeLink(cause.path);
   const words = [
     h("b", error_code ?? "Error"),
     h("p", longText(error.replace(`${node.path}: `, ""))),
@@ -85,6 +103,7 @@ function failure(run, node, { error, error_code, traceback }) {
 
 function logLine({ type, ts, data }) {
   const [title, value] = LOG[type](data);
-  const body = typeof value === "string" ? h("p", longText(value, 400)) : value != null && valueBox(value);
+  const body =
+    typeof value === "string" ? h("p", longText(value, 400)) : value != null && valueBox(value);
   return h(".line", h("span.quiet", { title: moment(ts) }, clock(ts)), h("", h("b", title), body));
 }

@@ -13,12 +13,16 @@ import { Run } from "./model.js";
 import { split } from "./splitter.js";
 import { timeline } from "./timeline.js";
 
-const VIEWS = [["timeline", "Timeline"], ["graph", "Graph"]];
+const VIEWS = [
+  ["timeline", "Timeline"],
+  ["graph", "Graph"],
+];
 const TICK_MS = 200;
+const SAVE_MS = 300;
 
 export function runPage({ id, signal }) {
   const run = new Run(id);
-  let [params, view, frame, saving] = [{}, null, 0, 0];
+  let [params, view, frame, saving, selectedAt] = [{}, null, 0, 0, -Infinity];
   const views = { timeline: timeline(run, select), graph: graph(run, select) };
   const pane = details(run, select, signal);
 
@@ -30,16 +34,23 @@ export function runPage({ id, signal }) {
     trouble,
     split(h(".overall", h(".bar-top", tabs.element, controls), stage), pane.element),
   ];
-  const element = h(".run", h(".loading", ui.statusIcon("running"), "Loading the run…"), trouble);
+  const element = h(
+    ".run-page",
+    h(".loading", ui.statusIcon("running"), "Loading the run…"),
+    trouble,
+  );
 
-  /** The address follows a moment later, as browsers limit how often it may change. */
+  /** While a key is held the address lags, as browsers limit how often it may change. */
   function select(node) {
     params = { ...params, node: node.up ? node.path : undefined, screen: undefined };
     draw();
-    const save = () => signal.aborted || setParams({ node: params.node, screen: null });
-    if (!saving) save();
+    const place = { node: params.node, screen: null };
+    const save = () => signal.aborted || setParams(place);
+    const isHasty = performance.now() - selectedAt < SAVE_MS;
+    selectedAt = performance.now();
     clearTimeout(saving);
-    saving = setTimeout(() => (save(), (saving = 0)), 150);
+    if (isHasty) saving = setTimeout(save, SAVE_MS);
+    else save();
   }
 
   function draw() {
@@ -47,7 +58,10 @@ export function runPage({ id, signal }) {
     if (!whole[0].isConnected) fill(element, whole);
     const node = run.nodes.get(params.node) ?? run.root;
     const isNew = view !== (view = views[tabs.show(VIEWS, params.view)]);
-    if (isNew) [fill(stage, view.element), fill(controls, view.controls)];
+    if (isNew) {
+      fill(stage, view.element);
+      fill(controls, view.controls);
+    }
     redraw(title, run.status, (status) => [
       h("a.quiet", { href: link("runs") }, "Runs"),
       h("span.quiet", "/"),
@@ -65,7 +79,11 @@ export function runPage({ id, signal }) {
   function drawFigures() {
     const { usage, started_at, owner, forked_from, waits } = run.head;
     redraw(fixed, started_at, () => [
-      h("span.mono", id, ui.copyButton("Copy the run's id", () => id)),
+      h(
+        "span.mono",
+        id,
+        ui.copyButton("Copy the run's id", () => id),
+      ),
       owner && h("span", `Owner: ${owner}`),
       forked_from && h("span", "Fork of ", h("a", { href: runLink(forked_from) }, forked_from)),
       h("span", ui.time(started_at)),
@@ -82,10 +100,16 @@ export function runPage({ id, signal }) {
   }
 
   const showTrouble = ui.reportIn(trouble);
+  const back = h("a", { href: link("runs") }, "Go to the runs");
+  const gone = ui.empty(
+    "search",
+    "There is no such run",
+    `${id} was deleted, or never here.`,
+    back,
+  );
   follow(run, signal, (error) => {
-    if (error?.status !== 404) return showTrouble(error);
-    const back = h("a", { href: link("runs") }, "Go to the runs");
-    fill(element, ui.empty("search", "There is no such run", `${id} was deleted, or never here.`, back));
+    if (error?.status !== 404) showTrouble(error);
+    else if (!gone.isConnected) fill(element, gone);
   });
   run.addEventListener("change", () => {
     cancelAnimationFrame(frame);

@@ -49,7 +49,8 @@ function matching(run, words, status) {
   const kept = new Set();
   for (const node of run.nodes.values()) {
     if (status && node.status !== status) continue;
-    const text = words && `${node.path} ${nameOf(node)} ${node.capability ?? ""} ${node.error ?? ""}`;
+    const text =
+      words && `${node.path} ${nameOf(node)} ${node.capability ?? ""} ${node.error ?? ""}`;
     if (!text.toLowerCase().includes(words)) continue;
     for (let it = node; it && !kept.has(it); it = it.up) kept.add(it);
   }

@@ -24,8 +24,15 @@ export function scaleOf(start, end, allPauses) {
     const steps = rough > 10 ? [15, 30, 60, 120, 300, 600, 1800, 3600, 21600, 86400] : [];
     const step = [...steps, ...[1, 2, 5, 10].map((n) => n * power)].find((it) => it >= rough);
     const found = [];
-    for (let seconds = Math.max(step, 0.001); found.length < most; seconds += Math.max(step, 0.001)) {
-      const ts = cuts.reduce((at, [from, to]) => (at > from ? at + to - from : at), start + seconds);
+    for (
+      let seconds = Math.max(step, 0.001);
+      found.length < most;
+      seconds += Math.max(step, 0.001)
+    ) {
+      const ts = cuts.reduce(
+        (at, [from, to]) => (at > from ? at + to - from : at),
+        start + seconds,
+      );
       if (share(ts) > 0.95) break;
       found.push({ seconds, at: share(ts) });
     }

@@ -3,7 +3,7 @@
 import { get, inspectUrl } from "../core/api.js";
 import { fill, h, redraw, set } from "../core/dom.js";
 import { isObject } from "../core/json.js";
-import { current, runLink, setParams } from "../core/route.js";
+import { current, nodeLink, setParams } from "../core/route.js";
 import { picture } from "../parts/value.js";
 import { iconButton, problem, section } from "../parts/widgets.js";
 
@@ -24,7 +24,12 @@ export function screens(run) {
   let all = [];
   const choose = (n) => setParams({ screen: Math.min(Math.max(n, 1), all.length) });
   const onchange = () => choose(slider.valueAsNumber);
-  const slider = h("input", { type: "range", min: 1, "aria-label": "Call of the computer", onchange });
+  const slider = h("input", {
+    type: "range",
+    min: 1,
+    "aria-label": "Call of the computer",
+    onchange,
+  });
   const [place, frame] = [h("span.quiet"), h(".parts")];
   const controls = h(
     ".stepper",
@@ -51,7 +56,7 @@ export function screens(run) {
     );
     const shot = (title, route, alt) => section(title, lazyPicture(run, route, { path }, alt));
     return [
-      section(h("a", { href: runLink(run.id, { node: path }) }, "Actions"), actions),
+      section(h("a", { href: nodeLink(path) }, "Actions"), actions),
       aimed && shot("Aimed at", "/aim", "The screen, with a crosshair on each point"),
       taken && shot("Afterwards", "/picture", "The screen after the actions"),
     ];

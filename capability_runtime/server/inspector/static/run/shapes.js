@@ -38,7 +38,10 @@ export function shapesOf(capabilities, id, toggled) {
     if (!shape.open) return shape;
     shape.blocks = callee
       ? [{ steps: [{ ...call(callee, `${key}[]`, around), id: callee, needs: [] }] }]
-      : blocks.map(({ label, suffix, steps }) => ({ label, steps: block(steps, key + suffix, around) }));
+      : blocks.map(({ label, suffix, steps }) => ({
+          label,
+          steps: block(steps, key + suffix, around),
+        }));
     return shape;
   }
 

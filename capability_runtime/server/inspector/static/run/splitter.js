@@ -18,7 +18,8 @@ export function split(first, second) {
       handle.setPointerCapture(event.pointerId);
     },
     onpointermove(event) {
-      if (handle.hasPointerCapture(event.pointerId)) move((event.clientX / element.clientWidth) * 100);
+      if (handle.hasPointerCapture(event.pointerId))
+        move((event.clientX / element.clientWidth) * 100);
     },
     onkeydown(event) {
       const by = { ArrowLeft: -2, ArrowRight: 2 }[event.key];

@@ -3,7 +3,7 @@
 import { get, inspectUrl } from "../core/api.js";
 import { h, redraw, sync } from "../core/dom.js";
 import { compact, duration, money, plural } from "../core/format.js";
-import { runLink } from "../core/route.js";
+import { nodeLink } from "../core/route.js";
 import { message } from "../parts/conversation.js";
 import { valueBox } from "../parts/value.js";
 import { lazyPicture } from "./screens.js";
@@ -29,7 +29,7 @@ export function talk(run, node, signal) {
     return [at.capability, ...figures, took].filter(Boolean).join(" · ");
   }
   function draw({ path, message: it, pictures, note }) {
-    const aside = note && h("a", { href: runLink(run.id, { node: path }) }, note);
+    const aside = note && h("a", { href: nodeLink(path) }, note);
     const extra = Array.from({ length: pictures }, (_, n) =>
       lazyPicture(run, "/picture", { path, n }, "A picture from the tool"),
     );

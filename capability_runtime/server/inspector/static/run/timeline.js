@@ -66,15 +66,17 @@ export function timeline(run, select) {
   }
 
   function paintAxis({ ticks, gaps }) {
-    const marks = ticks(Math.max(2, Math.floor(axis.clientWidth / 70)));
+    const marks = ticks(Math.max(2, Math.floor(axis.clientWidth / 54)));
     const tick = (text) => (it) =>
       h("span.tick", { style: { left: percent(it.at) } }, text && duration(it.seconds));
-    const gap = ({ from, to, seconds }) => {
-      const style = { left: percent(from), width: percent(to - from) };
-      return h("span.gap", { style, title: `Paused for ${duration(seconds)}` });
-    };
-    redraw(axis, [marks, gaps], () => [gaps.map(gap), marks.map(tick(true))]);
-    redraw(grid, [marks, gaps], () => [gaps.map(gap), marks.map(tick(false))]);
+    const gap =
+      (text) =>
+      ({ from, to, seconds }) => {
+        const style = { left: percent(from), width: percent(to - from) };
+        return h("span.gap", { style, title: text && `Paused for ${duration(seconds)}` });
+      };
+    redraw(axis, [marks, gaps], () => [gaps.map(gap(true)), marks.map(tick(true))]);
+    redraw(grid, [marks, gaps], () => [gaps.map(gap(false)), marks.map(tick(false))]);
   }
 
   function lineFor(node) {
@@ -107,6 +109,7 @@ export function timeline(run, select) {
       set(bar, { class: look, style: { left: percent(from), width: percent(to - from) } });
       set(element, {
         "aria-label": `${nameOf(node)}, ${node.kind}, ${STATUS_NAMES[status]}`,
+        "aria-description": `${duration(seconds)} ${note}`,
         "aria-selected": node === selected,
         "aria-expanded": open,
         "aria-posinset": position,
