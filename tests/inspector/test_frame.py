@@ -5,7 +5,7 @@ import re
 from fastapi import FastAPI
 from playwright.async_api import expect
 
-from capability_runtime import AgentSpec, Skill
+from capability_runtime import AgentSpec, Skill, StoreError
 from capability_runtime.server import create_app
 from capability_runtime.specs.content import image_part, text_part
 from capability_runtime.testing import ScriptedBackend, tool_call
@@ -67,6 +67,19 @@ async def test_a_lost_connection_is_told_and_mends_itself(page, inspecting, tmp_
         await expect(banner).to_be_hidden()
 
 
+async def test_a_servers_error_is_shown_for_as_long_as_it_lasts(page, inspecting, monkeypatch):
+    async def broken(**filters):
+        raise StoreError("the disk is full")
+
+    async with inspecting(runtime := runtime_with()) as visit:
+        monkeypatch.setattr(runtime, "runs", broken)
+        await visit("/runs")
+        await expect(page.get_by_role("alert")).to_have_text("the disk is full")
+        monkeypatch.undo()
+        await page.get_by_role("radio", name="Failed").click()
+        await expect(page.get_by_role("alert")).to_have_count(0)
+
+
 async def test_as_many_tabs_as_a_browser_has_connections_all_stay_live(page, inspecting):
     async with inspecting(runtime := World().runtime("- {id: a, call: gated}")) as visit:
         await runtime.run("main", run_id="r")
@@ -78,6 +91,23 @@ async def test_as_many_tabs_as_a_browser_has_connections_all_stay_live(page, ins
         await button(tabs[-1], "Approve").click()
         for tab in tabs:
             await expect(status(tab)).to_have_text("Succeeded")
+
+
+async def test_a_hidden_tab_gives_up_its_stream_and_catches_up_later(page, inspecting):
+    # A browser with no window hides no tab.
+    hide = """hidden => {
+        Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    async with inspecting(runtime := World().runtime("- {id: a, call: gated}")) as visit:
+        parked = await runtime.run("main", run_id="r")
+        await visit("/runs/r")
+        await expect(status(page)).to_have_text("Waiting")
+        async with page.expect_event("requestfailed", lambda it: it.url.endswith("/snapshots")):
+            await page.evaluate(hide, True)
+        await answer(runtime, parked, True)
+        await page.evaluate(hide, False)
+        await expect(status(page)).to_have_text("Succeeded")
 
 
 async def test_text_stays_text_and_no_picture_is_fetched(page, inspecting):

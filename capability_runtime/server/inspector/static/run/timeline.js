@@ -19,7 +19,7 @@ export function timeline(run, select) {
   const drawn = new Map();
   let [selected, filters] = [null, {}];
 
-  const search = searchBox("Find a step or an error", "", (q) => setParams({ q }));
+  const search = searchBox("Find a step", "", (q) => setParams({ q }));
   const only = h(
     "select",
     { "aria-label": "Show only", onchange: () => setParams({ only: only.value }) },
