@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 from capability_runtime.protocol import events as ev
+from tests.helpers import eventually
 from tests.servers import query
 
 LONG_S = 600
@@ -39,6 +40,25 @@ def connections(url):
 def count_where(url, test):
     sql = f"SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND {test}"
     return query(url, sql)[0][0]
+
+
+async def overlapping(url, first, second):
+    """Two clients' writes. The second begins when the first has done all but commit."""
+    import psycopg
+
+    stall = """
+        CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NEW; END';
+        CREATE TRIGGER stall BEFORE UPDATE ON caprt.receipts FOR EACH ROW EXECUTE FUNCTION stall();
+        SELECT pg_advisory_lock(7)
+    """
+    writes = []
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute(stall)
+        for write in (first, second):
+            writes.append(asyncio.create_task(write))
+            await eventually(lambda: count_where(url, "wait_event_type = 'Lock'") == len(writes))
+    return await asyncio.gather(*writes)
 
 
 class Relay:

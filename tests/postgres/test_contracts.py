@@ -2,6 +2,21 @@ import pytest
 
 from capability_runtime.testing import SessionStoreContract, SkillStoreContract, StoreContract
 from tests.helpers import runtime_with
+from tests.servers import query
+
+
+@pytest.fixture(scope="module")
+def _database(postgres):
+    url = postgres.new_database()
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def postgres_url(_database):
+    """Emptied, which is quicker than made anew."""
+    query(_database, "DROP SCHEMA IF EXISTS caprt CASCADE")
+    return _database
 
 
 class TestJournals(StoreContract):

@@ -27,7 +27,7 @@ async def is_woken(feed, by):
         if not (await asyncio.wait([waiting], timeout=0.25))[0]:
             break
     await by
-    await waiting
+    await asyncio.wait_for(waiting, 60)
     return True
 
 

@@ -18,6 +18,7 @@ from tests.postgres.support import (
     count_where,
     numbered,
     opened,
+    overlapping,
     resumed,
     started,
 )
@@ -255,17 +256,25 @@ def test_a_bad_timeout_is_refused(postgres, monkeypatch):
 # Races between clients
 
 
-async def test_a_run_never_parks_on_mail_unseen(stores, postgres_url):
+@pytest.mark.parametrize("first", ["mail", "parking"])
+async def test_a_run_never_parks_on_mail_unseen(stores, postgres_url, first):
     driver, poster = stores(postgres_url), stores(postgres_url)
-    await poster.post(Mail("warming up"))
-    parked = []
-    for id in map(str, range(60)):
-        lease = await driver.create(numbered(id, 1, *started(id), opened()), LONG_S)
-        parking = driver.release(lease, numbered(id, 3, ev.RunWaiting("main", ["w"])))
-        is_parked, is_posted = await asyncio.gather(parking, poster.post(Mail(id, "w", 1)))
-        assert is_posted and await driver.inbox([id]) == [Mail(id, "w", 1)]
-        parked += [id] * is_parked
-    assert [it.run_id for it in await poster.runs(due=True)] == parked[::-1]
+    lease = await driver.create(numbered("r", 1, *started("r"), opened()), LONG_S)
+    parking = driver.release(lease, numbered("r", 3, ev.RunWaiting("main", ["w"])))
+    posting = poster.post(Mail("r", "w", 1))
+    if first == "mail":
+        assert await overlapping(postgres_url, posting, parking) == [True, False]
+    else:
+        assert await overlapping(postgres_url, parking, posting) == [True, True]
+        assert [it.run_id for it in await poster.runs(due=True)] == ["r"]
+
+
+async def test_of_two_claims_that_overlap_the_first_wins(stores, postgres_url):
+    one, other = stores(postgres_url), stores(postgres_url)
+    await one.create(started("r"), -1)
+    claims = (it.claim(resumed("r", 2), LONG_S) for it in (one, other))
+    won, lost = await overlapping(postgres_url, *claims)
+    assert (won.run_id, lost) == ("r", None)
 
 
 async def test_batches_that_claim_the_same_runs_give_each_to_one(stores, postgres_url, postgres):
@@ -281,21 +290,13 @@ async def test_batches_that_claim_the_same_runs_give_each_to_one(stores, postgre
     assert "deadlock" not in (postgres.folder / "log").read_text()
 
 
-async def test_a_blob_is_not_cleaned_up_under_a_new_use(stores, postgres_url, postgres):
-    values = ["a" * 3000, "b" * 3000]
-
-    async def churn(store, name, order):
-        for n in range(40):
-            id = f"{name}{n}"
-            events = numbered(id, 1, *started(id, order[0]), ev.Custom("main", "c", order[1]))
-            await store.release(await store.create(events, LONG_S), [])
-            assert await store.read(id) == events
-            assert await store.delete(await store.get(id))
-
-    orders = {"x": values, "y": values[::-1], "z": values}
-    await asyncio.gather(*(churn(stores(postgres_url), *it) for it in orders.items()))
-    assert count(postgres_url, "blobs") == 0
-    assert "deadlock" not in (postgres.folder / "log").read_text()
+@pytest.mark.parametrize("order", [1, -1], ids=["use first", "clean-up first"])
+async def test_a_blob_is_not_cleaned_up_under_a_new_use(stores, postgres_url, order):
+    user, cleaner, value = stores(postgres_url), stores(postgres_url), "x" * 3000
+    await cleaner.create(started("old", value), -1)
+    writes = [user.create(started("new", value), LONG_S), cleaner.delete(await cleaner.get("old"))]
+    assert all(await overlapping(postgres_url, *writes[::order]))
+    assert await user.read("new") == started("new", value)
 
 
 async def test_closing_gives_up_leases_at_once(stores, postgres_url):
