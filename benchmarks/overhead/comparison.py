@@ -22,7 +22,8 @@ LEGEND = f"""
 Each figure is the median of the rounds. The ratio is the best peer's figure over ours; in brackets
 are its best round over our worst, and its worst over our best. Memory is the process's peak RSS.
 A peer gets no more rounds of a workload once it has spent {PATIENCE_S} s on it, and `n=` then
-says how many it had. The disk is measured once, and its targets are multiples of the payload."""
+says how many it had. The disk is measured once, and its targets are multiples of the payload;
+there Pydantic AI runs on DBOS, and OpenAI Agents stores only the conversation, not the run."""
 
 
 @dataclass(frozen=True)

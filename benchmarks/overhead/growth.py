@@ -12,8 +12,14 @@ MOST_ROUNDS = 3
 PATIENCE_S = 10
 LEGEND = f"""
 Each cell has the cost per unit at both sizes, and their ratio. Times are the best of up to
-{MOST_ROUNDS} rounds; no round starts after {PATIENCE_S} s. Memory here is the peak of Python's
-allocations during one more run, because most of these runs are too small to move RSS."""
+{MOST_ROUNDS} rounds; no round starts after {PATIENCE_S} s. Memory is the rise in peak RSS. Where
+that cannot show a run (†), it is the peak of Python's allocations during one more run."""
+
+
+def _memory(workload: Workload, size: int, found: list[Figures]) -> float:
+    if workload.moves_rss:
+        return min(it["rss"] - it["rss_before"] for it in found)
+    return measure(workload, OURS, size, "--trace-memory")["allocated"]
 
 
 def _per_unit(workload: Workload, sizes: tuple[int, int], rounds: int) -> list[Figures]:
@@ -25,7 +31,7 @@ def _per_unit(workload: Workload, sizes: tuple[int, int], rounds: int) -> list[F
             break
     return [
         {key: min(it[key] for it in found[size]) / size for key in ("seconds", "cpu_seconds")}
-        | {"allocated": measure(workload, OURS, size, "--trace-memory")["allocated"] / size}
+        | {"memory": _memory(workload, size, found[size]) / size}
         for size in sizes
     ]
 
@@ -38,7 +44,7 @@ def report(workloads: Sequence[Workload], rounds: int) -> list[str]:
     """Prints the table, and returns the workloads that grow too fast."""
     columns = ("Workload", "Sizes", "Time", "Processor time", "Memory", f"At most {MOST}")
     tables.head("Ours at ten times the size", *columns)
-    shown = {"seconds": tables.duration, "cpu_seconds": tables.duration, "allocated": _bytes}
+    shown = {"seconds": tables.duration, "cpu_seconds": tables.duration, "memory": _bytes}
     missed = []
     for it in workloads:
         assert it.grows_from
@@ -50,7 +56,8 @@ def report(workloads: Sequence[Workload], rounds: int) -> list[str]:
             f"{show(small[key])}, {show(large[key])}: {ratios[key]:.2f}"
             for key, show in shown.items()
         )
-        tables.row(it.name, "{:,} and {:,}".format(*sizes), *cells, tables.verdict(is_met))
+        name = it.name if it.moves_rss else f"{it.name} †"
+        tables.row(name, "{:,} and {:,}".format(*sizes), *cells, tables.verdict(is_met))
         if not is_met:
             missed.append(f"{it.name} at ten times the size")
     print(LEGEND)

@@ -33,6 +33,7 @@ class Meter:
     def timing(self, runs: int = 1) -> Iterator[None]:
         """Notes the mean times of that many runs."""
         gc.collect()
+        self.figures["rss_before"] = peak_rss()
         if self.traces_memory:
             tracemalloc.start()
         with self.around:

@@ -39,6 +39,8 @@ class Workload:
     in_less_memory: bool = False
     grows_from: int | None = None
     """Ours is also measured at this size and at ten times it."""
+    moves_rss: bool = False
+    """Whether the smaller of those raises peak RSS by enough to measure."""
 
 
 COMPARED = (
@@ -76,6 +78,7 @@ COMPARED = (
         must=8,
         aim=20,
         grows_from=10_000,
+        moves_rss=True,
     ),
     Workload(
         "items-durable",
@@ -87,6 +90,7 @@ COMPARED = (
         must=30,
         aim=100,
         grows_from=10_000,
+        moves_rss=True,
     ),
     Workload(
         "agent",
@@ -110,6 +114,7 @@ COMPARED = (
         aim=20,
         in_less_memory=True,
         grows_from=1_000,
+        moves_rss=True,
     ),
     Workload(
         "disk",
@@ -120,7 +125,6 @@ COMPARED = (
         durable=True,
         must=2.5,
         aim=1.5,
-        grows_from=200,
     ),
     Workload("import", "Import", None, peers=(*AGENTS, "dbos"), must=3, aim=5),
     Workload(
@@ -130,6 +134,15 @@ COMPARED = (
         size=200,
         peers=AGENTS,
         unit="turn",
+    ),
+    Workload(
+        "agent-durable",
+        "The agent's 200 turns, durable",
+        trials.agent,
+        size=200,
+        durable=True,
+        unit="turn",
+        grows_from=200,
     ),
     Workload(
         "stream",
