@@ -109,8 +109,8 @@ async def many_watchers() -> bool:
     wrong = sum(it != list(range(1, stored[id] + 1)) for id, it in zip(ids, heard, strict=True))
     print(
         f"{WATCHERS} watchers on {RUNS} live runs heard {sum(map(len, heard)):,} journalled events "
-        f"in {seconds:.1f} s, a median of {statistics.median(delays) * 1000:,.0f} ms after each was "
-        f"made. Watchers that missed or repeated any: {wrong}.\n"
+        f"in {seconds:.1f} s, a median of {statistics.median(delays) * 1000:,.0f} ms after each "
+        f"was made. Watchers that missed or repeated any: {wrong}.\n"
     )
     return not wrong
 

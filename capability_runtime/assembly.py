@@ -64,13 +64,9 @@ def assemble(config: RuntimeConfig) -> Parts:
 
         host.services.append(Tracer(config.tracing))
 
-    async def release() -> None:
-        await host.resources.aclose()
-        await host.gateway.aclose()
-        if host.store is not config.store:  # one that the host made is the host's to close
-            await host.store.close()
-
-    control = Control(host, LocalScheduler(host, release))
+    closers = [resources.aclose, host.gateway.aclose]
+    closers += [] if store is config.store else [store.close]  # the host's is the host's to close
+    control = Control(host, LocalScheduler(host, closers))
     host.services.insert(0, Observers(control.scheduler.attended))
     skill_service.connect(control)
     if control.dispatcher:

@@ -20,6 +20,8 @@ WHOLE = [
     "durability.md",
     "testing.md",
     "architecture.md",
+    "events.md",
+    "server.md",
 ]
 """Pages whose code blocks stand alone. The others show fragments that need a server or a browser."""
 
@@ -72,6 +74,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_setting_and_event_is_documented():
-    text = (ROOT / "docs" / "embedding.md").read_text("utf-8")
+    text = "".join((ROOT / "docs" / it).read_text("utf-8") for it in ("embedding.md", "events.md"))
     names = [*vars(RuntimeConfig()), *asdict(Limits()), *EVENT_TYPES]
     assert [name for name in names if f"`{name}`" not in text] == []

@@ -11,7 +11,8 @@ PUBLIC = {
         ConflictError ErrorCode Event ExecutionContext ExecutionGuards FailStep FunctionSpec
         InvalidInputError LeaseLostError Limits LoopBreakerError LoopStep ManifestError
         McpServerSpec ModelSpec NodeReport NotFoundError ParallelStep Problem RecursionLimitError
-        RepeatStep RunHandle Runtime RuntimeConfig RuntimeFrameworkError RuntimeServices Skill
+        RepeatStep RunHandle Runtime RuntimeConfig RuntimeFrameworkError RuntimeServices
+        Scheduler Skill
         SkillsConfig SleepStep Step StoreError Tracing Usage ValueStep Wait WorkflowEngine
         WorkflowSpec function
     """,
@@ -20,8 +21,9 @@ PUBLIC = {
     """,
     "capability_runtime.journal": """
         ArtifactAdded CallFinished CallStarted Custom Decided Event ItemFinished Lease LoopStarted
-        Mail MemoryStore ModelFinished ModelStarted OutputPartial ReasoningDelta RunFinished
-        RunForked RunInfo RunPinned RunResumed RunStarted RunSuspended RunWaiting SQLiteStore
+        Mail MemoryStore ModelFinished ModelStarted OutputPartial PostgresStore ReasoningDelta
+        RunFinished RunForked RunInfo RunPinned RunQueued RunResumed RunStarted RunSuspended
+        RunTaken RunWaiting SQLiteStore
         SkillAdded SkillDropped SkillUsed StepFinished StepRetrying StepStarted Store
         StreamRestarted TextDelta ToolFinished ToolStarted WaitAnswered WaitOpened WaitWithdrawn
     """,
@@ -33,7 +35,7 @@ PUBLIC = {
         Computer PlaywrightComputer ToolError allow_all by_rule deny_all
     """,
     "capability_runtime.testing": """
-        ChatBackendContract ComputerContract Coverage EngineContract OfflineTest ScriptedBackend
+        ChatBackendContract ComputerContract Coverage EngineContract OfflineTest SchedulerContract ScriptedBackend
         Served SessionStoreContract SkillStoreContract StoreContract Turn Verdict collect
         coverage_of crash_at_every_append forbid_live_models replay tool_call write_junit
     """,

@@ -45,7 +45,7 @@ StateDir = Annotated[
     _shared("--state-dir", "DIR", "Where state is kept. Default: CAPRT_STATE_DIR, or .caprt."),
 ]
 StoreUrl = Annotated[
-    str | None, _shared("--store", "URL", "Another place for runs. Default: CAPRT_STORE.")
+    str | None, _shared("--store", "URL", "A PostgreSQL or SQLite URL. Default: CAPRT_STORE.")
 ]
 
 
@@ -109,7 +109,7 @@ class Invocation:
 
     @property
     def state_folder(self) -> str:
-        """It holds sessions and skills even when runs are in a store."""
+        """It holds sessions and skills, unless the store is PostgreSQL."""
         return self.state_dir or os.environ.get("CAPRT_STATE_DIR") or DEFAULT_STATE_DIR
 
     @property

@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from capability_runtime import ConfigError, Tracing
-from capability_runtime.tools.extras import require_extra
+from capability_runtime.extras import require_extra
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 Executor: TypeAlias = "Callable[[Capability, JsonObject, Context], Awaitable[CapabilityResult]]"
 
 MAX_THREADS = 256
+_HAS_PASSWORD = re.compile(r"://[^/]*:.*@|password=")
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
@@ -72,7 +73,14 @@ class Host:
         values = {value for name, value in given.items() if _SECRET_NAME.search(name)}
         for name in (name for server in servers.values() for name in server.spec.secret_names()):
             values.add(given.get(name) or os.environ.get(name, ""))
-        return self.gateway.secrets(models, values)
+        return self.gateway.secrets(models, values | self._own_secrets)
+
+    @cached_property
+    def _own_secrets(self) -> set[str]:
+        """Of a store's URL, the whole: its password alone may well be an ordinary word."""
+        urls = {it for it in (self.config.store, os.environ.get("CAPRT_STORE")) if type(it) is str}
+        names = ("CAPRT_TOKEN", "TEMPORAL_API_KEY")
+        return {*filter(_HAS_PASSWORD.search, urls), *(os.environ.get(it, "") for it in names)}
 
 
 def takes(callback: Callable[..., Any], count: int) -> bool:

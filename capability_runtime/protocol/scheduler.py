@@ -17,5 +17,8 @@ class Scheduler(Protocol):
     async def connect(self) -> None:
         """Comes before anything is stored. Raises `StoreError` if it has never been reached."""
 
-    async def schedule(self, run_id: str, queue: str) -> None:
-        """Has the run advanced now, and again whenever `advance` says. Raises `StoreError`."""
+    async def schedule(self, run_id: str, queue: str) -> bool:
+        """Has the run advanced now, and again whenever `advance` says. Raises `StoreError`.
+
+        False if it had that run in hand already.
+        """

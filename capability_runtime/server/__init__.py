@@ -6,7 +6,7 @@ A request only ever starts, watches or answers a stored run, so no run depends o
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from capability_runtime.tools.extras import require_extra
+from capability_runtime.extras import require_extra
 
 if TYPE_CHECKING:
     from capability_runtime.server.app import create_app

@@ -4,7 +4,7 @@ A small workflow for each run holds its timer and its wake-ups, and an activity 
 id until it parks or ends. The journal stays the only truth, and nothing but ids crosses Temporal.
 """
 
-from capability_runtime.tools.extras import require_extra
+from capability_runtime.extras import require_extra
 
 require_extra("temporalio", "temporal")
 

@@ -2,8 +2,14 @@
 
 import re
 from datetime import timedelta
+from uuid import uuid4
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.api.common.v1 import WorkflowType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import (
+    DescribeNamespaceRequest,
+    SignalWithStartWorkflowExecutionRequest,
+)
 from temporalio.client import Client, TLSConfig
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
@@ -54,19 +60,27 @@ class TemporalScheduler:
         self._client = self._client or await self._open()
         return self._client
 
-    async def schedule(self, run_id: str, queue: str) -> None:
+    async def schedule(self, run_id: str, queue: str) -> bool:
+        client = await self.client()
+        # Not `start_workflow`, which does not say whether the workflow is new.
+        request = SignalWithStartWorkflowExecutionRequest(
+            namespace=client.namespace,
+            identity=client.identity,
+            request_id=str(uuid4()),
+            workflow_id=f"{queue}/{run_id}",
+            workflow_type=WorkflowType(name=WORKFLOW),
+            task_queue=TaskQueue(name=queue),
+            input=await client.data_converter.encode_wrapper([run_id, self.heartbeat_s]),
+            signal_name=WAKE,
+        )
+        request.workflow_task_timeout.FromSeconds(min(int(self.heartbeat_s), 60))
         try:
-            await (await self.client()).start_workflow(
-                WORKFLOW,
-                args=[run_id, self.heartbeat_s],
-                id=f"{queue}/{run_id}",
-                task_queue=queue,
-                task_timeout=timedelta(seconds=min(self.heartbeat_s, 60)),
-                start_signal=WAKE,
-                rpc_timeout=_PATIENCE,  # within which the client tries again by itself
+            reply = await client.workflow_service.signal_with_start_workflow_execution(
+                request, retry=True, timeout=_PATIENCE
             )
         except RPCError as error:
             raise self._unreachable(error) from None
+        return reply.started
 
     async def _open(self) -> Client:
         try:

@@ -15,6 +15,7 @@ from capability_runtime.log import log
 from capability_runtime.temporal.scheduler import TemporalScheduler
 from capability_runtime.temporal.workflow import ADVANCE, RunWorkflow
 
+_FAREWELL_S = 3
 TRIES = 5
 """How often, over some fifteen seconds, a run is offered to workers that lack what it needs."""
 
@@ -49,6 +50,7 @@ class TemporalWorker:
                 max_concurrent_activities=self._concurrency,
                 # A history is a few events, and a cache would tie each to a worker that may die.
                 max_cached_workflows=0,
+                max_heartbeat_throttle_interval=timedelta(seconds=0.2),  # we pace them
                 graceful_shutdown_timeout=timedelta(seconds=self._drain_s),
             )
             self._polling = asyncio.create_task(self._worker.run())
@@ -61,10 +63,10 @@ class TemporalWorker:
                 self._is_leaving = True
                 stopping = asyncio.create_task(self._worker.shutdown())
                 await self._runtime.drain(self._drain_s)
-                while not (await asyncio.wait([self._polling], timeout=0.1))[0]:
-                    await self._runtime.drain(0)  # one that was being taken up just then
+                # Temporal is told if it is there. If not, it will miss the heartbeats.
+                await asyncio.wait([self._polling], timeout=_FAREWELL_S)
                 stopping.cancel()
-                if not self._polling.cancelled():
+                if self._polling.done() and not self._polling.cancelled():
                     self._polling.exception()  # which is for `wait` to raise
 
     async def wait(self) -> None:
@@ -77,13 +79,16 @@ class TemporalWorker:
     async def _advance(self, run_id: str) -> float | None:
         if self._is_leaving:
             return 0
-        give_up = activity.info().attempt >= TRIES
+        task = activity.info()
+        assert task.heartbeat_timeout
+        give_up, beat_s = task.attempt >= TRIES, task.heartbeat_timeout.total_seconds() / 3
         advancing = asyncio.create_task(self._runtime.advance(run_id, give_up=give_up))
         while not advancing.done():
             # Only the lease says who drives a run. If Temporal has lost sight of this worker, as
             # it does in a restart, to stop would cut a side effect in two for nothing.
             with suppress(asyncio.CancelledError):
-                await asyncio.wait([advancing], timeout=self._scheduler.heartbeat_s / 4)
+                await asyncio.wait([advancing], timeout=beat_s)
+            if not advancing.done():
                 activity.heartbeat()
         try:
             return advancing.result()

@@ -72,3 +72,12 @@ async def test_a_key_that_is_written_into_a_spec_is_refused(monkeypatch):
     with pytest.raises(ConfigError, match="holds a configured key"):
         await runtime.run("a")
     assert await runtime.runs() == []
+
+
+async def test_the_runtimes_own_credentials_are_scrubbed_too(monkeypatch):
+    values = {"CAPRT_STORE": "postgresql://me:postgres@db/runs", "CAPRT_TOKEN": "the-servers-token"}
+    for name, value in (values | {"TEMPORAL_API_KEY": "the-temporal-key"}).items():
+        monkeypatch.setenv(name, value)
+    echo = ["sh", "-c", "echo $CAPRT_STORE $CAPRT_TOKEN $TEMPORAL_API_KEY postgres"]
+    result = await runtime_with(FunctionSpec(id="echo", command=echo)).run("echo")
+    assert result.output["stdout"] == "[secret] [secret] [secret] postgres\n"

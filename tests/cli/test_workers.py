@@ -53,7 +53,7 @@ def test_the_commands_do_what_they_do_without_workers(
 
     assert cluster.pids().keys() == {worker.pid, None}
     worker.terminate()
-    assert (worker.wait(), "it refund waiting\nit refund success\n" in worker.stderr.read()) == (
+    assert (worker.wait(), "it refund waiting\nit refund success\n" in worker.said()) == (
         0,
         True,
     )

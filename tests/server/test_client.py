@@ -162,7 +162,7 @@ def test_its_verbs_take_what_the_embedded_ones_take():
 
     here, there = verbs(Runtime), verbs(RemoteRuntime)
     for_authors = {"check_input", "graph", "manifest_schema", "manifests", "read_input", "validate"}
-    assert here.keys() - there.keys() == for_authors
+    assert here.keys() - there.keys() == for_authors | {"advance", "drain"}
     differing = {name: here[name] ^ it for name, it in there.items() if here[name] != it}
     assert differing.keys() == {"answer", "fork", "wake"}
     assert (differing["answer"], differing["fork"]) == ({"deps", "resume"}, {"deps"})

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from contextlib import aclosing
 
@@ -139,7 +140,7 @@ async def test_a_downloaded_recording_is_a_test_beside_its_manifest(tmp_path):
     assert file.headers["content-disposition"].endswith("gr%C3%BC%C3%9Fe.recording.jsonl")
     (tmp_path / "it.recording.jsonl").write_bytes(file.content)
     assert str(tmp_path) not in file.text
-    assert [(await test.run()).passed for test in collect(tmp_path)] == [True]
+    assert [(await asyncio.to_thread(test.run)).passed for test in collect(tmp_path)] == [True]
 
 
 @pytest.mark.parametrize("route", ["/v1/runs", "/v1/waits", "/v1/runs/it/events"])

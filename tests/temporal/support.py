@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import ExitStack, asynccontextmanager
 
@@ -88,6 +89,7 @@ class Cluster(ExitStack):
 
         super().__init__()
         self.store, self.address, self.queue = store, temporal.address, temporal.new_queue()
+        self.heartbeat_s = 10
         self.world, self._folder, self._numbers = world or store, folder, itertools.count()
         self._ask = lambda *what: query(self.world, *what)
         self._ask("CREATE TABLE public.effects (run text, name text, pid int)")
@@ -101,7 +103,7 @@ class Cluster(ExitStack):
         from capability_runtime.temporal import TemporalScheduler
 
         scheduler = TemporalScheduler(
-            self.address, **{"queue": self.queue, "heartbeat_s": 2, **options}
+            self.address, **{"queue": self.queue, "heartbeat_s": self.heartbeat_s, **options}
         )
         return {"store": self.store, "scheduler": scheduler}
 
@@ -124,21 +126,21 @@ class Cluster(ExitStack):
         """Real processes, once they are ready."""
         started = []
         for _ in range(count):
+            log = self.enter_context(((folder := self.machine()) / "log").open("w"))
             process = subprocess.Popen(
                 [sys.executable, "-m", "capability_runtime", "worker", "m.yaml", *arguments],
-                cwd=(folder := self.machine()),
+                cwd=folder,
                 env=os.environ | self.env | {"WORLD": self.world} | env,
-                stderr=subprocess.PIPE,
-                text=True,
+                stderr=log,
             )
             self.enter_context(process)
             self.callback(process.kill)
-            process.folder = folder
+            process.folder, process.said = folder, (folder / "log").read_text
             started.append(process)
         for process in started:
-            assert (line := process.stderr.readline()).startswith("Driving"), (
-                line + process.stderr.read()
-            )
+            while "Driving" not in process.said():
+                assert process.poll() is None, process.said()
+                time.sleep(0.02)
         return started
 
     @asynccontextmanager

@@ -17,6 +17,7 @@ async def until(condition):
 
 
 async def test_a_worker_is_killed_among_fifty_runs_and_every_effect_happens_once(cluster):
+    cluster.heartbeat_s = 3
     doomed, _ = cluster.workers(2, "--concurrency", "10")
 
     async def careful(wait):
@@ -41,7 +42,8 @@ async def test_postgresql_and_temporal_are_each_restarted_in_mid_run(postgres_ur
         Temporal() as temporal,
         Cluster(database.url(), temporal, tmp_path, world=postgres_url) as cluster,
     ):
-        cluster.workers(1)
+        cluster.heartbeat_s = 3
+        (worker,) = cluster.workers(1)
         async with cluster.client() as host:
             held = await host.start("held")
             parked = await host.run("refund")
@@ -67,8 +69,13 @@ async def test_postgresql_and_temporal_are_each_restarted_in_mid_run(postgres_ur
         assert cluster.effects(parked.run_id) == {"before": 1, "paid": 1}
         assert cluster.effects(across.run_id) == cluster.effects(meanwhile.run_id) == ORDER
 
+        temporal.stop()
+        worker.terminate()
+        assert worker.wait() == 0
+
 
 async def test_an_approval_is_answered_after_every_worker_was_replaced(cluster):
+    cluster.heartbeat_s = 3
     (old,) = cluster.workers(1)
     async with cluster.client() as host:
         parked = await host.run("refund")
@@ -97,7 +104,7 @@ async def test_sigterm_lets_a_side_effect_finish_and_hands_the_rest_over(cluster
         cluster.go()
         assert [(await run.result()).output for run in runs] == ["AFTER", "AFTER"]
     assert (old.wait(), cluster.pids()) == (0, {old.pid: 2, new.pid: 2, None: 1})
-    assert old.stderr.read().count(" suspended\n") == 2
+    assert old.said().count(" suspended\n") == 2
 
 
 async def test_a_value_of_10_mb_and_a_loop_of_20000_items(cluster):

@@ -2,6 +2,7 @@ import asyncio
 import socket
 import ssl
 import subprocess
+from dataclasses import dataclass
 from functools import partial
 
 import pytest
@@ -24,22 +25,27 @@ from capability_runtime.temporal import TemporalScheduler, TemporalWorker, worke
 GATED = "[{id: a, call: act, input: {value: 1}}, {id: b, call: gated, input: {value: 2}}]"
 
 
+@dataclass
+class Forgetful:
+    queue: str
+
+    async def connect(self): ...
+
+    async def schedule(self, run_id, queue):
+        raise StoreError("as if this process had died here")
+
+
 async def execution(cluster, run_id):
     client = await cluster.config()["scheduler"].client()
     return client.get_workflow_handle(f"{cluster.queue}/{run_id}")
 
 
 async def test_a_start_or_an_answer_that_temporal_never_heard_of_is_found(cluster):
-    class Forgetful:
-        queue = cluster.queue
-
-        async def connect(self): ...
-
-        async def schedule(self, run_id, queue):
-            raise StoreError("as if this process had died here")
-
     build = partial((world := World()).runtime, GATED, lease_s=1)
-    async with cluster.working(build), build(store=cluster.store, scheduler=Forgetful()) as host:
+    async with (
+        cluster.working(build),
+        build(store=cluster.store, scheduler=Forgetful(cluster.queue)) as host,
+    ):
         parked = await host.run("main")
         result = await (await host.answer(parked.run_id, parked.waits[0].id, True)).result()
     assert (result.output, world.calls) == (2, [1, 2])
@@ -65,9 +71,15 @@ async def test_a_run_stays_with_its_own_queue_whoever_answers(cluster):
         async with runtime_with(**cluster.config(queue="other")) as stranger:
             run = await stranger.answer(parked.run_id, parked.waits[0].id, True)
             assert (await run.result()).output == 2
-    async with build(**cluster.config()) as host, build(**cluster.config(queue="other")) as other:
-        await host.start("main")
-        assert (len(await other.recover()), len(await host.recover())) == (0, 1)
+
+
+async def test_recover_finds_all_that_its_own_queue_has_lost_and_no_more(cluster):
+    build = partial(World().runtime, GATED)
+    async with build(store=cluster.store, scheduler=Forgetful(cluster.queue)) as host:
+        lost = [(await host.start("main")).run_id for _ in range(5)]
+    assert await build(**cluster.config(queue="other")).recover() == []
+    assert [run.run_id for run in await build(**cluster.config()).recover()] == lost
+    assert await build(**cluster.config()).recover() == []
 
 
 async def test_a_long_life_is_continued_as_new_and_only_ids_cross(cluster, monkeypatch):
@@ -251,3 +263,11 @@ async def test_mutual_tls_and_an_api_key_reach_the_server(
         frames = frames[9 + int.from_bytes(frames[:3]) :]
     headers = dict(hpack.Decoder().decode(frames[9 : 9 + int.from_bytes(frames[:3])]))
     assert (headers["authorization"], "the-key" in repr(scheduler)) == ("Bearer the-key", False)
+
+
+async def test_cancelling_a_sleeping_run_ends_its_workflow(cluster):
+    build = partial(runtime_with, "[{id: nap, sleep: 86400}]")
+    async with cluster.working(build), build(**cluster.config()) as host:
+        run_id = (await host.run("main")).run_id
+        assert (await host.cancel(run_id)).status == "cancelled"
+        assert await (await execution(cluster, run_id)).result() is None

@@ -24,7 +24,7 @@ from capability_runtime.cli.invocation import (
 )
 from capability_runtime.cli.options import Mock
 from capability_runtime.cli.process import blocking, stopping
-from capability_runtime.tools.extras import require_extra
+from capability_runtime.extras import require_extra
 
 
 @blocking

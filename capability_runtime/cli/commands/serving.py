@@ -21,7 +21,7 @@ from capability_runtime.cli.invocation import (
 )
 from capability_runtime.cli.options import Mock, TrajectoryDir
 from capability_runtime.cli.process import blocking, on_stop_signals
-from capability_runtime.tools.extras import require_extra
+from capability_runtime.extras import require_extra
 
 
 @blocking

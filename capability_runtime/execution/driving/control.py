@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from itertools import compress
 from typing import Any
 
 from capability_runtime.errors import (
@@ -28,6 +29,7 @@ from capability_runtime.protocol.store import Mail, RunInfo
 from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, RUNNING, CapabilityResult
 
 FOLLOW_S = 0.05
+_PRUNED_AT_ONCE = 50
 _LOOK_EVERY_S = 0.02  # a busy run has news all the time, and only its end matters
 
 
@@ -184,6 +186,8 @@ class Control:
             if drive := drive or (None if info.active else await self.here.end(info, reason)):
                 drive.run.halt(reason)
                 await drive.wait()
+                if self.dispatcher and any(it.due_at for it in drive.run.ledger.waits.values()):
+                    await self.dispatcher.schedule(run_id)  # which then drops its timer
             else:
                 await asyncio.sleep(FOLLOW_S)
 
@@ -194,10 +198,11 @@ class Control:
 
     async def prune(self, before: float, owner: str | None) -> list[str]:
         runs = await self._store.runs(owner=owner)
-        old = (
-            run for run in runs if run.status not in (RUNNING, PENDING) and run.updated_at <= before
-        )
-        return [run.run_id for run in old if await self._store.delete(run)]
+        old = [it for it in runs if it.status not in (RUNNING, PENDING) and it.updated_at <= before]
+        gone: list[bool] = []
+        for n in range(0, len(old), _PRUNED_AT_ONCE):  # so that they share a commit
+            gone += await asyncio.gather(*map(self._store.delete, old[n : n + _PRUNED_AT_ONCE]))
+        return [run.run_id for run in compress(old, gone)]
 
 
 def _has_expired(wait: WaitOpened) -> bool:

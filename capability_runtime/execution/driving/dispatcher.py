@@ -3,7 +3,7 @@
 A crash between the two leaves a run that is due, which any worker's `recover` schedules.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import anyio
@@ -20,6 +20,7 @@ from capability_runtime.protocol.events import RunPinned, RunQueued
 from capability_runtime.protocol.scheduler import Scheduler
 from capability_runtime.protocol.store import RunInfo
 
+_ENOUGH_WAITING = 3
 _CODE = ("workflow_engine", "output_validator", "mock_handler", "deps_factory", "computer")
 """Settings that a run would come out differently without, and that cannot be sent."""
 
@@ -31,6 +32,8 @@ class Dispatcher(Launcher):
     def __init__(self, host: Host, local: LocalScheduler, workers: Scheduler) -> None:
         super().__init__(host, local)
         self._workers = workers
+        self._foreign: set[RunInfo] = set()
+        """Due runs that are for other workers."""
 
     async def connect(self, deps: Any = None) -> None:
         if deps is not None:
@@ -46,22 +49,32 @@ class Dispatcher(Launcher):
         if info.due:
             await self.schedule(info.run_id)
 
-    async def recover(self, info: RunInfo) -> bool:
-        """Runs that other workers are there for are theirs to recover."""
-        queue = await self.queue_of(info.run_id)
-        if is_ours := (
-            queue == self._workers.queue if queue else self._host.registry.find(info.capability)
-        ):
-            await self._workers.schedule(info.run_id, self._workers.queue)
-        return bool(is_ours)
+    async def sweep(self, due: Iterable[RunInfo]) -> list[str]:
+        """Schedules those that the scheduler has lost, given the oldest first.
 
-    async def queue_of(self, run_id: str) -> str | None:
+        Most are only waiting their turn. So it stops after a few such, and a lost run behind them
+        is found when its own turn would have come.
+        """
+        lost, waiting, ours = list[str](), 0, self._workers.queue
+        find, seen, self._foreign = self._host.registry.find, self._foreign, set()
+        await self.connect()
+        for info in due:
+            queue = None if info in seen else await self._queue_of(info.run_id)
+            if info in seen or not (queue == ours if queue else find(info.capability)):
+                self._foreign.add(info)
+            elif await self._workers.schedule(info.run_id, ours):
+                lost.append(info.run_id)
+            elif (waiting := waiting + 1) == _ENOUGH_WAITING:
+                break
+        return lost
+
+    async def _queue_of(self, run_id: str) -> str | None:
         pins = await self._host.store.read(run_id, 1, 1)
         return next((it.queue for it in pins if isinstance(it, RunPinned)), None)
 
     async def schedule(self, run_id: str, queue: str | None = None) -> None:
         try:
-            queue = queue or await self.queue_of(run_id) or self._workers.queue
+            queue = queue or await self._queue_of(run_id) or self._workers.queue
             await self._workers.schedule(run_id, queue)
         except StoreError as error:  # the run is stored, and a worker will find it
             log("warning", "scheduler.unavailable", run_id=run_id, error=str(error))

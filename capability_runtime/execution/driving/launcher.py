@@ -154,9 +154,6 @@ class Launcher:
         if info.due:
             await self.resume(info, deps, Revision())
 
-    async def recover(self, info: RunInfo) -> bool:
-        return await self.resume(info, None, Revision())
-
     async def end(self, info: RunInfo, reason: Cancelled | RunError) -> Drive | None:
         """Closes a run that nobody drives. That needs none of its code."""
         if not (journal := await self._reopen(info)):

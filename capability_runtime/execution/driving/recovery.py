@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from capability_runtime.errors import LeaseLostError, RunError, StoreError
 from capability_runtime.execution.driving.control import Control
+from capability_runtime.execution.driving.launcher import Revision
 from capability_runtime.execution.host import Host
 from capability_runtime.execution.run import describe
 from capability_runtime.log import log
@@ -14,7 +15,7 @@ from capability_runtime.specs.results import PENDING
 
 TRY_AGAIN_S = 30
 RECOVER_S = 0.25
-SWEEP_S, SWEEP_RUNS = 5.0, 100
+SWEEP_S = 5.0
 """With a scheduler, due runs are mostly just queued, and only one that was lost needs finding."""
 
 
@@ -25,31 +26,27 @@ class Recovery:
         self.every_s = min(SWEEP_S, host.config.lease_s) if control.dispatcher else RECOVER_S
         self._host, self._control, self._store = host, control, host.store
         self._drives = control.scheduler.drives
-        self._tried: set[RunInfo] = set()
-        self._tried_in: object = None
+        self._unrecoverable: set[RunInfo] = set()
+        self._failed_in: object = None
 
     async def recover(self, owner: str | None) -> list[str]:
         """One whose code is not here is left for others."""
-        taken, dispatcher = list[str](), self._control.dispatcher
+        due = reversed(await self._store.runs(owner=owner, due=True))
+        if dispatcher := self._control.dispatcher:
+            return await dispatcher.sweep(due)
+        taken = []
         epoch = (self._host.registry.revision, time.monotonic() // TRY_AGAIN_S)
-        if epoch != self._tried_in:
-            self._tried_in, self._tried = epoch, set()
-        if dispatcher:
-            await dispatcher.connect()
-        for info in reversed(await self._store.runs(owner=owner, due=True)):
-            if dispatcher and len(taken) == SWEEP_RUNS:
-                break
-            if info.run_id in self._drives or info in self._tried:
+        if epoch != self._failed_in:
+            self._failed_in, self._unrecoverable = epoch, set()
+        for info in due:
+            if info.run_id in self._drives or info in self._unrecoverable:
                 continue
             try:
-                taken += [info.run_id] if await self._control.launcher.recover(info) else []
+                if await self._control.here.resume(info, None, Revision()):
+                    taken.append(info.run_id)
             except Exception as error:  # the host's deps_factory too; the other runs must go on
-                if dispatcher and isinstance(error, StoreError):
-                    raise
-                self._tried.add(info)
+                self._unrecoverable.add(info)
                 log("warning", "run.not_recovered", run_id=info.run_id, error=describe(error))
-            if dispatcher:
-                self._tried.add(info)
         return taken
 
     async def advance(self, run_id: str, *, give_up: bool) -> float | None:
@@ -72,7 +69,7 @@ class Recovery:
 
     async def _take(self, info: RunInfo, give_up: bool) -> None:
         try:
-            await self._control.here.recover(info)
+            await self._control.here.wake(info, None)
         except Exception as error:  # the host's deps_factory too
             if not give_up or isinstance(error, StoreError):
                 raise

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any
 
@@ -44,15 +44,15 @@ class Drive:
 
 
 class LocalScheduler:
-    """Connections are opened on demand, and closed by `release` when the last user has left."""
+    """Connections are opened on demand, and closed by `closers` when the last user has left."""
 
-    def __init__(self, host: Host, release: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, host: Host, closers: Sequence[Callable[[], Awaitable[None]]]) -> None:
         self.drives: dict[str, Drive] = {}
         self.attended: dict[str, asyncio.Task[None]] = {}
         """Runs in workers' hands, each with the task that serves it with the host's callbacks."""
         self.parked_deps: dict[str, Any] = {}
         self.loop: asyncio.AbstractEventLoop | None = None
-        self._host, self._release = host, release
+        self._host, self._closers = host, closers
         self.entered = 0
         """How many `async with` blocks hold the runtime open."""
         self._users = 0
@@ -78,8 +78,9 @@ class LocalScheduler:
             if minder:
                 minder.cancel()
                 await asyncio.wait([minder])
-            if not self._users:
-                await self._release()
+            for close in self._closers:
+                if not self._users:  # or one has come meanwhile
+                    await close()
         self.loop = self.loop if self._users else None
 
     @asynccontextmanager

@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
 from capability_runtime.errors import ConfigError, StoreError
+from capability_runtime.extras import require_extra
 from capability_runtime.journal.codec import damaged
 from capability_runtime.journal.index import lost
 from capability_runtime.journal.postgres.rows import Op, operation, to_events, with_blobs
@@ -46,13 +47,9 @@ class PostgresStore:
     durable = True
 
     def __init__(self, url: str, *, timeout_s: float | None = None) -> None:
-        try:
-            from capability_runtime.journal.postgres.database import Database
-        except ImportError:
-            raise ConfigError(
-                "a PostgreSQL store needs the 'postgres' extra; in a clone of capability_runtime, "
-                'run: pip install ".[postgres]"'
-            ) from None
+        require_extra("psycopg", "postgres")
+        from capability_runtime.journal.postgres.database import Database
+
         self.database = Database(url, _seconds(timeout_s))
         self._held: dict[Lease, set[str]] = {}
         """This process's leases, each with the blobs that have been stored under it."""

@@ -6,8 +6,8 @@ or from outside MCP: nothing that the calling model writes is ever taken for an 
 
 from typing import TYPE_CHECKING, Any
 
+from capability_runtime.extras import require_extra
 from capability_runtime.runtime import Runtime
-from capability_runtime.tools.extras import require_extra
 
 if TYPE_CHECKING:
     from mcp.server import Server

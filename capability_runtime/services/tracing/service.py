@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Service
+from capability_runtime.extras import require_extra
 from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol.events import Decided, Event, RunForked
 from capability_runtime.services.tracing.content import Content
@@ -11,7 +12,6 @@ from capability_runtime.services.tracing.conventions import describe
 from capability_runtime.services.tracing.spans import Spans
 from capability_runtime.specs.tracing import Tracing
 from capability_runtime.specs.values import JsonObject
-from capability_runtime.tools.extras import require_extra
 
 DECISION = "trace"
 

@@ -13,9 +13,9 @@ import anyio
 
 from capability_runtime.config import FilePath
 from capability_runtime.errors import ConfigError, ToolError
+from capability_runtime.extras import load_extra
 from capability_runtime.protocol.computer import Button
 from capability_runtime.tools.computer.keys import key_names
-from capability_runtime.tools.extras import load_extra
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, Mouse, Page

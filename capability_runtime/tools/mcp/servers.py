@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from capability_runtime.errors import ToolError, suggest
 from capability_runtime.execution.resources import Resource
+from capability_runtime.extras import load_extra
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.values import JsonObject, JsonValue
-from capability_runtime.tools.extras import load_extra
 
 if TYPE_CHECKING:
     from capability_runtime.tools.mcp.connection import Connection
