@@ -25,21 +25,16 @@ async def tab():
 
 @pytest.fixture
 async def page(tab):
-    """Any test fails on an uncaught error, a breach of the page's policy, or an outside request."""
+    """Any test fails on an uncaught error, or a breach of the policy, as an outside request is."""
     faults = []
 
     def note_console(message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
-    def note_request(request):
-        if not request.url.removeprefix("blob:").startswith("http://127.0.0.1:"):
-            faults.append(request.url)
-
     listeners = {
         "weberror": lambda error: faults.append(error.error.stack),
         "console": note_console,
-        "request": note_request,
     }
     for event, listener in listeners.items():
         tab.context.on(event, listener)
