@@ -2,7 +2,7 @@
 
 from capability_runtime.agents.streams import Stream
 from capability_runtime.errors import ContextWindowError, ErrorCode, ModelError
-from capability_runtime.execution.effects import declare, recall
+from capability_runtime.execution.effects import recall, secure
 from capability_runtime.execution.replay import recorded
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.spans import ending
@@ -17,13 +17,16 @@ async def ask_model(
     run: Run, intent: ModelStarted, request: ChatRequest, stream: Stream
 ) -> CapabilityResult:
     """The output is the assistant's message. A failure's metadata says if it was `too_long`."""
-    await run.checkpoint()
+    if not run.is_clear():
+        await run.checkpoint()
     if known := recall(run, intent):
         return known
     path = intent.path
     await run.spending.begin_turn(path)
     try:
-        await declare(run, intent)
+        run.journal.add(intent)
+        if run.is_durable:
+            await secure(run)
         if run.program.recording and (line := recorded(run, run.program.recording, intent)):
             reply = _played(line, stream)
         else:
@@ -34,8 +37,9 @@ async def ask_model(
         run.journal.add(ending(ModelFinished, path, result))
     else:
         result = CapabilityResult(SUCCESS, reply.message, metadata=_notes(reply))
-        usage = reply.usage.known()
-        run.journal.add(ending(ModelFinished, path, result, model=reply.model, usage=usage))
+        finished = ending(ModelFinished, path, result)
+        finished.model, finished.usage = reply.model, reply.usage.known()
+        run.journal.add(finished)
         for warning in reply.warnings:
             log("warning", "model.warning", run_id=run.id, path=path, warning=warning)
     finally:

@@ -41,7 +41,7 @@ def body_of(capability: Capability, run: Run, path: str) -> Body | None:
     spec, playback = capability.spec, run.program.recording
     if capability.id in run.config.stubs:
         return _stub
-    if not isinstance(spec, FunctionSpec):
+    if spec.kind != "function":
         if (
             playback
             and playback.reach.is_test
@@ -51,7 +51,7 @@ def body_of(capability: Capability, run: Run, path: str) -> Body | None:
         return _mock if spec.kind == "agent" and run.program.mode == "mock" else None
     if playback and playback.reach.is_test and (playback.reach.update or playback.is_sealed):
         return _played
-    return _sample if run.program.dry_run and not spec.idempotent else _real
+    return _sample if run.program.dry_run and capability.effect == "once" else _real(capability)
 
 
 async def _played(capability: Capability, input: JsonObject, context: Context) -> object:
@@ -59,7 +59,7 @@ async def _played(capability: Capability, input: JsonObject, context: Context) -
     assert playback and intent
     if (line := recorded(context.run, playback, intent)) is None:
         if isinstance(capability.spec, FunctionSpec):
-            return await _real(capability, input, context)
+            return await _real(capability)(capability, input, context)
         return context.fail(ErrorCode.DIVERGED, "this was a mock or a stub; record the run again")
     if line["status"] == "success":
         return line["output"]
@@ -70,8 +70,8 @@ async def _played(capability: Capability, input: JsonObject, context: Context) -
     )
 
 
-def _real(capability: Capability, input: JsonObject, context: Context) -> Awaitable[object]:
-    return (_python if capability.code else run_command)(capability, input, context)
+def _real(capability: Capability) -> Body:
+    return _python if capability.code else run_command
 
 
 async def _python(capability: Capability, input: JsonObject, context: Context) -> object:
@@ -84,8 +84,8 @@ async def _python(capability: Capability, input: JsonObject, context: Context) -
     if code.context_parameter:
         arguments[code.context_parameter] = context
     if code.is_async:
-        return code.output(await code.call(**arguments))
-    return code.output(await context.run.host.call(code.call, **arguments))
+        return code.output(await code.body(**arguments))
+    return code.output(await context.run.host.call(code.body, **arguments))
 
 
 async def _stub(capability: Capability, input: JsonObject, context: Context) -> object:
@@ -130,10 +130,11 @@ async def run_body(
                 raise context.run.halted from None
             raise
         value, trace = _failure(error, context), context.run.clean(_trace(error))
-    if waiting := await context.finish_calls():
+    if context.close() and (waiting := await context.finish_calls()):
         return waiting, None
-    result = value if isinstance(value, CapabilityResult) else CapabilityResult(SUCCESS, value)
-    return _vetted(result, capability, context), trace
+    if isinstance(value, CapabilityResult):
+        return _vetted(value, capability, context), trace
+    return _success(value, None, capability, context), trace
 
 
 def _is_a_fault(error: BaseException) -> bool:
@@ -167,18 +168,15 @@ def _vetted(result: CapabilityResult, capability: Capability, context: Context) 
         raise run.halt(Cancelled(run.clean(f"{path}: {result.error or 'cancelled'}")))
     if result.status is PENDING and result.waits and all(map(run.waits.knows, result.waits)):
         return result
-    if result.status is not SUCCESS and result.status is not FAILED:
+    if result.status is SUCCESS:
+        return _success(result.output, result.metadata, capability, context)
+    if result.status is not FAILED:
         message = f"{capability.id} gave a '{result.status}' result with no wait of this run"
         return context.fail(ErrorCode.ENGINE_ERROR, message)
     try:
-        output = run.admit(result.output)
-        metadata = run.admit(result.metadata) if result.metadata else {}
-        if result.status is SUCCESS:
-            output = capability.output.accept(output) if capability.output else output
-            return CapabilityResult(SUCCESS, output, metadata=metadata)
-    except (BadValue, Mismatch) as fault:
-        message = run.clean(f"bad output from {capability.id}: {fault}")
-        return context.fail(ErrorCode.INVALID_OUTPUT, message)
+        output, metadata = run.admit(result.output), run.admit(result.metadata or {})
+    except BadValue as fault:
+        return _bad_output(fault, capability, context)
     error = run.clean(str(result.error or f"{capability.id} failed"))
     own_code = ErrorCode.FUNCTION_ERROR if context.is_effect else ErrorCode.ENGINE_ERROR
     return CapabilityResult(
@@ -189,3 +187,23 @@ def _vetted(result: CapabilityResult, capability: Capability, context: Context) 
         metadata=metadata,
         causes=tuple(dict.fromkeys((*(result.causes or context.nested_causes), path))),
     )
+
+
+def _success(
+    value: object, metadata: object, capability: Capability, context: Context
+) -> CapabilityResult:
+    try:
+        output = context.run.admit(value)
+        result = CapabilityResult(
+            SUCCESS, capability.output.accept(output) if capability.output else output
+        )
+        if metadata:
+            result.metadata = context.run.admit(metadata)
+    except (BadValue, Mismatch) as fault:
+        return _bad_output(fault, capability, context)
+    return result
+
+
+def _bad_output(fault: Exception, capability: Capability, context: Context) -> CapabilityResult:
+    message = context.run.clean(f"bad output from {capability.id}: {fault}")
+    return context.fail(ErrorCode.INVALID_OUTPUT, message)

@@ -51,7 +51,7 @@ class Context:
 
     def enter(self, id: str, intent: CallStarted) -> "Context":
         """For the body of a call at this path."""
-        scope = {"input": intent.input, "run": {"id": self.run.id}}
+        scope = {"input": intent.input, "run": self.run.names}
         callee = Context(self.run, self.path, (*self.chain, id), scope)
         callee.intent = intent
         return callee
@@ -129,6 +129,7 @@ class Context:
         except BadValue as fault:
             message = f"{self.path}: bad input for {id}: {fault}"
             raise CallFailedError(message, ErrorCode.INVALID_INPUT) from None
+        self.run.has_guests = True
         place = self.place_for(id, input) if key is None else self.child(key)
         return await self.output_of(invoke(id, input, place), place)
 
@@ -166,17 +167,16 @@ class Context:
             return any(map(self.is_unwound_by, error.exceptions))
         return isinstance(error, Unwind)
 
-    def close(self) -> None:
+    def close(self) -> bool:
+        """Whether the body has made any calls."""
         self._is_over = True
+        return self._calls is not None
 
     async def finish_calls(self) -> CapabilityResult | None:
         """Lets calls that the body left behind end. Gives a `pending` result if any is waiting."""
-        self._is_over = True
-        if self._calls is None:
-            return None
-        if self._calls.running:
-            await self._calls.quiet()
-        return CapabilityResult(PENDING, waits=self._calls.waits) if self._calls.waits else None
+        if self.calls.running:
+            await self.calls.quiet()
+        return CapabilityResult(PENDING, waits=self.calls.waits) if self.calls.waits else None
 
 
 class _NestedCalls:

@@ -47,12 +47,10 @@ def _words(intent: CallStarted | ModelStarted) -> str:
     return f"the model request {intent.hash[:8]}"
 
 
-async def declare(run: Run, intent: CallStarted | ModelStarted) -> None:
-    """Returns once a crash could no longer hide that the effect has begun."""
-    run.journal.add(intent)
-    if run.host.store.durable:
-        await run.journal.commit()
-        await checkpoint_if_cancelled()
+async def secure(run: Run) -> None:
+    """Returns once a crash could no longer hide the intent that has just been journalled."""
+    await run.journal.commit()
+    await checkpoint_if_cancelled()
 
 
 async def perform(
@@ -81,7 +79,9 @@ async def perform(
     run.in_flight.add(path)
     status = "cancelled"
     try:
-        await declare(run, intent)
+        run.journal.add(intent)
+        if run.is_durable:
+            await secure(run)
         if intent.effect == "once":
             status = "abandoned"
             result, trace = await _with_grace(act)

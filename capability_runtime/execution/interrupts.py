@@ -28,6 +28,7 @@ class Interrupt:
         self.grace_ends = math.inf
         self.grace_s, self._outermost = grace_s, outermost
         self._scope = anyio.CancelScope()
+        self.new_scope = type(self._scope)  # which spares anyio from finding its backend again
 
     def __enter__(self) -> Self:
         self._token = _enclosing.set((self,) if self._outermost else (*_enclosing.get(), self))
@@ -85,10 +86,18 @@ def clocks_paused() -> Iterator[None]:
             timeout.go()
 
 
+def is_interrupted() -> bool:
+    for outer in _enclosing.get():  # noqa: SIM110 (a generator would cost four times as much)
+        if outer.fired:
+            return True
+    return False
+
+
 def raise_shield() -> anyio.CancelScope:
     """A scope that is cancelled only a grace period after its surroundings. Lower it afterwards."""
-    shield = anyio.CancelScope(shield=True)
-    for outer in _enclosing.get():
+    enclosing = _enclosing.get()
+    shield = enclosing[0].new_scope(shield=True) if enclosing else anyio.CancelScope(shield=True)
+    for outer in enclosing:
         outer.shields.add(shield)
         if outer.fired:
             shield.deadline = min(shield.deadline, outer.grace_ends)

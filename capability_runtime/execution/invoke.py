@@ -36,7 +36,8 @@ async def invoke(
 ) -> CapabilityResult:
     """Calls a capability at `caller.path`. `input` is already JSON; `call_id` marks a tool call."""
     run, path = caller.run, caller.path
-    await run.checkpoint()
+    if not run.is_clear():
+        await run.checkpoint()
     if not (capability := run.capabilities.get(id)):
         found = await resolve([id.removesuffix(".*")], caller)
         if isinstance(found, CapabilityResult):
@@ -52,15 +53,12 @@ async def invoke(
         intent = await _approved(capability, intent, caller, call_id)
     if isinstance(intent, CapabilityResult):
         return intent if intent.status is PENDING else refuse(caller, id, input, call_id, intent)
-    if recorded := recall(run, intent):
+    if path in run.ledger.effects and (recorded := recall(run, intent)):
         return recorded
 
     context = caller.enter(id, intent)
     if body := body_of(capability, run, path):
-        spec = capability.spec
-        intent.effect = (
-            "once" if isinstance(spec, FunctionSpec) and not spec.idempotent else "idempotent"
-        )
+        intent.effect = capability.effect
         act = partial(run_body, body, capability, intent.input, context)
         return await perform(run, capability, intent, act)
     run.spans.begin(intent)

@@ -41,15 +41,17 @@ class Loop:
         allowed = 0 if self.fail_strategy == "abort" else self.max_failures
         begun: set[int] = set()
         failed: list[int] = []
+        run, tick, tolerated = context.run, context.guards.tick, self.fail_strategy != "abort"
 
         async def run_item(index: int) -> CapabilityResult:
             if index not in begun:
                 begun.add(index)
-                context.guards.tick()
-            await context.run.checkpoint()
+                tick()
+            if not run.is_clear():
+                await run.checkpoint()
             path = f"{context.path}[{slots[index]}]"
             result = await self.run_item(planned[index], index, path)
-            end_item(context, path, result, tolerated=self.fail_strategy != "abort")
+            end_item(context, path, result, tolerated)
             return result
 
         def cutoff(index: int, result: CapabilityResult) -> int | None:
@@ -123,10 +125,10 @@ def _slots(marks: list[str], old: LoopStarted) -> list[int]:
 
 
 def end_item(
-    context: Context, path: str, result: CapabilityResult, *, tolerated: bool = False
+    context: Context, path: str, result: CapabilityResult, tolerated: bool = False
 ) -> None:
     if result.status is SUCCESS:
         context.run.spans.end(ItemFinished(path))
     elif result.status is FAILED:
-        bare = replace(result, output=None, metadata={})
-        context.run.spans.end(ending(ItemFinished, path, bare, tolerated=tolerated))
+        finished = ending(ItemFinished, path, result)
+        context.run.spans.end(replace(finished, output=None, metadata=None, tolerated=tolerated))

@@ -10,7 +10,7 @@ from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from capability_runtime.execution.budget import Spending
 from capability_runtime.execution.host import Host
-from capability_runtime.execution.interrupts import Interrupt
+from capability_runtime.execution.interrupts import Interrupt, is_interrupted
 from capability_runtime.execution.program import Program, Programs
 from capability_runtime.execution.spans import Spans
 from capability_runtime.execution.waits import Waits
@@ -23,6 +23,7 @@ from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.values import BadValue, JsonValue, encode, scrub, to_json, well_formed
 
 _USUAL_LIMITS = Limits()
+_MAY_BE_LARGE = (str, list, dict)
 _SLICE_S = 0.005  # steps that never await would otherwise hold the event loop
 
 
@@ -46,6 +47,11 @@ class Run:
             bounds = queued.bounds | program.bounds
             host = replace(host, config=host.config.with_bounds(bounds, guards=True))
         self.id = journal.run_id
+        self.names = {"id": self.id}
+        """What `run` is in an expression."""
+        self.is_durable = host.store.durable
+        self.has_guests = bool(host.config.workflow_engine)
+        """Others' code makes calls here, perhaps from within cancel scopes of its own."""
         self.host, self.config, self.program, self.deps = host, host.config, program, deps
         self.journal, self.ledger = journal, journal.ledger
         self.spans = Spans(journal)
@@ -90,6 +96,16 @@ class Run:
         else:
             self.waits.deliver(mail)
 
+    def is_clear(self) -> bool:
+        """Whether `checkpoint` would do nothing, which is much quicker to ask than to await."""
+        return not (
+            self.halted
+            or self.has_guests
+            or self.config.cancel_checker
+            or time.perf_counter() >= self._yield_at
+            or is_interrupted()
+        )
+
     async def checkpoint(self) -> None:
         """Comes before all new work, so that none starts in a branch that has been stopped."""
         if self.config.cancel_checker:
@@ -105,7 +121,7 @@ class Run:
 
     def end_effect(self) -> None:
         """The next intent's commit will yield anyway, and can then take this outcome with it."""
-        if self.host.store.durable:
+        if self.is_durable:
             self._yield_at = time.perf_counter() + _SLICE_S
 
     async def poll_cancel_checker(self) -> None:
@@ -132,7 +148,7 @@ class Run:
         return self.capabilities[id]
 
     def admit(self, value: object) -> JsonValue:
-        return admit(value, self.host, self.secrets)
+        return admit(value, self.config.limits, self.secrets)
 
     def clean(self, text: str) -> str:
         """Text from outside, such as an exception's, made fit for the journal."""
@@ -147,11 +163,10 @@ class Run:
         log("warning", what, run_id=self.id, path=path, error=self.clean(describe(error)))
 
 
-def admit(value: object, host: Host, secrets: tuple[str, ...]) -> JsonValue:
+def admit(value: object, limits: Limits, secrets: tuple[str, ...]) -> JsonValue:
     """A value from outside as the journal will hold it. Raises `BadValue`."""
-    limits = host.config.limits
     admitted = to_json(value, limits.value_depth)
-    if not isinstance(admitted, str | list | dict):
+    if not isinstance(admitted, _MAY_BE_LARGE):
         return admitted
     text = admitted if isinstance(admitted, str) else encode(admitted)
     if len(text) * 4 > limits.value_bytes and len(text.encode()) > limits.value_bytes:

@@ -13,28 +13,33 @@ from capability_runtime.specs.results import CANCELLED, SUCCESS, CapabilityResul
 
 E = TypeVar("E", bound=ev.Finished)
 
+_ENDINGS: dict[type[ev.Event], type[ev.Finished]] = {
+    ev.StepStarted: ev.StepFinished,
+    ev.CallStarted: ev.CallFinished,
+    ev.ToolStarted: ev.ToolFinished,
+    ev.ModelStarted: ev.ModelFinished,
+}
 _AFTER_BRACKET = chr(ord("[") + 1)  # so it sorts after both `PATH/…` and `PATH[…`
 
 
-def ending(kind: type[E], path: str, result: CapabilityResult, **more: Any) -> E:
+def ending(kind: type[E], path: str, result: CapabilityResult) -> E:
     """The event that says how something ended."""
     if result.status is SUCCESS:
-        return kind(path, "success", result.output, None, None, result.metadata or None, **more)
+        return kind(path, "success", result.output, None, None, result.metadata or None)
     code = result.error_code and result.error_code.value
     details = (result.error, code, result.metadata or None, list(result.causes) or None)
-    return kind(path, result.status.value, result.output, *details, **more)
+    return kind(path, result.status.value, result.output, *details)
 
 
 def call_ending(
     intent: ev.Event, result: CapabilityResult, trace: str | None = None
 ) -> ev.Finished:
-    if isinstance(intent, ev.ToolStarted):
-        names = {"capability": intent.capability, "call_id": intent.call_id}
-        return ending(ev.ToolFinished, intent.path, result, traceback=trace, **names)
-    if isinstance(intent, ev.CallStarted):
-        return ending(ev.CallFinished, intent.path, result, traceback=trace)
-    kind = ev.ModelFinished if isinstance(intent, ev.ModelStarted) else ev.StepFinished
-    return ending(kind, intent.path, result)
+    event = ending(_ENDINGS[type(intent)], intent.path, result)
+    if trace and isinstance(event, ev.CallFinished):
+        event.traceback = trace
+    if type(intent) is ev.ToolStarted and type(event) is ev.ToolFinished:
+        event.capability, event.call_id = intent.capability, intent.call_id
+    return event
 
 
 def result_from(event: ev.Finished) -> CapabilityResult:
@@ -67,8 +72,8 @@ class Spans:
 
     def end(self, event: ev.Finished) -> None:
         span = SPANS[event.type], event.path
-        ended = self._ledger.ended.get(span)
-        if span in self._ledger.open or not ended or ended.status != event.status:
+        ended = None if span in self._ledger.open else self._ledger.ended.get(span)
+        if not ended or ended.status != event.status:
             self._journal.add(event)
 
     def cut(
@@ -78,6 +83,8 @@ class Spans:
 
         With `inclusive`, so is the call at `path` itself. What led to `failure` ends with it.
         """
+        if not (self._ledger.open or self._ledger.open_waits):
+            return
         origin = failure.causes[0] if failure and failure.causes else ""
         for opened in self._open_within(path):
             if opened.path == path and (not inclusive or isinstance(opened, ev.StepStarted)):

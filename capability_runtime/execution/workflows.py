@@ -1,6 +1,6 @@
 """Hands a workflow to its engine, with the services that are the engine's only way to the world."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from functools import lru_cache
@@ -103,14 +103,10 @@ class Services:
         result = await own.calls.track(invoke(id, input, _claim(own, id, input)))
         return replace(result, output=clone(result.output), metadata=clone(result.metadata))
 
-    async def run_step(
+    def run_step(
         self, step: AnyStep, context: ExecutionContext, run_block: BlockRunner | None = None
-    ) -> CapabilityResult:
-        own = _own(context)
-        result = await self._runner(run_block or self._written_order).run(step, own)
-        if result.causes:
-            own.calls.causes += result.causes
-        return result
+    ) -> Coroutine[Any, Any, CapabilityResult]:
+        return self._runner(run_block or self._written_order).run(step, _own(context))
 
     async def run_graph(
         self,

@@ -8,6 +8,8 @@ from capability_runtime.protocol import events as ev
 from capability_runtime.protocol.store import Lease
 from capability_runtime.specs.results import PENDING, RUNNING, CapabilityStatus
 
+_INDEXED = {kind for name, kind in ev.EVENT_TYPES.items() if name.startswith(("run.", "wait."))}
+
 
 @dataclass(slots=True)
 class Changes:
@@ -26,7 +28,7 @@ class Changes:
 def changes(events: Iterable[ev.Event]) -> Changes:
     found = Changes()
     for event in events:
-        if not event.type.startswith(("run.", "wait.")):
+        if type(event) not in _INDEXED:
             continue
         match event:
             case ev.RunStarted() | ev.RunResumed():

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import PydanticUserError, TypeAdapter
 
@@ -66,6 +66,9 @@ class Capability:
         self.origin = origin or Origin(f"{spec.kind} '{self.id}'")
         self.problems: list[Problem] = []
         self.code = self._find_code(importer)
+        is_once = isinstance(self.spec, FunctionSpec) and not self.spec.idempotent
+        self.effect: Literal["once", "idempotent"] = "once" if is_once else "idempotent"
+        """Whether it is safe to repeat, where it is an effect."""
         self.description = self.spec.description or (self.code and self.code.description) or ""
         self.input = self._schema("input_schema", self.code.input_schema if self.code else None)
         self.output = self._schema("output_schema", self.code.output_schema if self.code else None)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from capability_runtime.errors import ConfigError
-from capability_runtime.registry.signatures import LOCAL_TYPES, is_async
+from capability_runtime.registry.signatures import LOCAL_TYPES, MARKED, is_async
 from capability_runtime.specs.capabilities import FunctionSpec
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,6 +42,7 @@ def _mark(code: Callable[..., Any], fields: dict[str, Any], local_types: dict[st
     marked = functools.wraps(code)(call_async if is_async(code) else call)
     setattr(marked, _SPEC, FunctionSpec(**{"id": _name(code), **fields, "run": marked}))
     setattr(marked, LOCAL_TYPES, {**local_types, **getattr(code, LOCAL_TYPES, {})})
+    setattr(marked, MARKED, marked)
     return marked
 
 

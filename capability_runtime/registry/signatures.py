@@ -25,6 +25,9 @@ from capability_runtime.specs.values import BadValue, JsonObject, encode, to_jso
 LOCAL_TYPES = "__caprt_types__"
 """Where `@function` leaves the classes that were defined in the function around it."""
 
+MARKED = "__caprt_wrapper__"
+"""Where it leaves its own wrapper, to tell that from any that copies its attributes."""
+
 _SECTION = re.compile(r"^(?:Args|Arguments|Parameters|Returns|Raises):\s*$", re.MULTILINE)
 # What is commonly imported only under TYPE_CHECKING.
 _USUAL = {**vars(typing), **vars(collections.abc), "ExecutionContext": ExecutionContext}
@@ -40,6 +43,9 @@ class PythonCode:
     def __init__(self, code: Callable[..., Any]) -> None:
         """Raises `ConfigError` for a signature that an input's fields cannot fill."""
         self.call = code
+        is_marked = getattr(code, MARKED, None) is code
+        self.body: Callable[..., Any] = cast(Any, code).__wrapped__ if is_marked else code
+        """The same, less the wrapper that `@function` has put around it."""
         self.is_async = is_async(code)
         self.context_parameter: str | None = None
         described, self._bound = _described(code)
@@ -60,7 +66,7 @@ class PythonCode:
     def arguments(self, input: JsonObject) -> dict[str, Any]:
         """Keyword arguments of the annotated types, sharing nothing with `input`."""
         try:
-            return self._arguments.validate_json(encode(input))
+            return self._validate(encode(input))
         except ValidationError as error:
             raise mismatch_from(error) from None
 
@@ -80,10 +86,9 @@ class PythonCode:
                 continue
             elif (field := self._field(parameter)) is not None:
                 fields[name], defaults[name] = field, parameter.default
-        self._arguments: TypeAdapter[dict[str, Any]] = TypeAdapter(
-            with_config(config)(_TypedDict("Input", fields))
-        )
-        self.input_schema = python_schema(self._arguments, "validation")
+        arguments = TypeAdapter(with_config(config)(_TypedDict("Input", fields)))
+        self._validate: Callable[[str], dict[str, Any]] = arguments.validator.validate_json
+        self.input_schema = python_schema(arguments, "validation")
         self.input_schema.pop("title", None)
         # Defaults are only shown. The function gets Python's own, which JSON may not do justice.
         for name, default in defaults.items():

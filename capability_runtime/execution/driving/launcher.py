@@ -177,7 +177,7 @@ class Launcher:
         known = self._host.registry.entries
         models = program.models if program else known.model_specs()
         try:
-            return admit(value, self._host, self._host.secrets(models, known.servers))
+            return admit(value, self._host.config.limits, self._host.secrets(models, known.servers))
         except BadValue as fault:
             raise InvalidInputError([Problem(f"{what}: {fault}")]) from None
 

@@ -54,34 +54,37 @@ class StepRunner:
         self._order = order
 
     async def run(self, step: AnyStep, block: Context) -> CapabilityResult:
-        context = block.at(f"{block.path}/{step.id}")
-        spans, scope = context.run.spans, context.scope
-        spans.begin(StepStarted(context.path, step.id, step.kind))
+        id, scope, spans = step.id, block.scope, block.run.spans
+        context = Context(block.run, path := f"{block.path}/{id}", block.chain, scope)
+        spans.begin(StepStarted(path, id, step.kind))
         try:
             if step.when is not True and not holds(step.when, scope):
-                spans.end(StepFinished(context.path, "skipped"))
-                scope["results"][step.id] = _summary(StepFinished(context.path, "skipped"))
+                spans.end(skipped := StepFinished(path, "skipped"))
+                scope["results"][id] = _summary(skipped)
                 return CapabilityResult()
+            if step.timeout_s or step.retry:
+                result = await self._guarded(step, context)
+            else:
+                result = await self._KINDS[step.kind](self, step, context)
         except ExpressionError as error:
             result = context.fail(error.code, str(error))
-        else:
-            attempt: Attempt = partial(self._attempt, step)
-            if step.timeout_s:
-                attempt = partial(with_timeout, step.timeout_s, attempt)
-            result = await (
-                with_retries(step.retry, attempt, context) if step.retry else attempt(context)
-            )
-        if result.status is PENDING:
-            return result
-        spans.end(finished := ending(StepFinished, context.path, result))
-        scope["results"][step.id] = _summary(finished)
+        if result.status is not PENDING:
+            spans.end(finished := ending(StepFinished, path, result))
+            is_plain = result.status is SUCCESS and not result.metadata
+            scope["results"][id] = _PLAIN_SUCCESS if is_plain else _summary(finished)
         if result.status is SUCCESS:
-            scope["steps"][step.id] = result.output
-        return (
-            CapabilityResult()
-            if result.status is FAILED and step.on_error == "continue"
-            else result
-        )
+            scope["steps"][id] = result.output
+        elif result.status is FAILED and step.on_error == "continue":
+            return CapabilityResult()
+        elif result.causes:
+            block.calls.causes += result.causes
+        return result
+
+    def _guarded(self, step: AnyStep, context: Context) -> Awaitable[CapabilityResult]:
+        attempt: Attempt = partial(self._attempt, step)
+        if step.timeout_s:
+            attempt = partial(with_timeout, step.timeout_s, attempt)
+        return with_retries(step.retry, attempt, context) if step.retry else attempt(context)
 
     async def _attempt(self, step: AnyStep, context: Context) -> CapabilityResult:
         try:
@@ -93,8 +96,8 @@ class StepRunner:
         result = await self._order(block, context)
         return block_result(block, context) if result.status is SUCCESS else result
 
-    async def _call(self, step: Step, context: Context) -> CapabilityResult:
-        return await invoke(step.call, step.make_input(context.scope), context)
+    def _call(self, step: Step, context: Context) -> Awaitable[CapabilityResult]:
+        return invoke(step.call, step.make_input(context.scope), context)
 
     async def _for_each(self, step: LoopStep, context: Context) -> CapabilityResult:
         async def run_item(item: JsonValue, index: int, path: str) -> CapabilityResult:
@@ -223,3 +226,6 @@ def _summary(event: StepFinished) -> JsonValue:
         "error_code": event.error_code,
         "metadata": metadata,
     }
+
+
+_PLAIN_SUCCESS = _summary(StepFinished(""))
