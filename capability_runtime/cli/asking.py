@@ -22,7 +22,7 @@ _YES_OR_NO = {"y": "true", "yes": "true", "n": "false", "no": "false"}
 def login_name() -> str | None:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):
+    except (KeyError, OSError, ImportError):  # the last on Windows, which has no `pwd`
         return None
 
 

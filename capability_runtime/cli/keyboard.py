@@ -33,21 +33,21 @@ def muted() -> Iterator[None]:
 
 def _set_echo(wanted: bool) -> bool:
     """Returns whether it was on."""
-    if not is_ours():
-        return False
-    with suppress(termios.error):
-        modes = termios.tcgetattr(sys.stdin)
-        was_on = bool(modes[3] & termios.ECHO)
-        modes[3] = modes[3] | termios.ECHO if wanted else modes[3] & ~termios.ECHO
-        termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
-        return was_on
+    if sys.platform != "win32" and is_ours():
+        with suppress(termios.error):
+            modes = termios.tcgetattr(sys.stdin)
+            was_on = bool(modes[3] & termios.ECHO)
+            modes[3] = modes[3] | termios.ECHO if wanted else modes[3] & ~termios.ECHO
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
+            return was_on
     return False
 
 
 def discard() -> None:
     """Drops what has been typed and not read."""
-    with suppress(termios.error):
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    if sys.platform != "win32":
+        with suppress(termios.error):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 async def read_line() -> str | None:

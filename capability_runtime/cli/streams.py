@@ -1,6 +1,7 @@
 """stdout and stderr: one stays exact, and neither lets foreign text command a terminal."""
 
 import codecs
+import errno
 import io
 import json
 import os
@@ -33,6 +34,8 @@ class _Outlet(io.TextIOBase):
 
     def __init__(self, stream: TextIO | None) -> None:
         self._fd = os.dup(stream.fileno()) if stream else os.open(os.devnull, os.O_WRONLY)
+        # Not `os.write`, whose bytes a Windows console would read in its legacy code page.
+        self._raw = open(self._fd, "wb", buffering=0, closefd=False)  # noqa: SIM115
         self._charset = codecs.lookup(stream.encoding if stream and self.isatty() else "utf-8").name
         self.error: OSError | None = None
 
@@ -47,7 +50,9 @@ class _Outlet(io.TextIOBase):
         data = memoryview(shown.encode(self._charset, "backslashreplace"))
         while data and not self.error:
             try:
-                data = data[os.write(self._fd, data) :]
+                if not (written := self._raw.write(data)):
+                    raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+                data = data[written:]
             except OSError as error:
                 self.error = error
         return len(text)

@@ -36,12 +36,15 @@ class Workspace:
         """Where `path` really leads, whether or not anything is there yet."""
         if "\0" in path or len(path) > 4096:
             raise ToolError(f"{brief(path)} is not a valid path")
-        real = Path(os.path.realpath(self.root / path))
+        real = self.root / path
+        if real.drive.casefold() != self.root.drive.casefold():
+            raise _outside(path)  # unresolved, or Windows would log in to the share that it names
+        real = Path(os.path.realpath(real))
         # `realpath` gives up at a loop, and leaves the links after it unresolved.
         if Path(os.path.realpath(real)) != real or os.path.islink(real):
             raise ToolError(f"'{path}' leads through a loop of symbolic links")
         if not real.is_relative_to(self.root):
-            raise ToolError(f"'{path}' is outside the workspace; use a path relative to its root")
+            raise _outside(path)
         if self.is_private(real):
             raise ToolError(f"'{path}' is the runtime's own state, which tools may not touch")
         return real
@@ -58,6 +61,10 @@ class Workspace:
 
     def name_of(self, real: Path) -> str:
         return real.relative_to(self.root).as_posix()
+
+
+def _outside(path: str) -> ToolError:
+    return ToolError(f"'{path}' is outside the workspace; use a path relative to its root")
 
 
 def _folded(path: Path | str) -> str:

@@ -10,6 +10,7 @@ from capability_runtime.specs.values import digest
 SUFFIX = ".jsonl"
 _MAX_CHARS = _MAX_BYTES = 200
 _NOT_IN_A_FILE_NAME = re.compile(r'[/\\:?*"<>|]')
+_WINDOWS_DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$)", re.I)
 _NOT_IN_A_NAME = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -33,7 +34,9 @@ def folder_name(workspace: str) -> str:
 def plain_name(id: str) -> str | None:
     """`ID.jsonl`, if that can be a file's name. The first session to want it gets it."""
     is_odd = _NOT_IN_A_FILE_NAME.search(id) or "~" in id or id.startswith(".")
-    return None if is_odd or len(id.encode()) > _MAX_BYTES else id + SUFFIX
+    if is_odd or _WINDOWS_DEVICE.match(id) or len(id.encode()) > _MAX_BYTES:
+        return None
+    return id + SUFFIX
 
 
 def own_name(key: SessionKey) -> str:

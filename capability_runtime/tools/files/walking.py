@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,6 +16,7 @@ Rest: TypeAlias = tuple[str, ...]
 
 _BULKY = frozenset({".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"})
 _CHOICE = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}")
+_JUNCTION = getattr(stat, "IO_REPARSE_TAG_MOUNT_POINT", 0)  # Windows' other link to a folder
 _MAX_CHOICES = 64
 
 
@@ -36,7 +38,7 @@ def walk(workspace: Workspace, top: Path, glob: str) -> Iterator[tuple[Path, boo
         yield (Path(entry.path), os.path.isdir(entry)) if () in rests else None
         if entry.name in _BULKY:  # entered only where the glob spells it out
             rests = _after(entry.name, {it for it in wanted if it[0] == entry.name})
-        if (rests := rests - {()}) and entry.is_dir(follow_symlinks=False):
+        if (rests := rests - {()}) and not _is_link(entry) and entry.is_dir():
             stack.append((_entries(entry.path), rests))
 
 
@@ -50,11 +52,17 @@ def _entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:
 
 def _is_allowed(workspace: Workspace, entry: os.DirEntry[str]) -> bool:
     try:
-        if entry.is_symlink():
+        if _is_link(entry):
             workspace.locate(entry.path)
     except ToolError:
         return False
     return not workspace.is_private(entry.path)
+
+
+def _is_link(entry: os.DirEntry[str]) -> bool:
+    if _JUNCTION and getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", 0) == _JUNCTION:
+        return True
+    return entry.is_symlink()
 
 
 def _parse(glob: str) -> set[Rest]:

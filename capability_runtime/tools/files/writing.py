@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import stat
+import sys
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
@@ -169,8 +170,9 @@ def _replace(real: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())  # the journal is about to say that this is done
         if old:
-            with suppress(PermissionError, AttributeError):  # not ours to give away; Windows
-                os.chown(draft, old.st_uid, old.st_gid)
+            if sys.platform != "win32":
+                with suppress(PermissionError):  # not ours to give away
+                    os.chown(draft, old.st_uid, old.st_gid)
             draft.chmod(stat.S_IMODE(old.st_mode))
         draft.replace(real)
     finally:

@@ -11,7 +11,8 @@ from capability_runtime.errors import StoreError
 
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
-        make_folder(folder.parent)
+        if folder.parent != folder:  # a Windows drive may not exist
+            make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
