@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-EXTRAS := dev,browser,mcp,otel,postgres,prices,server,temporal
+EXTRAS := browser,mcp,otel,postgres,prices,server,temporal
+PYTHONS ?= 3.11 3.12 3.13
+UV := .venv/uv/bin/uv
+WITH_UV := PATH="$(CURDIR)/$(dir $(UV)):$$PATH"
 
-.PHONY: install node-packages atif-validator schemathesis temporal demo test test-live lint format
+.PHONY: install node-packages atif-validator schemathesis temporal demo test test-live \
+	test-wheel test-packaging test-lowest bench lint format
 
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	@echo "Setting up .venv ..." >&2
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[$(EXTRAS)]"
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev,$(EXTRAS)]"
 	@touch $@
 
 # An MCP server and the AG-UI client, which some tests run against. Without them, those are skipped.
@@ -33,6 +37,9 @@ temporal: $(READY)
 	test -x .venv/temporal/bin/temporal || micromamba create --quiet --yes \
 		--prefix $(CURDIR)/.venv/temporal --channel conda-forge temporalio-cli
 
+$(UV): | $(READY)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --target .venv/uv uv==0.13.15
+
 demo: $(READY)
 ifeq ($(CAPRT_MODEL),)
 	@echo "Replaying a real model's recorded answers; all else runs for real. To go live, set CAPRT_MODEL (docs/models.md)." >&2
@@ -50,6 +57,20 @@ test: $(READY)
 
 test-live: $(READY)
 	$(BIN)/pytest -m live -v -s --timeout 1800
+
+test-wheel: $(UV)
+	$(WITH_UV) .ci/installs --wheel-only $(BIN)/python
+
+# Each of PYTHONS is a version, a command or a path.
+test-packaging: $(UV)
+	$(WITH_UV) .ci/installs $(PYTHONS)
+
+# TESTS takes the place of pytest's arguments.
+test-lowest: $(UV)
+	$(WITH_UV) PYTHON=$(PYTHON) .ci/lowest $(EXTRAS) $(or $(TESTS),-n auto)
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.overhead
 
 lint: $(READY)
 	$(BIN)/ruff check .
