@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from capability_runtime.agents import run_agent
-from capability_runtime.agents.artifacts import read_artifact
+from capability_runtime.agents.artifacts import pager
 from capability_runtime.config import RuntimeConfig
 from capability_runtime.engines import DataflowEngine, SequentialEngine
 from capability_runtime.errors import ConfigError
@@ -21,7 +21,7 @@ from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.registry.registry import Registry
 from capability_runtime.services.attendant import attend
 from capability_runtime.services.observers import Observers
-from capability_runtime.services.recording.pinned import Recorders
+from capability_runtime.services.recorders import Recorders
 from capability_runtime.services.sessions import Sessions, SessionService, open_sessions
 from capability_runtime.services.skills import Skills, SkillService, open_skills
 from capability_runtime.tools.builtins import BUILTINS
@@ -44,7 +44,7 @@ def assemble(config: RuntimeConfig) -> Parts:
     store = _store(config)
     sessions, skills = _kept_beside(store, config, workspace)
     skill_service, resources = SkillService(skills), Resources()
-    builtins = {**BUILTINS, "read_artifact": read_artifact, **skill_service.builtins}
+    builtins = {**BUILTINS, "read_artifact": pager, **skill_service.builtins}
     trajectory_dir = Path(config.trajectory_dir).absolute() if config.trajectory_dir else None
     host = Host(
         config=config,

@@ -10,7 +10,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from capability_runtime.assembly import assemble
 from capability_runtime.config import FilePath, RuntimeConfig
-from capability_runtime.errors import ConfigError, Problem
+from capability_runtime.errors import Problem
 from capability_runtime.execution.driving.handle import RunHandle, check_watching, tied_to
 from capability_runtime.execution.driving.launcher import BudgetLike, Revision
 from capability_runtime.execution.driving.lifetime import Lifetime
@@ -26,6 +26,7 @@ from capability_runtime.specs.results import (
     CapabilityStatus,
     NodeReport,
     Wait,
+    status_named,
 )
 from capability_runtime.specs.values import JsonObject
 
@@ -138,10 +139,11 @@ class Runtime:
         """Starts a run and returns at once. A known `run_id` joins that run."""
         if (session := options.get("session")) is not None:
             check_session_name(session)
+        owner = options.get("owner")
         async with self._in_use():
             if run_id := await self._control.launcher.start(id, input, **options):
-                return RunHandle(self._control, run_id, take_over=True)
-            return await self._join(str(options.get("run_id")), options.get("deps"))
+                return RunHandle(self._control, run_id, owner, take_over=True)
+            return await self._join(str(options.get("run_id")), owner, options.get("deps"))
 
     async def run(
         self, id: str, input: object = None, **options: Unpack[RunOptions]
@@ -167,7 +169,7 @@ class Runtime:
         """A handle that watches a run, wherever it is driven, and never drives it."""
         async with self._in_use():
             await self._control.find(run_id, owner)
-        return RunHandle(self._control, run_id, take_over=False)
+        return RunHandle(self._control, run_id, owner, take_over=False)
 
     async def answer(
         self,
@@ -184,7 +186,9 @@ class Runtime:
         async with self._in_use():
             info = await self._control.find(run_id, owner)
             await self._control.answer(info, wait_id, value, by, resume=resume, deps=deps)
-            return await (self._join(run_id, deps) if resume else self.attach(run_id))
+            return await (
+                self._join(run_id, owner, deps) if resume else self.attach(run_id, owner=owner)
+            )
 
     async def wake(
         self,
@@ -201,7 +205,7 @@ class Runtime:
         async with self._in_use():
             info = await self._control.find(run_id, owner)
             await self._control.resume(info, deps, revision)
-            return RunHandle(self._control, run_id, take_over=True, deps=deps)
+            return RunHandle(self._control, run_id, owner, take_over=True, deps=deps)
 
     async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> CapabilityResult:
         """Drives a parked, interrupted or failed run on, or follows the process that does."""
@@ -229,14 +233,14 @@ class Runtime:
             forked = await self._control.launcher.fork(
                 run_id, step, input=input, run_id=new_run_id, deps=deps, budget=budget
             )
-            return RunHandle(self._control, forked, take_over=True)
+            return RunHandle(self._control, forked, owner, take_over=True)
 
     async def recover(self, *, owner: str | None = None) -> list[RunHandle]:
         """Takes up interrupted runs, answered waits and due timers: now, and while it is open."""
         async with self._in_use():
             taken = await self._recovery.recover(owner)
         self._lifetime.keep_recovering(owner)
-        return [RunHandle(self._control, run_id, take_over=True) for run_id in taken]
+        return [RunHandle(self._control, run_id, owner, take_over=True) for run_id in taken]
 
     async def advance(self, run_id: str, *, give_up: bool = False) -> float | None:
         """A worker's verb: drives a run here until it stops, if it can move.
@@ -254,9 +258,9 @@ class Runtime:
         """
         await self._control.scheduler.drain(seconds)
 
-    async def _join(self, run_id: str, deps: Any) -> RunHandle:
-        await self._control.wake(run_id, deps)
-        return RunHandle(self._control, run_id, take_over=True, deps=deps)
+    async def _join(self, run_id: str, owner: str | None, deps: Any) -> RunHandle:
+        await self._control.wake(run_id, deps, owner)
+        return RunHandle(self._control, run_id, owner, take_over=True, deps=deps)
 
     # What is stored
 
@@ -270,9 +274,7 @@ class Runtime:
         limit: int | None = None,
     ) -> list[RunInfo]:
         """The newest first. `prefix` is how their ids begin."""
-        if status is not None and status not in list(CapabilityStatus):
-            raise ConfigError(f"status must be one of {', '.join(CapabilityStatus)}")
-        wanted = None if status is None else CapabilityStatus(status)
+        wanted = status_named(status)
         async with self._in_use():
             return await self._store.runs(
                 owner=owner, status=wanted, capability=capability, prefix=prefix, limit=limit

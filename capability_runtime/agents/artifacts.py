@@ -3,7 +3,8 @@
 Nothing is copied: an artifact is the output that the journal holds for that call.
 """
 
-from typing import cast
+from collections.abc import Callable
+from typing import Any, cast
 
 from capability_runtime.errors import ToolError
 from capability_runtime.execution.context import Context
@@ -36,7 +37,10 @@ def _page(text: str, id: str, offset: int, limit: int) -> str:
     return f"{text[offset:end]}\n[{note}]"
 
 
-@function(idempotent=True)
+def pager() -> Callable[..., Any]:
+    return function(read_artifact, idempotent=True)
+
+
 async def read_artifact(id: str, offset: int, context: ExecutionContext) -> str:
     """Read on in a tool result that was too long to show, from a character offset."""
     run = cast(Context, context).run

@@ -35,7 +35,7 @@ async def take_turn(conversation: Conversation) -> CapabilityResult:
             return summary
         intent, request = conversation.next_turn()
         stream = Stream(run.journal, intent.path, is_structured=conversation.schema is not None)
-        reply = await ask_model(run, intent, request, stream)
+        reply = await ask_model(run, intent, request, stream, conversation.call_ids)
         if reply.status is SUCCESS:
             conversation.add_reply(reply)
         if not reply.metadata.get("too_long"):
@@ -48,7 +48,8 @@ async def take_turn(conversation: Conversation) -> CapabilityResult:
 
 def _is_due(conversation: Conversation) -> bool:
     run = conversation.context.run
-    if recorded_hash(run, _summary_path(conversation)) == _summary_hash(conversation):
+    recorded = recorded_hash(run, _summary_path(conversation))
+    if recorded and recorded == _summary_hash(conversation):
         return True
     is_replay = run.program.recording and not run.program.recording.reach.update
     if is_replay or recorded_hash(run, conversation.next_path) == conversation.hash:

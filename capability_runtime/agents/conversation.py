@@ -43,6 +43,7 @@ class Conversation:
         self.messages: list[JsonObject] = []
         """What the next request holds after the system message."""
         self.task: JsonObject = {}
+        self.call_ids: set[str] = set()
         self.turns: list[str] = []
         self.summaries = 0
         self.tokens = float(len(system) // CHARS_PER_TOKEN)
@@ -72,9 +73,13 @@ class Conversation:
     def add(self, message: JsonObject) -> None:
         """Adds a message that the journal has already, such as a reply or a tool's result."""
         self.messages.append(copy := clone(message))
-        self._chain({key: value for key, value in message.items() if not key.startswith("_")})
-        self.tokens += size_of(message) / CHARS_PER_TOKEN
-        if message["role"] == "tool" and images_in(message.get("content")):
+        self._chain({key: value for key, value in message.items() if key[:1] != "_"})
+        if self.window is not None:
+            self.tokens += size_of(message) / CHARS_PER_TOKEN
+        if message["role"] != "tool":
+            return
+        self.call_ids.add(str(message.get("tool_call_id")))
+        if images_in(message.get("content")):
             self._pictures.append(copy)
             if len(self._pictures) > self.context.run.config.limits.screenshots:
                 self._drop_pictures(self._pictures.popleft())

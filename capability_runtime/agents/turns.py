@@ -14,14 +14,18 @@ from capability_runtime.specs.values import JsonObject
 
 
 async def ask_model(
-    run: Run, intent: ModelStarted, request: ChatRequest, stream: Stream
+    run: Run,
+    intent: ModelStarted,
+    request: ChatRequest,
+    stream: Stream,
+    call_ids: set[str] | None = None,
 ) -> CapabilityResult:
     """The output is the assistant's message. A failure's metadata says if it was `too_long`."""
     if not run.is_clear():
         await run.checkpoint()
     if known := recall(run, intent):
         return known
-    path = intent.path
+    path, models = intent.path, run.program.models
     await run.spending.begin_turn(path)
     try:
         run.journal.add(intent)
@@ -30,7 +34,7 @@ async def ask_model(
         if run.program.recording and (line := recorded(run, run.program.recording, intent)):
             reply = _played(line, stream)
         else:
-            reply = await run.host.gateway.ask(request, run.program.models, stream, run.secrets)
+            reply = await run.host.gateway.ask(request, models, stream, run.secrets, call_ids)
     except ModelError as error:
         result = CapabilityResult.failure(path, ErrorCode.MODEL_ERROR, run.clean(str(error)))
         result.metadata = {"too_long": True} if isinstance(error, ContextWindowError) else {}

@@ -128,9 +128,11 @@ class Fan:
 
     def _hire(self) -> None:
         # No more than are at work already: instant branches then need few, and slow ones double.
-        while self._workers < self._limit and self._starting < min(
-            len(self._ready), len(self._running) or 1
-        ):
+        # Many that wait only for the journal are no sign of slow branches.
+        if self._workers >= self._limit or self._starting >= len(self._ready):
+            return
+        at_work = 1 if self._context.run.journal.is_behind else len(self._running) or 1
+        while self._workers < self._limit and self._starting < min(len(self._ready), at_work):
             self._workers += 1
             self._starting += 1
             self._variables.run(self._group.start_soon, self._work)

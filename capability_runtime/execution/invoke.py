@@ -19,7 +19,6 @@ from capability_runtime.execution.effects import Outcome, perform, recall
 from capability_runtime.execution.spans import call_ending
 from capability_runtime.protocol.events import CallStarted, ToolStarted
 from capability_runtime.registry.capability import Capability
-from capability_runtime.specs.capabilities import FunctionSpec
 from capability_runtime.specs.expressions import holds
 from capability_runtime.specs.results import PENDING, SUCCESS, CapabilityResult
 from capability_runtime.specs.schemas import Mismatch

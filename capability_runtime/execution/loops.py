@@ -131,4 +131,5 @@ def end_item(
         context.run.spans.end(ItemFinished(path))
     elif result.status is FAILED:
         finished = ending(ItemFinished, path, result)
-        context.run.spans.end(replace(finished, output=None, metadata=None, tolerated=tolerated))
+        finished.output, finished.metadata, finished.tolerated = None, None, tolerated
+        context.run.spans.end(finished)

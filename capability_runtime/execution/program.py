@@ -37,6 +37,11 @@ class Program:
     trajectory_dir: Path | str | None = None
 
     @cached_property
+    def models_asked(self) -> dict[str, set[str | None]]:
+        """Those that a run of each capability can reach, as far as that has been worked out."""
+        return {}
+
+    @cached_property
     def specs(self) -> JsonObject:
         return {id: capability.pinned for id, capability in self.capabilities.items()}
 
@@ -179,9 +184,12 @@ class Programs:
         """Raises `ConfigError` now, rather than after the first steps have had their effects."""
         if program.mode == "mock" or program.recording:
             return
-        stubs = self._host.config.stubs
-        real = reachable(id, lambda id: None if id in stubs else program.capabilities.get(id))
-        for model in {c.spec.model for c in real.values() if isinstance(c.spec, AgentSpec)}:
+        if id not in program.models_asked:
+            stubs = self._host.config.stubs
+            real = reachable(id, lambda id: None if id in stubs else program.capabilities.get(id))
+            agents = (it.spec for it in real.values() if isinstance(it.spec, AgentSpec))
+            program.models_asked[id] = {agent.model for agent in agents}
+        for model in program.models_asked[id]:
             self._host.gateway.check(model, program.models, priced=priced)
 
     def refuse_secrets(self, program: Program) -> None:

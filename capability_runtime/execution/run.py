@@ -16,7 +16,7 @@ from capability_runtime.execution.spans import Spans
 from capability_runtime.execution.waits import Waits
 from capability_runtime.journal.writer import Journal
 from capability_runtime.log import log
-from capability_runtime.protocol.events import Decided, RunPinned
+from capability_runtime.protocol.events import Decided, RunPinned, RunQueued
 from capability_runtime.protocol.store import Mail
 from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.limits import Limits
@@ -43,9 +43,8 @@ class Run:
             host = replace(host, workspace=program.workspace)
         if (program.bounds or host.config.limits != _USUAL_LIMITS) and program.capabilities:
             host = replace(host, config=host.config.with_bounds(program.bounds, guards=False))
-        if (queued := journal.ledger.queued) and queued.bounds:  # the guards of who sent it
-            bounds = queued.bounds | program.bounds
-            host = replace(host, config=host.config.with_bounds(bounds, guards=True))
+        if (queued := journal.ledger.queued) and program.capabilities:
+            host = _as_sent(host, queued, program)
         self.id = journal.run_id
         self.names = {"id": self.id}
         """What `run` is in an expression."""
@@ -161,6 +160,16 @@ class Run:
 
     def warn(self, what: str, path: str, error: BaseException) -> None:
         log("warning", what, run_id=self.id, path=path, error=self.clean(describe(error)))
+
+
+def _as_sent(host: Host, queued: RunQueued, program: Program) -> Host:
+    """A worker holds a run to the guards of whoever sent it."""
+    config = host.config
+    if queued.bounds:
+        config = config.with_bounds(queued.bounds | program.bounds, guards=True)
+    if queued.validation:
+        config = replace(config, output_validation_mode=queued.validation)
+    return host if config is host.config else replace(host, config=config)
 
 
 def admit(value: object, limits: Limits, secrets: tuple[str, ...]) -> JsonValue:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from capability_runtime.errors import ErrorCode
 from capability_runtime.journal.ledger import SPANS

@@ -1,33 +1,35 @@
 """An event's data as stored text, with each large value set apart as a blob named by its hash."""
 
-import json
 from collections.abc import Callable
+
+import msgspec.json
 
 from capability_runtime.errors import StoreError
 from capability_runtime.protocol.events import EVENT_TYPES, Event, data_fields
-from capability_runtime.specs.values import JsonObject, JsonValue, digest, encode
+from capability_runtime.specs.values import JsonObject, JsonValue, digest
 
 BLOB_CHARS = 2048
 
 _BLOB = "@"  # before a field's name, it marks the value as a blob's hash
 # The same in every call of one agent or run, so worth sharing even when small.
 _REPEATED = {"specs": 0, "system": 256, "tools": 256}
+_HAVE_REPEATS = ("run.pinned", "model.started")
+
+_encode, decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
 def pack(event: Event, blobs: dict[str, str]) -> str:
     """Leaves out fields that have their default, and adds the blobs that it needs to `blobs`."""
-    data: JsonObject = {
-        name: value
-        for name, default in data_fields(event.type)
-        if (value := getattr(event, name)) is not default
-        and (type(value) is not type(default) or value != default)
-    }
-    text = encode(data)
-    if len(text) <= BLOB_CHARS and _REPEATED.keys().isdisjoint(data):
+    data: JsonObject = {}
+    for name, default in data_fields(event.type):
+        if (value := getattr(event, name)) is not default:
+            data[name] = value
+    text = _encode(data).decode()
+    if len(text) <= BLOB_CHARS and event.type not in _HAVE_REPEATS:
         return text
     parts = []
     for name, value in data.items():
-        body = encode(value)
+        body = _encode(value).decode()
         if len(body) > _REPEATED.get(name, BLOB_CHARS):
             blobs[hash := digest(body)] = body
             parts.append(f'"{_BLOB}{name}":"{hash}"')
@@ -46,11 +48,11 @@ def unpack(
     blob: Callable[[str], JsonValue],
 ) -> Event:
     try:
-        data = json.loads(text)
-        for name in [name for name in data if name[0] == _BLOB]:
+        data = decode(text)
+        for name in [name for name in data if name[0] == _BLOB] if _BLOB in text else ():
             data[name[1:]] = blob(data.pop(name))
         return EVENT_TYPES[type](path, **data, run_id=run_id, seq=seq, ts=ts)
-    except (LookupError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError, msgspec.DecodeError) as error:
         raise damaged(f"event {seq} of run {run_id} cannot be read ({error!r})") from None
 
 

@@ -1,7 +1,8 @@
 """Chooses the events that a fork inherits."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from capability_runtime.errors import NotFoundError, suggest
 from capability_runtime.journal.ledger import Ledger

@@ -6,8 +6,9 @@ The same fold runs on each new event, so a resumed run and a fresh one cannot di
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
+
+from msgspec import Struct
 
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs import paths
@@ -25,8 +26,7 @@ SPANS = {
 }
 
 
-@dataclass(slots=True)
-class Effect:
+class Effect(Struct, gc=False):
     """The latest attempt at a function, a stand-in or a model turn."""
 
     intent: ev.CallStarted | ev.ModelStarted

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from capability_runtime.journal.streaming import Streaming
 from capability_runtime.protocol.events import Event, Live
-from capability_runtime.protocol.store import Feed, Store, broadcasting
+from capability_runtime.protocol.store import Feed, RunInfo, Store, broadcasting
 
 POLL_S = 0.05
 QUIET_S = 1.0
@@ -46,23 +46,25 @@ class Reader:
         self._store, self._feed, self._run_id = store, feed, run_id
         self._deltas: deque[tuple[int, Live]] | None = None
 
-    async def read(self, last_seq: int) -> AsyncGenerator[Event]:
-        """The events up to that one, with live ones in their places."""
+    async def read(self, run: RunInfo) -> AsyncGenerator[Event]:
+        """A page of the events that it had then, with live ones in their places.
+
+        Only one, so that a slow reader's caller gets to see that the run is still the same.
+        """
         if self._deltas is None:
             self._deltas = deque(await self._opening(await self._feed.live()))
         else:
             self._deltas += await self._feed.live()
-        page: deque[Event] = deque()
+        count = min(_PAGE, run.last_seq - self.after)
+        page = deque(await self._store.read(self._run_id, self.after, count) if count > 0 else ())
         while True:
             if self._deltas and self._deltas[0][0] <= self.after:
                 yield self._deltas.popleft()[1]
             elif page:
                 self.after += 1
                 yield page.popleft()
-            elif (count := min(_PAGE, last_seq - self.after)) <= 0:
+            else:
                 return
-            elif not (page := deque(await self._store.read(self._run_id, self.after, count))):
-                return  # it has been deleted
 
     async def _opening(self, deltas: list[tuple[int, Live]]) -> list[tuple[int, Live]]:
         """Of the deltas that the watcher may have heard, those of open turns are told anew."""

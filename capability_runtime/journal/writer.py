@@ -13,6 +13,7 @@ from capability_runtime.protocol.events import Event, Live
 from capability_runtime.protocol.store import Lease, Store, broadcasting
 
 MAX_UNREAD_DELTAS = 4096
+_FULL_BATCH = 100
 
 
 @dataclass(slots=True, eq=False)
@@ -40,7 +41,7 @@ class Journal:
         self._accepting = True
         self._closed = False
         self._writing: asyncio.Task[None] | None = None
-        self._written = asyncio.Event()
+        self._committing: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._watchers: list[_Watcher] = []
         self._streaming = Streaming()
         self._elsewhere = broadcasting(store)
@@ -57,6 +58,11 @@ class Journal:
         if self._writing is None and self.lease:
             # Not a task of the run's own, so that no cancellation can cut a write in two.
             self._writing = asyncio.create_task(self._write(self.lease))
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether enough is waiting for the disk to make a commit worth its while."""
+        return self._store.durable and len(self.events) - self._stored > _FULL_BATCH
 
     @property
     def is_watched(self) -> bool:
@@ -85,9 +91,10 @@ class Journal:
 
     async def commit(self) -> None:
         """Returns once all that has been added is stored."""
-        target = len(self.events)
-        while self._stored < target and not self.error:
-            await self._written.wait()
+        if self._stored < len(self.events) and not self.error:
+            stored = asyncio.get_running_loop().create_future()
+            self._committing.append((len(self.events), stored))
+            await stored
         if self.error:
             raise self.error
 
@@ -131,8 +138,9 @@ class Journal:
 
     def _announce(self, stored: int) -> None:
         self._stored = stored
-        self._written.set()
-        self._written.clear()
+        while self._committing and (self._committing[0][0] <= stored or self.error):
+            if not (waiter := self._committing.popleft()[1]).done():
+                waiter.set_result(None)
         for watcher in self._watchers:
             watcher.changed.set()
 

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import random
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from capability_runtime.models.faults import Fault
 from capability_runtime.models.pool import Pool
 from capability_runtime.models.prices import Prices
 from capability_runtime.models.relay import Relay
-from capability_runtime.models.replies import is_truncated, normalised, warnings_about
+from capability_runtime.models.replies import is_truncated, name_calls, normalised, warnings_about
 from capability_runtime.models.responses import ResponsesBackend
 from capability_runtime.models.routes import Route, chain, native_route, require_model, setting
 from capability_runtime.models.transport import HttpBackend
@@ -104,6 +104,7 @@ class Gateway:
         models: Mapping[str, ModelSpec],
         listener: ChatListener,
         secrets: tuple[str, ...] = (),
+        call_ids: Container[str] | None = None,
     ) -> ChatReply:
         """One reply from the model or, failing that, from a fallback. Raises `ModelError`."""
         try:
@@ -114,6 +115,7 @@ class Gateway:
         for route in routes:
             reply = await self._persist(route, request, models, listener, secrets)
             if isinstance(reply, ChatReply):
+                name_calls(reply.message, request, call_ids)
                 if failures:
                     warning = f"{route} answered as a fallback, after {'; '.join(failures)}"
                     reply = replace(reply, warnings=(warning, *reply.warnings))

@@ -1,7 +1,7 @@
 """Giving every backend's reply one shape, so that nothing in it can spoil a conversation."""
 
 import re
-from itertools import repeat
+from collections.abc import Container
 
 from capability_runtime.errors import ModelError
 from capability_runtime.models.draft import OPEN, Draft
@@ -78,6 +78,22 @@ def normalised(
     return message
 
 
+def name_calls(message: JsonObject, request: ChatRequest, earlier: Container[str] | None) -> None:
+    """Gives each call of a normalised message an id that is new to the conversation."""
+    if "tool_calls" not in message:
+        return
+    if earlier is None:  # every earlier call has its result
+        earlier = {str(it.get("tool_call_id")) for it in request.messages}
+    own: set[str] = set()
+    for position, call in enumerate(message["tool_calls"]):
+        if not (id := call["id"]).strip() or id in earlier or id in own:
+            id = f"call_{len(request.messages)}_{position}"
+            while id in earlier or id in own:
+                id += "x"
+        call["id"] = id
+        own.add(id)
+
+
 def warnings_about(message: JsonObject, request: ChatRequest) -> tuple[str, ...]:
     if "tool_calls" in message or not request.tools:
         return ()
@@ -112,22 +128,14 @@ def _mended(value: JsonValue, depth: int) -> JsonValue:
 
 
 def _calls(calls: list[JsonObject], request: ChatRequest) -> list[JsonObject]:
-    # Every earlier call has its result. This is the only pass over the conversation, so it is in C.
-    taken = set(map(dict.get, request.messages, repeat("tool_call_id")))
-    for position, call in enumerate(calls):
-        id = text_of(call.get("id"))
-        if not id.strip() or id in taken:
-            id = f"call_{len(request.messages)}_{position}"
-            while id in taken:
-                id += "x"
-        taken.add(id)
+    for call in calls:
         function = object_of(call.get("function"))
         name = text_of(function.get("name")).strip()
         if "<|" in name and (bare := name.partition("<|")[0]) in tool_names(request.tools):
             name = bare
         arguments = arguments_of(function.get("arguments"))
         call.pop("index", None)
-        call["id"], call["type"] = id, "function"
+        call["id"], call["type"] = text_of(call.get("id")), "function"
         call["function"] = {
             "name": name or "unnamed",
             "arguments": "{}" if arguments.strip() in ("", "null") else arguments,

@@ -1,6 +1,6 @@
 """How a model is reached. Messages and tools are in OpenAI's chat shape throughout."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
@@ -60,12 +60,15 @@ class ModelGateway(Protocol):
         models: Mapping[str, ModelSpec],
         listener: ChatListener,
         secrets: tuple[str, ...] = (),
+        call_ids: Container[str] | None = None,
     ) -> ChatReply:
         """`request.model` is a key of `models`, a model's name, or `None` for the default.
 
         The reply's message is JSON, has `role` and `content`, and gives each tool call an `id`
         that is new to the conversation, a name, and `arguments` as text. Neither a key nor any
         of `secrets` is in it or in what `listener` hears. Raises `ModelError`.
+
+        `call_ids` are those of the conversation so far, which spares a pass over it.
         """
 
     def check(

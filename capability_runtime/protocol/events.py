@@ -4,9 +4,11 @@ An event is `{"v", "run_id", "seq", "ts", "type", "path", "data"}`, and a class'
 its `data`. Stored journals depend on these names.
 """
 
-from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import ClassVar, Literal, Self, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import fields, replace
 
 from capability_runtime.specs.results import Wait, WaitKind
 from capability_runtime.specs.values import JsonObject, JsonValue, clone
@@ -19,8 +21,14 @@ LEVELS: dict[Level, frozenset[Level]] = {
 }
 
 
-@dataclass(slots=True)
-class Event:
+# An event holds only JSON, so it is in no cycle, and the collector is spared a journal's many.
+class _Stamp(Struct, kw_only=True, gc=False):
+    run_id: str = ""
+    seq: int | None = None
+    ts: float = 0.0
+
+
+class Event(_Stamp):
     """Something that happened at `path`. The journal fills in `run_id`, `seq` and `ts`."""
 
     v: ClassVar[int] = 1
@@ -28,9 +36,6 @@ class Event:
     level: ClassVar[Level] = "raw"
 
     path: str
-    run_id: str = field(default="", kw_only=True)
-    seq: int | None = field(default=None, kw_only=True)
-    ts: float = field(default=0.0, kw_only=True)
 
     @property
     def data(self) -> JsonObject:
@@ -46,7 +51,6 @@ class Event:
         return {**head, "type": self.type, "path": self.path, "data": self.data}
 
 
-@dataclass(slots=True)
 class Finished(Event):
     """The end of a run, step, loop item, call or model turn."""
 
@@ -58,7 +62,6 @@ class Finished(Event):
     causes: list[str] | None = None
 
 
-@dataclass(slots=True)
 class RunStarted(Event):
     type = "run.started"
     level = "lite"
@@ -67,7 +70,6 @@ class RunStarted(Event):
     owner: str | None = None
 
 
-@dataclass(slots=True)
 class RunPinned(Event):
     """What the run runs on. A later one adds to, or replaces, what an earlier one holds."""
 
@@ -78,7 +80,6 @@ class RunPinned(Event):
     """The workers that it is for, if it was handed to a scheduler."""
 
 
-@dataclass(slots=True)
 class RunQueued(Event):
     """The run is left for a worker, which has yet to act on the events after `since`."""
 
@@ -87,9 +88,9 @@ class RunQueued(Event):
     needs: list[str] | None = None
     """The settings that hold code, which the worker must have too."""
     bounds: JsonObject | None = None
+    validation: Literal["warn", "error"] | None = None
 
 
-@dataclass(slots=True)
 class RunTaken(Event):
     """A worker has taken the run from the queue."""
 
@@ -97,7 +98,6 @@ class RunTaken(Event):
     worker: str
 
 
-@dataclass(slots=True)
 class RunForked(Event):
     """The events before this one were copied from `source`."""
 
@@ -106,7 +106,6 @@ class RunForked(Event):
     step: str
 
 
-@dataclass(slots=True)
 class RunWaiting(Event):
     type = "run.waiting"
     level = "lite"
@@ -114,14 +113,12 @@ class RunWaiting(Event):
     due_at: float | None = None
 
 
-@dataclass(slots=True)
 class RunSuspended(Event):
     """The runtime was closed before the run ended."""
 
     type = "run.suspended"
 
 
-@dataclass(slots=True)
 class RunResumed(Event):
     type = "run.resumed"
     level = "lite"
@@ -132,13 +129,11 @@ class RunResumed(Event):
     """From here on, an earlier effect whose hash differs runs again and is not `DIVERGED`."""
 
 
-@dataclass(slots=True)
 class RunFinished(Finished):
     type = "run.finished"
     level = "lite"
 
 
-@dataclass(slots=True)
 class StepStarted(Event):
     type = "step.started"
     level = "lite"
@@ -146,7 +141,6 @@ class StepStarted(Event):
     kind: str
 
 
-@dataclass(slots=True)
 class StepRetrying(Event):
     type = "step.retrying"
     attempt: int
@@ -157,13 +151,11 @@ class StepRetrying(Event):
     """When the back-off ends, in seconds since the epoch."""
 
 
-@dataclass(slots=True)
 class StepFinished(Finished):
     type = "step.finished"
     level = "lite"
 
 
-@dataclass(slots=True)
 class LoopStarted(Event):
     type = "loop.started"
     total: int
@@ -173,7 +165,6 @@ class LoopStarted(Event):
     """The number in each item's path, where a revised run has moved it from that index."""
 
 
-@dataclass(slots=True)
 class ItemFinished(Finished):
     """The end of one item or round. Its output is in the events beneath it."""
 
@@ -182,7 +173,6 @@ class ItemFinished(Finished):
     """It failed, and its loop skips or collects failures."""
 
 
-@dataclass(slots=True)
 class CallStarted(Event):
     """A capability is called. For an effect, this is the intent that is stored before it runs."""
 
@@ -195,13 +185,11 @@ class CallStarted(Event):
     """`None` when the call only leads to other calls, or was refused."""
 
 
-@dataclass(slots=True)
 class CallFinished(Finished):
     type = "call.finished"
     traceback: str | None = None
 
 
-@dataclass(slots=True)
 class ToolStarted(CallStarted):
     """A call that an agent makes."""
 
@@ -210,7 +198,6 @@ class ToolStarted(CallStarted):
     call_id: str = ""
 
 
-@dataclass(slots=True)
 class ToolFinished(CallFinished):
     type = "tool.finished"
     level = "ui"
@@ -218,7 +205,6 @@ class ToolFinished(CallFinished):
     call_id: str = ""
 
 
-@dataclass(slots=True)
 class ModelStarted(Event):
     """A request, by reference: only what the agent's earlier events do not already hold."""
 
@@ -232,7 +218,6 @@ class ModelStarted(Event):
     settings: JsonObject | None = None
 
 
-@dataclass(slots=True)
 class ModelFinished(Finished):
     """Its `output` is the assistant's message."""
 
@@ -242,7 +227,6 @@ class ModelFinished(Finished):
     usage: JsonObject | None = None
 
 
-@dataclass(slots=True)
 class ArtifactAdded(Event):
     """The output of the tool call at this path was too long to show to the model whole."""
 
@@ -254,7 +238,6 @@ class ArtifactAdded(Event):
         return {"id": self.id, "path": self.path, "chars": self.chars}
 
 
-@dataclass(slots=True)
 class Decided(Event):
     """A choice that could come out otherwise a second time."""
 
@@ -263,7 +246,6 @@ class Decided(Event):
     value: JsonValue = None
 
 
-@dataclass(slots=True)
 class WaitOpened(Event):
     type = "wait.opened"
     level = "lite"
@@ -282,7 +264,6 @@ class WaitOpened(Event):
         return Wait(self.id, self.kind, self.path, self.prompt, *details)
 
 
-@dataclass(slots=True)
 class WaitAnswered(Event):
     type = "wait.answered"
     level = "lite"
@@ -292,7 +273,6 @@ class WaitAnswered(Event):
     expired: bool = False
 
 
-@dataclass(slots=True)
 class WaitWithdrawn(Event):
     """Nothing needs the answer any more."""
 
@@ -301,7 +281,6 @@ class WaitWithdrawn(Event):
     id: str
 
 
-@dataclass(slots=True)
 class SkillUsed(Event):
     """The agent call at this path has loaded a skill."""
 
@@ -310,7 +289,6 @@ class SkillUsed(Event):
     name: str
 
 
-@dataclass(slots=True)
 class SkillAdded(Event):
     """A skill was learned from the run `source`."""
 
@@ -322,7 +300,6 @@ class SkillAdded(Event):
     source: str
 
 
-@dataclass(slots=True)
 class SkillDropped(Event):
     """Nothing new was learned from the run `source`. A duplicate has the known skill's name."""
 
@@ -332,7 +309,6 @@ class SkillDropped(Event):
     name: str | None = None
 
 
-@dataclass(slots=True)
 class Custom(Event):
     """What a function or an engine emits. Its `data` is `{"name", "value"}`."""
 
@@ -342,26 +318,22 @@ class Custom(Event):
     value: JsonValue = None
 
 
-@dataclass(slots=True)
 class Live(Event):
     """Goes to watchers only. It is not journalled, and its `seq` is `None`."""
 
     level = "ui"
 
 
-@dataclass(slots=True)
 class TextDelta(Live):
     type = "text.delta"
     text: str
 
 
-@dataclass(slots=True)
 class ReasoningDelta(Live):
     type = "reasoning.delta"
     text: str
 
 
-@dataclass(slots=True)
 class OutputPartial(Live):
     """As much of a structured answer as has arrived. It has not been checked."""
 
@@ -369,7 +341,6 @@ class OutputPartial(Live):
     output: JsonObject
 
 
-@dataclass(slots=True)
 class StreamRestarted(Live):
     """The deltas so far at this path are void: the request is being sent again."""
 
@@ -386,4 +357,4 @@ EVENT_TYPES: dict[str, type[Event]] = {
 @cache
 def data_fields(type: str) -> tuple[tuple[str, object], ...]:
     """The name and default of each field in an event type's `data`."""
-    return tuple((own.name, own.default) for own in fields(EVENT_TYPES[type])[4:])
+    return tuple((own.name, own.default) for own in fields(EVENT_TYPES[type])[1:-3])

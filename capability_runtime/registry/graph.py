@@ -91,7 +91,7 @@ class _Drawing:
             self.chart.edge(head, self.chart.node("value", "nothing", [], "plain"), label)
         nodes = {step.id: self._step(step, dataflow) for step in block}
         ids = list(nodes)
-        needs = _direct(needs_of(block)) if dataflow else _chained(ids)
+        needs = direct_needs(needs_of(block)) if dataflow else chained_needs(ids)
         for id, node in nodes.items():
             if not needs[id]:
                 self.chart.edge(head, node, label)
@@ -101,7 +101,7 @@ class _Drawing:
         return [node for id, node in nodes.items() if id not in awaited]
 
     def _step(self, step: AnyStep, dataflow: bool) -> str:
-        notes = list(_notes(step))
+        notes = list(notes_on(step))
         dashes = [] if step.when is True else ["conditional"]
         if isinstance(step, Step):
             kind, approval = self._callee(step.call)
@@ -114,7 +114,7 @@ class _Drawing:
             head = self.chart.node("control", step.id, notes, "plain", *dashes)
             if isinstance(step, LoopStep) and step.call:
                 self.chart.edge(head, self._capability(step.call))
-            for label, (_, block) in zip(_labels(step), step.blocks(), strict=False):
+            for label, (_, block) in zip(labels_of(step), step.blocks(), strict=False):
                 last = self._block(head, label, block, dataflow)
                 for node in last if isinstance(step, RepeatStep) else ():
                     self.chart.edge(node, head, "again", "-.->")
@@ -125,11 +125,11 @@ def _style(kind: str, approval: list[str]) -> str:
     return "person" if approval else kind if kind in ("agent", "workflow") else "function"
 
 
-def _chained(ids: list[str]) -> dict[str, set[str]]:
+def chained_needs(ids: list[str]) -> dict[str, set[str]]:
     return {id: {ids[n - 1]} if n else set() for n, id in enumerate(ids)}
 
 
-def _direct(needs: dict[str, set[str]]) -> dict[str, set[str]]:
+def direct_needs(needs: dict[str, set[str]]) -> dict[str, set[str]]:
     """Without the arrows that others imply, of which a barrier has many."""
     before: dict[str, set[str]] = {}
     direct = {}
@@ -139,14 +139,14 @@ def _direct(needs: dict[str, set[str]]) -> dict[str, set[str]]:
     return direct
 
 
-def _labels(step: AnyStep) -> list[str]:
+def labels_of(step: AnyStep) -> list[str]:
     """What the arrow into each of its blocks says."""
     if isinstance(step, ConditionalStep):
         return [*(brief(value, _WIDTH) for value, _ in step.cases), "default"]
     return list(map(_short, step.parallel)) if isinstance(step, ParallelStep) else [""]
 
 
-def _notes(step: AnyStep) -> Iterator[str]:
+def notes_on(step: AnyStep) -> Iterator[str]:
     if isinstance(step, LoopStep):
         yield f"for each {step.item_name} in {_short(step.for_each)}"
         if step.max_iterations is not None:

@@ -26,7 +26,7 @@ _importing = threading.RLock()  # there is only one sys.modules
 
 
 class Importer:
-    def __init__(self, builtins: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, builtins: Mapping[str, Callable[[], Callable[..., Any]]]) -> None:
         self._builtins = builtins
         self._local: dict[Path, dict[str, ModuleType]] = {}
 
@@ -36,7 +36,7 @@ class Importer:
         if place == "builtin":
             if name not in self._builtins:
                 raise ConfigError(f"unknown built-in '{name}'{suggest(name, self._builtins)}")
-            return self._builtins[name]
+            return self._builtins[name]()
         if place.endswith(".py") and not os.path.isfile(folder / place):
             hint = suggest(place, (file.name for file in folder.glob("*.py")))
             raise ConfigError(f"there is no file '{place}' in {folder}{hint}")

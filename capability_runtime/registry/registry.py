@@ -28,7 +28,10 @@ class Registry:
     """A change is made whole or not at all, and adds one to `revision`."""
 
     def __init__(
-        self, builtins: Mapping[str, Callable[..., Any]], skills: SkillIndex, limits: Limits
+        self,
+        builtins: Mapping[str, Callable[[], Callable[..., Any]]],
+        skills: SkillIndex,
+        limits: Limits,
     ) -> None:
         self.entries = Entries()
         self.manifests: list[Path] = []
@@ -40,12 +43,12 @@ class Registry:
         self._files: set[Path] = set()
         # Made on first use, since reading a signature takes a millisecond.
         self._builtins = {
-            f"builtin.{name}": cache(partial(self._builtin, name, code))
-            for name, code in builtins.items()
+            f"builtin.{name}": cache(partial(self._builtin, name, load))
+            for name, load in builtins.items()
         }
 
-    def _builtin(self, name: str, code: Callable[..., Any]) -> Capability:
-        return Capability(spec_of(code), self._importer, id=f"builtin.{name}")
+    def _builtin(self, name: str, load: Callable[[], Callable[..., Any]]) -> Capability:
+        return Capability(spec_of(load()), self._importer, id=f"builtin.{name}")
 
     def register(self, items: Iterable[object], *, override: bool = False) -> None:
         new = Entries()

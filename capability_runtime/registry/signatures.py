@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, NotRequired, Required, cast, get_args, get_origin
 
+import msgspec.json
 import typing_extensions
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
@@ -66,7 +67,7 @@ class PythonCode:
     def arguments(self, input: JsonObject) -> dict[str, Any]:
         """Keyword arguments of the annotated types, sharing nothing with `input`."""
         try:
-            return self._validate(encode(input))
+            return self._validate(msgspec.json.encode(input))
         except ValidationError as error:
             raise mismatch_from(error) from None
 
@@ -87,7 +88,7 @@ class PythonCode:
             elif (field := self._field(parameter)) is not None:
                 fields[name], defaults[name] = field, parameter.default
         arguments = TypeAdapter(with_config(config)(_TypedDict("Input", fields)))
-        self._validate: Callable[[str], dict[str, Any]] = arguments.validator.validate_json
+        self._validate: Callable[[bytes], dict[str, Any]] = arguments.validator.validate_json
         self.input_schema = python_schema(arguments, "validation")
         self.input_schema.pop("title", None)
         # Defaults are only shown. The function gets Python's own, which JSON may not do justice.

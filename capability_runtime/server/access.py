@@ -11,7 +11,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from capability_runtime import CapabilityDescriptor, CapabilityNotFoundError, Runtime
 from capability_runtime.errors import suggest
+from capability_runtime.execution.driving.launcher import figures_of
 from capability_runtime.registry.signatures import is_async
+from capability_runtime.specs.models import Budget
 
 OwnerHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 
@@ -28,6 +30,20 @@ class Access:
     runtime: Runtime
     owner: str | None
     heartbeat_s: float
+    is_confined: bool
+    """The host's hook has named the owner, who so lacks the powers of whoever holds the token."""
+
+    def signature(self, by: str | None) -> str | None:
+        if by and by != self.owner and self.is_confined:
+            return f"{self.owner}, for {by}"
+        return by or self.owner
+
+    def budget(self, wanted: Budget | None) -> Budget | None:
+        allowed = figures_of(self.runtime.config.budget) if self.is_confined else {}
+        for name, figure in figures_of(wanted).items():
+            if figure > allowed.get(name, figure):
+                raise HTTPException(403, f"budget.{name}: the most allowed is {allowed[name]:g}")
+        return wanted
 
     def public(self, id: str) -> CapabilityDescriptor:
         """An internal capability cannot be told from one that does not exist."""
@@ -55,7 +71,7 @@ async def admit(
         if owner not in (None, found):
             raise HTTPException(403, "owner: you can act only as yourself")
         owner = found
-    return Access(settings.runtime, owner, settings.heartbeat_s)
+    return Access(settings.runtime, owner, settings.heartbeat_s, is_confined=bool(hook))
 
 
 Caller = Annotated[Access, Depends(admit)]

@@ -2,14 +2,20 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from capability_runtime import CapabilityStatus, Wait
 from capability_runtime.specs.models import Budget
+from capability_runtime.specs.values import to_json
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+    @field_validator("*")
+    @classmethod
+    def _is_unicode(cls, value: object) -> object:
+        return to_json(value) if isinstance(value, str) else value
 
 
 class NewRun(Body):

@@ -10,23 +10,31 @@ from capability_runtime.execution.driving.scheduler import POLL_S
 from capability_runtime.execution.host import Host
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.waits import provider_for
-from capability_runtime.protocol.events import Event, WaitAnswered, WaitOpened, WaitWithdrawn
-from capability_runtime.protocol.store import Mail
+from capability_runtime.protocol.events import (
+    Event,
+    RunWaiting,
+    WaitAnswered,
+    WaitOpened,
+    WaitWithdrawn,
+)
 from capability_runtime.services.observers import tell
 
 
 async def attend(host: Host, control: Control, run_id: str, after: int) -> None:
     """It goes on until the run has stopped, and nobody here is being asked about it."""
-    config, attended = host.config, control.scheduler.attended
+    config, here = host.config, control.scheduler
     callbacks = config.on_event, config.cancel_checker, config.approval_provider, config.human_io
-    if any(callbacks) and run_id not in attended and (run := await control.here.onlooker(run_id)):
-        control.scheduler.attend(run_id, _Attendant(run, control, after).serve)
+    if not any(callbacks) or run_id in here.attended:
+        return
+    # One that this very runtime has been given to drive is being served already.
+    if (run := await control.here.onlooker(run_id)) and run_id not in here.drives:
+        here.attend(run_id, _Attendant(run, control, after).serve)
 
 
 class _Attendant:
     def __init__(self, run: Run, control: Control, after: int) -> None:
         self._run, self._control, self._after = run, control, after
-        self._store = run.host.store
+        self._store, self._owner = run.host.store, run.ledger.started.owner
         self._asking: dict[str, asyncio.Task[None]] = {}
 
     async def serve(self, leave: Callable[[], object]) -> None:
@@ -34,6 +42,9 @@ class _Attendant:
         try:
             async with aclosing(self._events(leave)) as events:
                 await tell(self._run, events)
+        except asyncio.CancelledError:  # the runtime is closing
+            with suppress(StoreError):
+                await tell(self._run, self._stored())
         except (StoreError, NotFoundError) as error:  # whoever awaits the run meets it too
             self._run.warn("service.failed", self._run.ledger.started.path, error)
         finally:
@@ -43,13 +54,18 @@ class _Attendant:
                 await asyncio.wait(tasks)
 
     async def _events(self, leave: Callable[[], object]) -> AsyncGenerator[Event]:
-        control, run_id = self._control, self._run.id
+        control, run_id, due_at = self._control, self._run.id, None
+        assert control.dispatcher
+        control.dispatcher.asleep.pop(run_id, None)
         for wait in await self._store.waits(run_id=run_id):
             self._offer(wait)
         while True:
-            async with aclosing(control.watch(run_id, self._after, through_waits=False)) as events:
+            async with aclosing(
+                control.watch(run_id, self._owner, self._after, through_waits=False)
+            ) as events:
                 async for event in events:
                     self._after = event.seq or self._after
+                    due_at = event.due_at if isinstance(event, RunWaiting) else None
                     if isinstance(event, WaitOpened):
                         self._offer(event)
                     elif isinstance(event, WaitAnswered | WaitWithdrawn):
@@ -60,8 +76,14 @@ class _Attendant:
                 continue
             info = await control.find(run_id)
             if info.last_seq <= self._after and not control.is_under_way(info):
+                if due_at is not None and control.will_recover(info):
+                    control.dispatcher.asleep[run_id] = self._after, due_at
                 leave()  # at once, so that the run's next stretch gets an attendant of its own
                 return
+
+    async def _stored(self) -> AsyncGenerator[Event]:
+        for event in await self._store.read(self._run.id, self._after):
+            yield event
 
     def _offer(self, wait: WaitOpened) -> None:
         """If this very runtime has been given the run to drive, that asks."""
@@ -78,12 +100,12 @@ class _Attendant:
             provider = provider_for(wait.kind, self._run.config)
             # One that `remember` or a quicker person has settled is not worth asking about.
             if provider and await self._store.waits(run_id=wait.run_id, id=wait.id):
-                mail = await self._run.waits.consult(provider, wait)
-                if mail and await self._store.post(mail):
-                    await self._control.wake(wait.run_id)
+                if mail := await self._run.waits.consult(provider, wait):
+                    await self._store.post(mail)
+                await self._control.wake(wait.run_id)  # a provider may also have answered by itself
 
     async def _poll(self) -> None:
         while not await self._run.is_called_off():
             await asyncio.sleep(POLL_S)
-        with suppress(StoreError):
-            await self._store.post(Mail(self._run.id))
+        with suppress(NotFoundError, StoreError):
+            await self._control.cancel(self._run.id, self._owner)

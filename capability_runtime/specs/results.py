@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
 from typing import Literal, Self, TypeAlias
 
-from capability_runtime.errors import ErrorCode
+from capability_runtime.errors import ConfigError, ErrorCode
 from capability_runtime.specs.values import JsonObject, JsonValue
 
 
@@ -17,6 +17,12 @@ class CapabilityStatus(StrEnum):
     SUCCESS = "success"
     FAILED = "failed"
     CANCELLED = "cancelled"
+
+
+def status_named(name: str | None) -> CapabilityStatus | None:
+    if name is not None and name not in list(CapabilityStatus):
+        raise ConfigError(f"status must be one of {', '.join(CapabilityStatus)}")
+    return None if name is None else CapabilityStatus(name)
 
 
 @dataclass(frozen=True, slots=True)

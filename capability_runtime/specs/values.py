@@ -27,6 +27,7 @@ Location: TypeAlias = tuple[str | int, ...]
 MAX_DEPTH = 200
 MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
+_HOLDERS = frozenset((dict, list))
 _HAVE_ONE_JSON_FORM = (BaseModel, date, time, timedelta, Decimal, UUID, PurePath)
 
 
@@ -152,9 +153,13 @@ def well_formed(text: str) -> str:
 def clone(value: JsonValue) -> JsonValue:
     """A deep copy of a value that is already JSON."""
     if type(value) is dict:
-        return {key: clone(item) for key, item in value.items()}
+        copy = value.copy()
+        for key, item in value.items():
+            if type(item) in _HOLDERS:
+                copy[key] = clone(item)
+        return copy
     if type(value) is list:
-        return [clone(item) for item in value]
+        return [clone(item) if type(item) in _HOLDERS else item for item in value]
     return value
 
 

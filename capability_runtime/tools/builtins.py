@@ -1,18 +1,26 @@
-"""The tools that every runtime has, as `builtin.NAME`."""
+"""The tools that every runtime has, as `builtin.NAME`. Each is imported when it is first named."""
 
 from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from typing import Any
 
-from capability_runtime.tools.ask_user import ask_user
-from capability_runtime.tools.computer.tool import computer
-from capability_runtime.tools.files.finding import list_files, search_files
-from capability_runtime.tools.files.reading import read_file
-from capability_runtime.tools.files.writing import edit_file, write_file
-from capability_runtime.tools.shell.commands import shell
-from capability_runtime.tools.shell.sessions import exec_session
+_MODULES = {
+    "read_file": "files.reading",
+    "write_file": "files.writing",
+    "edit_file": "files.writing",
+    "list_files": "files.finding",
+    "search_files": "files.finding",
+    "shell": "shell.commands",
+    "exec_session": "shell.sessions",
+    "ask_user": "ask_user",
+    "computer": "computer.tool",
+}
 
-_TOOLS: tuple[Callable[..., Any], ...] = (
-    *(read_file, write_file, edit_file, list_files, search_files),
-    *(shell, exec_session, ask_user, computer),
-)
-BUILTINS = {tool.__name__: tool for tool in _TOOLS}
+
+def _load(name: str) -> Callable[..., Any]:
+    tool: Callable[..., Any] = vars(import_module(f"{__package__}.{_MODULES[name]}"))[name]
+    return tool
+
+
+BUILTINS: dict[str, Callable[[], Callable[..., Any]]] = {it: partial(_load, it) for it in _MODULES}

@@ -85,6 +85,8 @@ async def test_mistakes_raise_the_same_errors(runtime):
         (ConflictError, "is taken", runtime.run("act", run_id="it")),
         (ConfigError, "cannot be a run id", runtime.run("act", run_id="")),
         (ConfigError, "unknown format", runtime.export("it", "x", format="pdf")),
+        (ConfigError, "status must be one of", runtime.runs(status="done")),
+        (ConfigError, "unknown budget 'token'", runtime.run("act", budget={"token": 1})),
         (NotFoundError, "no run 'it'", runtime.attach("it", owner="bob")),
         *((NotFoundError, "no run", runtime.result(it)) for it in ("", "..", "it/info", "it?")),
     ]:
@@ -177,6 +179,9 @@ async def test_what_cannot_cross_is_refused(embedded):
             await asyncio.to_thread(remote.register, function(lambda: 1, id="mine"))
         with pytest.raises(ConfigError, match="Authorization: Bearer"):
             await RemoteRuntime(server.url, token="wrong").runs()
+        assert await RemoteRuntime(server.url, token=f"{TOKEN}\n").runs() == []
+    with pytest.raises(ConfigError, match=r"^the header 'authorization' holds a character that no"):
+        RemoteRuntime(server.url, token="two\nlines")
     with pytest.raises(ConfigError, match="give the server's URL"):
         RemoteRuntime("localhost:8400")
 
@@ -206,3 +211,26 @@ async def test_a_watcher_and_a_result_outlast_the_servers_restart(world, tmp_pat
     ):
         assert (await waiting)[0].output == 2
         assert heard == await runtime.events(run.run_id)
+
+
+async def test_a_result_follows_a_run_from_one_process_to_the_next(world, tmp_path):
+    async with served(world.runtime(state_dir=tmp_path)) as server:
+        async with world.runtime(state_dir=tmp_path) as first:
+            await first.start("hold", {"value": 1}, run_id="it")
+            run = await RemoteRuntime(server.url, token=TOKEN).attach("it")
+            waiting = asyncio.create_task(run.result())
+            await eventually(lambda: world.calls)
+        await eventually(lambda: world.calls == [1, 1])
+        world.gate.set()
+        assert (await waiting).output == 1
+
+
+async def test_a_result_is_never_that_of_a_run_that_was_just_woken(world):
+    embedded = world.runtime("[{id: a, call: gated}, {id: b, sleep: 0.05}]")
+    async with served(embedded) as server, RemoteRuntime(server.url, token=TOKEN) as remote:
+        for n in range(5):
+            parked = await embedded.run("main")
+            waiting = asyncio.create_task((await remote.attach(parked.run_id)).result())
+            await asyncio.sleep(n / 500)
+            await embedded.answer(parked.run_id, parked.waits[0].id, True)
+            assert (await waiting).status in ("pending", "success")

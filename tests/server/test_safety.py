@@ -209,3 +209,48 @@ async def test_the_token_is_needed_wherever_it_is_mounted(prefix):
     host.mount(prefix, create_app(runtime_with(), token=TOKEN))
     async with listening(host) as url, httpx2.AsyncClient(base_url=url + prefix) as http:
         assert [(await http.get(it)).status_code for it in ("/", "/v1/runs")] == [200, 401]
+
+
+async def test_a_stream_never_passes_to_another_run_that_takes_its_id(tmp_path):
+    runtime = World().runtime("[{id: a, call: gated}]", state_dir=tmp_path)
+    async with served(runtime) as server:
+        await runtime.run("main", run_id="order", owner="alice")
+        heard = []
+        async for _, event in server.sse("/v1/runs/order/events?after=3&owner=alice"):
+            heard.append(event)
+            if event["type"] == "run.waiting":
+                await runtime.delete("order")
+                for _ in range(3):  # until its journal is longer than the first
+                    await runtime.run("main", {"bobs": "own"}, run_id="order", owner="bob")
+                    await runtime.resume("order", latest=True)
+    assert heard[-1]["type"] == "run.waiting"
+
+
+async def test_an_owner_can_neither_lift_the_hosts_budget_nor_sign_as_another():
+    runtime = World().runtime("[{id: a, call: gated}]", budget={"model_calls": 5})
+    async with served(runtime, owner=lambda request: "alice") as server:
+        parked = await server.settled(await server.start(run_id="it", budget={"model_calls": 2}))
+        for route, body in [
+            ("", {"capability": "main"}),
+            ("/it/resume", {}),
+            ("/it/fork", {"step": "a"}),
+        ]:
+            reply = await server.http.post(
+                f"/v1/runs{route}", json=body | {"budget": {"model_calls": 6}}
+            )
+            assert reply.json()["error"] == "budget.model_calls: the most allowed is 5"
+        answer = {"wait_id": parked["waits"][0]["id"], "value": True, "by": "finance"}
+        await server.http.post("/v1/runs/it/answers", json=answer)
+        (step,) = (await server.settled("it"))["node_report"]["children"]
+    assert step["approvals"][0]["by"] == "alice, for finance"
+
+
+async def test_the_hosts_fault_and_broken_text_are_refusals(tmp_path):
+    runtime = World().runtime(deps_factory=lambda owner, run_id: {}["private"], state_dir=tmp_path)
+    async with served(runtime) as server:
+        reply = await server.http.post("/v1/runs", json={"capability": "act"})
+        assert (reply.status_code, reply.json()["error"]) == (422, "deps_factory raised KeyError")
+        reply = await server.http.post(
+            "/v1/runs/it/answers", content='{"wait_id": "\\ud800", "value": 1}'
+        )
+        assert (reply.status_code, reply.json()["error"][:8]) == (422, "wait_id:")

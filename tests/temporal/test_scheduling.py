@@ -8,9 +8,12 @@ from functools import partial
 import pytest
 
 from capability_runtime import AgentSpec, ConfigError, RuntimeConfig, StoreError, Tracing
+from capability_runtime.execution.driving import recovery
+from capability_runtime.journal import Mail, PostgresStore
 from capability_runtime.server import RemoteRuntime
-from tests.helpers import Speaker, World, eventually, runtime_with
+from tests.helpers import Speaker, World, answer, eventually, runtime_with, until
 from tests.server.support import TOKEN, served
+from tests.servers import query
 
 pytest.importorskip("temporalio", reason='needs temporalio: pip install ".[temporal]"')
 
@@ -271,3 +274,75 @@ async def test_cancelling_a_sleeping_run_ends_its_workflow(cluster):
         run_id = (await host.run("main")).run_id
         assert (await host.cancel(run_id)).status == "cancelled"
         assert await (await execution(cluster, run_id)).result() is None
+
+
+async def test_a_run_that_was_called_off_in_the_queue_does_nothing(cluster):
+    build = partial((world := World()).runtime, GATED)
+    async with build(**cluster.config(), cancel_checker=lambda: True) as host:
+        assert (await host.run("main")).status == "cancelled"
+    async with build(**cluster.config()) as host:
+        run = await host.start("main")
+        await (store := PostgresStore(cluster.store)).post(Mail(run.run_id))  # and its sender died
+        await store.close()
+        async with cluster.working(build):
+            assert ((await run.result()).status, world.calls) == ("cancelled", [])
+
+
+async def test_the_hosts_validation_mode_holds_on_workers(cluster):
+    build = partial(World().runtime, output_validator=lambda **given: False)
+    async with cluster.working(build):
+        host = build(**cluster.config(), output_validation_mode="error")
+        assert (await host.run("act")).error_code == "INVALID_OUTPUT"
+
+
+async def test_an_answer_outlasts_workers_that_give_up(cluster, monkeypatch):
+    monkeypatch.setattr(worker, "TRIES", 1)
+    build = partial(World().runtime, GATED)
+    async with build(**cluster.config()) as host:
+        async with cluster.working(build):
+            parked = await host.run("main")
+        async with cluster.working(runtime_with):
+            assert (await answer(host, parked, True)).status == "failed"
+        async with cluster.working(build):
+            assert (await host.resume(parked.run_id)).output == 2
+
+
+async def test_a_damaged_run_stops_no_worker(cluster):
+    async with World().runtime(store=cluster.store, scheduler=Forgetful(cluster.queue)) as host:
+        await host.start("act", run_id="bad")
+        query(cluster.store, "DELETE FROM caprt.events WHERE seq = 2")
+        sound = await host.start("act", {"value": 1})
+        async with cluster.working(World().runtime):
+            assert (await sound.result()).output == 1
+
+
+async def test_a_provider_that_answers_by_itself_wakes_the_run(cluster, monkeypatch):
+    async def as_at_a_terminal(wait):
+        await until(await host.attach(wait.run_id), "run.waiting")
+        await host.answer(wait.run_id, wait.id, True, resume=False)
+
+    build = partial(World().runtime, GATED)
+    monkeypatch.setattr(recovery, "SWEEP_S", 3600)  # or a sweep would find it in the end
+    async with (
+        cluster.working(partial(build, lease_s=3600)),
+        build(**cluster.config(), approval_provider=as_at_a_terminal) as host,
+    ):
+        assert (await host.run("main")).output == 2
+
+
+async def test_the_hosts_callbacks_go_on_after_a_timer_and_up_to_its_closing(cluster):
+    steps, heard = "[{id: nap, sleep: 0.3}, {id: b, call: gated}]", []
+
+    async def slowly(event):
+        heard.append(event)
+        await asyncio.sleep(0.02)
+
+    build = partial(World().runtime, steps, park_after_s=0)
+    callbacks = {"on_event": slowly, "approval_provider": lambda wait: True}
+    async with cluster.working(build) as working:
+        async with build(**cluster.config(), **callbacks, lease_s=0.5) as host:
+            await host.recover()
+            assert (
+                await until(run := await host.start("main"), "run.finished")
+            ).status == "success"
+        assert heard == await working.events(run.run_id)

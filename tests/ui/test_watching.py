@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from capability_runtime import AgentSpec, ConfigError
+from capability_runtime import AgentSpec, ConfigError, NotFoundError
 from tests.helpers import Speaker, World, eventually, runtime_with, until
 
 TALKER = AgentSpec(id="main")
@@ -137,3 +137,14 @@ async def test_stored_events_are_copies_and_start_where_asked():
     assert [(it.seq, it.output) for it in await runtime.events(run_id, after=6)] == [(7, [1])]
     with pytest.raises(ConfigError, match="`after` is a seq or 0"):
         await runtime.events(run_id, after=-1)
+
+
+async def test_a_watcher_is_told_when_its_run_has_given_way_to_another():
+    async with World().runtime("[{id: a, call: gated}]") as runtime:
+        await runtime.run("main", run_id="it")
+        events = (await runtime.attach("it")).events(through_waits=True)
+        await take(events, "run.waiting")
+        await runtime.delete("it")
+        await runtime.run("main", run_id="it")
+        with pytest.raises(NotFoundError, match="was deleted, and another has its id"):
+            await anext(events)

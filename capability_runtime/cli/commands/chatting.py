@@ -62,6 +62,7 @@ async def chat(
     status = await room.open()
     if await room.is_stored():
         again = [word for pair in pairs for word in ("-i", pair)] + ["--mock"] * mock
+        again += ["--task-queue", cli.queue] if cli.queue else []
         command = cli.command("chat", manifest, agent, *again, "--session", room.session)
         cli.streams.say(f"To go on with this session:\n  {command}", "dim")
     return status

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from itertools import compress
 from typing import Any
@@ -41,6 +41,7 @@ class Control:
         self.scheduler, self.here = scheduler, Launcher(host, scheduler)
         self.dispatcher = Dispatcher(host, scheduler, workers) if workers else None
         self.launcher = self.dispatcher or self.here
+        self.will_recover: Callable[[RunInfo], bool] = lambda info: False
         self._host, self._store = host, host.store
 
     async def find(self, run_id: str, owner: str | None = None) -> RunInfo:
@@ -49,35 +50,43 @@ class Control:
             raise NotFoundError(f"there is no run '{run_id}'")
         return info
 
-    def drive_of(self, run_id: str) -> Drive | None:
+    def driven_here(self, run_id: str, owner: str | None = None) -> Drive | None:
+        drive = self.scheduler.drives.get(run_id)
+        return drive if drive and owner in (None, drive.run.ledger.started.owner) else None
+
+    def drive_of(self, run_id: str, owner: str | None = None) -> Drive | None:
         """A runtime that is also one of its own workers knows no more of a run than the others."""
-        return None if self.dispatcher else self.scheduler.drives.get(run_id)
+        return None if self.dispatcher else self.driven_here(run_id, owner)
 
     def is_under_way(self, info: RunInfo) -> bool:
-        return info.active or (info.due and self.dispatcher is not None)
+        return info.active or (info.due and bool(self.dispatcher or self.will_recover(info)))
 
-    async def wake(self, run_id: str, deps: Any = None) -> Drive | None:
+    async def wake(self, run_id: str, deps: Any = None, owner: str | None = None) -> Drive | None:
         """Gets the run going if it can move and nobody drives it."""
-        info, drive = await self.find(run_id), self.drive_of(run_id)
+        info, drive = await self.find(run_id, owner), self.drive_of(run_id)
         if drive and info.status is PENDING and len(drive.run.journal.events) <= info.last_seq:
             await drive.stopped.wait()  # it has parked, and is only tidying up
         if not self.drive_of(run_id):
             await self.launcher.wake(info, deps)
-        return self.drive_of(run_id)
+        return self.drive_of(run_id, owner)
 
-    async def follow(self, run_id: str, *, take_over: bool, deps: Any = None) -> CapabilityResult:
+    async def follow(
+        self, run_id: str, owner: str | None, *, take_over: bool, deps: Any = None
+    ) -> CapabilityResult:
         """The result once nobody is driving the run, or is about to."""
         take_over = take_over and not self.dispatcher
         async with news_of(self._store, run_id) as feed:
             while True:
-                if drive := await self.wake(run_id, deps) if take_over else self.drive_of(run_id):
+                if take_over:
+                    await self.wake(run_id, deps, owner)
+                if drive := self.drive_of(run_id, owner):
                     with suppress(LeaseLostError):
                         return await drive.result()
                 await self.scheduler.until_unattended(run_id)
-                info = await self.find(run_id)
+                info = await self.find(run_id, owner)
                 if not (self.is_under_way(info) or (take_over and info.due)):
                     events = await self._store.read(run_id)
-                    if len(events) == info.last_seq:
+                    if len(events) == info.last_seq and events[0].ts == info.created_at:
                         return result_of(events)
                 began = time.monotonic()
                 await feed.wait(QUIET_S)
@@ -91,10 +100,20 @@ class Control:
         result.waits = [wait for wait in result.waits if wait.id in unanswered]
         return result
 
-    async def watch(self, run_id: str, after: int, *, through_waits: bool) -> AsyncGenerator[Event]:
+    async def watch(
+        self, run_id: str, owner: str | None, after: int, *, through_waits: bool
+    ) -> AsyncGenerator[Event]:
         """From this process's memory while the run is driven here, and else from the store."""
+        births: set[float] = set()
+
+        def require_same(created_at: float) -> None:
+            births.add(created_at)
+            if len(births) > 1:
+                raise NotFoundError(f"run '{run_id}' was deleted, and another has its id")
+
         while True:
-            if drive := self.scheduler.drives.get(run_id):
+            if drive := self.driven_here(run_id, owner):
+                require_same(drive.run.ledger.started.ts)
                 async with aclosing(drive.run.journal.watch(after)) as events:
                     async for event in events:
                         after = event.seq or after
@@ -104,9 +123,10 @@ class Control:
                     return
             async with news_of(self._store, run_id) as feed:
                 reader = Reader(self._store, feed, run_id, after)
-                while run_id not in self.scheduler.drives:
-                    info, before = await self.find(run_id), reader.after
-                    async with aclosing(reader.read(info.last_seq)) as events:
+                while not self.driven_here(run_id, owner):
+                    info, before = await self.find(run_id, owner), reader.after
+                    require_same(info.created_at)
+                    async with aclosing(reader.read(info)) as events:
                         async for event in events:
                             yield event
                     if reader.after > before:
@@ -174,10 +194,10 @@ class Control:
             return ConflictError(f"wait {wait_id} has already been answered{by}")
         return ConflictError(f"wait {wait_id} is closed: the run no longer needs its answer")
 
-    async def cancel(self, run_id: str) -> CapabilityResult:
+    async def cancel(self, run_id: str, owner: str | None = None) -> CapabilityResult:
         """Returns once the run has ended, in whichever way came first."""
         while True:
-            info = await self.find(run_id)
+            info = await self.find(run_id, owner)
             if info.status not in (RUNNING, PENDING):
                 return result_of(await self._store.read(run_id))
             await self._store.post(Mail(run_id))

@@ -3,8 +3,9 @@
 A crash between the two leaves a run that is due, which any worker's `recover` schedules.
 """
 
+import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import anyio
 
@@ -20,7 +21,9 @@ from capability_runtime.protocol.events import RunPinned, RunQueued
 from capability_runtime.protocol.scheduler import Scheduler
 from capability_runtime.protocol.store import RunInfo
 
-_ENOUGH_WAITING = 3
+_Found: TypeAlias = Literal["lost", "waiting", "not ours"]
+
+_ENOUGH_WAITING, _ASK_AGAIN_S = 3, 60
 _CODE = ("workflow_engine", "output_validator", "mock_handler", "deps_factory", "computer")
 """Settings that a run would come out differently without, and that cannot be sent."""
 
@@ -32,8 +35,9 @@ class Dispatcher(Launcher):
     def __init__(self, host: Host, local: LocalScheduler, workers: Scheduler) -> None:
         super().__init__(host, local)
         self._workers = workers
-        self._foreign: set[RunInfo] = set()
-        """Due runs that are for other workers."""
+        self.asleep: dict[str, tuple[int, float]] = {}
+        """Runs to attend again once a timer has woken them: from after which `seq`, and when."""
+        self._swept: dict[RunInfo, tuple[float, _Found]] = {}
 
     async def connect(self, deps: Any = None) -> None:
         if deps is not None:
@@ -55,18 +59,33 @@ class Dispatcher(Launcher):
         Most are only waiting their turn. So it stops after a few such, and a lost run behind them
         is found when its own turn would have come.
         """
-        lost, waiting, ours = list[str](), 0, self._workers.queue
-        find, seen, self._foreign = self._host.registry.find, self._foreign, set()
         await self.connect()
+        for run_id, (after, due_at) in list(self.asleep.items()):
+            if due_at <= time.time():
+                del self.asleep[run_id]
+                await self.attend(run_id, after)
+        lost, waiting, recently = list[str](), 0, time.monotonic() - _ASK_AGAIN_S
+        self._swept = {info: it for info, it in self._swept.items() if it[0] > recently}
         for info in due:
-            queue = None if info in seen else await self._queue_of(info.run_id)
-            if info in seen or not (queue == ours if queue else find(info.capability)):
-                self._foreign.add(info)
-            elif await self._workers.schedule(info.run_id, ours):
-                lost.append(info.run_id)
-            elif (waiting := waiting + 1) == _ENOUGH_WAITING:
+            if info not in self._swept:
+                self._swept[info] = time.monotonic(), await self._sweep_one(info)
+                if self._swept[info][1] == "lost":
+                    lost.append(info.run_id)
+            waiting += self._swept[info][1] == "waiting"
+            if waiting == _ENOUGH_WAITING:
                 break
         return lost
+
+    async def _sweep_one(self, info: RunInfo) -> _Found:
+        found: _Found = "not ours"
+        try:
+            queue, ours = await self._queue_of(info.run_id), self._workers.queue
+            if queue == ours if queue else self._host.registry.find(info.capability):
+                found = "waiting"
+                return "lost" if await self._workers.schedule(info.run_id, ours) else found
+        except StoreError as error:  # one run's trouble must not hold up the others
+            log("warning", "run.not_recovered", run_id=info.run_id, error=str(error))
+        return found
 
     async def _queue_of(self, run_id: str) -> str | None:
         pins = await self._host.store.read(run_id, 1, 1)
@@ -100,7 +119,10 @@ class Dispatcher(Launcher):
         for service in self._host.services:
             service.hand_over(journal)
         needs = [name for name in _CODE if getattr(config, name)]
-        journal.add(RunQueued(path, announced, needs or None, config.bounds or None))
+        validation = (
+            None if config.output_validation_mode == "off" else config.output_validation_mode
+        )
+        journal.add(RunQueued(path, announced, needs or None, config.bounds or None, validation))
         with anyio.CancelScope(shield=True):
             if not await journal.acquire(config.lease_s):
                 return False

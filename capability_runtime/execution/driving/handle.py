@@ -16,8 +16,10 @@ from capability_runtime.specs.results import CANCELLED, SUCCESS, CapabilityResul
 class RunHandle:
     """Dropping a handle, or leaving its events, does nothing to the run."""
 
-    def __init__(self, control: Control, run_id: str, *, take_over: bool, deps: Any = None) -> None:
-        self.run_id = run_id
+    def __init__(
+        self, control: Control, run_id: str, owner: str | None, *, take_over: bool, deps: Any = None
+    ) -> None:
+        self.run_id, self._owner = run_id, owner
         self._control, self._drive = control, control.drive_of(run_id) if take_over else None
         self._take_over, self._deps = take_over, deps
 
@@ -33,7 +35,7 @@ class RunHandle:
         async with (
             self._control.scheduler.in_use(),
             aclosing(
-                self._control.watch(self.run_id, after, through_waits=through_waits)
+                self._control.watch(self.run_id, self._owner, after, through_waits=through_waits)
             ) as events,
         ):
             async for event in events:
@@ -58,7 +60,9 @@ class RunHandle:
         take_over = self._take_over and result is None
         try:
             async with self._control.scheduler.in_use():
-                return await self._control.follow(self.run_id, take_over=take_over, deps=self._deps)
+                return await self._control.follow(
+                    self.run_id, self._owner, take_over=take_over, deps=self._deps
+                )
         except NotFoundError:  # it has been deleted, or dropped from memory
             if result is None:
                 raise
@@ -66,13 +70,13 @@ class RunHandle:
 
     async def cancel(self) -> CapabilityResult:
         """Returns the result once the run has ended."""
-        if drive := self._control.scheduler.drives.get(self.run_id):
+        if drive := self._control.driven_here(self.run_id, self._owner):
             drive.run.halt(Cancelled("cancelled"))
             await drive.wait()
             if isinstance(drive.outcome, CapabilityResult) and drive.outcome.status is CANCELLED:
                 return drive.outcome
         async with self._control.scheduler.in_use():
-            return await self._control.cancel(self.run_id)
+            return await self._control.cancel(self.run_id, self._owner)
 
 
 def check_watching(after: int, level: Level = "raw") -> None:

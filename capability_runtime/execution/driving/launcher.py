@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import socket
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,7 +31,7 @@ from capability_runtime.journal.fork import inherited
 from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol import events as ev
-from capability_runtime.protocol.store import RunInfo
+from capability_runtime.protocol.store import Mail, RunInfo
 from capability_runtime.specs.models import Budget
 from capability_runtime.specs.schemas import Mismatch
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, canonical, kind_of
@@ -159,6 +160,8 @@ class Launcher:
         if not (journal := await self._reopen(info)):
             return None
         announced = _go_on(journal, [], revised=False)
+        if isinstance(reason, RunError):  # it can be resumed, and must not ask or sleep again
+            _settle(journal, await self._host.store.inbox([info.run_id]))
         return await self._scheduler.launch(self._halted(journal, reason), announced)
 
     async def onlooker(self, run_id: str) -> Run | None:
@@ -232,7 +235,7 @@ class Launcher:
 
     def _set_budget(self, journal: Journal, usual: BudgetLike, given: BudgetLike) -> None:
         """Each figure that is given replaces the usual one."""
-        path, budget = journal.ledger.started.path, _figures(usual) | _figures(given)
+        path, budget = journal.ledger.started.path, figures_of(usual) | figures_of(given)
         if budget != journal.ledger.decisions.get(f"{path}#budget", {}):
             journal.add(ev.Decided(path, "budget", budget))
 
@@ -255,7 +258,10 @@ class Launcher:
         if deps is None:
             deps = self._scheduler.parked_deps.get(journal.run_id)
         if deps is None and (factory := self._host.config.deps_factory):
-            deps = await self._host.call(factory, journal.ledger.started.owner, journal.run_id)
+            try:
+                deps = await self._host.call(factory, journal.ledger.started.owner, journal.run_id)
+            except Exception as error:  # the host's code, whose words may not be fit for a caller
+                raise ConfigError(f"deps_factory raised {type(error).__name__}") from error
         run = Run(self._host, self._programs, program, journal, deps)
         if halt:
             run.halt(halt)
@@ -273,6 +279,15 @@ def _go_on(journal: Journal, causes: list[str], *, revised: bool) -> int:
     return last.since if isinstance(last, ev.RunQueued) else last.seq or 0
 
 
+def _settle(journal: Journal, inbox: list[Mail]) -> None:
+    answers = {mail.wait_id: mail for mail in inbox}
+    for wait in list(journal.ledger.open_waits.values()):
+        if mail := answers.get(wait.id):
+            journal.add(ev.WaitAnswered(wait.path, wait.id, mail.value, mail.by, mail.expired))
+        elif wait.kind == "timer" and (wait.due_at or 0) <= time.time():
+            journal.add(ev.WaitAnswered(wait.path, wait.id))
+
+
 def _identity(ledger: Ledger) -> dict[str, object]:
     """What a run must share with the one that it joins."""
     started, settings = ledger.started, ledger.settings
@@ -284,7 +299,7 @@ def _identity(ledger: Ledger) -> dict[str, object]:
     }
 
 
-def _figures(budget: BudgetLike) -> dict[str, float]:
+def figures_of(budget: BudgetLike) -> dict[str, float]:
     if not budget:
         return {}
     try:

@@ -37,6 +37,7 @@ class Lifetime:
 
     async def _stop(self) -> None:
         self._closing.set()
+        self._recovery.owners.clear()
         recovering, self._recovering = list(self._recovering.values()), {}
         if recovering:
             await asyncio.wait(recovering)
@@ -49,6 +50,7 @@ class Lifetime:
 
     def keep_recovering(self, owner: str | None) -> None:
         if self._scheduler.entered and owner not in self._recovering:
+            self._recovery.owners.add(owner)
             self._recovering[owner] = asyncio.create_task(self._recover(owner))
 
     async def _recover(self, owner: str | None) -> None:

@@ -25,6 +25,9 @@ class Recovery:
     def __init__(self, host: Host, control: Control) -> None:
         self.every_s = min(SWEEP_S, host.config.lease_s) if control.dispatcher else RECOVER_S
         self._host, self._control, self._store = host, control, host.store
+        self.owners: set[str | None] = set()
+        """Those whose runs are being recovered all the time. `None` is everybody."""
+        control.will_recover = self._will_recover
         self._drives = control.scheduler.drives
         self._unrecoverable: set[RunInfo] = set()
         self._failed_in: object = None
@@ -66,6 +69,9 @@ class Recovery:
             case [RunWaiting(due_at=due_at)]:
                 return None if due_at is None else max(due_at - time.time(), 0)
         return 0 if last else None
+
+    def _will_recover(self, info: RunInfo) -> bool:
+        return bool(self.owners & {None, info.owner}) and info not in self._unrecoverable
 
     async def _take(self, info: RunInfo, give_up: bool) -> None:
         try:

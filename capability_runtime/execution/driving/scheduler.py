@@ -103,7 +103,9 @@ class LocalScheduler:
             scope.cancel()
         watching = (service for service in self._host.services if service.watches(run))
         started.watchers = [asyncio.create_task(_watch(it, run, announced)) for it in watching]
-        task = asyncio.create_task(self._drive(started, is_new=not announced))
+        task = asyncio.create_task(
+            self._drive(started, is_new=not (announced or run.ledger.queued))
+        )
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         if self._minder is None or self._minder.done():

@@ -1,7 +1,8 @@
 """Live events on their way out: merged while they wait for the next batch."""
 
 import threading
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from capability_runtime.journal.postgres.text import escape, json_text
 from capability_runtime.protocol.events import Live, OutputPartial, ReasoningDelta, TextDelta

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from typing import cast
+
+from msgspec.structs import replace
 
 from capability_runtime.journal.codec import unpack
 from capability_runtime.journal.postgres.database import Database

@@ -1,12 +1,11 @@
 """Events as the operations that `write_batch` takes, and back from the rows that it leaves."""
 
-import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from capability_runtime.journal.codec import not_unicode, pack, unpack
+from capability_runtime.journal.codec import decode, not_unicode, pack, unpack
 from capability_runtime.journal.index import changes
 from capability_runtime.journal.postgres.text import escape, unescape
 from capability_runtime.protocol.events import Event, ModelFinished
@@ -88,7 +87,7 @@ def to_events(rows: Iterable[tuple[Any, ...]]) -> list[Event]:
             bodies[row[6]] = row[7]
         elif row[1] is not None:
             events.append(row)
-    blob = cache(lambda hash: json.loads(bodies[hash]))
+    blob = cache(lambda hash: decode(bodies[hash]))
     return [
         unpack(unescape(id), seq, ts, type, unescape(path), data, blob)
         for _, seq, _, id, ts, type, path, data in sorted(events)

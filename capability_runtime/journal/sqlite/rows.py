@@ -1,19 +1,24 @@
 """Events and runs as rows. Everything here runs on a worker's thread, inside its transaction."""
 
-import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from sqlite3 import Connection
 from typing import Any
 
-from capability_runtime.journal.codec import damaged, pack, unpack
+from capability_runtime.journal.codec import damaged, decode, pack, unpack
 from capability_runtime.journal.index import Changes
 from capability_runtime.journal.sqlite.database import SEQ_BITS
 from capability_runtime.protocol.events import Event
 from capability_runtime.specs.values import JsonValue
 
+_ROWS_AT_ONCE = 64
 LAST_SEQ = (1 << SEQ_BITS) - 1
 HAS_MAIL = "(cancel OR EXISTS (SELECT 1 FROM waits WHERE run = runs.key AND answer IS NOT NULL))"
+
+
+@cache
+def _inserting(rows: int) -> str:
+    return "INSERT INTO events VALUES " + ", ".join(["(?, ?, ?, ?, ?)"] * rows)
 
 
 def insert(db: Connection, run: int, events: Sequence[Event], change: Changes) -> None:
@@ -21,8 +26,12 @@ def insert(db: Connection, run: int, events: Sequence[Event], change: Changes) -
         return
     blobs: dict[str, str] = {}
     base = run << SEQ_BITS
-    rows = [(base + (e.seq or 0), e.ts, e.type, e.path, pack(e, blobs)) for e in events]
-    db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", rows)
+    # Many rows to a statement, as each one has to win the GIL back from the event loop.
+    for n in range(0, len(events), _ROWS_AT_ONCE):
+        values: list[object] = []
+        for it in events[n : n + _ROWS_AT_ONCE]:
+            values += base + (it.seq or 0), it.ts, it.type, it.path, pack(it, blobs)
+        db.execute(_inserting(len(values) // 5), values)
     last = events[-1]
     db.execute(
         "UPDATE runs SET last_seq = ?, updated_at = ? WHERE key = ?", (last.seq, last.ts, run)
@@ -61,9 +70,7 @@ def to_events(db: Connection, rows: Iterable[tuple[Any, ...]]) -> list[Event]:
     """Each row is a run's id and then a row of `events`."""
 
     def read_blob(hash: str) -> JsonValue:
-        return json.loads(
-            db.execute("SELECT body FROM blobs WHERE hash = ?", (hash,)).fetchall()[0][0]
-        )
+        return decode(db.execute("SELECT body FROM blobs WHERE hash = ?", (hash,)).fetchall()[0][0])
 
     blob: Callable[[str], JsonValue] = cache(read_blob)
     return [

@@ -28,6 +28,9 @@ class Connection:
                 raise httpx2.InvalidURL(url)
         except httpx2.InvalidURL:
             raise ConfigError("give the server's URL, such as http://127.0.0.1:8400") from None
+        for name, value in headers.items():  # or the HTTP library would quote it in its error
+            if not (value.isascii() and value.isprintable() and value == value.strip()):
+                raise ConfigError(f"the header {name!r} holds a character that no header can")
         self._headers, self._patience_s = headers, patience_s
         self._shared: httpx2.AsyncClient | None = None
         self._was_reached = False

@@ -11,7 +11,7 @@ from capability_runtime.protocol.events import Event, Level
 from capability_runtime.server.client.connection import Connection
 from capability_runtime.server.client.decoding import result_from
 from capability_runtime.services.ui import event_from_dict
-from capability_runtime.specs.results import CapabilityResult
+from capability_runtime.specs.results import PENDING, RUNNING, CapabilityResult
 
 _PAST_THE_END = 2**31 - 1
 
@@ -34,9 +34,18 @@ class RemoteHandle:
         return self.read(after, level, through_waits=through_waits)
 
     async def result(self) -> CapabilityResult:
-        async for _ in self.events(_PAST_THE_END, "lite"):
-            pass
-        return await self.standing()
+        before = None
+        while True:
+            async for _ in self.events(_PAST_THE_END, "lite"):
+                pass
+            result = await self.standing()
+            if result.status is not RUNNING and (result.status is not PENDING or result.waits):
+                return result
+            # It was woken between the two requests, or else nobody is going to drive it.
+            if before == (
+                before := await self._server.get(f"{self.route}/info", owner=self._owner)
+            ):
+                return result
 
     async def cancel(self) -> CapabilityResult:
         return result_from(await self._server.post(f"{self.route}/cancel", self._owner))

@@ -11,7 +11,7 @@ from typing import Any, Self, Unpack
 from capability_runtime.config import FilePath
 from capability_runtime.errors import CapabilityNotFoundError, ConfigError, suggest
 from capability_runtime.execution.driving.handle import tied_to
-from capability_runtime.execution.driving.launcher import BudgetLike
+from capability_runtime.execution.driving.launcher import BudgetLike, figures_of
 from capability_runtime.execution.driving.lifetime import require_no_loop
 from capability_runtime.journal.recording import write_text
 from capability_runtime.protocol.events import Event, Level
@@ -23,7 +23,13 @@ from capability_runtime.server.client.decoding import build, info_from
 from capability_runtime.server.client.handle import RemoteHandle
 from capability_runtime.server.client.services import RemoteSessions, RemoteSkills
 from capability_runtime.services.exports import exporter
-from capability_runtime.specs.results import CapabilityResult, CapabilityStatus, NodeReport, Wait
+from capability_runtime.specs.results import (
+    CapabilityResult,
+    CapabilityStatus,
+    NodeReport,
+    Wait,
+    status_named,
+)
 
 
 class RemoteRuntime:
@@ -40,7 +46,7 @@ class RemoteRuntime:
         headers: Mapping[str, str] | None = None,
         patience_s: float = 30.0,
     ) -> None:
-        token = token or os.environ.get("CAPRT_TOKEN")
+        token = (token or os.environ.get("CAPRT_TOKEN", "")).strip()
         bearer = {"authorization": f"Bearer {token}"} if token else {}
         self._address = url, {**bearer, **(headers or {})}, patience_s
         self._server, self._declared = Connection(*self._address), Runtime()
@@ -169,7 +175,12 @@ class RemoteRuntime:
         prefix: str = "",
         limit: int | None = None,
     ) -> list[RunInfo]:
-        which = {"owner": owner, "status": status, "capability": capability, "prefix": prefix}
+        which = {
+            "owner": owner,
+            "status": status_named(status),
+            "capability": capability,
+            "prefix": prefix,
+        }
         found = await self._server.get("runs", **which, limit=2**31 - 1 if limit is None else limit)
         return [info_from(it) for it in found]
 
@@ -216,5 +227,7 @@ class RemoteRuntime:
     async def _post(self, route: str, /, **body: Any) -> RemoteHandle:
         if body.pop("deps", None) is not None:
             raise ConfigError("`deps` cannot cross to a server; give its runtime a deps_factory")
+        if "budget" in body:
+            body["budget"] = figures_of(body["budget"]) or None
         owner = body.pop("owner", None)
         return self._run((await self._server.post(route, owner, **body))["run_id"], owner)

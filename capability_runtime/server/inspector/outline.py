@@ -1,6 +1,6 @@
 """The structure of the specs that a run has pinned, for the page to lay out as a graph."""
 
-from capability_runtime.registry.graph import _chained, _direct, _labels, _notes
+from capability_runtime.registry.graph import chained_needs, direct_needs, labels_of, notes_on
 from capability_runtime.specs import paths
 from capability_runtime.specs.capabilities import WorkflowSpec
 from capability_runtime.specs.steps import AnyStep, Branch, ParallelStep, needs_of
@@ -26,17 +26,19 @@ def _capability(id: str, kind: str, spec: JsonObject) -> JsonObject:
 
 
 def _block(block: Branch, dataflow: bool) -> list[JsonObject]:
-    needs = _direct(needs_of(block)) if dataflow else _chained([step.id for step in block])
+    needs = (
+        direct_needs(needs_of(block)) if dataflow else chained_needs([step.id for step in block])
+    )
     return [{**_step(step, dataflow), "needs": sorted(needs[step.id])} for step in block]
 
 
 def _step(step: AnyStep, dataflow: bool) -> JsonObject:
-    labels, blocks = _labels(step), [_block(block, dataflow) for _, block in step.blocks()]
+    labels, blocks = labels_of(step), [_block(block, dataflow) for _, block in step.blocks()]
     return {
         "id": step.id,
         "kind": step.kind,
         "call": getattr(step, "call", None),
-        "notes": list(_notes(step)),
+        "notes": list(notes_on(step)),
         "conditional": step.when is not True,
         "blocks": [
             {"label": label, "suffix": suffix, "steps": steps}

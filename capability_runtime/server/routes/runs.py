@@ -42,7 +42,7 @@ async def start(caller: Caller, body: NewRun) -> Json:
         run_id=body.run_id,
         session=body.session,
         history=body.history,
-        budget=body.budget,
+        budget=caller.budget(body.budget),
         owner=caller.owner,
     )
     return _accepted(run)
@@ -83,7 +83,7 @@ async def info(caller: Caller, run_id: str) -> Json:
 @router.post("/runs/{run_id}/answers", status_code=202, response_model=Accepted)
 async def answer(caller: Caller, run_id: str, body: Answer) -> Json:
     """Answers a wait, and goes on with the run."""
-    by, owner = body.by or caller.owner, caller.owner
+    by, owner = caller.signature(body.by), caller.owner
     run = await caller.runtime.answer(run_id, body.wait_id, body.value, by=by, owner=owner)
     return _accepted(run)
 
@@ -91,6 +91,7 @@ async def answer(caller: Caller, run_id: str, body: Answer) -> Json:
 @router.post("/runs/{run_id}/resume", status_code=202, response_model=Accepted)
 async def resume(caller: Caller, run_id: str, body: Resumption | None = None) -> Json:
     await _require_public(caller, run_id)
+    caller.budget(body.budget if body else None)
     return _accepted(await caller.runtime.wake(run_id, owner=caller.owner, **dict(body or ())))
 
 
@@ -108,7 +109,7 @@ async def fork(caller: Caller, run_id: str, body: Fork) -> Json:
         step=body.step,
         input=body.input,
         new_run_id=body.run_id,
-        budget=body.budget,
+        budget=caller.budget(body.budget),
         owner=caller.owner,
     )
     return _accepted(run)

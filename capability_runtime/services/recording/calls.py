@@ -1,8 +1,10 @@
 """A run's events, folded into its agent calls. Trajectories and ATIF are both made from these."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
+
+from msgspec.structs import replace
 
 from capability_runtime.errors import ConfigError
 from capability_runtime.protocol import events as ev

@@ -13,7 +13,6 @@ from capability_runtime.execution.service import Briefing
 from capability_runtime.log import log
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import SkillUsed
-from capability_runtime.registry.functions import function
 from capability_runtime.services.skills.skills import Skills
 from capability_runtime.services.skills.storage.folder import FILE_NAMES
 from capability_runtime.specs.capabilities import AgentSpec
@@ -87,7 +86,6 @@ class Offering:
                 log("warning", "skill.not_offered", run_id=context.run_id, name=name)
         return chosen
 
-    @function(idempotent=True)
     async def load_skill(self, name: str, context: ExecutionContext, file: str = "") -> str:
         """Read the instructions of a skill that you were offered, or else one of its files."""
         run, agent = cast(Context, context).run, context.path.rpartition("/turn[")[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from capability_runtime.errors import ConflictError
@@ -11,6 +12,7 @@ from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Briefing, Service
 from capability_runtime.protocol.events import Event, RunFinished
 from capability_runtime.registry.capability import Capability
+from capability_runtime.registry.functions import function
 from capability_runtime.services.skills.learning.audit import Auditor
 from capability_runtime.services.skills.learning.consulting import is_rehearsal
 from capability_runtime.services.skills.learning.extraction import Extractor
@@ -24,10 +26,10 @@ class SkillService(Service):
     def __init__(self, skills: Skills) -> None:
         self._skills, self._offering, self._auditor = skills, Offering(skills), Auditor(skills)
         self._registry_revision, self._is_wanted = -1, False
-        self.builtins: dict[str, Callable[..., Any]] = {
-            "load_skill": self._offering.load_skill,
-            "learn_skill": Extractor(skills).learn_skill,
-            "audit_skill": self._auditor.audit_skill,
+        self.builtins: dict[str, Callable[[], Callable[..., Any]]] = {
+            "load_skill": partial(function, self._offering.load_skill, idempotent=True),
+            "learn_skill": partial(_own_run, Extractor(skills).learn_skill),
+            "audit_skill": partial(_own_run, self._auditor.audit_skill),
         }
 
     def connect(self, control: Control) -> None:
@@ -67,6 +69,10 @@ class SkillService(Service):
                 await control.wake(run_id)
             if drive := control.scheduler.drives.get(run_id):
                 await drive.result()
+
+
+def _own_run(code: Callable[..., Any]) -> Callable[..., Any]:
+    return function(code, idempotent=True, visibility="internal")
 
 
 def _have_skills(capabilities: Iterable[Capability]) -> bool:

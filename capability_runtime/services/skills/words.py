@@ -6,8 +6,9 @@ import unicodedata
 _HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 # Thai, Lao, Tibetan, Myanmar, Khmer and kana put no spaces between words; Hangul joins particles.
 _UNSPACED = f"\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\uac00-\ud7af{_HAN}"
-_RUN = re.compile(f"([{_UNSPACED}]+)|([^ {_UNSPACED}]+)")
-_IDEOGRAPH = re.compile(f"[{_HAN}]")
+# Left to `re` to compile when they are first needed, as such wide ranges take it a while.
+_RUN = f"([{_UNSPACED}]+)|([^ {_UNSPACED}]+)"
+_IDEOGRAPH = f"[{_HAN}]"
 # Accents, Hebrew and Arabic vowel points, and emoji selectors: people often leave them out.
 _OPTIONAL_MARK = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u0652\ufe00-\ufe0f]")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|(?<!s)s|e)$")
@@ -29,9 +30,9 @@ def terms(text: str) -> list[str]:
     # Not `\w`, which would cut a word at each vowel sign.
     spaced = (c if unicodedata.category(c)[0] in "LMN" else " " for c in folded)
     found = []
-    for run, word in _RUN.findall(unicodedata.normalize("NFC", "".join(spaced))):
+    for run, word in re.findall(_RUN, unicodedata.normalize("NFC", "".join(spaced))):
         if run:
-            found += [run[n : n + 2] for n in range(len(run) - 1)] + _IDEOGRAPH.findall(run)
+            found += [run[n : n + 2] for n in range(len(run) - 1)] + re.findall(_IDEOGRAPH, run)
         elif word not in _COMMON:
             found.append(_stem(word))
     return found

@@ -6,7 +6,6 @@ from capability_runtime.execution.driving.control import Control
 from capability_runtime.journal.transcripts import Transcripts
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import RunFinished, SkillUsed
-from capability_runtime.registry.functions import function
 from capability_runtime.services.skills.learning.consulting import NoReply, consult, own_run
 from capability_runtime.services.skills.learning.excerpts import CHARS, excerpt
 from capability_runtime.services.skills.learning.replies import find_object, text_of
@@ -56,7 +55,6 @@ class Auditor:
         verdict, reason = result.output["verdict"], result.output["reason"]
         return SkillVerdict(skill.name, skill.owner, verdict, reason, False, run_id)
 
-    @function(idempotent=True, visibility="internal")
     async def audit_skill(
         self,
         name: str,

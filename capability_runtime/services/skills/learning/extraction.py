@@ -10,7 +10,6 @@ from capability_runtime.errors import ConflictError
 from capability_runtime.execution.context import Context
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import SkillAdded, SkillDropped
-from capability_runtime.registry.functions import function
 from capability_runtime.services.skills.learning import proposals
 from capability_runtime.services.skills.learning.consulting import NoReply, consult, own_run
 from capability_runtime.services.skills.skills import Skills
@@ -23,7 +22,6 @@ class Extractor:
     def __init__(self, skills: Skills) -> None:
         self._skills, self._config = skills, skills.config
 
-    @function(idempotent=True, visibility="internal")
     async def learn_skill(
         self,
         source: str,
