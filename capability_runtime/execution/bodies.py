@@ -38,17 +38,17 @@ _PACKAGE = str(Path(__file__).parent.parent)
 
 def body_of(capability: Capability, run: Run, path: str) -> Body | None:
     """What makes this call an effect. A real agent or workflow has none: it only calls others."""
-    spec, playback = capability.spec, run.program.recording
+    kind, playback = capability.kind, run.program.recording
     if capability.id in run.config.stubs:
         return _stub
-    if spec.kind != "function":
+    if kind != "function":
         if (
             playback
             and playback.reach.is_test
             and playback.effects.get(path, {}).get("type") == "call"
         ):
             return _played  # it was mocked or stubbed when it was recorded
-        return _mock if spec.kind == "agent" and run.program.mode == "mock" else None
+        return _mock if kind == "agent" and run.program.mode == "mock" else None
     if playback and playback.reach.is_test and (playback.reach.update or playback.is_sealed):
         return _played
     return _sample if run.program.dry_run and capability.effect == "once" else _real(capability)

@@ -10,7 +10,7 @@ from typing import Any
 import anyio.from_thread
 from anyio.lowlevel import checkpoint
 
-from capability_runtime.errors import CallFailedError, ErrorCode
+from capability_runtime.errors import CallFailedError, ErrorCode, LoopBreakerError
 from capability_runtime.execution.guards import Guards
 from capability_runtime.execution.invoke import invoke
 from capability_runtime.execution.run import Run
@@ -93,6 +93,18 @@ class Context:
     @cached_property
     def guards(self) -> Guards:
         return Guards(self)
+
+    def tick(self) -> None:
+        """Counts one iteration of a loop."""
+        # A walk that passes here again starts its own count anew, so only the highest is kept.
+        run, home = self.run, self.home
+        home.ticks += 1
+        if home.ticks > run.ticks.get(home.path, 0):
+            run.ticks[home.path] = home.ticks
+            run.iterations += 1
+        if run.iterations > (limit := run.config.max_total_loop_iterations):
+            message = f"the run's loops went past {limit:,} iterations (max_total_loop_iterations)"
+            raise run.halt(LoopBreakerError(message), self.path)
 
     def child(self, key: str | int) -> "Context":
         child = self.at(paths.join(self.path, key))

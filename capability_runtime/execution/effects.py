@@ -84,7 +84,7 @@ async def perform(
             await secure(run)
         if intent.effect == "once":
             status = "abandoned"
-            result, trace = await _with_grace(act)
+            result, trace = await _with_grace(run, act)
         else:
             result, trace = await act()
     except BaseException:
@@ -111,10 +111,10 @@ async def _resolve_doubts_beneath(run: Run, path: str) -> CapabilityResult | Non
     return None
 
 
-async def _with_grace(act: Callable[[], Awaitable[Outcome]]) -> Outcome:
-    shield = raise_shield()
+async def _with_grace(run: Run, act: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    shield, entered = raise_shield(is_nested=run.has_guests)
     try:
-        with shield:
+        with entered:
             outcome = await act()
             # A failure after the cut says nothing of whether the effect happened.
             if outcome[0].status is SUCCESS or not shield.cancel_called:

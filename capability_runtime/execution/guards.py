@@ -1,11 +1,11 @@
-"""The loop breaker, and the loop that an engine may borrow."""
+"""The loop breaker and the loop, as an engine or a function may borrow them."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, get_args
 
-from capability_runtime.errors import CallFailedError, ErrorCode, LoopBreakerError
+from capability_runtime.errors import CallFailedError, ErrorCode
 from capability_runtime.execution.loops import Loop
 from capability_runtime.execution.run import describe
 from capability_runtime.specs.results import CapabilityResult
@@ -28,15 +28,7 @@ class Guards:
         return self._run.iterations
 
     def tick(self) -> None:
-        # A walk that passes here again starts its own count anew, so only the highest is kept.
-        run, home = self._run, self._context.home
-        home.ticks += 1
-        if home.ticks > run.ticks.get(home.path, 0):
-            run.ticks[home.path] = home.ticks
-            run.iterations += 1
-        if run.iterations > (limit := run.config.max_total_loop_iterations):
-            message = f"the run's loops went past {limit:,} iterations (max_total_loop_iterations)"
-            raise run.halt(LoopBreakerError(message), self._context.path)
+        self._context.tick()
 
     async def run_loop(
         self,
@@ -58,6 +50,7 @@ class Guards:
                 "more, and a max_iterations of 0 or more"
             )
         self._loops += 1
+        self._run.has_guests = True
         context = self._context if self._loops == 1 else self._context.child(f"loop-{self._loops}")
 
         async def run_item(item: JsonValue, index: int, path: str) -> CapabilityResult:

@@ -8,7 +8,7 @@ import asyncio
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Self
@@ -16,6 +16,7 @@ from typing import Self
 import anyio
 
 _enclosing: ContextVar[tuple["Interrupt", ...]] = ContextVar("interrupts", default=())
+_ENTERED = nullcontext()
 
 
 class Interrupt:
@@ -28,11 +29,13 @@ class Interrupt:
         self.grace_ends = math.inf
         self.grace_s, self._outermost = grace_s, outermost
         self._scope = anyio.CancelScope()
-        self.new_scope = type(self._scope)  # which spares anyio from finding its backend again
+        self.cover = type(self._scope)()
+        """A scope just inside, which its task's functions can use as their shield in turn."""
 
     def __enter__(self) -> Self:
         self._token = _enclosing.set((self,) if self._outermost else (*_enclosing.get(), self))
         self._scope.__enter__()
+        self.cover.__enter__()
         return self
 
     def __exit__(
@@ -42,7 +45,11 @@ class Interrupt:
         traceback: TracebackType | None,
     ) -> bool:
         _enclosing.reset(self._token)
-        return self._scope.__exit__(kind, error, traceback)
+        try:  # it is cancelled only after something outside it, so it swallows nothing
+            self.cover.__exit__(kind, error, traceback)
+        finally:
+            is_ours = self._scope.__exit__(kind, error, traceback)
+        return is_ours
 
     def fire(self) -> None:
         if not self.fired:
@@ -93,17 +100,23 @@ def is_interrupted() -> bool:
     return False
 
 
-def raise_shield() -> anyio.CancelScope:
-    """A scope that is cancelled only a grace period after its surroundings. Lower it afterwards."""
+def raise_shield(*, is_nested: bool) -> tuple[anyio.CancelScope, AbstractContextManager[object]]:
+    """A scope that is cancelled only a grace period after its surroundings, and what to enter.
+
+    To enter a scope costs more than the rest of a step's guards together. So the innermost cover
+    serves, unless the caller `is_nested` in scopes or tasks that are not ours.
+    """
     enclosing = _enclosing.get()
-    shield = enclosing[0].new_scope(shield=True) if enclosing else anyio.CancelScope(shield=True)
+    shield = anyio.CancelScope() if is_nested else enclosing[-1].cover
+    shield.shield = True
     for outer in enclosing:
         outer.shields.add(shield)
         if outer.fired:
             shield.deadline = min(shield.deadline, outer.grace_ends)
-    return shield
+    return shield, shield if is_nested else _ENTERED
 
 
 def lower_shield(shield: anyio.CancelScope) -> None:
+    shield.shield = False
     for outer in _enclosing.get():
         outer.shields.discard(shield)

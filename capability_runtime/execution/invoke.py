@@ -16,6 +16,7 @@ from capability_runtime.execution.asking import approve
 from capability_runtime.execution.bodies import body_of, run_body
 from capability_runtime.execution.discovery import resolve
 from capability_runtime.execution.effects import Outcome, perform, recall
+from capability_runtime.execution.interrupts import Interrupt
 from capability_runtime.execution.spans import call_ending
 from capability_runtime.protocol.events import CallStarted, ToolStarted
 from capability_runtime.registry.capability import Capability
@@ -99,7 +100,7 @@ def _intent(
     except Mismatch as mismatch:
         return caller.fail(ErrorCode.INVALID_INPUT, f"bad input for {capability.id}: {mismatch}")
     hash = digest(capability.identity + canonical(input))
-    return _started(caller.path, capability.id, capability.spec.kind, input, hash, call_id)
+    return _started(caller.path, capability.id, capability.kind, input, hash, call_id)
 
 
 def as_input(input: JsonValue) -> JsonValue:
@@ -133,14 +134,15 @@ async def _approved(
 
 
 async def _run_composite(capability: Capability, context: Context) -> Outcome:
-    execute = context.run.host.executors[capability.spec.kind]
+    execute = context.run.host.executors[capability.kind]
     run = partial(run_body, execute, capability, context.scope["input"], context)
     if len(context.chain) % _CALLS_PER_STACK:
         return await run()
     outcomes = []
 
     async def on_a_new_stack() -> None:
-        outcomes.append(await run())
+        with Interrupt(context.run.config.grace_s):  # each task of a run has one
+            outcomes.append(await run())
 
     async with anyio.create_task_group() as group:
         group.start_soon(on_a_new_stack)

@@ -41,7 +41,7 @@ class Loop:
         allowed = 0 if self.fail_strategy == "abort" else self.max_failures
         begun: set[int] = set()
         failed: list[int] = []
-        run, tick, tolerated = context.run, context.guards.tick, self.fail_strategy != "abort"
+        run, tick, tolerated = context.run, context.tick, self.fail_strategy != "abort"
 
         async def run_item(index: int) -> CapabilityResult:
             if index not in begun:

@@ -3,6 +3,7 @@
 import inspect
 import threading
 import time
+import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -54,8 +55,9 @@ class Run:
         self.host, self.config, self.program, self.deps = host, host.config, program, deps
         self.journal, self.ledger = journal, journal.ledger
         self.spans = Spans(journal)
-        self.waits = Waits(self)
-        self.spending = Spending(self)
+        # Its parts refer back weakly, so that its memory is freed as it ends, with no collection.
+        self.waits = Waits(weakref.proxy(self))
+        self.spending = Spending(weakref.proxy(self))
         self.secrets = host.secrets(program.models, program.servers)
         self.thread = threading.get_ident()
         self.in_flight: set[str] = set()

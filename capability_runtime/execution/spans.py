@@ -43,6 +43,8 @@ def call_ending(
 
 
 def result_from(event: ev.Finished) -> CapabilityResult:
+    if event.status == "success" and not event.metadata:
+        return CapabilityResult(SUCCESS, event.output)
     code = ErrorCode(event.error_code) if event.error_code else None
     return CapabilityResult(
         CapabilityStatus(event.status),

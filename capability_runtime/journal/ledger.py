@@ -139,20 +139,24 @@ class Ledger:
                 self.replaced[event.path] += 1
             self.effects[event.path] = Effect(event)
 
-    def _finished(self, event: ev.Finished) -> None:
-        span = SPANS[event.type], event.path
+    def _item_finished(self, event: ev.ItemFinished) -> None:
+        self.ended["item", event.path] = event
+
+    def _call_finished(self, event: ev.Finished) -> None:
+        span = "call", event.path
         started, self.ended[span] = self.open.pop(span, None), event
         effect = self.effects.get(event.path)
         if effect and effect.intent is started:
             effect.outcome, self.crashes = event, 0
 
     def _step_finished(self, event: ev.StepFinished) -> None:
-        self._finished(event)
+        self.open.pop(span := ("step", event.path), None)
+        self.ended[span] = event
         if self.decisions and event.status == "success":
             self.decisions.pop(f"{event.path}#spent", None)  # a revision starts with a new clock
 
     def _model_finished(self, event: ev.ModelFinished) -> None:
-        self._finished(event)
+        self._call_finished(event)
         if event.usage:
             self.usage += Usage(**event.usage)
 
@@ -212,11 +216,11 @@ class Ledger:
         "step.retrying": _step_retrying,
         "step.finished": _step_finished,
         "loop.started": _loop_started,
-        "item.finished": _finished,
+        "item.finished": _item_finished,
         "call.started": _call_started,
-        "call.finished": _finished,
+        "call.finished": _call_finished,
         "tool.started": _call_started,
-        "tool.finished": _finished,
+        "tool.finished": _call_finished,
         "model.started": _call_started,
         "model.finished": _model_finished,
         "decision": _decided,

@@ -35,7 +35,7 @@ class Journal:
         self.ledger = Ledger(events)
         self.lease: Lease | None = None
         self.error: StoreError | None = None
-        self.on_error: Callable[[StoreError], object] = lambda error: None
+        self.on_error: Callable[[StoreError], object] | None = None
         self._store = store
         self._stored = len(events)
         self._accepting = True
@@ -117,11 +117,12 @@ class Journal:
         """Nothing more will be stored. The run stops where the store has it, and can be resumed."""
         if not self.error:
             self.error, self._accepting = error, False
-            self.on_error(error)
+            if self.on_error:
+                self.on_error(error)
             self._announce(self._stored)
 
     def close(self) -> None:
-        self._accepting, self._closed = False, True
+        self._accepting, self._closed, self.on_error = False, True, None
         self._announce(self._stored)
 
     async def _write(self, lease: Lease) -> None:

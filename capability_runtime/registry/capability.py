@@ -61,7 +61,7 @@ class Capability:
         origin: Origin | None = None,
     ) -> None:
         self.id = id or spec.id
-        self.spec = spec
+        self.spec, self.kind = spec, spec.kind
         self.folder = folder
         self.origin = origin or Origin(f"{spec.kind} '{self.id}'")
         self.problems: list[Problem] = []

@@ -100,7 +100,14 @@ def compile_template(value: JsonValue) -> Template:
     """A function that gives `value` with its expressions filled in, at any depth."""
     if isinstance(value, dict):
         fields = [(key, compile_template(item)) for key, item in value.items()]
-        return lambda scope: {key: fill(scope) for key, fill in fields}
+
+        def fill_fields(scope: Scope) -> JsonObject:
+            filled = {}
+            for key, fill in fields:  # before Python 3.12, a comprehension is a call of its own
+                filled[key] = fill(scope)
+            return filled
+
+        return fill_fields
     if isinstance(value, list):
         items = [compile_template(item) for item in value]
         return lambda scope: [fill(scope) for fill in items]

@@ -27,6 +27,7 @@ Location: TypeAlias = tuple[str | int, ...]
 MAX_DEPTH = 200
 MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
+_HASHER = blake2b(digest_size=16)
 _HOLDERS = frozenset((dict, list))
 _HAVE_ONE_JSON_FORM = (BaseModel, date, time, timedelta, Decimal, UUID, PurePath)
 
@@ -177,7 +178,9 @@ def scrub(value: JsonValue, secrets: Iterable[str]) -> JsonValue:
 
 def digest(text: str) -> str:
     """The hash that identifies effects and blobs. Stored journals depend on it."""
-    return blake2b(text.encode(), digest_size=16).hexdigest()
+    hasher = _HASHER.copy()  # which is quicker than making one
+    hasher.update(text.encode())
+    return hasher.hexdigest()
 
 
 def as_text(value: JsonValue) -> str:

@@ -59,6 +59,8 @@ class Revision:
 class Launcher:
     def __init__(self, host: Host, scheduler: LocalScheduler) -> None:
         self._host, self._scheduler, self._programs = host, scheduler, Programs(host)
+        self._just_read: Journal | None = None
+        """What `require_code` has read, for the `resume` that follows it."""
 
     async def start(
         self,
@@ -173,8 +175,9 @@ class Launcher:
 
     async def require_code(self, run_id: str, deps: Any) -> None:
         """Raises what `resume` would for lack of code or of a model."""
-        ledger = Ledger(await self._host.store.read(run_id))
-        self._require_models(self._restore(ledger, latest=False), ledger)
+        journal = Journal(self._host.store, run_id, await self._host.store.read(run_id))
+        self._require_models(self._restore(journal.ledger, latest=False), journal.ledger)
+        self._just_read = journal
 
     def admit(self, value: object, what: str, program: Program | None = None) -> JsonValue:
         known = self._host.registry.entries
@@ -228,6 +231,10 @@ class Launcher:
         return run
 
     async def _reopen(self, info: RunInfo) -> Journal | None:
+        known, self._just_read = self._just_read, None
+        place = info.run_id, info.created_at, info.last_seq
+        if known and (known.run_id, known.events[0].ts, len(known.events)) == place:
+            return known
         events = await self._host.store.read(info.run_id)
         return (
             Journal(self._host.store, info.run_id, events) if len(events) == info.last_seq else None

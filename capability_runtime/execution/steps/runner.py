@@ -121,7 +121,7 @@ class StepRunner:
         announce(context, step.max_iterations)
         names: dict[str, JsonValue] = {}
         for index in range(step.max_iterations):
-            context.guards.tick()
+            context.tick()
             await context.run.checkpoint()
             round = outer.block(f"{context.path}[{index}]", {**names, "index": index})
             result = await self._block(step.repeat, round)
