@@ -22,8 +22,10 @@ from capability_runtime.registry.registry import Registry
 from capability_runtime.services.attendant import attend
 from capability_runtime.services.observers import Observers
 from capability_runtime.services.recorders import Recorders
-from capability_runtime.services.sessions import Sessions, SessionService, open_sessions
-from capability_runtime.services.skills import Skills, SkillService, open_skills
+from capability_runtime.services.sessions import Sessions, open_sessions
+from capability_runtime.services.sessions.service import SessionService
+from capability_runtime.services.skills import Skills, open_skills
+from capability_runtime.services.skills.service import SkillService
 from capability_runtime.tools.builtins import BUILTINS
 from capability_runtime.tools.servers import Connections
 
@@ -60,7 +62,7 @@ def assemble(config: RuntimeConfig) -> Parts:
     )
 
     if config.tracing:
-        from capability_runtime.services.tracing import Tracer
+        from capability_runtime.services.tracing.service import Tracer
 
         host.services.append(Tracer(config.tracing))
 

@@ -20,7 +20,7 @@ from capability_runtime.protocol.events import Event, Level
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.registry.descriptor import CapabilityDescriptor, describe, matching
 from capability_runtime.services.exports import exporter
-from capability_runtime.services.sessions import check_session_name
+from capability_runtime.services.sessions.names import check_session_name
 from capability_runtime.specs.results import (
     CapabilityResult,
     CapabilityStatus,

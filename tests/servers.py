@@ -27,7 +27,7 @@ class Postgres:
 
     def __init__(self, *, fsync=False):
         pytest.importorskip("psycopg", reason='needs psycopg: pip install ".[postgres]"')
-        self._programs = _postgres_programs()
+        self.programs = _postgres_programs()
         self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         self._fsync, self._numbers = fsync, itertools.count()
         self.port = free_port()
@@ -74,7 +74,7 @@ class Postgres:
         query(self.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
     def _run(self, program, *arguments):
-        command = [self._programs / program, "-D", self.folder, *arguments]
+        command = [self.programs / program, "-D", self.folder, *arguments]
         done = subprocess.run(command, user=self._user, cwd="/", capture_output=True, text=True)
         if done.returncode:
             log = self.folder / "log"

@@ -15,7 +15,7 @@ from capability_runtime import (
 from capability_runtime.cli.invocation import Invocation
 from capability_runtime.cli.values import as_utf8
 from capability_runtime.journal import RunInfo
-from capability_runtime.services.sessions import check_session_name
+from capability_runtime.services.sessions.names import check_session_name
 
 _UUID_START = re.compile(r"[0-9a-f]{8}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

@@ -4,6 +4,7 @@ An event is stored before it is announced, and whatever else is known of a run (
 report, its recording) is derived from those events.
 """
 
+from capability_runtime.errors import LeaseLostError
 from capability_runtime.journal.memory import MemoryStore
 from capability_runtime.journal.postgres import PostgresStore
 from capability_runtime.journal.sqlite import SQLiteStore
@@ -54,6 +55,7 @@ __all__ = [
     "Event",
     "ItemFinished",
     "Lease",
+    "LeaseLostError",
     "LoopStarted",
     "Mail",
     "MemoryStore",

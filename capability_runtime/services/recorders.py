@@ -10,7 +10,7 @@ from capability_runtime.protocol.events import Event
 
 
 def _recorder(folder: Path) -> Service:
-    from capability_runtime.services.recording import Recorder  # only for hosts that record
+    from capability_runtime.services.recording.recorder import Recorder  # only if hosts record
 
     return Recorder(folder)
 

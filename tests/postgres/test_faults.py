@@ -5,8 +5,8 @@ import traceback
 
 import pytest
 
-from capability_runtime import ConfigError, LeaseLostError, Skill, StoreError
-from capability_runtime.journal import Mail, PostgresStore
+from capability_runtime import ConfigError, Skill, StoreError
+from capability_runtime.journal import LeaseLostError, Mail, PostgresStore
 from capability_runtime.protocol import events as ev
 from capability_runtime.protocol.sessions import SessionKey
 from tests.helpers import World, eventually, runtime_with

@@ -12,7 +12,6 @@ from capability_runtime.errors import (
     LeaseLostError,
     NotFoundError,
     RuntimeFrameworkError,
-    suggest,
 )
 from capability_runtime.execution.answers import accept_answer
 from capability_runtime.execution.driving.dispatcher import Dispatcher
@@ -184,7 +183,8 @@ class Control:
         wait = next((e for e in events if isinstance(e, WaitOpened) and e.id == wait_id), None)
         ledger = Ledger(events)
         if wait is None:
-            hint = suggest(str(wait_id), ledger.open_waits)
+            known = [f"{it.id} at {it.path}" for it in ledger.open_waits.values()]
+            hint = f"; it has {', '.join(known)}" if 0 < len(known) <= 5 else ""
             return NotFoundError(f"run {run_id} has no wait '{wait_id}'{hint}")
         answer = ledger.answers.get(wait_id)
         if answer.expired if answer else _has_expired(wait):

@@ -8,7 +8,7 @@ from ag_ui import core as ag
 from capability_runtime.errors import ConfigError, InvalidInputError, Problem
 from capability_runtime.registry.descriptor import CapabilityDescriptor
 from capability_runtime.server.agui.content import chat_content, words_in
-from capability_runtime.services.sessions import check_session_name
+from capability_runtime.services.sessions.names import check_session_name
 from capability_runtime.specs.content import appended
 from capability_runtime.specs.schemas import Mismatch, Schema
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, brief, to_json

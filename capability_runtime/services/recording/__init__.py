@@ -5,6 +5,6 @@ resumed run only has to add those that are missing.
 """
 
 from capability_runtime.services.recording.atif import write_atif
-from capability_runtime.services.recording.recorder import Recorder, write_trajectories
+from capability_runtime.services.recording.recorder import write_trajectories
 
-__all__ = ["Recorder", "write_atif", "write_trajectories"]
+__all__ = ["write_atif", "write_trajectories"]

@@ -15,8 +15,6 @@ from capability_runtime.protocol.sessions import (
 )
 from capability_runtime.services.sessions.files import FileSessionStore
 from capability_runtime.services.sessions.memory import MemorySessionStore
-from capability_runtime.services.sessions.names import check_session_name
-from capability_runtime.services.sessions.service import SessionService
 from capability_runtime.services.sessions.sessions import Sessions
 from capability_runtime.services.sessions.tree import SessionDamagedError
 from capability_runtime.services.sessions.views import Repair, Session, SessionHit, SessionInfo
@@ -31,11 +29,9 @@ __all__ = [
     "SessionInfo",
     "SessionKey",
     "SessionLines",
-    "SessionService",
     "SessionStore",
     "Sessions",
     "StoredSession",
-    "check_session_name",
     "open_sessions",
 ]
 

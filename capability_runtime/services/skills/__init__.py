@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from capability_runtime.protocol.skills import SkillListing, SkillStore
-from capability_runtime.services.skills.service import SkillService
 from capability_runtime.services.skills.skills import Skills
 from capability_runtime.services.skills.standing import SkillStats, SkillVerdict
 from capability_runtime.services.skills.storage.files import FileSkillStore
@@ -21,7 +20,6 @@ __all__ = [
     "Skill",
     "SkillListing",
     "SkillRecord",
-    "SkillService",
     "SkillStats",
     "SkillStore",
     "SkillVerdict",

@@ -3,7 +3,3 @@
 A span's id follows from the event that opened it, and the span is exported by the process that
 stores the event that ends it. So a span can outlive a process, and none is exported twice.
 """
-
-from capability_runtime.services.tracing.service import Tracer
-
-__all__ = ["Tracer"]

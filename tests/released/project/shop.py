@@ -1,0 +1,30 @@
+"""Each call leaves a custom event, so a journal shows which calls were really made."""
+
+import asyncio
+
+from capability_runtime import ExecutionContext
+
+
+async def stock(item: str, context: ExecutionContext) -> int:
+    context.emit("called", "stock")
+    if item == "sold out":
+        raise LookupError(item)
+    return len(item)
+
+
+async def catalogue(context: ExecutionContext) -> str:
+    """Long enough to be stored as a blob."""
+    context.emit("called", "catalogue")
+    return "茶 " * 1500
+
+
+async def charge(amount: float, context: ExecutionContext) -> str:
+    context.emit("called", "charge")
+    return f"charged {amount}"
+
+
+async def post(to: str, context: ExecutionContext) -> str:
+    context.emit("called", "post")
+    if context.deps == "hang":
+        await asyncio.Event().wait()
+    return f"posted to {to}"
