@@ -13,6 +13,7 @@ from capability_runtime import ConfigError, Runtime, RuntimeConfig
 from capability_runtime.cli.streams import Streams
 from capability_runtime.cli.tracing import tracing_from_environment
 from capability_runtime.cli.values import as_utf8
+from capability_runtime.specs.limits import limits_from_environment
 
 if TYPE_CHECKING:
     from capability_runtime.temporal import TemporalScheduler
@@ -90,7 +91,7 @@ class Invocation:
 
     def runtime(self, **config: Any) -> Runtime:
         config |= {"store": self._place()[0], "tracing": tracing_from_environment()}
-        config |= {"scheduler": self._scheduler()}
+        config |= {"scheduler": self._scheduler(), **limits_from_environment()}
         return Runtime(RuntimeConfig(state_dir=self.state_folder, **config))
 
     def _scheduler(self) -> "TemporalScheduler | None":

@@ -7,7 +7,9 @@ from pathlib import Path
 from capability_runtime.errors import ErrorCode, StoreError
 from capability_runtime.journal.recording import FORMAT, VERSION
 from capability_runtime.protocol.events import Decided
+from capability_runtime.specs.limits import CEILINGS
 from capability_runtime.specs.results import Usage
+from capability_runtime.specs.text import Unreadable, json_slip, read_text
 from capability_runtime.specs.values import BadValue, JsonObject, to_json
 
 _TEXT_FIELDS = {
@@ -20,6 +22,7 @@ _TEXT_FIELDS = {
 }
 
 _KEPT_BY_UPDATES = ("history", "ended", "spent", "budget")
+_DEPTH = CEILINGS["value_depth"] + 10  # a line wraps its values
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +43,9 @@ class Playback:
         self.path, self.reach = path.absolute(), reach or Reach()
         self._name = path
         try:
-            raw = path.read_bytes()
-            text = raw.decode(json.detect_encoding(raw))
-        except (OSError, UnicodeDecodeError) as error:
-            reason = error.strerror if isinstance(error, OSError) else "save it as UTF-8"
-            raise StoreError(f"{path}: cannot read this recording: {reason}") from None
+            text = read_text(path, str(path), None)
+        except Unreadable as error:
+            raise StoreError(str(error.problem)) from None
         # Not `splitlines`, which also splits at characters that JSON text may hold.
         numbered = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
         (first, self.header), *lines = [(n, self._parse(n, it)) for n, it in numbered] or [(1, {})]
@@ -96,8 +97,11 @@ class Playback:
 
     def _parse(self, number: int, line: str) -> JsonObject:
         try:
-            if isinstance(entry := to_json(json.loads(line), depth=400), dict):
+            if isinstance(entry := to_json(json.loads(line), _DEPTH), dict):
                 return entry
+        except json.JSONDecodeError as error:
+            if remedy := json_slip(error):
+                raise self._fault(number, f"this line is damaged: {remedy}") from None
         except (ValueError, RecursionError, BadValue):
             pass
         raise self._fault(number, "this line is damaged or cut off; export the recording again")

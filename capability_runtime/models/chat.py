@@ -40,9 +40,9 @@ class ChatReader:
         self.closed = False
         self._draft = Draft(listener)
         self._calls = CallAssembler(tool_names(request.tools))
-        self._details: list[JsonObject] = []
+        self._details = _Details()
         self._extra: JsonObject = {}
-        self._refusal = ""
+        self._refusal: list[str] = []
         self._ending = ""
         self._usage = Usage(model_calls=1)
         self._model: str | None = None
@@ -59,7 +59,7 @@ class ChatReader:
                 continue
             if type(delta := choice.get("delta")) is dict:
                 progress |= self._delta(delta)
-            elif not self._draft.has_content and not self._calls.calls():
+            elif not self._draft.has_content and not self._calls.has_any:
                 progress |= self._message(object_of(choice.get("message")))
             if ending := text_of(choice.get("finish_reason")).lower():
                 progress |= not self.finished
@@ -93,7 +93,7 @@ class ChatReader:
                 progress = True
                 break  # a server that fills both fields says the same in each
         for detail in objects_of(delta.get("reasoning_details")):
-            self._detail(detail)
+            self._details.add(detail)
             progress = True
         if content := delta.get("content"):
             progress |= self._draft.content(content)
@@ -102,28 +102,13 @@ class ChatReader:
         if extra := delta.get("extra_content"):
             self._extra["extra_content"] = extra
         if words := text_of(delta.get("refusal")):
-            self._refusal += words
+            self._refusal.append(words)
             progress = True
         return progress
 
-    def _detail(self, fragment: JsonObject) -> None:
-        """Text joins the block with its index and type. An encrypted block comes whole."""
-        peers = self._details if "index" in fragment else self._details[-1:]
-        for block in reversed(peers):
-            if all(block.get(key) == fragment.get(key) for key in ("index", "type")):
-                if block.get("data") and fragment.get("data"):
-                    break
-                for key, value in fragment.items():
-                    if key in ("text", "summary"):
-                        block[key] = text_of(block.get(key)) + text_of(value)
-                    elif value not in (None, ""):
-                        block[key] = value
-                return
-        self._details.append(dict(fragment))
-
     def reply(self) -> ChatReply:
         if self._refusal:
-            raise refusal(self._refusal)
+            raise refusal("".join(self._refusal))
         if "malformed_function_call" in self._ending:
             raise Fault("the model wrote a tool call that the endpoint could not read", "bad_call")
         if self._ending.startswith("content_filter"):
@@ -131,8 +116,38 @@ class ChatReader:
         if self._ending in _BROKEN_OFF:
             raise ModelError(f"the endpoint broke the reply off ({self._ending})", retryable=True)
         message = self._draft.message() | self._extra
-        if self._details:
-            message["reasoning_details"] = self._details
+        if details := self._details.blocks():
+            message["reasoning_details"] = details
         if calls := self._calls.calls():
             message["tool_calls"] = calls
         return ChatReply(message, self._usage, self._model, self._ending in _AT_THE_CAP)
+
+
+class _Details:
+    """Text joins the block with its index and type. An encrypted block comes whole."""
+
+    def __init__(self) -> None:
+        self._blocks: list[tuple[JsonObject, dict[str, list[str]]]] = []
+        """Each block, and the text that followed its first fragment."""
+        self._latest: dict[str, int] = {}
+
+    def add(self, fragment: JsonObject) -> None:
+        label = repr((fragment.get("index"), fragment.get("type")))
+        at = self._latest.get(label)
+        if at is not None and ("index" in fragment or at == len(self._blocks) - 1):
+            block, texts = self._blocks[at]
+            if not (block.get("data") and fragment.get("data")):
+                for key, value in fragment.items():
+                    if key in ("text", "summary"):
+                        texts.setdefault(key, [text_of(block.get(key))]).append(text_of(value))
+                    elif value not in (None, ""):
+                        block[key] = value
+                return
+        self._latest[label] = len(self._blocks)
+        self._blocks.append((dict(fragment), {}))
+
+    def blocks(self) -> list[JsonObject]:
+        return [
+            block | {key: "".join(pieces) for key, pieces in texts.items()}
+            for block, texts in self._blocks
+        ]

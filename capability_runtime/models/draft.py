@@ -31,6 +31,7 @@ class Draft:
         self._inline: str | None = None
         self._state: Literal["start", "thinking", "after", "answer"] = "start"
         self._held = ""
+        self._blanks: list[str] = []
 
     def reasoning(self, delta: str, field: str = "reasoning") -> None:
         if delta:
@@ -55,13 +56,15 @@ class Draft:
         text, self._held = self._held + delta, ""
         if self._state == "start":
             start = text.lstrip()
+            self._blanks.append(text[: len(text) - len(start)])  # set aside, as they may not end
             if start.startswith(OPEN):
                 text, self._state, self._inline = start[len(OPEN) :], "thinking", "tag"
+                self._blanks = []
             elif OPEN.startswith(start):
-                self._held = text
+                self._held = start
                 return
             else:
-                self._state = "answer"
+                text, self._state, self._blanks = "".join(self._blanks) + start, "answer", []
         if self._state == "thinking":
             thought, closed, text = text.partition(CLOSE)
             if not closed:
@@ -80,7 +83,7 @@ class Draft:
 
     def message(self) -> JsonObject:
         """The assistant message, once everything has arrived."""
-        held, self._held = self._held, ""
+        held, self._held, self._blanks = "".join(self._blanks) + self._held, "", []
         if self._state == "thinking":
             self.reasoning(held, self._field)
         else:

@@ -5,18 +5,23 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
+from capability_runtime.specs.limits import CEILINGS, is_deeper
 from capability_runtime.specs.results import Usage
 from capability_runtime.specs.values import JsonObject, JsonValue, encode
 
+_DEPTH = CEILINGS["value_depth"]
 _decode = json.JSONDecoder(strict=False, parse_constant=lambda _: None).decode
 
 
 def parse(data: bytes) -> JsonValue:
     """Raises `ValueError`. Halves of a surrogate pair are kept, to be joined with their mates."""
     try:
-        return _decode(data.decode("utf-8", "replace"))
+        value = _decode(data.decode("utf-8", "replace"))
+        if len(data) > 2 * _DEPTH and is_deeper(value, _DEPTH):  # too deep for those who read on
+            raise RecursionError
     except RecursionError:
         raise ValueError("nested too deeply") from None
+    return value
 
 
 def text_of(value: JsonValue) -> str:

@@ -2,11 +2,21 @@
 
 from collections.abc import Callable
 
+from capability_runtime.errors import ModelError
 from capability_runtime.models.draft import overlap
 from capability_runtime.models.lenient import text_of
 from capability_runtime.models.notes import REASONING_TEXT
 from capability_runtime.protocol.chat import ChatListener
+from capability_runtime.specs.models import Profile
 from capability_runtime.specs.values import JsonObject, scrub, well_formed
+
+_FRAME = 32  # less than a delta takes on the wire, so that empty ones add up too
+
+
+def too_long(max_bytes: int) -> ModelError:
+    return ModelError(
+        f"the reply is longer than {max_bytes:,} bytes (the profile's max_reply_bytes)"
+    )
 
 
 class Unheard:
@@ -20,11 +30,29 @@ class Unheard:
 
 
 class Relay:
-    """Holds back the end of a delta while it could be half of a secret or of a surrogate pair."""
+    """Holds back the end of a delta while it could be half of a secret or of a surrogate pair.
 
-    __slots__ = ("_find", "_heard", "_listener", "_reasoning", "_secrets", "_text")
+    It also stops a host's backend that streams without end, by raising `ModelError` into it.
+    """
 
-    def __init__(self, listener: ChatListener, secrets: Callable[[], tuple[str, ...]]) -> None:
+    __slots__ = (
+        "_find",
+        "_heard",
+        "_listener",
+        "_most",
+        "_reasoning",
+        "_secrets",
+        "_size",
+        "_text",
+    )
+
+    def __init__(
+        self,
+        listener: ChatListener,
+        secrets: Callable[[], tuple[str, ...]],
+        max_bytes: int = Profile.model_fields["max_reply_bytes"].default,
+    ) -> None:
+        self._most, self._size = max_bytes, 0
         self._listener = listener
         self._find = secrets
         self._secrets: tuple[str, ...] | None = None
@@ -39,11 +67,13 @@ class Relay:
         return self._secrets
 
     def text(self, delta: str) -> None:
+        self._count(delta)
         if self._reasoning and not self._text:  # what came first is heard first
             self._flush()
         self._text = self._pass(self._text + delta, self._listener.text)
 
     def reasoning(self, delta: str) -> None:
+        self._count(delta)
         self._reasoning = self._pass(self._reasoning + delta, self._listener.reasoning)
 
     def restart(self) -> None:
@@ -59,6 +89,11 @@ class Relay:
             for field in REASONING_TEXT:
                 self._reasoning = self._reasoning or text_of(message.get(field))
         self._flush()
+
+    def _count(self, delta: str) -> None:
+        self._size += len(delta) + _FRAME
+        if self._size > self._most:
+            raise too_long(self._most)
 
     def _flush(self) -> None:
         if self._reasoning:

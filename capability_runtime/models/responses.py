@@ -49,6 +49,7 @@ class ResponsesReader:
         self.closed = False
         self._draft = Draft(listener)
         self._items: dict[str, JsonObject] = {}
+        self._arguments: dict[str, list[str]] = {}
         self._thoughts: dict[str, JsonObject] = {}
         self._response: JsonObject = {}
 
@@ -62,13 +63,14 @@ class ResponsesReader:
             self._draft.reasoning("\n\n")
         elif kind in ("response.output_item.added", "response.output_item.done"):
             item = object_of(event.get("item"))
-            self._items[str(item.get("id") or event.get("output_index"))] = item
+            self._items[key := str(item.get("id") or event.get("output_index"))] = item
+            self._arguments.pop(key, None)
             # Only this event is sure to hold the whole of the encrypted reasoning.
             if kind.endswith(".done") and item.get("encrypted_content") and item.get("id"):
                 self._thoughts[str(item["id"])] = item
         elif kind == "response.function_call_arguments.delta":
-            item = self._items.get(str(event.get("item_id") or event.get("output_index")), {})
-            item["arguments"] = arguments_of(item.get("arguments")) + delta
+            if (key := str(event.get("item_id") or event.get("output_index"))) in self._items:
+                self._arguments.setdefault(key, []).append(delta)
         elif kind in _ENDINGS:
             self._end({**object_of(event.get("response")), "status": kind.partition(".")[2]})
         elif kind == "error":
@@ -96,6 +98,9 @@ class ResponsesReader:
         response, draft = self._response, self._draft
         if object_of(response.get("incomplete_details")).get("reason") == "content_filter":
             raise filtered()
+        for key, pieces in self._arguments.items():
+            item = self._items[key]
+            item["arguments"] = arguments_of(item.get("arguments")) + "".join(pieces)
         items = objects_of(response.get("output")) or list(self._items.values())
         heard_text, heard_reasoning = draft.has_content, draft.has_reasoning
         calls: list[JsonObject] = []

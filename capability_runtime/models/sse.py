@@ -14,6 +14,7 @@ from capability_runtime.models.lenient import parse
 from capability_runtime.specs.values import JsonValue
 
 DONE: Final = object()
+_BEFORE_THE_START = BOM_UTF8 + b" \t\r\n"
 
 
 class EventDecoder:
@@ -24,7 +25,7 @@ class EventDecoder:
         """Whether the body is one JSON value. Unknown until its first byte."""
         self._rest = bytearray()
         self._after_cr = False
-        self._data: list[bytes] = []
+        self._data = bytearray()
         self._is_error = False
         self._framed = False
         self._stray = b""
@@ -35,8 +36,9 @@ class EventDecoder:
         self._after_cr = chunk.endswith(b"\r")
         self._rest += chunk
         if self.whole is None:
-            start = self._rest.removeprefix(BOM_UTF8).lstrip()
-            if not start or BOM_UTF8.startswith(start):
+            start = self._rest.lstrip(_BEFORE_THE_START)
+            if not start:
+                self._rest = start
                 return
             self._rest, self.whole = start, start[0] in b"{["
         if self.whole or not (b"\n" in chunk or b"\r" in chunk):
@@ -50,7 +52,7 @@ class EventDecoder:
     def close(self) -> Iterator[JsonValue]:
         """What is left when the body ends."""
         if self.whole:
-            self._data = [bytes(self._rest)]
+            self._data = self._rest
         else:
             yield from self._line(bytes(self._rest))
         yield from self._line(b"")
@@ -69,9 +71,10 @@ class EventDecoder:
         elif field in (b"data", b"error"):
             self._framed = True
             self._is_error |= field == b"error"
+            is_first = not self._data
             if value:
-                self._data.append(value)
-            if len(self._data) == 1:
+                self._data += value if is_first else b"\n" + value
+            if is_first:
                 yield from self._dispatch(last_chance=False)
         elif field not in (b"", b"id", b"retry"):
             self._stray = self._stray or line
@@ -79,7 +82,7 @@ class EventDecoder:
     def _dispatch(self, *, last_chance: bool) -> Iterator[JsonValue]:
         if not self._data:
             return
-        data = b"\n".join(self._data)
+        data = bytes(self._data)
         try:
             event = DONE if data == b"[DONE]" else parse(data)
         except ValueError:
@@ -88,6 +91,6 @@ class EventDecoder:
             event = data.decode("utf-8", "replace")
             if not self._is_error:
                 raise ModelError("the reply is cut short or is not JSON", retryable=True) from None
-        self._data = []
+        self._data = bytearray()
         wrapped = type(event) is dict and "error" in event
         yield {"error": event} if self._is_error and not wrapped else event

@@ -1,7 +1,7 @@
 """One request over HTTP through the `openai` client, under deadlines that count progress."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, ClassVar, Protocol
 from urllib.parse import urlsplit
@@ -12,6 +12,7 @@ from capability_runtime.errors import ModelError
 from capability_runtime.models.faults import Fault, complaint, retry_after
 from capability_runtime.models.lenient import parse
 from capability_runtime.models.notes import noted
+from capability_runtime.models.relay import too_long
 from capability_runtime.models.sse import DONE, EventDecoder
 from capability_runtime.protocol.chat import ChatListener, ChatReply, ChatRequest
 from capability_runtime.specs.models import Profile, profile_for
@@ -25,6 +26,7 @@ NO_KEY = "no-key"
 """The SDK insists on a key. A client that has this one sends no `Authorization` header."""
 
 _USAGE_GRACE_S = 5.0  # for token counts and [DONE] to follow the finish reason
+_ERROR_BYTES = 1 << 20  # of which only the first words are shown
 _DRAIN_S = 0.05  # for the body's last bytes, without which the connection cannot be used again
 
 
@@ -49,6 +51,29 @@ def public_url(url: str) -> str:
     """`url` without the parts that can hold credentials."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+
+
+async def cut_error_short(response: "httpx2.Response") -> None:
+    """A client's response hook. The SDK reads all of an error's body, however long it goes on."""
+    import httpx2
+
+    if response.is_success or not isinstance(response.stream, httpx2.AsyncByteStream):
+        return
+    body: httpx2.AsyncByteStream = response.stream
+
+    class Start(httpx2.AsyncByteStream):
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            room = _ERROR_BYTES
+            async with aclosing(aiter(body)) as chunks:  # type: ignore[type-var]
+                async for chunk in chunks:
+                    yield chunk
+                    if (room := room - len(chunk)) < 0:
+                        return
+
+        async def aclose(self) -> None:
+            await body.aclose()
+
+    response.stream = Start()
 
 
 class HttpBackend(ABC):
@@ -165,10 +190,7 @@ class _Exchange:
                     if self._done:
                         continue
                     if (room := room - len(chunk)) < 0:
-                        raise ModelError(
-                            f"the reply is longer than {self._profile.max_reply_bytes} bytes "
-                            "(the profile's max_reply_bytes)"
-                        )
+                        raise too_long(self._profile.max_reply_bytes)
                     self._take(decoder.feed(chunk), whole=False)
         except (httpx2.RequestError, OSError) as error:
             if not (self._done or self._reader.finished):

@@ -1,9 +1,7 @@
 """Reads a YAML 1.2 or JSON file into JSON values, and remembers where each one stood."""
 
-import codecs
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -14,112 +12,100 @@ from ruamel.yaml.reader import ReaderError
 
 from capability_runtime.errors import ExpressionError, Problem
 from capability_runtime.specs.expressions import split
-from capability_runtime.specs.values import JsonObject, JsonValue, Location, well_formed
+from capability_runtime.specs.text import Unreadable, json_slip, problem_at
+from capability_runtime.specs.values import JsonValue, Location, clone, well_formed
+
+__all__ = ["Document", "Unreadable"]
 
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {"str", "int", "float", "bool", "null", "map", "seq", "timestamp", "value", "merge", "yaml"}
 _WORDS = {"~": None, "": None, "null": None, "true": True, "false": False}
 _NO_BREAK_SPACE = re.compile(r"^[ -]*(?:\w+:)?\xa0", re.MULTILINE)
-_MARKS = (
-    *((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32")),
-    *((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")),
-)
+_NOT_A_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)')
+# The library ends a line at these, as YAML 1.1 did. So it is shown noncharacters in their place.
+_BREAKS, _STAND_INS = "\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2"
+_HIDE, _SHOW = str.maketrans(_BREAKS, _STAND_INS), str.maketrans(_STAND_INS, _BREAKS)
 
-
-class Unreadable(Exception):
-    """The text cannot be read at all, so nothing more can be said about it."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-
-
-def decode(raw: bytes, name: str, max_bytes: int, limit: str) -> str:
-    """A file's text, however its editor marked the encoding and ended the lines."""
-    if len(raw) > max_bytes:
-        raise Unreadable(Problem(f"it is larger than {max_bytes:,} bytes ({limit})", name))
-    encoding = next((encoding for mark, encoding in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    try:
-        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start]
-        line, column = before.count(b"\n") + 1, len(before) - before.rfind(b"\n")
-        message = f"byte 0x{error.object[error.start]:02x} is not valid; save the file as UTF-8"
-        raise Unreadable(Problem(message, name, line, column)) from None
-
-
-def read_bytes(path: Path, max_bytes: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(max_bytes + 1)
-    except (OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
-        raise Unreadable(Problem(f"cannot read this file: {reason}", str(path))) from None
+_Members = dict[str | int, tuple[Node | None, Node]]
+"""What a mapping or a list holds: by name or index, the key if there is one, and the value."""
 
 
 class Document:
     """`data` is what the text holds, and `problems` what is wrong with it as YAML."""
 
-    def __init__(self, text: str, name: str, *, max_size: int, max_depth: int, limits: str) -> None:
-        """`limits` is how the two limits' names begin, for messages."""
+    def __init__(
+        self, text: str, name: str, *, max_size: int, max_depth: int, limits: tuple[str, str]
+    ) -> None:
+        """`limits` is what to call the two in messages. Raises `Unreadable`."""
         self.name = name
+        self.is_json = name.lower().endswith(".json")
         self.problems: list[Problem] = []
         self._text, self._limits = text, limits
         self._max_size, self._max_depth = max_size, max_depth
-        self._values: dict[Location, Node] = {}
-        self._keys: dict[Location, Node] = {}
+        # By node, so that an alias costs no more than its value.
+        self._members: dict[Node, _Members] = {}
+        self._values: dict[Node, JsonValue] = {}
         self._hint: Problem | None = None
-        if name.lower().endswith(".json"):
+        self._has_aliases = False
+        self._has_breaks = any(it in text for it in _BREAKS)
+        if self.is_json:
             self._require_json()
         elif pasted := _NO_BREAK_SPACE.search(text):
             message = "this is a no-break space, as pasted from a web page; type a plain one"
             self._hint = self._at(pasted.end() - 1, message)
-        if root := self._compose():
-            self._measure(root, 0, {})
-        self.data: JsonValue = None if root is None else self._value(root, ())
+        self._root = self._compose()
+        if self._root:
+            self._measure(self._root, 0, {})
+        self.data: JsonValue = self._root and self._value(self._root)
 
     def problem(self, message: str, at: Location, *, key: bool = False, near: str = "") -> Problem:
         """A problem at a value, at its `key`, or `near` some text inside the value."""
-        while at and at not in self._values:
+        while not (found := self._find(at)) and at:
             at = at[:-1]
-        node = self._values.get(at)
-        if key or not isinstance(node, ScalarNode):
-            node = self._keys.get(at, node)
-        if node is None:
+        if not found:
             return Problem(message, self.name, 1, 1)
+        node = found[1]
+        if key or not isinstance(node, ScalarNode):
+            node = found[0] or node
         start = node.start_mark.index
-        found = self._text.find(near, start, node.end_mark.index) if near else -1
-        return self._at(max(start, found), message)
+        index = self._text.find(near, start, node.end_mark.index) if near else -1
+        return self._at(max(start, index), message)
 
-    def rename(self, old: Location, new: Location) -> None:
+    def rename(self, at: Location, old: str, new: str) -> None:
         """What was written under a misspelt key can now be found under the right one."""
-        for table in (self._values, self._keys):
-            moved = {
-                (*new, *at[len(old) :]): node for at, node in table.items() if at[: len(old)] == old
-            }
-            table.update(moved)
+        if (found := self._find(at)) and old in (members := self._members.get(found[1], {})):
+            members[new] = members[old]
 
     def spelling(self, at: Location) -> str | None:
         """How a number or boolean was written, for where text is wanted: `1.10` is not `1.1`."""
-        node = self._values.get(at)
+        node = (found := self._find(at)) and found[1]
         is_plain = isinstance(node, ScalarNode) and not node.style
-        return node.value if node and is_plain and _plain(node.value) is not None else None
+        return self._words(node) if node and is_plain and _plain(node.value) is not None else None
+
+    def _find(self, at: Location) -> tuple[Node | None, Node] | None:
+        found: tuple[Node | None, Node] | None = (None, self._root) if self._root else None
+        for part in at:
+            found = found and self._members.get(found[1], {}).get(part)
+        return found
 
     def _at(self, index: int, message: str) -> Problem:
-        line, column = (
-            self._text.count("\n", 0, index) + 1,
-            index - self._text.rfind("\n", 0, index),
-        )
-        return Problem(message, self.name, line, column)
+        return problem_at(self._text, index, message, self.name)
 
     def _require_json(self) -> None:
         try:
             json.loads(self._text)
         except json.JSONDecodeError as error:
-            comma = re.search(r",\s*[}\]]$", self._text[max(0, error.pos - 200) : error.pos + 1])
-            reason = "remove the trailing comma" if comma else error.msg.lower()
+            reason = json_slip(error) or error.msg.lower().removesuffix(" at")
+            if not self._text.strip():
+                reason = "the file is empty"
+            elif reason == "extra data":
+                reason = "a second value starts here; a file holds only one"
             raise Unreadable(self._at(error.pos, f"not valid JSON: {reason}")) from None
         except (RecursionError, ValueError):
             pass  # too deep or too long a number: said below, with its position
+        if odd := next((it for it in _NOT_A_NUMBER.finditer(self._text) if it[1]), None):
+            message = f"not valid JSON: {odd[1]} is not a number; use null or text"
+            raise Unreadable(self._at(odd.start(), message))
         self._text = self._text.replace("\t", " ")  # JSON may be indented with tabs; YAML not
 
     def _compose(self) -> Node | None:
@@ -127,10 +113,15 @@ class Document:
         yaml.max_depth = self._max_depth + 1
         yaml.composer.warn_double_anchors = False
         try:
-            root: Node | None = yaml.compose(self._text)
+            text = self._text.translate(_HIDE) if self._has_breaks else self._text
+            root: Node | None = yaml.compose(text)
         except ReaderError as error:
-            message = f"character U+{error.character:04X} is not allowed; save the file as UTF-8"
+            message = f"character U+{error.character:04X} is not allowed; remove it"
             raise Unreadable(self._at(error.position, message)) from None
+        except (AssertionError, OverflowError, ValueError):  # where the library checks too little
+            odd = re.search(r"^%YAML(?! +1\.[12]\b)|\\U(?!000|0010)", self._text, re.MULTILINE)
+            message = "not valid YAML: there is no such escape or %YAML version"
+            raise Unreadable(self._at(odd.start() if odd else 0, message)) from None
         except MarkedYAMLError as error:
             raise Unreadable(self._explain(error)) from None
         return root
@@ -149,6 +140,11 @@ class Document:
         if opening >= 0 and "flow" in reason and "}}" not in self._text[opening:index]:
             reason = 'inside {…} or […], YAML needs an expression in quotes: "${{ … }}"'
             return self._at(opening, reason)
+        if "double-quoted" in reason and "escape" in reason:
+            reason = "in double quotes a backslash is an escape; put a path in single quotes"
+            return self._at(index, reason)
+        if conflict := re.search(r"^<{7} ", self._text, re.MULTILINE):
+            return self._at(conflict.start(), "this marks a merge conflict; settle it")
         if "mapping values" in reason:
             return self._at(
                 index, "YAML takes ': ' for the start of a key; put this value in quotes"
@@ -160,19 +156,20 @@ class Document:
         return self._at(index, f"not valid YAML: {reason}")
 
     def _too_deep(self, index: int) -> Problem:
-        limit = f"{self._max_depth} levels ({self._limits}_depth)"
+        limit = f"{self._max_depth} levels ({self._limits[1]})"
         return self._at(index, f"this is nested more deeply than {limit}")
 
     def _measure(
         self, node: Node, depth: int, known: dict[int, tuple[int, int]]
     ) -> tuple[int, int]:
         """A node's size and height with its aliases expanded, found without expanding them."""
+        self._has_aliases |= id(node) in known
         if depth <= self._max_depth and id(node) not in known:
             children = node.value if isinstance(node, SequenceNode) else ()
             if isinstance(node, MappingNode):
                 children = [half for pair in node.value for half in pair]
             inner = [self._measure(child, depth + 1, known) for child in children]
-            own = 2 + (len(node.value) if isinstance(node, ScalarNode) else 0)
+            own = 3 + (len(node.value) if isinstance(node, ScalarNode) else 0)  # about as in JSON
             known[id(node)] = (
                 own + sum(it[0] for it in inner),
                 max((it[1] + 1 for it in inner), default=0),
@@ -180,37 +177,35 @@ class Document:
         size, height = known.get(id(node), (0, 0))
         if depth + height > self._max_depth:
             raise Unreadable(self._too_deep(node.start_mark.index))
-        if size > self._max_size:
-            message = f"with its aliases expanded, the file is too large ({self._limits}_bytes)"
+        if self._has_aliases and size > self._max_size:
+            message = f"with its aliases expanded, the file is too large ({self._limits[0]})"
             raise Unreadable(self._at(node.start_mark.index, message))
         return size, height
 
-    def _value(self, node: Node, at: Location) -> JsonValue:
-        self._values[at] = node
+    def _value(self, node: Node) -> JsonValue:
+        if node in self._values:
+            return clone(self._values[node])  # a copy, since `data` is mended in place
         if str(node.tag).removeprefix(_CORE) not in _TAGS:
             self._report(node, f"the tag {node.tag} is not supported; put the value in quotes")
+        value: JsonValue
         if isinstance(node, SequenceNode):
-            return [self._value(item, (*at, n)) for n, item in enumerate(node.value)]
-        if isinstance(node, MappingNode):
-            return self._mapping(node, at)
-        return self._scalar(node)
+            self._members[node] = {n: (None, item) for n, item in enumerate(node.value)}
+            value = list(map(self._value, node.value))
+        elif isinstance(node, MappingNode):
+            value = {}
+            for name, (_, item) in self._entries(node).items():
+                value[name] = self._value(item)
+        else:
+            value = self._scalar(node)
+        self._values[node] = value
+        return value
 
-    def _mapping(self, node: Node, at: Location) -> JsonObject:
-        entries = self._entries(node)
-        fields = {}
-        for name, (key, value) in entries.items():
-            self._keys[(*at, name)] = key
-            if name == "cases" and "switch" in entries and isinstance(value, MappingNode):
-                # As pairs, so that a case keeps its type and `true` and `1` can both be one.
-                pairs = [SequenceNode(_CORE + "seq", pair, *_span(pair[0])) for pair in value.value]
-                value = SequenceNode(_CORE + "seq", pairs, *_span(value))
-            fields[name] = self._value(value, (*at, name))
-        return fields
-
-    def _entries(self, node: Node) -> dict[str, tuple[Node, Node]]:
+    def _entries(self, node: Node) -> _Members:
         """A mapping's own entries, and those that `<<` merges into it."""
-        own: dict[str, tuple[Node, Node]] = {}
-        merged: dict[str, tuple[Node, Node]] = {}
+        if node in self._members:
+            return self._members[node]
+        own: _Members = {}
+        merged: _Members = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 self._report(key, "a key must be text; an expression is written ${{ … }}")
@@ -220,15 +215,24 @@ class Document:
                         merged = self._entries(source) | merged
                     else:
                         self._report(source, "only a mapping can be merged with <<")
-            elif (name := well_formed(key.value)) in own:
-                first = own[name][0].start_mark.line + 1
-                self._report(key, f"duplicate key '{name}'; it is also on line {first}")
+            elif first := own.get(name := self._words(key), (None,))[0]:
+                line = first.start_mark.line + 1
+                self._report(key, f"duplicate key '{name}'; it is also on line {line}")
             else:
                 own[name] = (key, value)
-        return merged | own
+        entries = self._members[node] = merged | own
+        key, cases = entries.get("cases", (None, None))
+        if "switch" in entries and isinstance(cases, MappingNode):
+            # As pairs, so that a case keeps its type and `true` and `1` can both be one.
+            pairs = [SequenceNode(_CORE + "seq", pair, *_span(pair[0])) for pair in cases.value]
+            entries["cases"] = (key, SequenceNode(_CORE + "seq", pairs, *_span(cases)))
+        return entries
+
+    def _words(self, node: Node) -> str:
+        return well_formed(node.value.translate(_SHOW) if self._has_breaks else node.value)
 
     def _scalar(self, node: Any) -> JsonValue:
-        text = well_formed(node.value)
+        text = self._words(node)
         if node.style or self._text.startswith("!!str", node.start_mark.index):
             return text
         if self._hint and _NO_BREAK_SPACE.match(text):
@@ -245,9 +249,7 @@ class Document:
         return _plain(text)
 
     def _report(self, node: Node, message: str) -> None:
-        problem = self._at(node.start_mark.index, message)
-        if problem not in self.problems:  # an alias brings the same node up again
-            self.problems.append(problem)
+        self.problems.append(self._at(node.start_mark.index, message))
 
 
 def _span(node: Node) -> tuple[Any, Any]:

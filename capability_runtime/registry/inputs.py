@@ -1,17 +1,20 @@
 """Makes a capability's input from what a person gives: a file, and `key=value` pairs."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from capability_runtime.errors import InvalidInputError, Problem
-from capability_runtime.registry.capability import Capability
+from capability_runtime.registry.capability import Capability, Origin
 from capability_runtime.registry.check.shapes import choices, field_of, kinds
-from capability_runtime.registry.document import Document, Unreadable, decode, read_bytes
+from capability_runtime.registry.document import Document
+from capability_runtime.registry.spelling import spelt
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.schemas import Mismatch
+from capability_runtime.specs.text import Unreadable, problem_at, read_text
 from capability_runtime.specs.values import (
     BadValue,
     JsonObject,
@@ -20,6 +23,11 @@ from capability_runtime.specs.values import (
     as_text,
     to_json,
 )
+
+VALUE_LIMITS = ("limits.value_bytes", "limits.value_depth")
+
+_GAP = re.compile(r"[\s,:]*")
+_skip = json.JSONDecoder().raw_decode
 
 
 def read_input(
@@ -72,33 +80,30 @@ class _InputFile:
         self.problems: list[Problem] = []
         self._limits = limits
         self._name = "<stdin>" if isinstance(source, bytes) else str(source)
-        raw = source if isinstance(source, bytes) else read_bytes(source, limits.value_bytes)
-        self._text = decode(raw, self._name, limits.value_bytes, "limits.value_bytes")
+        self._text = read_text(source, self._name, limits.value_bytes, VALUE_LIMITS[0])
+        self._is_json = True
 
     @cached_property
     def _document(self) -> Document:
         size, depth = self._limits.value_bytes, self._limits.value_depth
-        return Document(
-            self._text, self._name, max_size=size, max_depth=depth, limits="limits.value"
-        )
+        return Document(self._text, self._name, max_size=size, max_depth=depth, limits=VALUE_LIMITS)
 
     def read(self, schema: JsonObject) -> JsonObject:
         try:  # JSON is read at C speed, and its positions are found only when one is needed
             data = json.loads(self._text, object_pairs_hook=_without_duplicates)
         except (ValueError, RecursionError):
             data, self.problems = self._document.data, self._document.problems
-            for holder, at in _wanted_as_text(data, schema, ()):
-                holder[at[-1]] = self._document.spelling(at) or holder[at[-1]]
+            data, self._is_json = spelt(data, schema, Origin("", self._document), ()), False
         if not isinstance(data, dict):
             raise Unreadable(Problem("an input must map field names to values", self._name, 1, 1))
         return data
 
     def problem(self, fault: BadValue) -> Problem:
-        try:
-            is_key = fault.message.startswith("unknown field")
+        is_key = fault.message.startswith("unknown field")
+        if not self._is_json:
             return self._document.problem(str(fault), fault.location, key=is_key)
-        except Unreadable as error:
-            return error.problem
+        index = _index_in_json(self._text, fault.location, is_key)
+        return problem_at(self._text, index, str(fault), self._name)
 
 
 def _without_duplicates(pairs: list[tuple[str, JsonValue]]) -> JsonObject:
@@ -107,13 +112,23 @@ def _without_duplicates(pairs: list[tuple[str, JsonValue]]) -> JsonObject:
     return fields
 
 
-def _wanted_as_text(
-    data: JsonValue, schema: JsonObject, at: Location
-) -> Iterator[tuple[JsonValue, Location]]:
-    """The holders and places of scalars where the schema takes text and no number."""
-    keys = range(len(data)) if isinstance(data, list) else data if isinstance(data, dict) else ()
-    for key in keys:
-        field = field_of(schema, key) or {}
-        if (kinds(field) or set()) - {"null"} == {"string"}:
-            yield data, (*at, key)
-        yield from _wanted_as_text(data[key], field, (*at, key))
+def _index_in_json(text: str, at: Location, is_key: bool) -> int:
+    """Where `Document.problem` would point, which takes minutes to read a large file."""
+
+    def past_gap(index: int) -> int:
+        return gap.end() if (gap := _GAP.match(text, index)) else index
+
+    key = value = past_gap(0)
+    for part in at:
+        if text[value] not in "{[":
+            break
+        index, n = past_gap(value + 1), 0
+        while text[index] not in "}]":
+            name, end = _skip(text, index) if text[value] == "{" else (n, index)
+            if name == part:
+                key, value = index, past_gap(end)
+                break
+            index, n = past_gap(_skip(text, past_gap(end))[1]), n + 1
+        else:
+            break
+    return key if is_key or text[value] in "{[" else value

@@ -7,19 +7,22 @@ from typing import Any
 
 from capability_runtime.errors import Problem, closest, suggest
 from capability_runtime.registry.capability import Origin
-from capability_runtime.registry.document import Document, Unreadable, decode, read_bytes
+from capability_runtime.registry.document import Document
 from capability_runtime.registry.entries import Entries, make_entry
 from capability_runtime.registry.importer import Importer
 from capability_runtime.registry.salvage import UNREADABLE, build
+from capability_runtime.registry.spelling import spell_schemas, spell_steps
 from capability_runtime.specs.capabilities import SPEC_KINDS
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
+from capability_runtime.specs.text import Unreadable, read_text
 from capability_runtime.specs.values import JsonObject, JsonValue, brief
 
 _CALLABLE = {f"{kind}s": spec for kind, spec in SPEC_KINDS.items()}
 SECTIONS: dict[str, type[Any]] = {"models": ModelSpec, "mcp_servers": McpServerSpec, **_CALLABLE}
 _KEYS = ("version", "include", "skill_folders", *SECTIONS)
+_LIMITS = ("limits.manifest_bytes", "limits.manifest_depth")
 
 
 class Manifest:
@@ -36,15 +39,15 @@ class Manifest:
         self._importer, self._limits = importer, limits
         self._defined: dict[tuple[str, str], Origin] = {}
         self._read(path, ())
+        for capability in self.entries.capabilities.values():
+            spell_steps(capability, self.entries.capabilities)
 
     def _read(self, path: Path, including: tuple[Path, ...]) -> None:
         self.files.add(path.resolve())
         size, depth = self._limits.manifest_bytes, self._limits.manifest_depth
         try:
-            text = decode(read_bytes(path, size), str(path), size, "limits.manifest_bytes")
-            document = Document(
-                text, str(path), max_size=size, max_depth=depth, limits="limits.manifest"
-            )
+            text = read_text(path, str(path), size, _LIMITS[0])
+            document = Document(text, str(path), max_size=size, max_depth=depth, limits=_LIMITS)
         except Unreadable as error:
             self.problems.append(error.problem)
             return
@@ -65,6 +68,7 @@ class Manifest:
                 if spec is None:
                     self.unreadable.add(id)
                 else:
+                    spell_schemas(spec, origin)
                     self.entries.add(
                         make_entry(spec, self._importer, path.resolve().parent, origin)
                     )
@@ -92,6 +96,8 @@ class Manifest:
                 message = f"cannot include {brief(name)}: there is no file {path}"
             elif path.resolve() in [link.resolve() for link in chain]:
                 message = f"include cycle: {' -> '.join(link.name for link in (*chain, path))}"
+            elif len(chain) > (most := self._limits.manifest_depth):
+                message = f"includes are nested more deeply than {most} levels ({_LIMITS[1]})"
             else:
                 if path.resolve() not in self.files:
                     self._read(path, chain)

@@ -54,6 +54,7 @@ def build(
 ) -> S | None:
     """Each fault is reported, then mended or cut out of `data`. `None` if too little is left."""
     mended: set[Location] = set()
+    said: set[Problem] = set()
     while True:
         try:
             return kind.model_validate(data)
@@ -63,7 +64,8 @@ def build(
         faults = [fault for fault in faults if fault.is_spelling] or faults
         for fault in faults:
             follows_a_cut = fault.type in ("missing", "value_error") and fault.holder_at in mended
-            if (problem := fault.problem()) and not follows_a_cut and problem not in problems:
+            if (problem := fault.problem()) and not follows_a_cut and problem not in said:
+                said.add(problem)
                 problems.append(problem)
         mended |= {fault.holder_at for fault in faults if not fault.is_spelling}
         if not all(fault.mend() for fault in faults):
@@ -150,7 +152,7 @@ class _Fault:
                 self.parent[meant] = value
                 if self.origin.document:
                     at = (*self.origin.at, *(self.at if self.type == "step_kind" else self.at[:-1]))
-                    self.origin.document.rename((*at, self.stray), (*at, meant))
+                    self.origin.document.rename(at, self.stray, meant)
         elif (key := self._dispensable_key()) is not None:
             self.holder.pop(key, None)
         elif self.block is None:

@@ -2,8 +2,8 @@
 
 import functools
 import json
-import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, nodes
@@ -15,16 +15,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from capability_runtime.errors import ExpressionError, suggest
-from capability_runtime.specs.values import (
-    MAX_INT_BITS,
-    JsonObject,
-    JsonValue,
-    as_text,
-    to_json,
-)
-
-MAX_GROWTH = 1_000_000
-"""The most characters or items that an expression may make out of nothing, as `'a' * n` does."""
+from capability_runtime.specs import allowance
+from capability_runtime.specs.values import JsonObject, JsonValue, as_text, to_json
 
 _TEXT_FILTERS = {"capitalize", "center", "e", "escape", "indent", "lower", "replace", "title"}
 _TEXT_FILTERS |= {"trim", "truncate", "upper", "wordcount", "wordwrap"}
@@ -41,7 +33,7 @@ class _Missing(StrictUndefined):
 
 
 class _Environment(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**", "%"})
+    intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         if isinstance(obj, Undefined):
@@ -61,16 +53,16 @@ class _Environment(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         _require(left, right)
+        room = allowance.current.get()
         if operator == "%" and isinstance(left, str):
-            _limit_widths(left)
+            room.expect(allowance.formatting(left, right))
         elif operator == "**" and isinstance(left, int) and isinstance(right, int):
-            if (abs(left).bit_length() - 1) * right > MAX_INT_BITS:
-                raise OverflowError(f"the result is past the limit of {MAX_INT_BITS:,} bits")
+            allowance.expect_bits((abs(left).bit_length() - 1) * right)
         elif operator == "*":
             for many, times in ((left, right), (right, left)):
                 if isinstance(many, str | list | tuple) and isinstance(times, int):
-                    _limit(len(_string(many)) * max(times - 1, 0))
-        return super().call_binop(context, operator, left, right)
+                    room.expect((allowance.size(many) - 1) * times)
+        return room.count(super().call_binop(context, operator, left, right))
 
 
 def missing_key(container: object, key: object) -> str:
@@ -87,32 +79,43 @@ def _require(*values: object) -> None:
             value._fail_with_undefined_error()
 
 
-def _limit(size: object) -> None:
-    if isinstance(size, int) and abs(size) > MAX_GROWTH:
-        raise OverflowError(f"the result would grow past the limit of {MAX_GROWTH:,}")
-
-
-def _limit_widths(format: str) -> None:
-    for flags in re.findall(r"%(?:\([^()]*\))?([-#0-9 +.*]*)", format):
-        for width in re.findall(r"\d+|\*", flags):
-            _limit(MAX_GROWTH + 1 if width == "*" else int(width[:20]))
-
-
-def _strict(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A filter or test that refuses what is undefined, and gives a list in place of an iterator."""
+def _strict(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A filter or test that refuses what is undefined."""
 
     @functools.wraps(function)
     def strict(*args: Any, **kwargs: Any) -> Any:
         _require(*args, *kwargs.values())
-        if name in ("center", "indent", "slice", "batch", "round"):
-            for size in (*args[1:], *kwargs.values()):
-                _limit(size)
-        elif name == "format":
-            _limit_widths(str(args[0]))
-        result = function(*args, **kwargs)
-        return list(result) if isinstance(result, Iterator) else result
+        return function(*args, **kwargs)
 
     return strict
+
+
+def _counted(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A filter that keeps to the allowance, and gives a list in place of an iterator."""
+    forecast = allowance.FORECASTS.get(name)
+    place = 1 if hasattr(function, "jinja_pass_arg") else 0
+
+    @functools.wraps(function)
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        room = allowance.current.get()
+        if forecast:
+            with suppress(TypeError):  # wrong arguments, which the filter words better
+                room.expect(forecast(*args[place:], **kwargs))
+        result = function(*args, **kwargs)
+        return list(map(room.count, result)) if isinstance(result, Iterator) else room.count(result)
+
+    return counted
+
+
+def _on_numbers(test: Any) -> Callable[..., bool]:
+    """Jinja would take the `%` in these for a format."""
+
+    def on_numbers(value: object, *args: Any, **kwargs: Any) -> bool:
+        if isinstance(value, str):
+            raise TypeError("this test takes a number, not text")
+        return bool(test(value, *args, **kwargs))
+
+    return on_numbers
 
 
 def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -147,8 +150,10 @@ def _string(value: object) -> str:
 
 
 def _tojson(value: object, indent: int | None = None) -> str:
-    _limit(indent)
-    return json.dumps(settle(value), ensure_ascii=False, indent=indent)
+    if indent is None:
+        return json.dumps(settle(value), ensure_ascii=False)
+    pieces = json.JSONEncoder(ensure_ascii=False, indent=indent).iterencode(settle(value))
+    return "".join(map(allowance.current.get().count, pieces))
 
 
 def settle(value: object) -> JsonValue:
@@ -167,14 +172,19 @@ def _make_environment() -> _Environment:
     for name in ("random", "attr"):
         del jinja.filters[name]
     jinja.filters |= {"flatten": _flatten, "join": _join, "string": _string, "tojson": _tojson}
+    jinja.filters["pprint"] = lambda value: _tojson(value, 2)
+    for name in jinja.filters.keys() - set(GUARD_FILTERS):
+        jinja.filters[name] = _counted(name, jinja.filters[name])
     jinja.filters["_settle"] = settle
     for name in _TEXT_FILTERS:
         jinja.filters[name] = _on_text(jinja.filters[name])
+    for name in ("odd", "even", "divisibleby"):
+        jinja.tests[name] = _on_numbers(jinja.tests[name])
     jinja.tests["null"] = jinja.tests["none"]
     tables: tuple[dict[str, Any], ...] = (jinja.filters, jinja.tests)
     for table in tables:
         for name in table.keys() - {*GUARD_FILTERS, *GUARD_TESTS}:
-            table[name] = _strict(name, table[name])
+            table[name] = _strict(table[name])
     jinja.filters["_slice"] = lambda it, *ends: (
         it if isinstance(it, Undefined) else it[slice(*ends)]
     )
@@ -182,6 +192,15 @@ def _make_environment() -> _Environment:
 
 
 _jinja = _make_environment()
+
+
+class _Parser(Parser):
+    def parse_pow(self) -> nodes.Expr:
+        """`a ** b ** c` is `a ** (b ** c)`, as it is everywhere but in Jinja."""
+        base = self.parse_unary()
+        if self.stream.skip_if("pow"):
+            return nodes.Pow(base, self.parse_pow(), lineno=base.lineno)
+        return base
 
 
 class _Narrow(NodeTransformer):
@@ -243,7 +262,7 @@ def parse(source: str) -> nodes.Expr:
     if not source:
         raise ExpressionError("the expression is empty")
     try:
-        parser = Parser(_jinja, source, state="variable")
+        parser = _Parser(_jinja, source, state="variable")
         tree = parser.parse_expression()
         if not parser.stream.eos:
             raise ExpressionError(f"unexpected '{parser.stream.current.value}'")
@@ -261,4 +280,13 @@ def compile_source(source: str) -> Callable[[JsonObject], JsonValue]:
     assignment = nodes.Assign(nodes.Name("result", "store"), tree, lineno=1)
     template = nodes.Template([assignment], lineno=1).set_lineno(1).set_environment(_jinja)
     expression = TemplateExpression(_jinja.from_string(template), undefined_to_none=False)  # type: ignore[arg-type]
-    return lambda scope: settle(expression(scope))
+    names = {name.name for name in assignment.find_all(nodes.Name) if name.ctx == "load"}
+
+    def evaluate(scope: JsonObject) -> JsonValue:
+        token = allowance.current.set(allowance.Allowance([scope.get(name) for name in names]))
+        try:
+            return settle(expression(scope))
+        finally:
+            allowance.current.reset(token)
+
+    return evaluate

@@ -11,15 +11,19 @@ from pydantic import BeforeValidator, Field, model_validator
 from capability_runtime.errors import ErrorCode, ManifestError, Problem, suggest
 from capability_runtime.execution.invoke import as_input
 from capability_runtime.registry.capability import Origin
-from capability_runtime.registry.document import Document, Unreadable, decode, read_bytes
+from capability_runtime.registry.document import Document
+from capability_runtime.registry.inputs import VALUE_LIMITS
 from capability_runtime.registry.registry import Registry, in_order
 from capability_runtime.registry.salvage import build
+from capability_runtime.registry.spelling import spelt
 from capability_runtime.specs.base import Json, Spec, Whole
 from capability_runtime.specs.capabilities import WorkflowSpec
-from capability_runtime.specs.limits import Limits
+from capability_runtime.specs.limits import limits_from_environment
 from capability_runtime.specs.schemas import Mismatch, Schema
-from capability_runtime.specs.steps import walk
-from capability_runtime.specs.values import JsonValue, Location
+from capability_runtime.specs.shorthand import expand_type
+from capability_runtime.specs.steps import AnyStep, AskStep, walk
+from capability_runtime.specs.text import Unreadable, read_text
+from capability_runtime.specs.values import JsonObject, JsonValue, Location
 from capability_runtime.testing.offline import load_registry
 
 _Table = Annotated[dict[str, Json], BeforeValidator(lambda table: {} if table is None else table)]
@@ -86,6 +90,7 @@ def read_case_file(path: Path, specs: Sequence[object]) -> CaseFile:
         problems.append(document.problem(f"there is no file {manifest}", ("manifest",)))
     elif top:
         registry = load_registry([manifest], specs)
+        cases = [(_spelt(case, origin, registry), origin) for case, origin in cases]
         problems += (it for case, origin in cases for it in _faults(case, origin, registry))
         names = [case.name for case, _ in cases]
         twins = (origin for n, (case, origin) in enumerate(cases) if case.name in names[:n])
@@ -96,12 +101,45 @@ def read_case_file(path: Path, specs: Sequence[object]) -> CaseFile:
 
 
 def _document(path: Path) -> Document:
-    size, depth = Limits().value_bytes, Limits().value_depth
+    limits = limits_from_environment()["limits"]
+    size, depth = limits.value_bytes, limits.value_depth
     try:
-        text = decode(read_bytes(path, size), str(path), size, "limits.value_bytes")
-        return Document(text, str(path), max_size=size, max_depth=depth, limits="limits.value")
+        text = read_text(path, str(path), size, VALUE_LIMITS[0])
+        return Document(text, str(path), max_size=size, max_depth=depth, limits=VALUE_LIMITS)
     except Unreadable as error:
         raise ManifestError([error.problem]) from None
+
+
+def _spelt(case: Case, origin: Origin, registry: Registry) -> Case:
+    """The case with `007` as text wherever a schema wants text."""
+
+    def schema(id: str, side: str) -> JsonObject:
+        found: Schema | None = getattr(registry.find(id), side, None)
+        return found.json if found else {}
+
+    for id, value in case.stubs.items():
+        case.stubs[id] = spelt(value, schema(id, "output"), origin, ("stubs", id), odd_only=True)
+    asked = {step.id: step.answer for step in _steps(registry) if isinstance(step, AskStep)}
+    for id, value in case.answers.items():
+        if (name := _step_name(id)) in asked:
+            case.answers[id] = spelt(value, expand_type(asked[name], []), origin, ("answers", id))
+    expect, input = case.expect, case.input
+    if "output" in expect.model_fields_set:
+        output = spelt(expect.output, schema(case.run, "output"), origin, ("expect", "output"))
+        expect = expect.model_copy(update={"output": output})
+    if expect.error_code != ErrorCode.INVALID_INPUT:
+        input = spelt(input, schema(case.run, "input"), origin, ("input",))
+    return case.model_copy(update={"input": input, "expect": expect})
+
+
+def _steps(registry: Registry) -> Iterator[AnyStep]:
+    for capability in registry.entries.capabilities.values():
+        if isinstance(capability.spec, WorkflowSpec):
+            yield from (step for _, step in walk(capability.spec.steps))
+
+
+def _step_name(path: str) -> str:
+    return path.rpartition("/")[2].partition("[")[0]
 
 
 def _faults(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]:
@@ -133,12 +171,6 @@ def _faults(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]
             yield from misfits(stubbed.output, value, ("stubs", id), f"the stub of '{id}'")
     for id in case.expect.calls:
         yield from unknown(id, ("expect", "calls", id))
-    workflows = (
-        it.spec
-        for it in registry.entries.capabilities.values()
-        if isinstance(it.spec, WorkflowSpec)
-    )
-    steps = [step.id for spec in workflows for _, step in walk(spec.steps)]
+    steps = [step.id for step in _steps(registry)]
     for id in case.answers:
-        name = id.rpartition("/")[2].partition("[")[0]
-        yield from unknown(name, ("answers", id), "step or capability", steps)
+        yield from unknown(_step_name(id), ("answers", id), "step or capability", steps)

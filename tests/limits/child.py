@@ -20,7 +20,10 @@ MEMORY, CPU_S = 600 * 1024 * 1024, 15
 def under_caps(folder, function, *arguments, **options):
     import resource
 
-    for kind, most in (resource.RLIMIT_DATA, MEMORY), (resource.RLIMIT_CPU, time.process_time() + CPU_S):
+    for kind, most in (
+        (resource.RLIMIT_DATA, MEMORY),
+        (resource.RLIMIT_CPU, time.process_time() + CPU_S),
+    ):
         resource.setrlimit(kind, (int(most), resource.getrlimit(kind)[1]))
     os.chdir(folder)
     try:

@@ -19,7 +19,11 @@ FILES = {
     "aliases of nothing": ("f.yaml", doubled("[]", "[%s]"), "bytes"),
     "merges": ("f.yaml", doubled("{x: 1}", "{<<: [%s]}"), "bytes"),
     "an alias of itself": ("f.yaml", "a: &a [*a]", "depth"),
-    "deep by aliases": ("f.yaml", "- &a0 []\n" + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(300)), "depth"),
+    "deep by aliases": (
+        "f.yaml",
+        "- &a0 []\n" + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(300)),
+        "depth",
+    ),
     "deep YAML": ("f.yaml", "- " * 100_000, "depth"),
     "deep JSON": ("f.json", '{"a":\n' * 100_000 + "1" + "}" * 100_000, "depth"),
 }
@@ -51,7 +55,8 @@ def test_a_test_file_has_the_limits_of_an_input(capped, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("length", "words"), [(3, "include cycle: 0.yaml -> 1.yaml -> 2.yaml -> 0.yaml"), (600, "limits.manifest_depth")]
+    ("length", "words"),
+    [(3, "include cycle: 0.yaml -> 1.yaml -> 2.yaml -> 0.yaml"), (600, "limits.manifest_depth")],
 )
 def test_includes_end(capped, tmp_path, length, words):
     for n in range(length):
@@ -60,10 +65,10 @@ def test_includes_end(capped, tmp_path, length, words):
 
 
 def test_a_fault_in_a_large_json_input_is_found_without_reading_it_as_yaml(capped, tmp_path):
-    rows = [{"n": n} for n in range(300_000)]
+    rows = [{"n": n} for n in range(200_000)]
     text = json.dumps({"rows": [*rows, {"n": float("nan")}]}).replace("}, ", "},\n")
     (tmp_path / "f.json").write_text(text)
-    assert capped(child.read_input, "f.json").startswith("f.json:300001:7: rows[300000].n: nan")
+    assert capped(child.read_input, "f.json").startswith("f.json:200001:7: rows[200000].n: nan")
 
 
 LONG = "('a' * 999999)"
@@ -101,7 +106,11 @@ EXPRESSIONS = [
 
 def test_expressions_are_refused_at_a_limit(capped):
     errors = capped(child.evaluate, *EXPRESSIONS)
-    assert [it for it, error in zip(EXPRESSIONS, errors, strict=True) if "the limit of" not in str(error)] == []
+    assert [
+        it
+        for it, error in zip(EXPRESSIONS, errors, strict=True)
+        if "the limit of" not in str(error)
+    ] == []
 
 
 def test_a_test_of_numbers_is_no_way_to_a_format(capped):

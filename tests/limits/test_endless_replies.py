@@ -33,7 +33,10 @@ STREAMS = {
     "reasoning": ("chat", delta(reasoning=WORDS)),
     "an open think tag": ("chat", delta(content=WORDS), delta(content="<think>")),
     "reasoning details": ("chat", delta(reasoning_details=[{"index": 0, "text": WORDS}])),
-    "new reasoning details": ("chat", lambda n: delta(reasoning_details=[{"index": n, "text": WORDS}])),
+    "new reasoning details": (
+        "chat",
+        lambda n: delta(reasoning_details=[{"index": n, "text": WORDS}]),
+    ),
     "a refusal": ("chat", delta(refusal=WORDS)),
     "arguments": ("chat", arguments(WORDS)),
     "objects as arguments": ("chat", lambda n: arguments(f'{{"{n}": "{WORDS}"}}')),

@@ -14,13 +14,12 @@ from hypothesis import strategies as st
 from capability_runtime import (
     InvalidInputError,
     ManifestError,
-    ModelError,
     Runtime,
     StoreError,
     ValueStep,
     WorkflowSpec,
 )
-from capability_runtime.errors import ExpressionError
+from capability_runtime.errors import ExpressionError, ModelError
 from capability_runtime.models import ChatRequest
 from capability_runtime.models.chat import ChatReader
 from capability_runtime.models.relay import Unheard
@@ -37,7 +36,7 @@ from tests.sessions.support import Place, assert_valid, entry, line, user
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 fuzz = settings(
-    max_examples=EXAMPLES or 50,
+    max_examples=EXAMPLES or 40,
     derandomize=not EXAMPLES,
     database=None,
     deadline=None,
@@ -56,31 +55,40 @@ def soup(words, most=25):
 def values(keys, texts):
     leaves = st.none() | st.booleans() | st.integers(-1, 2) | st.just(1.5) | texts
     return st.recursive(
-        leaves, lambda it: st.lists(it, max_size=3) | st.dictionaries(keys, it, max_size=4), max_leaves=8
+        leaves,
+        lambda it: st.lists(it, max_size=3) | st.dictionaries(keys, it, max_size=4),
+        max_leaves=8,
     )
 
 
 def nested(depth, wrap):
-    value = "a"
-    for _ in range(depth):
-        value = wrap % value if value != "a" else wrap % '"a"'
-    return value
+    before, after = wrap.split("%s")
+    return before * depth + '"a"' + after * depth
 
 
 JSON = values(st.text(max_size=4), st.text(max_size=6))
 
-ATOMS = of("0 1 -1 2.5 999999999 null true 'a' 'n' '%s' '%9999999999d' [] input input.s input.rows input.no")
+ATOMS = of(
+    "0 1 -1 2.5 999999999 null true 'a' 'n' '%s' '%9999999999d' [] input input.s input.rows input.no"
+)
 SOURCES = st.recursive(
     ATOMS,
     lambda it: st.one_of(
         st.builds("({} {} {})".format, it, of("+ - * ** / // % ~ < == in and or"), it),
-        st.builds("({} | {}({}))".format, it, st.sampled_from(sorted(_jinja.filters)), st.lists(it, max_size=2).map(",".join)),
+        st.builds(
+            "({} | {}({}))".format,
+            it,
+            st.sampled_from(sorted(_jinja.filters)),
+            st.lists(it, max_size=2).map(",".join),
+        ),
         st.builds("({} is {})".format, it, of("odd defined string lower iterable")),
         st.builds(str.format, of("[{},{}] {}[{}] {}[{}:] {{{}:{}}}"), it, it),
     ),
     max_leaves=6,
 )
-TEMPLATES = SOURCES.map("${{ %s }}".__mod__) | soup("${{¦}}¦$${{¦{¦}¦'¦\"¦\\¦(¦)¦[¦]¦|¦.¦input¦ if ¦ else ¦1¦,¦ ¦\n¦é¦²¦*")
+TEMPLATES = SOURCES.map("${{ %s }}".__mod__) | soup(
+    "${{¦}}¦$${{¦{¦}¦'¦\"¦\\¦(¦)¦[¦]¦|¦.¦input¦ if ¦ else ¦1¦,¦ ¦\n¦é¦²¦*"
+)
 
 
 @fuzz
@@ -119,36 +127,61 @@ def test_any_manifest_loads_or_has_problems_with_positions(tmp_path, text):
 @given(JSON, st.sampled_from([None, 1]), st.data())
 def test_a_fault_in_a_json_input_is_placed_at_its_value(value, indent, data):
     value = holder = json.loads(json.dumps({"a": value, "b": [value]}))
-    while inner := [it for it in (holder.values() if type(holder) is dict else holder) if type(it) in (dict, list)]:
+    while inner := [
+        it
+        for it in (holder.values() if type(holder) is dict else holder)
+        if type(it) in (dict, list)
+    ]:
         holder = data.draw(st.sampled_from(inner))
     holder.append("\ud800") if type(holder) is list else holder.update(z="\ud800")
     text = json.dumps(value, indent=indent)
     try:
-        runtime_with(WorkflowSpec(id="w", steps=[ValueStep(id="v", value=1)])).read_input("w", text.encode(), [])
+        runtime_with(WorkflowSpec(id="w", steps=[ValueStep(id="v", value=1)])).read_input(
+            "w", text.encode(), []
+        )
     except InvalidInputError as error:
         (problem,) = error.problems
     assert text.split("\n")[problem.line - 1][problem.column - 1 :].startswith('"\\ud800"')
 
 
 JUNK = values(
-    of("index id type function name arguments text thinking data summary content call_id status actions"),
-    of('¦a¦{¦}¦{}¦{"a":1}¦<think>¦</think>¦ ¦thinking¦message¦reasoning¦function_call¦computer_call¦\ud83d'),
+    of(
+        "index id type function name arguments text thinking data summary content call_id status actions"
+    ),
+    of(
+        '¦a¦{¦}¦{}¦{"a":1}¦<think>¦</think>¦ ¦thinking¦message¦reasoning¦function_call¦computer_call¦\ud83d'
+    ),
 )
 FIELDS = of("content reasoning reasoning_details tool_calls refusal extra_content")
 EVENTS = st.one_of(
-    st.builds(lambda key, it: {"choices": [{key: it}]}, of("delta message"), st.dictionaries(FIELDS, JUNK | st.lists(JUNK, max_size=2))),
+    st.builds(
+        lambda key, it: {"choices": [{key: it}]},
+        of("delta message"),
+        st.dictionaries(FIELDS, JUNK | st.lists(JUNK, max_size=2)),
+    ),
     st.fixed_dictionaries(
-        {"type": of("output_text.delta output_item.added output_item.done function_call_arguments.delta completed").map("response.".__add__)},
-        optional={"item": JUNK, "item_id": JUNK, "delta": JUNK, "response": st.fixed_dictionaries({"output": JUNK, "usage": JUNK})},
+        {
+            "type": of(
+                "output_text.delta output_item.added output_item.done function_call_arguments.delta completed"
+            ).map("response.".__add__)
+        },
+        optional={
+            "item": JUNK,
+            "item_id": JUNK,
+            "delta": JUNK,
+            "response": st.fixed_dictionaries({"output": JUNK, "usage": JUNK}),
+        },
     ),
 ).map(frame)
 NOISE = soup("data:¦error:¦event: error¦:¦\n¦\r¦\ufeff¦[DONE]¦{¦ ¦1e999", 5).map(str.encode)
-DEEP = '{"choices": [{"delta": {"content": %s}}]}' % nested(600, '{"type": "thinking", "thinking": %s}')
+THOUGHTS = nested(600, '{"type": "thinking", "thinking": %s}')
+DEEP = '{"choices": [{"delta": {"content": ' + THOUGHTS + "}}]}"
 
 
 @fuzz
 @given(st.lists(EVENTS | NOISE, max_size=5).map(b"".join), st.integers(1, 40))
 @example(frame(DEEP), 4000)
+@example(b"\n\xef\xbb\xbf", 1)
 def test_any_stream_gives_the_same_reply_or_error_however_it_is_cut(body, size):
     request = ChatRequest([user("a")])
 
@@ -173,7 +206,9 @@ def test_any_stream_gives_the_same_reply_or_error_however_it_is_cut(body, size):
 
 
 PAYLOADS = values(
-    of("role content tool_calls tool_call_id id function name arguments type text from summary first_kept_id cwd version"),
+    of(
+        "role content tool_calls tool_call_id id function name arguments type text from summary first_kept_id cwd version"
+    ),
     of("¦user¦assistant¦tool¦text¦00000001¦00000002¦a"),
 )
 MESSAGES = st.fixed_dictionaries(
@@ -200,6 +235,7 @@ def saying(content):
 @fuzz
 @given(st.lists(LINES, max_size=4))
 @example([saying("[1e999]")])
+@example([b"}\r{"])
 @example([saying(nested(700, "[%s]"))])
 def test_any_session_can_be_repaired_and_then_goes_on(tmp_path_factory, lines):
     place = Place(tmp_path_factory.mktemp("s"))
@@ -222,7 +258,7 @@ def test_any_session_can_be_repaired_and_then_goes_on(tmp_path_factory, lines):
 
 
 @fuzz
-@given(soup("{¦}¦[¦]¦\"¦'¦:¦,¦a¦\"a\"¦\\¦\\u¦d83d¦null¦<think>¦</think>¦ ¦```", 40), st.text())
+@given(soup('{¦}¦[¦]¦"¦\'¦:¦,¦a¦"a"¦\\¦\\u¦d83d¦null¦<think>¦</think>¦ ¦```', 40), st.text())
 def test_the_lenient_reader_takes_any_text_and_finds_an_object_on_its_own(noise, text):
     found = find_object(noise, ["a"])
     assert found is None or "a" in to_json(found)

@@ -1,11 +1,14 @@
 """One file of JSON lines, read and written so that a crash costs at most the line it cut."""
 
 import codecs
+import io
 import json
+import math
 import os
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,10 +16,13 @@ from typing import BinaryIO, NoReturn
 
 from capability_runtime.errors import StoreError
 from capability_runtime.protocol.sessions import OPENING_LINES, SessionLines
-from capability_runtime.specs.values import JsonObject, encode, well_formed
+from capability_runtime.specs.limits import is_deeper
+from capability_runtime.specs.text import Unreadable, json_slip, read_text
+from capability_runtime.specs.values import MAX_DEPTH, JsonObject, encode, well_formed
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BLANK = " \t\r\n\0"  # a power cut can leave zeros
+_DEPTH = MAX_DEPTH + 10  # a line wraps its message
 _SEAM_BYTES = 256
 _BLOCK_BYTES = 65536
 
@@ -37,17 +43,16 @@ class _Cursor:
 
 
 def read(path: Path, cursor: object) -> SessionLines:
-    with path.open("rb") as file:
-        if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            raise StoreError(f"{path} is UTF-16; save it as UTF-8")
-        stat, offset, line_feeds = os.fstat(file.fileno()), 0, 0
+    with path.open("rb") as saved:
+        stat, offset, line_feeds = os.fstat(saved.fileno()), 0, 0
+        file = _as_utf8(saved, path)
         if isinstance(cursor, _Cursor) and cursor.holds_for(file, stat):
             offset, line_feeds = cursor.offset, cursor.line_feeds
         file.seek(offset)
         is_whole, lines = not offset, []
         for line in file:  # bytes are split on LF alone
             entry, is_ended = _parse(line), line.endswith(b"\n")
-            if isinstance(entry, str) and b"}\r{" in line:
+            if isinstance(entry, str) and _has_bare_returns(line):
                 raise StoreError(f"the lines of {path} end with CR alone; save it with LF or CRLF")
             if not is_ended and _is_torn(line, entry):
                 break  # torn, or being written just now
@@ -59,13 +64,18 @@ def read(path: Path, cursor: object) -> SessionLines:
 
 
 def opening(path: Path, count: int = OPENING_LINES) -> list[JsonObject]:
-    with path.open("rb") as file:
-        lines = (entry for entry in map(_parse, file) if entry is not None)
+    with path.open("rb") as file, suppress(StoreError):  # which `read` will raise
+        lines = (entry for entry in map(_parse, _as_utf8(file, path)) if entry is not None)
         return [entry for entry in islice(lines, count) if isinstance(entry, dict)]
+    return []
 
 
 def append(path: Path, entries: Sequence[JsonObject]) -> None:
     data = _lines(entries)
+    with path.open("rb") as saved:
+        converted = _as_utf8(saved, path)
+    if converted is not saved:
+        _replace(path, converted.read())
     with path.open("r+b") as file:
         start = _last_line_start(file)
         file.seek(start)
@@ -79,12 +89,27 @@ def append(path: Path, entries: Sequence[JsonObject]) -> None:
 
 
 def write(path: Path, entries: Sequence[JsonObject]) -> None:
+    _replace(path, _lines(entries))
+
+
+def _replace(path: Path, data: bytes) -> None:
     """Readers see all of the old file or all of the new."""
     draft = path.with_suffix(".draft")
     with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(_lines(entries))
+        file.write(data)
         _flush(file, draft)
     draft.replace(path)
+
+
+def _as_utf8(file: BinaryIO, path: Path) -> BinaryIO:
+    """The file from its start, or a copy in memory of one that was saved as UTF-16."""
+    is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0", b"\0{")
+    is_wide = is_wide and file.read(2).count(0) == 1  # and not a line torn by zeros
+    file.seek(0)
+    try:
+        return io.BytesIO(read_text(file.read(), str(path), None).encode()) if is_wide else file
+    except Unreadable as error:
+        raise StoreError(str(error.problem)) from None
 
 
 def _lines(entries: Sequence[JsonObject]) -> bytes:
@@ -113,6 +138,10 @@ def _last_line_start(file: BinaryIO) -> int:
     return 0
 
 
+def _has_bare_returns(line: bytes) -> bool:
+    return b"}\r{" in line and isinstance(_parse(line.partition(b"\r")[0]), dict)
+
+
 def _is_torn(line: bytes, entry: JsonObject | str | None) -> bool:
     """Whether a line with no end holds less than one entry. More than one is damage."""
     if not isinstance(entry, str):
@@ -128,7 +157,11 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
-_decode = json.JSONDecoder(parse_constant=_refuse, strict=False).decode
+def _finite(text: str) -> float:
+    return number if math.isfinite(number := float(text)) else _refuse(text)
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite, strict=False).decode
 
 
 def _parse(line: bytes) -> JsonObject | str | None:
@@ -137,12 +170,15 @@ def _parse(line: bytes) -> JsonObject | str | None:
         if not (text := line.removeprefix(codecs.BOM_UTF8).decode().strip(_BLANK)):
             return None
         entry = _decode(text)
+        if len(text) > 2 * _DEPTH and is_deeper(entry, _DEPTH):
+            raise RecursionError
         if _SURROGATE.search(text):  # half of a pair could be neither sent nor stored
             entry = _decode(well_formed(json.dumps(entry, ensure_ascii=False)))
     except UnicodeError:
         return "it is not UTF-8"
     except json.JSONDecodeError as error:
-        return f"it is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+        reason = json_slip(error) or error.msg.removesuffix(" at")
+        return f"it is not JSON ({reason} at column {error.colno})"
     except (ValueError, RecursionError):
         return "it holds a number or a depth that is beyond JSON"
     return entry if isinstance(entry, dict) else "it is not a JSON object"

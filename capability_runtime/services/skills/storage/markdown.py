@@ -6,15 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from capability_runtime.errors import ConfigError, Problem
-from capability_runtime.registry.document import Document, Unreadable, decode, read_bytes
+from capability_runtime.registry.document import Document
 from capability_runtime.services.skills.storage import names
 from capability_runtime.specs.skills import Skill
+from capability_runtime.specs.text import Unreadable, read_text
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, well_formed
 
 MAX_BYTES = 1024 * 1024
 MAX_DESCRIPTION = 1024
 FORMAT_KEY, FORMAT = "caprt-format", "1"
 
+_LIMIT = "the most for a skill's file"
 _FIELDS = {"license": MAX_BYTES, "compatibility": 500, "allowed-tools": MAX_BYTES}
 _OWN_KEYS = (FORMAT_KEY, "title", "tags", "source", "status", "owner")
 _HEADER = re.compile(r"\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
@@ -40,12 +42,12 @@ def read(file: Path, owner: str | None = None) -> Skill:
 
 
 def text_of(file: Path) -> str:
-    return decode(read_bytes(file, MAX_BYTES), str(file), MAX_BYTES, "the most for a skill's file")
+    return read_text(file, str(file), MAX_BYTES, _LIMIT)
 
 
 def _document(header: str, name: str) -> Document:
     def parse(text: str) -> Document:
-        return Document(text, name, max_size=MAX_BYTES, max_depth=16, limits="a skill's header")
+        return Document(text, name, max_size=MAX_BYTES, max_depth=16, limits=(_LIMIT, _LIMIT))
 
     try:
         return parse(header)
@@ -60,6 +62,8 @@ def _skill(document: Document, body: str, folder: Path, owner: str | None) -> Sk
     fields: JsonObject = dict(document.data)
 
     def words(value: JsonValue, *at: str) -> str:
+        if isinstance(value, list):
+            value = [document.spelling((*at, n)) or item for n, item in enumerate(value)]
         return "" if value is None else document.spelling(at) or as_text(value)
 
     for key in ("name", "description"):
@@ -92,7 +96,11 @@ def _skill(document: Document, body: str, folder: Path, owner: str | None) -> Sk
         source="learned" if take("source", "learned", "authored") == "learned" else "authored",
         owner=owner,
         metadata=metadata,
-        fields={key: value for key, value in fields.items() if value is not None},
+        fields={
+            key: (key in _FIELDS and document.spelling((key,))) or value
+            for key, value in fields.items()
+            if value is not None
+        },
         folder=folder,
     )
 

@@ -1,0 +1,71 @@
+"""The one way from a file that a person saved to its text, and what to say when that fails."""
+
+import json
+import re
+from pathlib import Path
+
+from capability_runtime.errors import Problem
+
+_SLIPS = {
+    r"```": "remove the ``` lines; they are Markdown",
+    r"<{7}|={7}|>{7}": "this marks a merge conflict; settle it",
+    r"//|/\*|#": "remove the comment",
+    r"['\u2018\u201c\u201d\u201e]": 'text goes in plain double quotes (")',
+    r"\xa0": "this is a no-break space, as pasted from a web page; type a plain one",
+}
+
+
+class Unreadable(Exception):
+    """The text cannot be read at all, so nothing more can be said about it."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+def read_text(source: Path | bytes, name: str, max_bytes: int | None, limit: str = "") -> str:
+    """UTF-8 or UTF-16, with any line ends. `limit` is what to call `max_bytes`."""
+    raw = source if isinstance(source, bytes) else _read(source, name, max_bytes)
+    if max_bytes is not None and len(raw) > max_bytes:
+        raise Unreadable(Problem(f"it is larger than {max_bytes:,} bytes ({limit})", name))
+    try:
+        return _with_line_feeds(raw.decode(json.detect_encoding(raw)))
+    except UnicodeDecodeError as error:
+        sound = error.object[: error.start].decode(error.encoding).removeprefix("\ufeff")
+        before = _with_line_feeds(sound)
+        message = f"byte 0x{error.object[error.start]:02x} is not valid; save the file as UTF-8"
+        raise Unreadable(problem_at(before, len(before), message, name)) from None
+
+
+def _read(path: Path, name: str, max_bytes: int | None) -> bytes:
+    raw = bytearray()
+    try:
+        with path.open("rb") as file:
+            # In blocks, since `read(n)` sets n bytes aside, and a limit may be raised very far.
+            while (max_bytes is None or len(raw) <= max_bytes) and (block := file.read(1 << 16)):
+                raw += block
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise Unreadable(Problem(f"cannot read this file: {reason}", name)) from None
+    return bytes(raw)
+
+
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def problem_at(text: str, index: int, message: str, name: str) -> Problem:
+    line, column = text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index)
+    return Problem(message, name, line, column)
+
+
+def json_slip(error: json.JSONDecodeError) -> str | None:
+    """What to do about it, if it is a slip that people make when they edit JSON."""
+    text, at = error.doc, error.pos
+    # Python points at the comma from 3.13 on, and before that at the bracket.
+    if "trailing comma" in error.msg or re.search(r",\s*[}\]]$", text[max(0, at - 200) : at + 1]):
+        return "remove the trailing comma"
+    if "escape" in error.msg:
+        return "a backslash, as in a Windows path, is written twice"
+    return next(
+        (remedy for start, remedy in _SLIPS.items() if re.match(start, text[at:][:7])), None
+    )
