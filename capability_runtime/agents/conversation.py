@@ -1,7 +1,5 @@
 """The messages of one agent call. Each turn costs the same however long it has become."""
 
-from collections import deque
-
 from capability_runtime.errors import ErrorCode
 from capability_runtime.execution.context import Context
 from capability_runtime.protocol.chat import ChatRequest
@@ -51,7 +49,7 @@ class Conversation:
         self._system = [{"role": "system", "content": system}] if system else []
         self._tools: list[JsonObject] = []
         self._settings: JsonObject = {}
-        self._pictures: deque[JsonObject] = deque()
+        self._pictures: list[JsonObject] = []
         self._news: JsonObject = {"system": system or None}
         # The default model, like the endpoint, is the host's choice and no part of the request.
         entry = context.run.program.models.get(spec.model or "")
@@ -82,7 +80,7 @@ class Conversation:
         if images_in(message.get("content")):
             self._pictures.append(copy)
             if len(self._pictures) > self.context.run.config.limits.screenshots:
-                self._drop_pictures(self._pictures.popleft())
+                self._drop_pictures(self._pictures.pop(0))
 
     def add_reply(self, reply: CapabilityResult) -> None:
         self.add(reply.output)

@@ -1,5 +1,6 @@
 """One run, while this process drives it."""
 
+import asyncio
 import inspect
 import threading
 import time
@@ -7,7 +8,7 @@ import weakref
 from dataclasses import replace
 from typing import Any
 
-from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from capability_runtime.execution.budget import Spending
 from capability_runtime.execution.host import Host
@@ -70,7 +71,7 @@ class Run:
         self.capabilities = program.capabilities
         # Kept apart, since a server's tool that is here now may have been missing at some path.
         self.discovered: dict[str, Capability] = {}
-        self._yield_at = time.perf_counter() + _SLICE_S
+        self._yield_at = 0.0
         journal.on_error = self.halt
 
     def halt(self, reason: Exception, path: str | None = None) -> Exception:
@@ -89,6 +90,7 @@ class Run:
     def new_interrupt(self) -> Interrupt:
         """The scope of one walk, which `halt` cancels."""
         self._interrupt = Interrupt(self.config.grace_s, outermost=True)
+        self._yield_at = time.perf_counter() + _SLICE_S
         return self._interrupt
 
     def receive(self, mail: Mail) -> None:
@@ -113,16 +115,14 @@ class Run:
             await self.poll_cancel_checker()
         if self.halted:
             raise self.halted
-        if time.perf_counter() < self._yield_at:
-            await checkpoint_if_cancelled()
-        else:
-            await checkpoint()
-            await checkpoint_if_cancelled()
+        if time.perf_counter() >= self._yield_at:
+            await asyncio.sleep(0)
             self._yield_at = time.perf_counter() + _SLICE_S
+        await checkpoint_if_cancelled()
 
     def end_effect(self) -> None:
-        """The next intent's commit will yield anyway, and can then take this outcome with it."""
-        if self.is_durable:
+        """There is no need to yield if the effect has, or if the next intent's commit will."""
+        if self.is_durable or self.journal.is_stored:
             self._yield_at = time.perf_counter() + _SLICE_S
 
     async def poll_cancel_checker(self) -> None:

@@ -1,7 +1,7 @@
 """A run's result and its report, as derived from its events."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 
 from capability_runtime.errors import ErrorCode
 from capability_runtime.journal.ledger import Ledger
@@ -30,7 +30,7 @@ def result_of(events: Sequence[ev.Event], ledger: Ledger | None = None) -> Capab
         usage=ledger.usage,
         artifacts=[artifact.to_artifact() for artifact in ledger.artifacts.values()],
         duration_ms=ledger.active_s(last.ts) * 1000,
-        _report=cache(partial(report_of, events)),
+        _report=partial(report_of, events),
     )
     if isinstance(last, ev.RunFinished):
         result.status, result.output = CapabilityStatus(last.status), clone(last.output)

@@ -60,6 +60,10 @@ class Journal:
             self._writing = asyncio.create_task(self._write(self.lease))
 
     @property
+    def is_stored(self) -> bool:
+        return self._writing is None
+
+    @property
     def is_behind(self) -> bool:
         """Whether enough is waiting for the disk to make a commit worth its while."""
         return self._store.durable and len(self.events) - self._stored > _FULL_BATCH

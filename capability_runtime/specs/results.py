@@ -153,7 +153,9 @@ class CapabilityResult:
     artifacts: list[JsonObject] = field(default_factory=list)
     causes: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The journal entries behind a failure. A retry forgets these and reuses all the others."""
-    _report: Callable[[], NodeReport] | None = field(default=None, repr=False, compare=False)
+    _report: Callable[[], NodeReport] | NodeReport | None = field(
+        default=None, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         if type(self.status) is not CapabilityStatus:
@@ -167,7 +169,9 @@ class CapabilityResult:
     @property
     def node_report(self) -> NodeReport | None:
         """The run's tree of calls, built from its journal on first use."""
-        return self._report() if self._report else None
+        if callable(self._report):
+            self._report = self._report()
+        return self._report
 
     def to_dict(self) -> JsonObject:
         report = self.node_report

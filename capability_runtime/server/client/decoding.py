@@ -1,7 +1,7 @@
 """The package's own classes, from what the server has sent. Fields of later releases are left."""
 
 from dataclasses import fields
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from capability_runtime.errors import ErrorCode
@@ -39,5 +39,5 @@ def result_from(wire: JsonObject) -> CapabilityResult:
         error_code=wire["error_code"] and ErrorCode(wire["error_code"]),
         waits=[build(Wait, wait) for wait in wire["waits"]],
         usage=build(Usage, wire["usage"]),
-        _report=cache(partial(report_from, wire["node_report"])),
+        _report=partial(report_from, wire["node_report"]),
     )
