@@ -13,6 +13,7 @@ from capability_runtime import (
     CapabilityResult,
     CapabilityStatus,
     Event,
+    NotFoundError,
     Runtime,
     RuntimeFrameworkError,
 )
@@ -50,14 +51,9 @@ class Follower:
             leg = await self._wait_out(min(wait.due_at or 0 for wait in result.waits))
 
     async def catch_up(self) -> None:
-        info = await stored(self._cli, self._runtime, self._run_id)
-        if info and self._seq < info.last_seq:
-            handle = await self._runtime.attach(self._run_id)
-            async with aclosing(handle.events(self._seq)) as events:
-                async for event in events:
-                    self._see(event)
-                    if self._seq >= info.last_seq:
-                        break
+        with suppress(NotFoundError):  # it has been deleted meanwhile
+            for event in await self._runtime.events(self._run_id, after=self._seq):
+                self._see(event)
 
     async def _wait_out(self, due_at: float) -> Leg:
         """The run stays parked meanwhile, so another process may cancel it or take it on."""

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from capability_runtime import (
     CapabilityDescriptor,
-    CapabilityResult,
     ConfigError,
     ManifestError,
     NotFoundError,
@@ -107,8 +106,10 @@ async def find_session(
 
 
 async def stored(cli: Invocation, runtime: Runtime, run_id: str) -> RunInfo | None:
-    runs = await runtime.runs(owner=cli.owner, prefix=run_id)
-    return next((run for run in runs if run.run_id == run_id), None)
+    try:
+        return await runtime.info(run_id, owner=cli.owner)
+    except NotFoundError:
+        return None
 
 
 async def find_run(cli: Invocation, runtime: Runtime, prefix: str) -> RunInfo:
@@ -137,11 +138,9 @@ async def find_wait(runtime: Runtime, run_id: str, name: str) -> Wait | None:
     return waits[id] if id else None
 
 
-async def standing(runtime: Runtime, run_id: str) -> CapabilityResult:
-    """How a run stands, less the waits whose answers it has yet to take in."""
-    result = await runtime.result(run_id)
-    result.waits = await runtime.waits(run_id)
-    return result
+def memory_place(cli: Invocation) -> str:
+    """Where sessions and skills are kept: with the runs, unless those are in a SQLite `--store`."""
+    return cli.state_folder if cli.place.startswith("sqlite:") else cli.place
 
 
 def _meant(prefix: str, matches: list[str], noun: str) -> str | None:

@@ -90,8 +90,7 @@ class _Drawing:
         if not block:
             self.chart.edge(head, self.chart.node("value", "nothing", [], "plain"), label)
         nodes = {step.id: self._step(step, dataflow) for step in block}
-        ids = list(nodes)
-        needs = direct_needs(needs_of(block)) if dataflow else chained_needs(ids)
+        ids, needs = list(nodes), arrows_into(block, dataflow)
         for id, node in nodes.items():
             if not needs[id]:
                 self.chart.edge(head, node, label)
@@ -125,15 +124,14 @@ def _style(kind: str, approval: list[str]) -> str:
     return "person" if approval else kind if kind in ("agent", "workflow") else "function"
 
 
-def chained_needs(ids: list[str]) -> dict[str, set[str]]:
-    return {id: {ids[n - 1]} if n else set() for n, id in enumerate(ids)}
-
-
-def direct_needs(needs: dict[str, set[str]]) -> dict[str, set[str]]:
-    """Without the arrows that others imply, of which a barrier has many."""
+def arrows_into(block: Branch, dataflow: bool) -> dict[str, set[str]]:
+    """The steps that each one follows, less those that others imply, as a barrier has many."""
+    if not dataflow:
+        ids = list(dict.fromkeys(step.id for step in block))
+        return {id: {ids[n - 1]} if n else set() for n, id in enumerate(ids)}
     before: dict[str, set[str]] = {}
     direct = {}
-    for id, needed in needs.items():
+    for id, needed in needs_of(block).items():
         implied = set[str]().union(*(before[it] for it in needed))
         direct[id], before[id] = needed - implied, needed | implied
     return direct

@@ -24,6 +24,7 @@ from capability_runtime import (
 from capability_runtime.server import agui, faults, inspector
 from capability_runtime.server.access import OwnerHook, Settings, admit
 from capability_runtime.server.gate import LOOPBACK, Gate
+from capability_runtime.server.inspector.shelf import Shelf
 from capability_runtime.server.models import Fault
 from capability_runtime.server.responses import Json
 from capability_runtime.server.routes import capabilities, runs, sessions, skills, watching
@@ -66,6 +67,7 @@ def create_app(
         ),
     )
     app.state.settings = Settings(runtime, owner, heartbeat_s)
+    app.state.shelf = Shelf()
     app.state.token = None if token is False else _usable(token)
 
     documented = [Depends(HTTPBearer(auto_error=False))] if app.state.token else []

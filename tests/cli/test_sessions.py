@@ -33,6 +33,13 @@ def test_a_session_outlives_its_process_beside_another_store_too(caprt):
     assert len(caprt("sessions", "show", "s", "--json").json["messages"]) == 4
 
 
+@pytest.mark.parametrize("group", ["sessions", "skills"])
+def test_an_empty_list_names_the_place_that_was_looked_in(caprt, postgres_url, group):
+    assert caprt(group, "list", "--store", "sqlite:///j.db").err.endswith(" in .caprt.\n")
+    said = caprt(group, "list", "--store", postgres_url).err
+    assert said.endswith((f" in {postgres_url}.\n", " in the store.\n"))
+
+
 @pytest.mark.parametrize(
     ("arguments", "why"),
     [

@@ -17,6 +17,7 @@ TOKEN = "the-token-of-this-test"
 class Served:
     url: str
     http: httpx2.AsyncClient
+    app: object = None
     token: str = TOKEN
 
     async def start(self, capability="main", input=None, **fields):
@@ -67,4 +68,4 @@ async def served(runtime, port=0, **options):
         listening(app, port) as url,
         httpx2.AsyncClient(base_url=url, headers=headers, timeout=None, trust_env=False) as http,
     ):
-        yield Served(url, http)
+        yield Served(url, http, app)

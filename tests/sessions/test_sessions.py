@@ -43,6 +43,14 @@ async def test_a_name_is_never_taken_for_a_longer_one(sessions):
     assert len(await sessions.list()) == 2
 
 
+async def test_an_exact_id_is_opened_without_listing_the_others(sessions, monkeypatch):
+    await fill(sessions, "s", user("mine"))
+    await fill(sessions, "s", user("hers"), owner="ann")
+    monkeypatch.setattr(sessions.store, "sessions", lambda *_: pytest.fail("it listed them"))
+    assert words((await sessions.get("s")).messages) == ["mine"]
+    assert words((await sessions.get("s", owner="ann")).messages) == ["hers"]
+
+
 async def test_a_uuid_is_found_by_eight_characters_or_more(sessions):
     ids = [f"12345678-{n}000-4000-8000-000000000000" for n in "ab"]
     await fill(sessions, ids[0], user("a"))

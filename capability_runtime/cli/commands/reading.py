@@ -88,7 +88,7 @@ async def show(
     cli = invocation(context, state_dir, store, owner, as_json)
     async with cli.runtime() as runtime:
         info = await lookup.find_run(cli, runtime, run)
-        result = await lookup.standing(runtime, info.run_id)
+        result = await runtime.result(info.run_id)
     if as_json:
         cli.streams.emit_json(result.to_dict())
         return

@@ -164,7 +164,7 @@ async def answer(
     await begin()
     cli.streams.say(f"Answered {wait_id}. To go on:\n  {cli.command('resume', run_id)}")
     if as_json:
-        cli.streams.emit_json((await lookup.standing(runtime, run_id)).to_dict())
+        cli.streams.emit_json((await runtime.result(run_id)).to_dict())
     return 0
 
 

@@ -10,6 +10,7 @@ import typer
 from rich.text import Text
 
 from capability_runtime import ConfigError
+from capability_runtime.cli import lookup
 from capability_runtime.cli.display import talk, words
 from capability_runtime.cli.display.table import table
 from capability_runtime.cli.invocation import Json, Owner, StateDir, StoreUrl, flag, invocation
@@ -40,7 +41,7 @@ async def list_(
     if as_json:
         cli.streams.emit_json([asdict(info) for info in found])
     elif not found:
-        cli.streams.say(f"No sessions for this folder in {cli.state_folder}.")
+        cli.streams.say(f"No sessions for this folder in {lookup.memory_place(cli)}.")
     else:
         rows = [(it.id, words.age(time.time() - it.updated_at), it.owner, it.title) for it in found]
         table(cli.streams, ["SESSION", "UPDATED", "OWNER", "FIRST MESSAGE"], rows)

@@ -183,7 +183,7 @@ async def audit(
         table(cli.streams, ("SKILL", "OWNER", "VERDICT", "REASON"), rows)
         cli.streams.say(f"Demoted {words.count(sum(it.demoted for it in verdicts), 'skill')}.")
     else:
-        cli.streams.say(f"No learned skills in {cli.place}.")
+        cli.streams.say(f"No learned skills in {lookup.memory_place(cli)}.")
     return Exit.FAILED if any(it.verdict == "unclear" for it in verdicts) else Exit.SUCCESS
 
 
@@ -226,7 +226,7 @@ async def _print(cli: Invocation, skills: Skills, found: list[Skill], none: str)
         heads = ("SKILL", "STATUS", "SOURCE", "USES", "FAILED", "OWNER", "DESCRIPTION")
         table(cli.streams, heads, [_row(*pair) for pair in pairs])
     else:
-        cli.streams.say(f"{none} in {cli.place}.")
+        cli.streams.say(f"{none} in {lookup.memory_place(cli)}.")
 
 
 def _row(skill: Skill, stats: SkillStats) -> list[Text | str | None]:

@@ -13,7 +13,7 @@ from capability_runtime.extras import require_extra
 from capability_runtime.journal.codec import damaged
 from capability_runtime.journal.index import lost
 from capability_runtime.journal.postgres.rows import Op, operation, to_events, with_blobs
-from capability_runtime.journal.postgres.text import escape, json_text, unescape
+from capability_runtime.journal.postgres.text import OF_OWNER, escape, json_text, unescape
 from capability_runtime.protocol.events import Event, Live, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Feed, Lease, Mail, RunInfo
 from capability_runtime.specs.results import CapabilityStatus
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from capability_runtime.journal.postgres.link import Link
 
 _MOST = 2**31 - 1
-_OF_OWNER = "hashtextextended(owner, 0) = hashtextextended(%(owner)s, 0) AND owner = %(owner)s"
 _EXPIRE = "UPDATE runs SET lease = '-1 day' WHERE id = %s AND epoch = %s"
 _READ = with_blobs("""
     SELECT id, last_seq, events.* FROM runs LEFT JOIN events
@@ -124,7 +123,7 @@ class PostgresStore:
         limit: int | None = None,
     ) -> list[RunInfo]:
         filters = {
-            _OF_OWNER: owner is not None,
+            OF_OWNER: owner is not None,
             "status = %(status)s": status,
             "capability = %(capability)s": capability is not None,
             "id >= %(prefix)s AND id < %(prefix)s || '\U0010ffff'": prefix,
@@ -144,7 +143,7 @@ class PostgresStore:
     ) -> list[WaitOpened]:
         filters = {
             "answer IS NULL": True,
-            _OF_OWNER: owner is not None,
+            OF_OWNER: owner is not None,
             "runs.id = %(run)s": run_id is not None,
             "waits.id = %(id)s": id is not None,
         }

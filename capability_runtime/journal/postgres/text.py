@@ -8,6 +8,9 @@ from typing import overload
 
 from capability_runtime.specs.values import JsonValue, canonical, digest, encode
 
+OF_OWNER = "hashtextextended(owner, 0) = hashtextextended(%(owner)s, 0) AND owner = %(owner)s"
+"""An owner may be too long for an index, which so holds its hash."""
+
 
 def json_text(value: JsonValue) -> str:
     text = encode(value)

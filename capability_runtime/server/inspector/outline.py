@@ -1,9 +1,9 @@
 """The structure of the specs that a run has pinned, for the page to lay out as a graph."""
 
-from capability_runtime.registry.graph import chained_needs, direct_needs, labels_of, notes_on
+from capability_runtime.registry.graph import arrows_into, labels_of, notes_on
 from capability_runtime.specs import paths
 from capability_runtime.specs.capabilities import WorkflowSpec
-from capability_runtime.specs.steps import AnyStep, Branch, ParallelStep, needs_of
+from capability_runtime.specs.steps import AnyStep, Branch, ParallelStep
 from capability_runtime.specs.values import JsonObject
 
 
@@ -26,9 +26,7 @@ def _capability(id: str, kind: str, spec: JsonObject) -> JsonObject:
 
 
 def _block(block: Branch, dataflow: bool) -> list[JsonObject]:
-    needs = (
-        direct_needs(needs_of(block)) if dataflow else chained_needs([step.id for step in block])
-    )
+    needs = arrows_into(block, dataflow)
     return [{**_step(step, dataflow), "needs": sorted(needs[step.id])} for step in block]
 
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 from capability_runtime import NotFoundError
 from capability_runtime.server.access import Caller
 from capability_runtime.server.inspector.outline import outline
-from capability_runtime.server.inspector.shelf import dossier_of
+from capability_runtime.server.inspector.shelf import AppShelf
 from capability_runtime.server.responses import Json
 from capability_runtime.services.recording.pictures import DamagedPicture, marked
 from capability_runtime.specs.content import images_in
@@ -25,38 +25,38 @@ async def inspect_info(caller: Caller, run_id: str) -> Json:
 
 
 @router.get("/outline", response_model=JsonObject)
-async def inspect_outline(caller: Caller, run_id: str) -> Json:
+async def inspect_outline(caller: Caller, shelf: AppShelf, run_id: str) -> Json:
     """The structure of what it runs on, and the times when nobody drove it."""
-    dossier = await dossier_of(caller, run_id)
+    dossier = await shelf.dossier(caller, run_id)
     capabilities = await asyncio.to_thread(outline, dossier.specs)
     return Json({"capabilities": capabilities, "pauses": dossier.pauses})
 
 
 @router.get("/node", response_model=JsonObject)
-async def inspect_node(caller: Caller, run_id: str, path: str) -> Json:
-    return Json((await dossier_of(caller, run_id)).details(path))
+async def inspect_node(caller: Caller, shelf: AppShelf, run_id: str, path: str) -> Json:
+    return Json((await shelf.dossier(caller, run_id)).details(path))
 
 
 @router.get("/conversation", response_model=JsonObject)
-async def inspect_conversation(caller: Caller, run_id: str, path: str) -> Json:
-    return Json((await dossier_of(caller, run_id)).conversation(path))
+async def inspect_conversation(caller: Caller, shelf: AppShelf, run_id: str, path: str) -> Json:
+    return Json((await shelf.dossier(caller, run_id)).conversation(path))
 
 
 @router.get("/picture", response_model=JsonObject)
 async def inspect_picture(
-    caller: Caller, run_id: str, path: str, n: Annotated[int, Query(ge=0)] = 0
+    caller: Caller, shelf: AppShelf, run_id: str, path: str, n: Annotated[int, Query(ge=0)] = 0
 ) -> Json:
     """One of the pictures in a call's output."""
-    pictures = images_in((await dossier_of(caller, run_id)).node(path).output)
+    pictures = images_in((await shelf.dossier(caller, run_id)).node(path).output)
     if n >= len(pictures):
         raise NotFoundError(f"the output at '{path:.200}' has no such picture")
     return Json({"url": pictures[n]["image_url"]["url"]})
 
 
 @router.get("/aim", response_model=JsonObject)
-async def inspect_aim(caller: Caller, run_id: str, path: str) -> Json:
+async def inspect_aim(caller: Caller, shelf: AppShelf, run_id: str, path: str) -> Json:
     """The screenshot that a call of the computer was aimed at, with a crosshair on each point."""
-    screen = (await dossier_of(caller, run_id)).screens.by_path.get(path)
+    screen = (await shelf.dossier(caller, run_id)).screens.by_path.get(path)
     if not (screen and screen.target):
         raise NotFoundError(f"nothing at '{path:.200}' was aimed at a screenshot")
     try:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from capability_runtime.config import FilePath
 from capability_runtime.errors import ConfigError
+from capability_runtime.services.privacy import private
 from capability_runtime.specs.values import JsonValue
 
 
@@ -33,7 +34,7 @@ def replace_file(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{path.name[:60]}.partial")
     partial.unlink(missing_ok=True)
     try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(partial, "xb", opener=private) as file:
             file.write(data)
         partial.replace(path)
     except OSError:

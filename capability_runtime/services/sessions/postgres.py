@@ -7,7 +7,13 @@ from contextlib import suppress
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.postgres.database import Database
 from capability_runtime.journal.postgres.locks import Lock
-from capability_runtime.journal.postgres.text import escape, json_text, short_name, unescape
+from capability_runtime.journal.postgres.text import (
+    OF_OWNER,
+    escape,
+    json_text,
+    short_name,
+    unescape,
+)
 from capability_runtime.protocol.sessions import (
     OPENING_LINES,
     SessionKey,
@@ -27,7 +33,6 @@ SELECT owner, id, extract(epoch FROM updated_at)::float8, ARRAY(
     WHERE session = key AND number <= {OPENING_LINES} ORDER BY number)
 FROM sessions WHERE workspace = %(workspace)s {{}} ORDER BY updated_at DESC
 """
-_OF_OWNER = "AND hashtextextended(owner, 0) = hashtextextended(%(owner)s, 0) AND owner = %(owner)s"
 
 
 class PostgresSessionStore:
@@ -62,7 +67,7 @@ class PostgresSessionStore:
         await self._lock_of(key).write("delete_session", [_name(key)])
 
     async def sessions(self, workspace: str, owner: str | None = None) -> list[StoredSession]:
-        sql = _LIST.format("" if owner is None else _OF_OWNER)
+        sql = _LIST.format("" if owner is None else f"AND {OF_OWNER}")
         values = {"workspace": escape(workspace), "owner": escape(owner)}
         return [
             StoredSession(

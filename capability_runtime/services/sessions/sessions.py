@@ -35,10 +35,6 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SHORTEST_PREFIX = 8
 
 
-def workspace_name(workspace: Path) -> str:
-    return well_formed(str(workspace))
-
-
 class Sessions:
     """A session is named by its id. Of a UUID, the first eight characters or more will do.
 
@@ -48,7 +44,7 @@ class Sessions:
 
     def __init__(self, store: SessionStore, workspace: str | PathLike[str] = ".") -> None:
         self.store = store
-        self._workspace = workspace_name(Path(workspace).resolve())
+        self._workspace = well_formed(str(Path(workspace).resolve()))
         self._open: dict[SessionKey, Log] = {}
 
     async def list(self, *, owner: str | None = None) -> builtins.list[SessionInfo]:
@@ -60,7 +56,7 @@ class Sessions:
 
     async def get(self, id: str, *, at: str | None = None, owner: str | None = None) -> Session:
         """With `at`, an entry's id or prefix, as it would be if that were the leaf."""
-        tree = await Log(self.store, await self._find(id, owner)).refresh()
+        tree = await self._read(id, owner)
         return Session.of(tree, tree.leaf if at is None else _entry(tree, at)["id"])
 
     async def search(
@@ -194,6 +190,15 @@ class Sessions:
                 header["id"], entries = entries[0]["id"], entries[1:]
             await log.append([header, *entries])
         return Session.of(log.tree, log.tree.leaf)
+
+    async def _read(self, id: str, owner: str | None) -> Tree:
+        """A sound session of just that name is opened without listing all the others."""
+        check_session_name(id)
+        log = Log(self.store, SessionKey(self._workspace, owner, id))
+        tree = await log.refresh(damaged_too=True)
+        if tree.leaf is not None and not tree.problems:
+            return tree
+        return await Log(self.store, await self._find(id, owner)).refresh()
 
     async def _find(self, id: str, owner: str | None) -> SessionKey:
         check_session_name(id)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from capability_runtime.errors import StoreError
+from capability_runtime.services.privacy import private
 
 
 def make_folder(folder: Path) -> None:
@@ -14,11 +15,6 @@ def make_folder(folder: Path) -> None:
         if folder.parent != folder:  # a Windows drive may not exist
             make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-
-
-def private(path: str, flags: int) -> int:
-    """An `opener` for `open`."""
-    return os.open(path, flags, 0o600)
 
 
 def write_whole(file: Path, text: str) -> None:

@@ -17,12 +17,8 @@ from pathlib import Path
 
 from capability_runtime.errors import ConflictError, StoreError
 from capability_runtime.protocol.skills import SkillChange, SkillListing
-from capability_runtime.services.skills.storage.disk import (
-    explained,
-    make_folder,
-    private,
-    write_whole,
-)
+from capability_runtime.services.privacy import private
+from capability_runtime.services.skills.storage.disk import explained, make_folder, write_whole
 from capability_runtime.services.skills.storage.folder import CACHES, FILE_NAMES, REVISION, Folder
 from capability_runtime.services.skills.storage.names import file_name
 from capability_runtime.specs.skills import Skill, SkillRecord
