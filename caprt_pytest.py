@@ -26,7 +26,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    return _File.from_parent(parent, path=file_path) if file_path.name.endswith(_ENDINGS) else None
+    return (
+        _File.from_parent(parent, path=file_path)
+        if file_path.name.lower().endswith(_ENDINGS)
+        else None
+    )
 
 
 class _File(pytest.File):

@@ -19,7 +19,11 @@ def anyio_backend():
 def no_ambient_settings(request, monkeypatch):
     """Only a live test may see the model and the state folder of whoever runs the tests."""
     ours = ("CAPRT_STATE_DIR", "CAPRT_STORE", "CAPRT_TEMPORAL", "CAPRT_TASK_QUEUE", "CAPRT_TOKEN")
-    for name in [it for it in os.environ if it.startswith((*ours, "OTEL_", "TEMPORAL_", "TRACEP"))]:
+    for name in [
+        it
+        for it in os.environ
+        if it.startswith((*ours, "CAPRT_LIMITS", "OTEL_", "TEMPORAL_", "TRACEP"))
+    ]:
         monkeypatch.delenv(name)
     if not request.node.get_closest_marker("live"):
         for name in ("CAPRT_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY"):

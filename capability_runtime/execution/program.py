@@ -15,7 +15,7 @@ from capability_runtime.registry.servers import Server
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
-from capability_runtime.specs.values import JsonObject, encode, to_json
+from capability_runtime.specs.values import BadValue, JsonObject, encode, to_json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class Program:
     @cached_property
     def settings(self) -> JsonObject:
         models = {id: model.model_dump(exclude_unset=True) for id, model in self.models.items()}
-        settings: JsonObject = to_json(
+        return _storable(
             {
                 "workspace": self.workspace,
                 "mode": self.mode,
@@ -67,11 +67,18 @@ class Program:
                 "skill_folders": self.skill_folders,
             }
         )
-        return settings
 
     @cached_property
     def text(self) -> str:
         return encode([self.specs, self.settings])
+
+
+def _storable(settings: JsonObject) -> JsonObject:
+    try:
+        return dict(to_json(settings))
+    except BadValue as error:
+        remedy = "if that is a path, set PYTHONUTF8=1 or give its folder a name in UTF-8"
+        raise ConfigError(f"{error}; {remedy}") from None
 
 
 class Programs:

@@ -21,7 +21,7 @@ from capability_runtime.log import log
 from capability_runtime.protocol.events import Decided, RunPinned, RunQueued
 from capability_runtime.protocol.store import Mail
 from capability_runtime.registry.capability import Capability
-from capability_runtime.specs.limits import Limits
+from capability_runtime.specs.limits import Limits, least_bytes
 from capability_runtime.specs.values import BadValue, JsonValue, encode, scrub, to_json, well_formed
 
 _USUAL_LIMITS = Limits()
@@ -176,13 +176,20 @@ def _as_sent(host: Host, queued: RunQueued, program: Program) -> Host:
 
 def admit(value: object, limits: Limits, secrets: tuple[str, ...]) -> JsonValue:
     """A value from outside as the journal will hold it. Raises `BadValue`."""
+    is_holder = type(value) in (dict, list)
+    if is_holder and least_bytes(value, limits.value_depth, {}) > limits.value_bytes:
+        raise _too_large(limits)
     admitted = to_json(value, limits.value_depth)
     if not isinstance(admitted, _MAY_BE_LARGE):
         return admitted
     text = admitted if isinstance(admitted, str) else encode(admitted)
     if len(text) * 4 > limits.value_bytes and len(text.encode()) > limits.value_bytes:
-        raise BadValue(f"it is larger than {limits.value_bytes:,} bytes (limits.value_bytes)")
+        raise _too_large(limits)
     return scrub(admitted, secrets) if secrets else admitted
+
+
+def _too_large(limits: Limits) -> BadValue:
+    return BadValue(f"it is larger than {limits.value_bytes:,} bytes (limits.value_bytes)")
 
 
 def describe(error: BaseException) -> str:

@@ -151,17 +151,21 @@ class Gateway:
     ) -> ChatReply | ModelError:
         """Asks one model until it answers or there is no point in going on."""
         sent = request = ChatRequest(request.messages, request.tools, route.model, request.settings)
-        attempt = 0
+        attempt, profile = 0, profile_for(route.profile or self._profile)
         while True:
             attempt += 1
-            relay = Relay(listener, lambda: self.secrets(models, (route.key, *others)))
+            relay = Relay(
+                listener,
+                lambda: self.secrets(models, (route.key, *others)),
+                profile.max_reply_bytes,
+            )
             try:
                 raw = await self._attempt(route, sent, relay)
                 reply = self._finished(raw, route, sent, relay.secrets)
             except ModelError as error:
                 relay.restart()
                 words = _one_line(str(error), relay.secrets)
-                delay = _delay(error, attempt, profile_for(route.profile or self._profile))
+                delay = _delay(error, attempt, profile)
                 if delay is None:
                     return _final(error, words, route, attempt)
                 log("warning", "model.retry", model=route.name, delay_s=delay, error=words)
@@ -175,8 +179,16 @@ class Gateway:
     async def _attempt(self, route: Route, request: ChatRequest, relay: Relay) -> ChatReply:
         if route.entry and route.entry.max_concurrency:
             async with self._pool().limit(route.name, route.entry.max_concurrency):
-                return await (await self._backend(route)).complete(request, relay)
-        return await (await self._backend(route)).complete(request, relay)
+                return await self._complete(route, request, relay)
+        return await self._complete(route, request, relay)
+
+    async def _complete(self, route: Route, request: ChatRequest, relay: Relay) -> ChatReply:
+        backend = await self._backend(route)
+        if self._host is None or self._client is not None:  # HTTP keeps its own deadlines
+            return await backend.complete(request, relay)
+        with anyio.move_on_after(seconds := profile_for(route.profile).total_s):
+            return await backend.complete(request, relay)
+        raise ModelError(f"no end after {seconds:g} s (the profile's total_s)")
 
     async def _backend(self, route: Route) -> ChatBackend:
         if self._host is not None:

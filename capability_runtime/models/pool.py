@@ -12,7 +12,7 @@ import anyio.to_thread
 
 from capability_runtime.errors import ModelError
 from capability_runtime.models.routes import Route
-from capability_runtime.models.transport import NO_KEY
+from capability_runtime.models.transport import NO_KEY, cut_error_short
 
 if TYPE_CHECKING:
     import openai
@@ -52,7 +52,9 @@ def _new_client(route: Route) -> "openai.AsyncOpenAI":
     trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if parts.scheme == "http" else True
     try:
         return openai.AsyncOpenAI(
-            http_client=openai.DefaultAsyncHttpxClient(verify=trust),
+            http_client=openai.DefaultAsyncHttpxClient(
+                verify=trust, event_hooks={"response": [cut_error_short]}
+            ),
             base_url=parts._replace(query="", fragment="").geturl(),
             default_query=dict(parse_qsl(parts.query)),
             api_key=route.key or NO_KEY,

@@ -1,5 +1,6 @@
 """Passing a reply's deltas on, as well-formed text that holds no secret."""
 
+import sys
 from collections.abc import Callable
 
 from capability_runtime.errors import ModelError
@@ -7,7 +8,6 @@ from capability_runtime.models.draft import overlap
 from capability_runtime.models.lenient import text_of
 from capability_runtime.models.notes import REASONING_TEXT
 from capability_runtime.protocol.chat import ChatListener
-from capability_runtime.specs.models import Profile
 from capability_runtime.specs.values import JsonObject, scrub, well_formed
 
 _FRAME = 32  # less than a delta takes on the wire, so that empty ones add up too
@@ -50,7 +50,7 @@ class Relay:
         self,
         listener: ChatListener,
         secrets: Callable[[], tuple[str, ...]],
-        max_bytes: int = Profile.model_fields["max_reply_bytes"].default,
+        max_bytes: int = sys.maxsize,
     ) -> None:
         self._most, self._size = max_bytes, 0
         self._listener = listener

@@ -15,8 +15,6 @@ from capability_runtime.specs.expressions import split
 from capability_runtime.specs.text import Unreadable, json_slip, problem_at
 from capability_runtime.specs.values import JsonValue, Location, clone, well_formed
 
-__all__ = ["Document", "Unreadable"]
-
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {"str", "int", "float", "bool", "null", "map", "seq", "timestamp", "value", "merge", "yaml"}
 _WORDS = {"~": None, "": None, "null": None, "true": True, "false": False}

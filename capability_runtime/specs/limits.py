@@ -53,6 +53,18 @@ def limits_from_environment() -> dict[str, Any]:
     return {"limits": Limits(**given), **guards}
 
 
+def least_bytes(value: Any, depth: int, known: dict[int, int]) -> int:
+    """What a list or dict takes as JSON at least. A part that is shared is walked only once."""
+    known[id(value)] = total = 2 * len(value)
+    for item in value.values() if type(value) is dict else value:
+        if type(item) is str:
+            total += len(item)
+        elif depth and type(item) in (dict, list):
+            total += known.get(id(item)) or least_bytes(item, depth - 1, known)
+    known[id(value)] = total
+    return total
+
+
 def is_deeper(value: JsonValue, depth: int) -> bool:
     """Whether it has more levels than that. Safe for a value that is too deep to recurse into."""
     level = [value]
