@@ -10,6 +10,7 @@ from capability_runtime.execution.answers import accept_answer
 from capability_runtime.journal import CallStarted, Event
 from capability_runtime.registry.capability import Origin
 from capability_runtime.specs.diffs import diff, equal
+from capability_runtime.specs.limits import limits_from_environment
 from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult, Wait
 from capability_runtime.specs.values import JsonObject, JsonValue, Location, brief
 from capability_runtime.testing.case_files import Case, Expect
@@ -38,6 +39,7 @@ async def run_case(case: Case, origin: Origin, manifest: Path, specs: Sequence[o
         approval_provider=test_case,
         human_io=test_case,
         park_after_s=1,
+        **limits_from_environment(),
     )
     result, events = await run_offline(config, [manifest], case.run, case.input)
     missed = _misses(case.expect, result, events)

@@ -9,6 +9,7 @@ from typing import Any
 from capability_runtime.config import FilePath, RuntimeConfig
 from capability_runtime.errors import ConfigError, RuntimeFrameworkError, suggest
 from capability_runtime.journal.playback import Playback, Reach
+from capability_runtime.specs.limits import limits_from_environment
 from capability_runtime.testing.case_files import read_case_file
 from capability_runtime.testing.cases import run_case
 from capability_runtime.testing.offline import OfflineTest, Verdict, load_registry
@@ -40,17 +41,18 @@ def collect(
 
 
 def _files(path: Path) -> Iterator[Path]:
-    if path.is_file() and path.name.endswith(_ENDINGS):
+    if path.is_file() and path.name.lower().endswith(_ENDINGS):
         yield path
     for folder, inner, names in os.walk(path):
         inner[:] = sorted(it for it in inner if it[0] != "." and it not in _NOT_SEARCHED)
-        yield from (Path(folder, name) for name in sorted(names) if name.endswith(_ENDINGS))
+        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(_ENDINGS))
 
 
 def _tests(file: Path, specs: Sequence[object], reach: Reach) -> list[OfflineTest]:
     try:
-        if file.name.endswith(_RECORDING):
-            return [_recording(file, RuntimeConfig(custom_tools=specs), reach)]
+        if file.name.lower().endswith(_RECORDING):
+            config = RuntimeConfig(custom_tools=specs, **limits_from_environment())
+            return [_recording(file, config, reach)]
         read = read_case_file(file, specs)
     except RuntimeFrameworkError as error:
         return [OfflineTest(file, file.name, 1, (), partial(_broken, str(error)))]

@@ -15,6 +15,7 @@ from capability_runtime.errors import ManifestError, RuntimeFrameworkError
 from capability_runtime.journal import Event, Mail, MemoryStore
 from capability_runtime.registry.registry import Registry
 from capability_runtime.runtime import Runtime
+from capability_runtime.specs.limits import limits_from_environment
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonValue
 from capability_runtime.testing.scripted import forbid_live_models
@@ -67,7 +68,7 @@ class OfflineTest:
 
 
 def load_registry(manifests: Sequence[Path], specs: Sequence[object]) -> Registry:
-    registry = assemble(RuntimeConfig()).host.registry
+    registry = assemble(RuntimeConfig(**limits_from_environment())).host.registry
     registry.register(specs)
     for manifest in manifests:
         registry.load(Path(os.path.relpath(manifest)), strict=True)

@@ -2,6 +2,10 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+from capability_runtime.cli import main
+
 PASSING = "manifest: m.yaml\ncases: [{name: a bug, run: main, input: {file: tickets.txt}, stubs: {sort: {kind: bug}}, expect: {calls: {read: 1}}}]"
 WITHOUT_PYTEST = "import sys; sys.modules['pytest'] = None; from capability_runtime.cli import main; sys.exit(main())"
 
@@ -39,3 +43,22 @@ def test_a_real_run_becomes_a_test_and_the_exit_status_says_how_it_went(project)
     project.edit("m.test.yaml", "stubs", "stbus")
     status, output, _ = caprt("test", "m.test.yaml")
     assert (status, "m.test.yaml:2:62: unknown key 'stbus'" in output) == (2, True)
+
+
+@pytest.mark.parametrize("command", [("check", "m.yaml"), ("graph", "m.yaml"), ("test", ".")])
+def test_a_manifest_is_held_to_the_limits_of_the_environment(project, monkeypatch, capfd, command):
+    project.record()
+    assert main(command) == 0
+    monkeypatch.setenv("CAPRT_LIMITS", "manifest_bytes=100")
+    assert main(command) == 2
+    assert "100 bytes (limits.manifest_bytes)" in "".join(capfd.readouterr())
+
+
+def test_cases_and_recordings_meet_the_guards_of_the_environment(project, monkeypatch, capfd):
+    project.record()
+    case = "{name: one, run: main, input: {file: tickets.txt}, expect: {status: pending}}"
+    project.write("m.test.yaml", f"manifest: m.yaml\ncases: [{case}]\n")
+    assert main(["test"]) == 0
+    monkeypatch.setenv("CAPRT_LIMITS", "max_total_loop_iterations=1")
+    assert main(["test"]) == 1
+    assert capfd.readouterr().out.endswith("0 passed, 2 failed\n")

@@ -127,12 +127,12 @@ async def test_a_file_without_its_header_is_no_owners(place):
     assert words((await place.sessions.get("s")).messages) == ["secret"]
 
 
-@pytest.mark.parametrize("why", ["upgrade", "UTF-16", "CR alone"])
+@pytest.mark.parametrize("why", ["upgrade", "as UTF-8", "CR alone"])
 async def test_a_file_that_we_cannot_read_is_not_repaired_away(place, why):
     whole = b"".join(place.lines(user("a")))
     data = {
         "upgrade": whole.replace(b'"cwd"', b'"version": 2, "cwd"'),
-        "UTF-16": whole.decode().encode("utf-16"),
+        "as UTF-8": whole.decode().encode("utf-16")[:-1],
         "CR alone": whole.replace(b"\n", b"\r"),
     }[why]
     place.write(data)

@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from capability_runtime import ConfigError, ManifestError, Problem, Runtime
+from capability_runtime import ConfigError, ManifestError, Problem, Runtime, RuntimeConfig
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.outcome import skipped_skills
 from capability_runtime.cli.invocation import Invocation, Json, Manifest, invocation
 from capability_runtime.cli.process import blocking
 from capability_runtime.cli.streams import styled
+from capability_runtime.specs.limits import limits_from_environment
 
 
 @blocking
@@ -74,7 +75,7 @@ def list_(context: typer.Context, manifest: Manifest, as_json: Json = False) -> 
 
 
 def loaded(cli: Invocation, manifest: str) -> Runtime:
-    runtime = Runtime()
+    runtime = Runtime(RuntimeConfig(**limits_from_environment()))
     lookup.load(cli, runtime, manifest)
     return runtime
 

@@ -18,6 +18,7 @@ from capability_runtime.services.skills.storage.folder import FILE_NAMES
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.expressions import fill_text
 from capability_runtime.specs.skills import Skill
+from capability_runtime.specs.text import Unreadable
 from capability_runtime.specs.values import (
     JsonObject,
     JsonValue,
@@ -162,7 +163,7 @@ def _inside(folder: Path, path: str) -> Path | None:
 
 
 def _file(skill: Skill, path: str) -> str:
-    from capability_runtime.registry.document import Unreadable  # YAML is slow to import
+    # YAML is slow to import.
     from capability_runtime.services.skills.storage.markdown import text_of
 
     if not (real := skill.folder and _inside(skill.folder, path)):

@@ -16,6 +16,7 @@ from capability_runtime.log import log
 from capability_runtime.protocol.skills import SkillListing
 from capability_runtime.services.skills.storage.disk import write_whole
 from capability_runtime.specs.skills import Skill
+from capability_runtime.specs.text import Unreadable
 from capability_runtime.specs.values import canonical, digest
 
 FILE_NAMES = ("SKILL.md", "skill.md")
@@ -87,8 +88,7 @@ class Folder:
             return Problem("cannot read this; check its kind and its permissions", file)
         if not self._may_be_skill and Path(file).parent == self.path:
             return Problem("move it into a folder of its own, named as the skill is", file)
-        from capability_runtime.registry.document import Unreadable  # YAML is slow to import
-        from capability_runtime.services.skills.storage import markdown
+        from capability_runtime.services.skills.storage import markdown  # YAML is slow to import
 
         try:
             return markdown.read(Path(file), self._owner)
