@@ -17,12 +17,7 @@ BIN = Path(sys.executable).parent
 
 # Imports are most of what a command costs, so a plain `caprt` or `python` is forked after them.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    [
-        *(__name__, "pytest", "openai.resources.chat", "fastapi", "uvicorn", "ruamel.yaml"),
-        *(f"capability_runtime.{it}" for it in ("cli", "server.app", "testing.discovery")),
-    ]
-)
+_FORKS.set_forkserver_preload([__name__, "tests.docs.preloaded"])
 _PLAIN = re.compile(r"""(caprt|python) (?!-m)([^|&;<>$*'"]|'[^']*'|"[^"$]*")*""")
 
 

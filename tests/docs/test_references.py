@@ -1,6 +1,7 @@
 """Each reference table names just what the code has: a gain, a loss or a new name fails."""
 
 import inspect
+import pkgutil
 import re
 from dataclasses import fields
 
@@ -14,7 +15,7 @@ from capability_runtime.cli.invocation import Exit
 from capability_runtime.protocol.events import EVENT_TYPES
 from capability_runtime.runtime import ResumeOptions, RunOptions
 from capability_runtime.server import create_app
-from tests.docs.pages import ROOT, code, names, rows, section
+from tests.docs.pages import PAGES, ROOT, code, names, prose, rows, section
 
 MANIFESTS, PYTHON, CLI = "docs/manifests.md", "docs/python.md", "docs/cli.md"
 SCHEMA = Runtime.manifest_schema()
@@ -169,3 +170,10 @@ def test_the_events_and_their_levels():
         for name in code(adds)
     }
     assert documented == {name: kind.level for name, kind in EVENT_TYPES.items()}
+
+
+def test_each_dotted_name_can_be_imported():
+    named = {
+        it for page in PAGES for it in re.findall(r"`(capability_runtime\.[\w.]+)", prose(page))
+    }
+    assert named and all(map(pkgutil.resolve_name, named))
