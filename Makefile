@@ -69,7 +69,12 @@ test-packaging: $(UV)
 test-lowest: $(UV)
 	$(WITH_UV) PYTHON=$(PYTHON) .ci/lowest $(EXTRAS) $(or $(TESTS),-n auto)
 
-bench: $(READY)
+.venv/peers/.ready: benchmarks/overhead/peers.txt | $(READY)
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+bench: $(READY) .venv/peers/.ready
 	$(BIN)/python -m benchmarks.overhead
 
 lint: $(READY)

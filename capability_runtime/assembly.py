@@ -50,7 +50,7 @@ def assemble(config: RuntimeConfig) -> Parts:
     trajectory_dir = Path(config.trajectory_dir).absolute() if config.trajectory_dir else None
     host = Host(
         config=config,
-        registry=Registry(builtins, skills, config.limits),
+        registry=Registry(builtins, skills.catalog, config.limits),
         store=store,
         gateway=Gateway(config.backend, config.model),
         executors={"agent": run_agent, "workflow": _workflows(config)},

@@ -1,17 +1,19 @@
 """Everything that a host can set."""
 
+import os
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from capability_runtime.errors import ConfigError
+from capability_runtime.errors import ConfigError, suggest
 from capability_runtime.protocol.chat import ChatBackend, ChatRequest
 from capability_runtime.protocol.computer import Computer
 from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.protocol.scheduler import Scheduler
 from capability_runtime.protocol.store import Store
-from capability_runtime.specs.limits import Limits
+from capability_runtime.specs.limits import MIB, Limits
 from capability_runtime.specs.models import Budget
 from capability_runtime.specs.results import Wait
 from capability_runtime.specs.skills import Skill, SkillsConfig
@@ -25,12 +27,14 @@ Strictness: TypeAlias = Literal["error", "warn", "off"]
 Provider: TypeAlias = Callable[[Wait], object]
 FilePath: TypeAlias = str | PathLike[str]
 
-_BOUNDS = ("tool_result_chars", "screenshots", "max_depth", "max_total_loop_iterations")
+_GUARDS = ("max_depth", "max_total_loop_iterations")
+_UNITS = {"": 1, "kib": 1024, "mib": MIB, "gib": 1024 * MIB}
+_BOUNDS = ("tool_result_chars", "screenshots", *_GUARDS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeConfig:
-    """`docs/embedding.md` describes each field. Any callback may be sync or async."""
+    """`docs/python.md` describes each field. Any callback may be sync or async."""
 
     mode: Mode | None = None
     backend: "ChatBackend | AsyncOpenAI | Callable[[ChatRequest], object] | None" = None
@@ -162,3 +166,18 @@ class RuntimeConfig:
                 "workflow_engine must be an instance, not a class",
             ),
         ]
+
+
+def limits_from_environment() -> dict[str, Any]:
+    """`CAPRT_LIMITS` as fields of a `RuntimeConfig`, for where no host builds one."""
+    known, given = [*asdict(Limits()), *_GUARDS], {}
+    for pair in os.environ.get("CAPRT_LIMITS", "").replace(",", " ").split():
+        match = re.fullmatch(r"(?:limits\.)?(\w+)=([0-9][0-9_]{0,19})(?i:([kmg]ib)?)", pair)
+        if not match:
+            example = "value_bytes=64MiB,max_total_loop_iterations=200000"
+            raise ConfigError(f"CAPRT_LIMITS has '{pair}'; write name=number, as in {example}")
+        if (name := match[1]) not in known:
+            raise ConfigError(f"CAPRT_LIMITS has the unknown limit '{name}'{suggest(name, known)}")
+        given[name] = int(match[2].replace("_", "")) * _UNITS[(match[3] or "").lower()]
+    guards = {name: given.pop(name) for name in _GUARDS if name in given}
+    return {"limits": Limits(**given), **guards}

@@ -10,7 +10,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from capability_runtime.assembly import assemble
 from capability_runtime.config import FilePath, RuntimeConfig
-from capability_runtime.errors import Problem
+from capability_runtime.errors import ConfigError, Problem
 from capability_runtime.execution.driving.handle import RunHandle, check_watching, tied_to
 from capability_runtime.execution.driving.launcher import BudgetLike, Revision
 from capability_runtime.execution.driving.lifetime import Lifetime
@@ -275,6 +275,8 @@ class Runtime:
     ) -> list[RunInfo]:
         """The newest first. `prefix` is how their ids begin."""
         wanted = status_named(status)
+        if limit is not None and not (type(limit) is int and limit >= 0):
+            raise ConfigError("limit must be a whole number, 0 or more")
         async with self._in_use():
             return await self._store.runs(
                 owner=owner, status=wanted, capability=capability, prefix=prefix, limit=limit

@@ -15,6 +15,7 @@ from capability_runtime import (
     ConflictError,
     Event,
     InvalidInputError,
+    ManifestError,
     RuntimeConfig,
     function,
 )
@@ -360,3 +361,46 @@ def test_importing_loads_nothing_heavy():
         "playwright",
         "pytest",
     } & set(loaded)
+
+
+async def test_a_slow_cancel_checker_holds_up_no_lease():
+    is_stuck, stuck = asyncio.Event(), []
+
+    async def checker():
+        if is_stuck.is_set():
+            stuck.append(True)
+            await asyncio.Event().wait()
+
+    async with (world := World()).runtime(cancel_checker=checker, lease_s=1) as runtime:
+        run = await runtime.start("hold")
+        await eventually(lambda: world.calls)
+        is_stuck.set()
+        await asyncio.sleep(1.5)
+        assert (stuck, (await runtime.info(run.run_id)).active) == ([True], True)
+
+
+async def test_a_recording_is_written_through_a_link(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "target")
+    runtime = World().runtime()
+    await runtime.export((await runtime.run("act")).run_id, tmp_path / "link")
+    assert ((tmp_path / "link").is_symlink(), (tmp_path / "target").is_file()) == (True, True)
+
+
+async def test_a_refused_manifest_leaves_no_skills_behind(tmp_path):
+    (tmp_path / "skills" / "sort").mkdir(parents=True)
+    (tmp_path / "skills" / "sort" / "SKILL.md").write_text(
+        "---\nname: sort\ndescription: Sorts.\n---\n"
+    )
+    manifest, runtime = tmp_path / "m.yaml", runtime_with()
+    manifest.write_text("skill_folders: [skills]\nagents: {a: {skills: [sort], max_turns: 0}}")
+    with pytest.raises(ManifestError, match="max_turns"):
+        runtime.load(manifest)
+    assert await runtime.skills.list() == []
+    manifest.write_text("skill_folders: [skills]\nagents: {a: {skills: [sort]}}")
+    runtime.load(manifest)
+    assert [skill.name for skill in await runtime.skills.list()] == ["sort"]
+
+
+async def test_a_negative_limit_is_refused():
+    with pytest.raises(ConfigError, match="0 or more"):
+        await runtime_with().runs(limit=-1)

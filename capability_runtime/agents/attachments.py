@@ -8,7 +8,7 @@ from capability_runtime.errors import ErrorCode, RunError, ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.workspace import Workspace, explained
 from capability_runtime.specs.capabilities import AgentSpec
-from capability_runtime.specs.content import image_part, image_type
+from capability_runtime.specs.content import file_part
 from capability_runtime.specs.expressions import compile_template
 from capability_runtime.specs.values import JsonObject, JsonValue, brief
 
@@ -48,10 +48,6 @@ def _read(name: str, workspace: Workspace, limit: int) -> JsonObject:
         raise _Unusable(f"attachments: {error}") from None
     if len(data) > limit:
         raise _Unusable(f"attachments: '{name}' is over {limit:,} bytes (limits.value_bytes)")
-    encoded = base64.b64encode(data).decode()
-    if data.startswith(b"%PDF-"):
-        url = f"data:application/pdf;base64,{encoded}"
-        return {"type": "file", "file": {"filename": path.name, "file_data": url}}
-    if kind := image_type(data):
-        return image_part(kind, encoded)
+    if part := file_part(path.name, data, base64.b64encode(data).decode()):
+        return part
     raise _Unusable(f"attachments: '{name}' is not a PNG, JPEG, GIF, WebP or PDF file")

@@ -5,9 +5,10 @@ from capability_runtime.agents.conversation import Conversation
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.service import Briefing
 from capability_runtime.specs.capabilities import AgentSpec
+from capability_runtime.specs.content import said_in
 from capability_runtime.specs.expressions import fill_text
 from capability_runtime.specs.schemas import Schema
-from capability_runtime.specs.values import JsonValue, as_text, encode
+from capability_runtime.specs.values import JsonValue, encode
 
 
 async def briefing_for(spec: AgentSpec, context: Context) -> Briefing:
@@ -41,7 +42,4 @@ async def open_conversation(
 def _prompt(spec: AgentSpec, context: Context) -> JsonValue:
     if spec.prompt is not None:
         return fill_text(spec.prompt, context.scope)
-    match message := context.scope["input"].get("message", context.scope["input"]):
-        case [_, *_] if all(isinstance(part, dict) and "type" in part for part in message):
-            return message
-    return as_text(message)
+    return said_in(context.scope["input"])

@@ -1,4 +1,4 @@
-"""The `caprt` command. It is a host like any other, and uses the public API only.
+"""The `caprt` command. It is a host like any other, and reaches runs through the public API.
 
 What was asked for goes to stdout, and everything else to stderr. `commands/` reads the arguments,
 `driver` sees a run through, and `display/` turns events and results into words.

@@ -13,7 +13,7 @@ from capability_runtime import ConfigError, Runtime, RuntimeConfig
 from capability_runtime.cli.streams import Streams
 from capability_runtime.cli.tracing import tracing_from_environment
 from capability_runtime.cli.values import as_utf8
-from capability_runtime.specs.limits import limits_from_environment
+from capability_runtime.config import limits_from_environment
 
 if TYPE_CHECKING:
     from capability_runtime.temporal import TemporalScheduler

@@ -122,13 +122,14 @@ async def find_run(cli: Invocation, runtime: Runtime, prefix: str) -> RunInfo:
 
 
 async def find_wait(runtime: Runtime, run_id: str, name: str) -> Wait | None:
-    """By its id, its path, its path's end or its id's start. The runtime explains `None` best."""
+    """By its id, its path, its path's end, what it is about, or its id's start."""
     waits = {wait.id: wait for wait in await runtime.waits(run_id)}
     if name in waits or not name:
         return waits.get(name)
     end = re.compile(rf"(^|/){re.escape(name)}(\[\d+\])?\Z")
     found = [it for it in waits.values() if it.path == name]
     found = found or [it for it in waits.values() if end.search(it.path)]
+    found = found or [it for it in waits.values() if it.capability == name]
     if len(found) > 1:
         some = _some([f"{it.id} at {it.path}" for it in found], 5)
         raise ConfigError(f"'{name}' could be more than one wait; give an id or a path: {some}")

@@ -9,8 +9,8 @@ from capability_runtime.journal.recording import FORMAT, VERSION
 from capability_runtime.protocol.events import Decided
 from capability_runtime.specs.limits import CEILINGS
 from capability_runtime.specs.results import Usage
-from capability_runtime.specs.text import Unreadable, json_slip, read_text
 from capability_runtime.specs.values import BadValue, JsonObject, to_json
+from capability_runtime.textfiles import Unreadable, json_slip, read_text
 
 _TEXT_FIELDS = {
     "model": ("path", "hash", "status"),

@@ -37,11 +37,15 @@ def write_lines(lines: Sequence[JsonObject], path: Path) -> None:
 
 
 def write_text(text: str, path: Path) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    real = path.resolve()
+    draft = real.with_name(f".{real.name}.{os.getpid()}")
     try:
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+            path.write_text(text, encoding="utf-8", newline="\n")
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_text(text, encoding="utf-8", newline="\n")
-        draft.replace(path)
+        draft.replace(real)
     except OSError as error:
         with suppress(OSError):
             draft.unlink()

@@ -12,8 +12,8 @@ from ruamel.yaml.reader import ReaderError
 
 from capability_runtime.errors import ExpressionError, Problem
 from capability_runtime.specs.expressions import split
-from capability_runtime.specs.text import Unreadable, json_slip, problem_at
 from capability_runtime.specs.values import JsonValue, Location, clone, well_formed
+from capability_runtime.textfiles import Unreadable, json_slip, problem_at
 
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {"str", "int", "float", "bool", "null", "map", "seq", "timestamp", "value", "merge", "yaml"}

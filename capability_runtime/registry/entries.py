@@ -1,6 +1,7 @@
 """The three tables of a registry. An id is unique within its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -23,6 +24,9 @@ class SkillIndex(Protocol):
     """What the registry needs of the skills service."""
 
     def add_folder(self, path: Path) -> None: ...
+
+    def trying(self, folders: Iterable[Path]) -> AbstractContextManager[None]:
+        """Has those folders too, for the while."""
 
     def known_names(self) -> set[str]: ...
 

@@ -14,7 +14,6 @@ from capability_runtime.registry.document import Document
 from capability_runtime.registry.spelling import spelt
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.schemas import Mismatch
-from capability_runtime.specs.text import Unreadable, problem_at, read_text
 from capability_runtime.specs.values import (
     BadValue,
     JsonObject,
@@ -23,6 +22,7 @@ from capability_runtime.specs.values import (
     as_text,
     to_json,
 )
+from capability_runtime.textfiles import Unreadable, problem_at, read_text
 
 VALUE_LIMITS = ("limits.value_bytes", "limits.value_depth")
 

@@ -16,8 +16,8 @@ from capability_runtime.specs.capabilities import SPEC_KINDS
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
-from capability_runtime.specs.text import Unreadable, read_text
 from capability_runtime.specs.values import JsonObject, JsonValue, brief
+from capability_runtime.textfiles import Unreadable, read_text
 
 _CALLABLE = {f"{kind}s": spec for kind, spec in SPEC_KINDS.items()}
 SECTIONS: dict[str, type[Any]] = {"models": ModelSpec, "mcp_servers": McpServerSpec, **_CALLABLE}

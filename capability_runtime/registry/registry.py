@@ -70,12 +70,13 @@ class Registry:
         taken = [entry for entry in new if entry in self.entries and not override]
         problems = [*manifest.problems, *_unresolved(new)]
         problems += [entry.origin.problem(_taken(entry), (), key=True) for entry in taken]
-        self.add_skill_folders(manifest.skill_folders)
-        check = Check(self.entries | new, self._builtins, self._skills, manifest.unreadable)
-        found = check.problems(new)
+        with self._skills.trying(manifest.skill_folders):
+            check = Check(self.entries | new, self._builtins, self._skills, manifest.unreadable)
+            found = check.problems(new)
         # An unknown callee alone is let through, as the host may be about to register it.
         if problems or (strict and len(found) > len(check.unknown_callees)):
             raise ManifestError(in_order([*problems, *found]))
+        self.add_skill_folders(manifest.skill_folders)
         self._add(new)
         self._files |= manifest.files
         self.manifests = list(dict.fromkeys([*self.manifests, path.resolve()]))

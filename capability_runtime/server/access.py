@@ -1,7 +1,7 @@
 """Who is asking, and so what they can reach."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
@@ -22,6 +22,7 @@ OwnerHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 class Settings:
     runtime: Runtime
     owner_of: OwnerHook | None
+    offered: Collection[str] | None
     heartbeat_s: float
 
 
@@ -29,6 +30,7 @@ class Settings:
 class Access:
     runtime: Runtime
     owner: str | None
+    offered: Collection[str] | None
     heartbeat_s: float
     is_confined: bool
     """The host's hook has named the owner, who so lacks the powers of whoever holds the token."""
@@ -45,14 +47,19 @@ class Access:
                 raise HTTPException(403, f"budget.{name}: the most allowed is {allowed[name]:g}")
         return wanted
 
+    def capabilities(self) -> list[CapabilityDescriptor]:
+        public = self.runtime.list_capabilities(visibility="public")
+        return [it for it in public if self.offered is None or it.id in self.offered]
+
     def public(self, id: str) -> CapabilityDescriptor:
         """An internal capability cannot be told from one that does not exist."""
-        with suppress(CapabilityNotFoundError):
-            # A built-in is a tool for capabilities, and no way to this machine's files.
-            if "." not in id and (found := self.runtime.describe(id)).visibility == "public":
-                return found
-        public = [it.id for it in self.runtime.list_capabilities(visibility="public")]
-        raise CapabilityNotFoundError(f"unknown capability '{id:.100}'{suggest(id, public)}")
+        # A built-in is a tool for capabilities, and no way to this machine's files.
+        if "." not in id and (self.offered is None or id in self.offered):
+            with suppress(CapabilityNotFoundError):
+                if (found := self.runtime.describe(id)).visibility == "public":
+                    return found
+        known = [it.id for it in self.capabilities()]
+        raise CapabilityNotFoundError(f"unknown capability '{id:.100}'{suggest(id, known)}")
 
 
 async def admit(
@@ -71,7 +78,9 @@ async def admit(
         if owner not in (None, found):
             raise HTTPException(403, "owner: you can act only as yourself")
         owner = found
-    return Access(settings.runtime, owner, settings.heartbeat_s, is_confined=bool(hook))
+    return Access(
+        settings.runtime, owner, settings.offered, settings.heartbeat_s, is_confined=bool(hook)
+    )
 
 
 Caller = Annotated[Access, Depends(admit)]

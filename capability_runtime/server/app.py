@@ -27,7 +27,8 @@ from capability_runtime.server.gate import LOOPBACK, Gate
 from capability_runtime.server.inspector.shelf import Shelf
 from capability_runtime.server.models import Fault
 from capability_runtime.server.responses import Json
-from capability_runtime.server.routes import capabilities, runs, sessions, skills, watching
+from capability_runtime.server.routes import capabilities as catalog
+from capability_runtime.server.routes import runs, sessions, skills, watching
 from capability_runtime.specs.values import spell
 
 _FAULTS: dict[int | str, dict[str, Any]] = {
@@ -41,12 +42,16 @@ def create_app(
     *,
     token: str | Literal[False] | None = None,
     owner: OwnerHook | None = None,
+    capabilities: Sequence[str] | None = None,
     allowed_hosts: Sequence[str] = (),
     allowed_origins: Sequence[str] = (),
     heartbeat_s: float = 15.0,
 ) -> FastAPI:
     """An ASGI app. `docs/server.md` describes each argument. Its token is `app.state.token`."""
     _check(token, owner, allowed_hosts, allowed_origins, heartbeat_s)
+    for id in capabilities or ():
+        if isinstance(capabilities, str) or runtime.describe(id).visibility != "public":
+            raise ConfigError("`capabilities` is a list of the ids of public ones")
 
     @asynccontextmanager
     async def lifespan(app: object) -> AsyncIterator[None]:
@@ -66,13 +71,13 @@ def create_app(
             (RuntimeFrameworkError, RequestValidationError, HTTPException), _refuse
         ),
     )
-    app.state.settings = Settings(runtime, owner, heartbeat_s)
+    app.state.settings = Settings(runtime, owner, capabilities, heartbeat_s)
     app.state.shelf = Shelf()
     app.state.token = None if token is False else _usable(token)
 
     documented = [Depends(HTTPBearer(auto_error=False))] if app.state.token else []
     api = APIRouter(prefix="/v1", dependencies=[*documented, Depends(admit)], responses=_FAULTS)
-    for part in (capabilities, runs, watching, sessions, skills, agui, inspector):
+    for part in (catalog, runs, watching, sessions, skills, agui, inspector):
         api.include_router(part.router)
     app.include_router(api)
     app.get("/healthz")(health)

@@ -61,3 +61,20 @@ def appended(content: JsonValue, note: str) -> JsonValue:
     if not note:
         return content
     return f"{content}\n\n{note}" if isinstance(content, str) else [*content, text_part(note)]
+
+
+def file_part(name: str, data: bytes, base64: str) -> JsonObject | None:
+    """For a PDF or a picture, whatever its name says."""
+    if data.startswith(b"%PDF-"):
+        url = f"data:application/pdf;base64,{base64}"
+        return {"type": "file", "file": {"filename": name, "file_data": url}}
+    kind = image_type(data)
+    return image_part(kind, base64) if kind else None
+
+
+def said_in(input: JsonObject) -> JsonValue:
+    """An agent's input as its user's words, where it has no `prompt`."""
+    match said := input.get("message", input):
+        case [_, *_] if all(isinstance(part, dict) and "type" in part for part in said):
+            return said
+    return as_text(said)

@@ -1,11 +1,9 @@
 """Sizes past which something is refused."""
 
-import os
-import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from capability_runtime.errors import ConfigError, suggest
+from capability_runtime.errors import ConfigError
 from capability_runtime.specs.values import MAX_DEPTH, JsonValue
 
 MIB = 1024 * 1024
@@ -13,11 +11,8 @@ MIB = 1024 * 1024
 CEILINGS = {"manifest_depth": 200, "value_depth": 400}
 """Deeper than this, Python's own stack would run out."""
 
-_GUARDS = ("max_depth", "max_total_loop_iterations")
-_UNITS = {"": 1, "kib": 1024, "mib": MIB, "gib": 1024 * MIB}
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
     """Each can be raised through `RuntimeConfig(limits=Limits(...))`."""
 
@@ -36,21 +31,6 @@ class Limits:
                 raise ConfigError(f"limits.{name} must be a whole number, {least} or more")
             if value > CEILINGS.get(name, value):
                 raise ConfigError(f"limits.{name} can be {CEILINGS[name]} at most")
-
-
-def limits_from_environment() -> dict[str, Any]:
-    """`CAPRT_LIMITS` as fields of a `RuntimeConfig`, for where no host builds one."""
-    known, given = [*asdict(Limits()), *_GUARDS], {}
-    for pair in os.environ.get("CAPRT_LIMITS", "").replace(",", " ").split():
-        match = re.fullmatch(r"(?:limits\.)?(\w+)=([0-9][0-9_]{0,19})(?i:([kmg]ib)?)", pair)
-        if not match:
-            example = "value_bytes=64MiB,max_total_loop_iterations=200000"
-            raise ConfigError(f"CAPRT_LIMITS has '{pair}'; write name=number, as in {example}")
-        if (name := match[1]) not in known:
-            raise ConfigError(f"CAPRT_LIMITS has the unknown limit '{name}'{suggest(name, known)}")
-        given[name] = int(match[2].replace("_", "")) * _UNITS[(match[3] or "").lower()]
-    guards = {name: given.pop(name) for name in _GUARDS if name in given}
-    return {"limits": Limits(**given), **guards}
 
 
 def least_bytes(value: Any, depth: int, known: dict[int, int]) -> int:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from capability_runtime.config import limits_from_environment
 from capability_runtime.errors import ErrorCode, ManifestError, Problem, suggest
 from capability_runtime.execution.invoke import as_input
 from capability_runtime.registry.capability import Origin
@@ -18,13 +19,12 @@ from capability_runtime.registry.salvage import build
 from capability_runtime.registry.spelling import spelt
 from capability_runtime.specs.base import Json, Spec, Whole
 from capability_runtime.specs.capabilities import WorkflowSpec
-from capability_runtime.specs.limits import limits_from_environment
 from capability_runtime.specs.schemas import Mismatch, Schema
 from capability_runtime.specs.shorthand import expand_type
 from capability_runtime.specs.steps import AnyStep, AskStep, walk
-from capability_runtime.specs.text import Unreadable, read_text
 from capability_runtime.specs.values import JsonObject, JsonValue, Location
 from capability_runtime.testing.offline import load_registry
+from capability_runtime.textfiles import Unreadable, read_text
 
 _Table = Annotated[dict[str, Json], BeforeValidator(lambda table: {} if table is None else table)]
 

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from capability_runtime.config import RuntimeConfig
+from capability_runtime.config import RuntimeConfig, limits_from_environment
 from capability_runtime.errors import InvalidInputError
 from capability_runtime.execution.answers import accept_answer
 from capability_runtime.journal import CallStarted, Event
 from capability_runtime.registry.capability import Origin
 from capability_runtime.specs.diffs import diff, equal
-from capability_runtime.specs.limits import limits_from_environment
 from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult, Wait
 from capability_runtime.specs.values import JsonObject, JsonValue, Location, brief
 from capability_runtime.testing.case_files import Case, Expect

@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from capability_runtime.config import FilePath, RuntimeConfig
+from capability_runtime.config import FilePath, RuntimeConfig, limits_from_environment
 from capability_runtime.errors import ConfigError, RuntimeFrameworkError, suggest
 from capability_runtime.journal.playback import Playback, Reach
-from capability_runtime.specs.limits import limits_from_environment
 from capability_runtime.testing.case_files import read_case_file
 from capability_runtime.testing.cases import run_case
 from capability_runtime.testing.offline import OfflineTest, Verdict, load_registry

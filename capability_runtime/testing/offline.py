@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from capability_runtime.assembly import assemble
-from capability_runtime.config import RuntimeConfig
+from capability_runtime.config import RuntimeConfig, limits_from_environment
 from capability_runtime.errors import ManifestError, RuntimeFrameworkError
 from capability_runtime.journal import Event, Mail, MemoryStore
 from capability_runtime.registry.registry import Registry
 from capability_runtime.runtime import Runtime
-from capability_runtime.specs.limits import limits_from_environment
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonValue
 from capability_runtime.testing.scripted import forbid_live_models

@@ -94,9 +94,9 @@ async def test_a_cancel_closes_all_that_is_open(front_end):
     assert outcome(last) == "cancelled"
     assert page.of("SUBAGENT_ERROR", "message") == ["cancelled"]
     assert page.of("STEP_FINISHED", "metadata")[0]["caprt"]["status"] == "cancelled"
-    assert [it.split(" and has no")[0] for it in page.shown if "reasoning" not in it] == [
+    assert [it.split(": it is")[0] for it in page.shown if "reasoning" not in it] == [
         *("user: Hi", "assistant: hold({})flow({})"),
-        *["tool: This call was interrupted"] * 2,
+        *["tool: This call has no result"] * 2,
     ]
 
 

@@ -1,3 +1,5 @@
+import re
+
 """Parked and failed runs: `answer`, `resume`, `fork`, and timers."""
 
 from functools import partial
@@ -31,7 +33,7 @@ def test_the_printed_command_goes_on_from_another_shell(caprt, monkeypatch):
 def test_a_bad_or_second_answer_is_refused(caprt):
     wait = park(caprt)
     assert "takes true, false" in caprt("answer", "r", wait, "maybe").err
-    assert "has no wait 'zz'" in caprt("answer", "r", "zz", "true").err
+    assert re.search("has no wait 'zz'; it has \\w+ at ", caprt("answer", "r", "zz", "true").err)
     denied = caprt("answer", "r", wait[:4], '{"approved": false, "reason": "no"}', "--by", "ops")
     assert (denied.status, "refund was denied by ops: no" in denied.err) == (1, True)
     second = caprt("answer", "r", wait, "true")
@@ -105,3 +107,8 @@ def test_a_hosts_run_can_be_answered_but_not_driven(caprt):
     assert "not started from a manifest" in caprt("resume", "r", "--latest").err
     assert caprt("answer", "r", wait.id, "true", "--no-resume").status == 0
     assert runtime.run_sync("own", run_id="r").output == 1
+
+
+def test_a_wait_can_be_named_by_the_capability_that_it_is_about(caprt):
+    assert caprt("run", "m.yaml", "pay", "--mock", "--run-id", "r").status == 3
+    assert caprt("answer", "r", "refund", "true").status == 0

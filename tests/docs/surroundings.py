@@ -16,7 +16,7 @@ EXEMPT = {
     "docs/mcp.md": {
         '{\n  "mcpServers"': "Another program's settings. tests/mcp_serving runs the command."
     },
-    "docs/recording.md": {"2026-03-14_": "A picture of a folder."},
+    "docs/trajectories.md": {"2026-03-14_": "A picture of a folder."},
 }
 """By page, how a block begins and why it is not run."""
 
@@ -30,7 +30,7 @@ REPLIES = {
     "docs/testing.md": ['{"category": "refund"}', '{"category": "refund"}'],
     "docs/models.md": ["Hello."],
     "docs/sessions.md": ["I am sorry.", "It is refunded.", "Within a week."],
-    "docs/recording.md": ["Hello."],
+    "docs/trajectories.md": ["Hello."],
     "docs/ag-ui.md": REFUND,
     "docs/tools.md": [call("computer", actions=[{"type": "screenshot"}]), "The page has no form."],
 }

@@ -21,7 +21,7 @@ async def test_the_page_needs_no_token_and_can_be_neither_framed_nor_scripted():
         known = {"if-none-match": script.headers["etag"]}
         again = await http.get(f"{server.url}/static/app.js", headers=known)
         source = await http.get(f"{server.url}/static/%2e%2e/files.py")
-        data = await http.get(f"{server.url}/v1/inspector/runs/r/info")
+        data = await http.get(f"{server.url}/v1/inspector/runs/r/outline")
     policy = page.headers["content-security-policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
     assert "unsafe" not in policy
@@ -33,9 +33,9 @@ async def test_another_owners_run_is_not_found_even_once_it_has_been_read():
     runtime = runtime_with(AgentSpec(id="main"), backend=ScriptedBackend("Hello."))
     async with served(runtime) as server:
         await runtime.run("main", "Hi", run_id="r", owner="ada")
-        for route in ("info", "outline", "node", "conversation"):
+        for route in ("outline", "node", "conversation"):
             assert (await ask(server, route, path="main", owner="ada")).status_code == 200
-        for route in ("info", "outline", "node", "conversation", "picture", "aim"):
+        for route in ("outline", "node", "conversation", "picture", "aim"):
             refusal = await ask(server, route, path="main", owner="bob")
             assert (refusal.status_code, refusal.json()["error"]) == (404, "there is no run 'r'")
 

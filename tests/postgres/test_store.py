@@ -134,7 +134,7 @@ def test_one_loop_after_another_leaves_nothing_open(postgres_url):
         asyncio.run(runtime.skills.add(Skill(f"s{n}", "A skill.")))
         assert runtime.run_sync("act", {"value": n}).output == n
     assert len(asyncio.run(runtime.sessions.get("s")).messages) == 2
-    assert runtime.skills.known_names() == {"s0", "s1"}
+    assert runtime.skills.catalog.known_names() == {"s0", "s1"}
     asyncio.run(eventually(lambda: connections(postgres_url) == 0))
     asyncio.run(eventually(lambda: set(threading.enumerate()) <= before))
 

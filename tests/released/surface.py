@@ -23,7 +23,7 @@ MODULES += [f".services.{it}" for it in ("recording", "sessions", "skills", "ui"
 # The package's own parts call these on one another. No page of the manual names them.
 INTERNAL = re.compile(
     r"\(_|/v1/inspector/|(RunHandle|OfflineTest|Skills)\(|\.(with_)?bounds|\.(to_artifact|known)\b"
-    r"|Sessions\.(hold|let_go)|Skills\.(count_use|\w+_names)|PostgresStore\.(feed|publish)"
+    r"|Sessions\.(hold|let_go)|Skills\.count_use|PostgresStore\.(feed|publish)"
 )
 
 

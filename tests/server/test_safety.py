@@ -254,3 +254,16 @@ async def test_the_hosts_fault_and_broken_text_are_refusals(tmp_path):
             "/v1/runs/it/answers", content='{"wait_id": "\\ud800", "value": 1}'
         )
         assert (reply.status_code, reply.json()["error"][:8]) == (422, "wait_id:")
+
+
+async def test_a_server_can_offer_only_some_capabilities():
+    async with served(World().runtime("[{id: a, call: act}]"), capabilities=["main"]) as server:
+        assert [it["id"] for it in (await server.http.get("/v1/capabilities")).json()] == ["main"]
+        reply = await server.http.post("/v1/runs", json={"capability": "act"})
+        assert (reply.status_code, reply.json()["error"]) == (
+            404,
+            "unknown capability 'act'; known: main",
+        )
+        assert (await server.settled(await server.start()))["status"] == "success"
+    with pytest.raises(ConfigError, match="ids of public ones"):
+        create_app(runtime_with(HIDDEN), capabilities=["hidden"])

@@ -107,7 +107,7 @@ async def test_skills_are_found_in_groups_and_alone_but_not_inside_one_another(t
     (tmp_path / "all/pipe").mkdir()
     os.mkfifo(tmp_path / "all/pipe/SKILL.md")
     skills = open_skills(None, SkillsConfig(folders=[tmp_path / "all", tmp_path / "alone"]))
-    assert skills.known_names() == {"mail", "alone"}
+    assert skills.catalog.known_names() == {"mail", "alone"}
     assert [Path(it.file).parts[-3:-1] for it in await skills.problems()] == [
         ("all", "pipe"),
         ("post", "mail"),
@@ -118,7 +118,7 @@ async def test_a_stray_file_in_the_state_folder_hides_no_skill(tmp_path):
     write_skill(tmp_path, "skills")
     write_skill(tmp_path / "skills", "mail")
     skills = open_skills(tmp_path)
-    assert skills.known_names() == {"mail"}
+    assert skills.catalog.known_names() == {"mail"}
     assert "folder of its own" in str(*await skills.problems())
 
 

@@ -52,13 +52,13 @@ async def test_the_result_does_not_wait_but_closing_does_and_the_budget_is_apart
         result = await runtime.run("clerk", TASK, budget={"model_calls": 2})
         assert (result.output, await runtime.skills.list()) == ("Done.", [])
         asyncio.get_running_loop().call_later(0.02, go.set)
-    assert runtime.skills.known_names() == {NAME}
+    assert runtime.skills.catalog.known_names() == {NAME}
 
 
 def test_run_sync_learns_too():
     runtime = Cast().runtime(LEARNER)
     runtime.run_sync("clerk", TASK)
-    assert runtime.skills.known_names() == {NAME}
+    assert runtime.skills.catalog.known_names() == {NAME}
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ async def test_the_same_title_or_nearly_the_same_words_are_more_evidence():
     for _ in range(4):
         await runtime.run("clerk", TASK)
     assert [(it.reason, it.name) for it in cast.heard("skill.dropped")] == [("duplicate", NAME)] * 2
-    assert runtime.skills.known_names() == {NAME, f"{NAME}-2"}
+    assert runtime.skills.catalog.known_names() == {NAME, f"{NAME}-2"}
     assert (await runtime.skills.stats(NAME)).evidence == 2
 
 
@@ -155,7 +155,10 @@ async def test_a_new_skill_takes_no_name_or_folder_that_is_in_use(tmp_path):
     runtime = Cast().runtime(agent(learn=True), state_dir=tmp_path, in_memory_skills=given)
     before = broken.read_text()
     await runtime.run("clerk", TASK)
-    assert (runtime.skills.known_names(), broken.read_text()) == ({NAME, f"{NAME}-3"}, before)
+    assert (runtime.skills.catalog.known_names(), broken.read_text()) == (
+        {NAME, f"{NAME}-3"},
+        before,
+    )
 
 
 async def test_runs_that_finish_together_add_one_skill():
@@ -241,4 +244,7 @@ async def test_neither_a_learned_name_nor_an_owners_is_shared(tmp_path):
     given = [Skill("given", "For all."), Skill("hers", "For one.", owner="ann")]
     runtime = Cast().runtime(agent(learn=True), state_dir=tmp_path, in_memory_skills=given)
     await runtime.run("clerk", TASK)
-    assert runtime.skills.known_names() - runtime.skills.shared_names() == {"hers", NAME}
+    assert runtime.skills.catalog.known_names() - runtime.skills.catalog.shared_names() == {
+        "hers",
+        NAME,
+    }

@@ -44,7 +44,7 @@ async def test_processes_that_finish_together_add_one_skill(tmp_path):
         processes = [await caprt_run(tmp_path, server) for _ in range(2)]
         assert [await process.wait() for process in processes] == [0, 0]
     skills = open_skills(tmp_path / "state")
-    assert (skills.known_names(), (await skills.stats(NAME)).evidence) == ({NAME}, 1)
+    assert (skills.catalog.known_names(), (await skills.stats(NAME)).evidence) == ({NAME}, 1)
 
 
 async def test_an_extraction_that_is_killed_is_recovered(tmp_path, monkeypatch):
@@ -60,7 +60,7 @@ async def test_an_extraction_that_is_killed_is_recovered(tmp_path, monkeypatch):
         async with runtime_with(state_dir=tmp_path / "state") as runtime:
             for run in await runtime.recover():
                 await run.result()
-    assert runtime.skills.known_names() == {NAME}
+    assert runtime.skills.catalog.known_names() == {NAME}
     assert (await runtime.skills.stats(NAME)).evidence == 0
 
 
@@ -86,4 +86,4 @@ async def test_a_call_that_ended_just_before_a_crash_is_learned_from_on_resume()
     runtime = Cast(acts=[]).runtime(agent(learn=True), store=store)
     async with runtime:
         assert (await runtime.resume(events[0].run_id)).output == "Done."
-    assert runtime.skills.known_names() == {NAME}
+    assert runtime.skills.catalog.known_names() == {NAME}

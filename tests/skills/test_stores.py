@@ -38,7 +38,7 @@ class TestFiles(SkillStoreContract):
 async def test_reading_makes_no_file(tmp_path):
     skills = open_skills(tmp_path / "state")
     assert await skills.list() == await skills.search("mail", owner="ann") == []
-    assert skills.known_names() == set()
+    assert skills.catalog.known_names() == set()
     with pytest.raises(NotFoundError):
         await skills.delete("mail", owner="ann")
     assert list(tmp_path.iterdir()) == []
@@ -62,7 +62,7 @@ async def test_an_owner_finds_only_its_own_and_cannot_change_what_is_shared(tmp_
     await skills.add(Skill("shared", "For all."))
     await skills.add(Skill("nobodys", "Learned in a run with no owner.", source="learned"))
     assert [it.name for it in await skills.list(owner="bob")] == ["given", "shared", "style"]
-    assert skills.known_names() == {"given", "shared", "style", "mail", "nobodys"}
+    assert skills.catalog.known_names() == {"given", "shared", "style", "mail", "nobodys"}
     for verb in (skills.get, skills.edit, skills.publish, skills.demote, skills.delete):
         with pytest.raises(NotFoundError) as caught:
             await verb("mail", owner="bob")

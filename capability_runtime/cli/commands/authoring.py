@@ -13,7 +13,7 @@ from capability_runtime.cli.display.outcome import skipped_skills
 from capability_runtime.cli.invocation import Invocation, Json, Manifest, invocation
 from capability_runtime.cli.process import blocking
 from capability_runtime.cli.streams import styled
-from capability_runtime.specs.limits import limits_from_environment
+from capability_runtime.config import limits_from_environment
 
 
 @blocking

@@ -157,6 +157,8 @@ async def export(
         info = await lookup.find_run(cli, runtime, run)
         await runtime.export(info.run_id, path, format=format)
     cli.streams.say(f"Wrote {path}.")
+    if format == "recording" and Path(path).is_file() and not path.endswith(".recording.jsonl"):
+        cli.streams.say("note: `caprt test` finds only names that end in .recording.jsonl", "dim")
     if info.status in (CapabilityStatus.PENDING, CapabilityStatus.RUNNING):
         cli.streams.say("warning: the run has not ended, so this is only its start", "yellow")
     if as_json:

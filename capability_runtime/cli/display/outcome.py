@@ -1,5 +1,6 @@
 """What is said when a run stops: its output, what it passed over, and how to go on."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -113,7 +114,9 @@ def next_steps(
         )
     resume = cli.command("resume", info.run_id)
     if result.error_code is ErrorCode.BUDGET_EXCEEDED:
-        yield _offer("To go on with a larger budget:", f"{resume} --budget KEY=VALUE")
+        spent = re.search(r"budget of (\w+)=", result.error or "")
+        larger = f"{resume} --budget {spent[1] if spent else 'KEY'}=VALUE"
+        yield _offer("To go on with a larger budget, which counts what is spent:", larger)
     elif result.error_code in _WOULD_RECUR:
         yield _offer("To go on once you have changed the manifest:", f"{resume} --latest")
     elif result.status is CapabilityStatus.FAILED:

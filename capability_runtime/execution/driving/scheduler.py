@@ -129,6 +129,7 @@ class LocalScheduler:
 
     async def _drive(self, it: Drive, is_new: bool) -> None:
         run = it.run
+        polling = run.config.cancel_checker and asyncio.create_task(self._poll_cancel_checker(it))
         try:
             try:
                 it.outcome = result = await drive(run, is_new=is_new)
@@ -142,6 +143,8 @@ class LocalScheduler:
                 it.outcome = error
                 run.warn("run.stopped", run.ledger.started.path, error)
             finally:
+                if polling:
+                    polling.cancel()
                 if self.drives.get(run.id) is it:
                     del self.drives[run.id]
                 it.stopped.set()
@@ -237,8 +240,12 @@ class LocalScheduler:
                         it.run.receive(mail)
             except StoreError as error:  # if it lasts, each run meets it at its next append
                 log("warning", "store.unavailable", error=str(error))
-            for it in list(self.drives.values()) if self._host.config.cancel_checker else ():
-                await it.run.poll_cancel_checker()
+
+    async def _poll_cancel_checker(self, it: Drive) -> None:
+        """In a task of its own, so that a slow one holds up no lease."""
+        while True:
+            await asyncio.sleep(POLL_S)
+            await it.run.poll_cancel_checker()
 
     async def _renew(self, lease_s: float) -> None:
         journals = {j.lease: j for it in self.drives.values() if (j := it.run.journal).lease}

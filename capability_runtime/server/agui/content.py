@@ -6,7 +6,12 @@ from collections.abc import Sequence
 
 from ag_ui import core as ag
 
-from capability_runtime.specs.content import image_part, image_type, images_in, text_in, text_part
+from capability_runtime.specs.content import (
+    file_part,
+    images_in,
+    text_in,
+    text_part,
+)
 from capability_runtime.specs.values import JsonObject, JsonValue
 
 _DATA_URL = re.compile(r"data:([^;,]*);base64,(.*)", re.DOTALL)
@@ -81,8 +86,4 @@ def _inline_part(encoded: str) -> JsonObject | None:
         data = base64.b64decode(encoded, validate=True)
     except ValueError:
         return None
-    if data.startswith(b"%PDF-"):
-        url = f"data:application/pdf;base64,{encoded}"
-        return {"type": "file", "file": {"filename": "document.pdf", "file_data": url}}
-    kind = image_type(data)
-    return image_part(kind, encoded) if kind else None
+    return file_part("document.pdf", data, encoded)

@@ -18,12 +18,6 @@ from capability_runtime.specs.values import JsonObject
 router = APIRouter(prefix="/inspector/runs/{run_id}", tags=["inspector"])
 
 
-@router.get("/info", response_model=JsonObject)
-async def inspect_info(caller: Caller, run_id: str) -> Json:
-    """Its line in the list of runs, which takes no reading of its journal."""
-    return Json((await caller.runtime.info(run_id, owner=caller.owner)).to_dict())
-
-
 @router.get("/outline", response_model=JsonObject)
 async def inspect_outline(caller: Caller, shelf: AppShelf, run_id: str) -> Json:
     """The structure of what it runs on, and the times when nobody drove it."""

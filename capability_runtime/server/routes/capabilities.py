@@ -11,7 +11,7 @@ router = APIRouter(tags=["capabilities"])
 
 @router.get("/capabilities", response_model=list[CapabilityDescriptor])
 async def list_capabilities(caller: Caller) -> Json:
-    return Json([it.to_dict() for it in caller.runtime.list_capabilities(visibility="public")])
+    return Json([it.to_dict() for it in caller.capabilities()])
 
 
 @router.get("/capabilities/{id}", response_model=CapabilityDescriptor)

@@ -7,7 +7,10 @@ from capability_runtime.services.sessions.tree import Tree, of_run
 from capability_runtime.specs.content import text_part
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text
 
-INTERRUPTED = "This call was interrupted and has no result. It may or may not have taken effect."
+INTERRUPTED = (
+    "This call has no result: it is still waiting for a person, or it was interrupted and may or "
+    "may not have taken effect."
+)
 
 
 def conversation(tree: Tree, leaf: str | None) -> list[JsonObject]:

@@ -16,9 +16,10 @@ from typing import BinaryIO, NoReturn
 
 from capability_runtime.errors import StoreError
 from capability_runtime.protocol.sessions import OPENING_LINES, SessionLines
+from capability_runtime.services.privacy import private
 from capability_runtime.specs.limits import is_deeper
-from capability_runtime.specs.text import Unreadable, json_slip, read_text
 from capability_runtime.specs.values import MAX_DEPTH, JsonObject, encode, well_formed
+from capability_runtime.textfiles import Unreadable, json_slip, read_text
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BLANK = " \t\r\n\0"  # a power cut can leave zeros
@@ -95,7 +96,7 @@ def write(path: Path, entries: Sequence[JsonObject]) -> None:
 def _replace(path: Path, data: bytes) -> None:
     """Readers see all of the old file or all of the new."""
     draft = path.with_suffix(".draft")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(draft, "wb", opener=private) as file:
         file.write(data)
         _flush(file, draft)
     draft.replace(path)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from capability_runtime.journal.transcripts import Transcripts
 from capability_runtime.protocol import events as ev
+from capability_runtime.specs.content import said_in
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, digest
 
 
@@ -100,7 +101,4 @@ class Turn:
 
 
 def _from_user(input: JsonValue) -> JsonObject:
-    match said := input.get("message", input):
-        case [_, *_] if all(isinstance(part, dict) and "type" in part for part in said):
-            return {"role": "user", "content": said}
-    return {"role": "user", "content": as_text(said)}
+    return {"role": "user", "content": said_in(input)}

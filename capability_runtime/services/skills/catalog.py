@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -66,7 +67,24 @@ class Catalog:
             folder = Folder(real, None, root and root / CACHES, may_be_skill=True)
             self._folders = {**self._folders, real: folder}
 
-    def names(self, *, shared: bool = False) -> set[str]:
+    @contextmanager
+    def trying(self, folders: Iterable[Path]) -> Iterator[None]:
+        before = self._folders
+        try:
+            for folder in folders:
+                self.add_folder(folder)
+            yield
+        finally:
+            self._folders = before
+
+    def known_names(self) -> set[str]:
+        """Of any owner and status. It blocks while files are read."""
+        return self._names(shared=False)
+
+    def shared_names(self) -> set[str]:
+        return self._names(shared=True)
+
+    def _names(self, *, shared: bool) -> set[str]:
         given = (it for owner, it in self._given.items() if owner is None or not shared)
         listings = (*given, *self._read_folders().values())
         return self._store.names(shared=shared).union(*(listing.skills for listing in listings))

@@ -18,7 +18,6 @@ from capability_runtime.services.skills.storage.folder import FILE_NAMES
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.expressions import fill_text
 from capability_runtime.specs.skills import Skill
-from capability_runtime.specs.text import Unreadable
 from capability_runtime.specs.values import (
     JsonObject,
     JsonValue,
@@ -27,6 +26,7 @@ from capability_runtime.specs.values import (
     digest,
     well_formed,
 )
+from capability_runtime.textfiles import Unreadable
 
 _LISTED_FILES = 100
 _DESCRIPTION_CHARS = 1024

@@ -45,14 +45,6 @@ class Skills:
         """One skill's folder, or a folder of them. All owners see these; nothing writes there."""
         self.catalog.add_folder(path)
 
-    def known_names(self) -> set[str]:
-        """Of any owner and status. It blocks while files are read."""
-        return self.catalog.names()
-
-    def shared_names(self) -> set[str]:
-        """Those that every owner may see, and so be told of. It blocks too."""
-        return self.catalog.names(shared=True)
-
     # Reading
 
     async def list(

@@ -16,8 +16,8 @@ from capability_runtime.log import log
 from capability_runtime.protocol.skills import SkillListing
 from capability_runtime.services.skills.storage.disk import write_whole
 from capability_runtime.specs.skills import Skill
-from capability_runtime.specs.text import Unreadable
 from capability_runtime.specs.values import canonical, digest
+from capability_runtime.textfiles import Unreadable
 
 FILE_NAMES = ("SKILL.md", "skill.md")
 CACHES = ".cache"

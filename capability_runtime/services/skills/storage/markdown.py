@@ -9,8 +9,8 @@ from capability_runtime.errors import ConfigError, Problem
 from capability_runtime.registry.document import Document
 from capability_runtime.services.skills.storage import names
 from capability_runtime.specs.skills import Skill
-from capability_runtime.specs.text import Unreadable, read_text
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, well_formed
+from capability_runtime.textfiles import Unreadable, read_text
 
 MAX_BYTES = 1024 * 1024
 MAX_DESCRIPTION = 1024

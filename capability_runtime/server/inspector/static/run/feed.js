@@ -24,7 +24,7 @@ export function follow(run, signal, report) {
   }
 
   async function loadInfo() {
-    const info = await get(inspectUrl(run.id, "/info"), {}, signal);
+    const info = await get(runUrl(run.id, "/info"), {}, signal);
     run.info = info;
     if (!run.head) return; // the snapshot comes first, as the server reads a journal for each
     if (!isCurrent()) catchUp();
