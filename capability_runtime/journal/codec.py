@@ -1,5 +1,6 @@
 """An event's data as stored text, with each large value set apart as a blob named by its hash."""
 
+import json
 from collections.abc import Callable
 
 import msgspec.json
@@ -15,7 +16,14 @@ _BLOB = "@"  # before a field's name, it marks the value as a blob's hash
 _REPEATED = {"specs": 0, "system": 256, "tools": 256}
 _HAVE_REPEATS = ("run.pinned", "model.started")
 
-_encode, decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+
+
+def decode(text: str) -> JsonValue:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # as for half a surrogate pair, which JSON allows
+        return json.loads(text)
 
 
 def pack(event: Event, blobs: dict[str, str]) -> str:
@@ -52,7 +60,7 @@ def unpack(
         for name in [name for name in data if name[0] == _BLOB] if _BLOB in text else ():
             data[name[1:]] = blob(data.pop(name))
         return EVENT_TYPES[type](path, **data, run_id=run_id, seq=seq, ts=ts)
-    except (LookupError, TypeError, ValueError, msgspec.DecodeError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise damaged(f"event {seq} of run {run_id} cannot be read ({error!r})") from None
 
 

@@ -75,7 +75,7 @@ class Gateway:
             if priced and not self._prices.knows(route):
                 raise ConfigError(
                     f"a cost budget needs a price for {route}: set `price` in its entry of "
-                    "`models` (the `prices` extra knows those of hosted models)"
+                    '`models`, or get those of hosted models with: pip install ".[prices]"'
                 )
 
     def context_window(self, name: str | None, models: Mapping[str, ModelSpec]) -> int | None:

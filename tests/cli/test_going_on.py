@@ -1,7 +1,6 @@
-import re
-
 """Parked and failed runs: `answer`, `resume`, `fork`, and timers."""
 
+import re
 from functools import partial
 from pathlib import Path
 

@@ -14,7 +14,7 @@ from tests.cli.support import effects, finish, until
 def test_stdin_is_read_and_prints_do_not_spoil_stdout(spawn):
     ran = finish(spawn("run", "m.yaml", "noisy", "--input", "-", "--json"), b"{}")
     assert (ran.status, ran.json["output"]) == (0, {"ok": True})
-    assert "from print \\u001b]0;title\\u0007\n" in ran.err
+    assert "from print \\u001b]0;title\\u0007" in ran.err  # progress may come before its line's end
     assert "from a child\n" in ran.err
 
 

@@ -58,7 +58,7 @@ def age(seconds: float) -> str:
 
 
 def moment(ts: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(ts, 2**37)))
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(ts, 2**34)))
 
 
 def spending(usage: Usage, *, in_full: bool = False) -> list[str]:
