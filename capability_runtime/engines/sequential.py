@@ -25,8 +25,9 @@ class SequentialEngine:
     async def run_block(
         self, block: Branch, context: ExecutionContext, services: RuntimeServices
     ) -> CapabilityResult:
+        run_step, run_block = services.run_step, self.run_block
         for step in block:
-            result = await services.run_step(step, context, self.run_block)
+            result = await run_step(step, context, run_block)
             if result.status is not SUCCESS:
                 return result
         return CapabilityResult()

@@ -75,7 +75,8 @@ async def perform(
     is_second_go = intent.effect == "once" and (earlier or path in run.ledger.reopened)
     if is_second_go and (waiting := await _resolve_doubts_beneath(run, path)):
         return waiting
-    run.spending.check_time(path)
+    if run.spending.budget:
+        run.spending.check_time(path)
     run.in_flight.add(path)
     status = "cancelled"
     try:
@@ -84,7 +85,7 @@ async def perform(
             await secure(run)
         if intent.effect == "once":
             status = "abandoned"
-            result, trace = await _with_grace(run, act)
+            result, trace = await (_with_own_grace if run.has_guests else _with_grace)(act)
         else:
             result, trace = await act()
     except BaseException:
@@ -111,15 +112,22 @@ async def _resolve_doubts_beneath(run: Run, path: str) -> CapabilityResult | Non
     return None
 
 
-async def _with_grace(run: Run, act: Callable[[], Awaitable[Outcome]]) -> Outcome:
-    shield, entered = raise_shield(is_nested=run.has_guests)
+async def _with_grace(
+    act: Callable[[], Awaitable[Outcome]], own: anyio.CancelScope | None = None
+) -> Outcome:
+    shield = raise_shield(own)
     try:
-        with entered:
-            outcome = await act()
-            # A failure after the cut says nothing of whether the effect happened.
-            if outcome[0].status is SUCCESS or not shield.cancel_called:
-                return outcome
+        outcome = await act()
     finally:
         lower_shield(shield)
-    await anyio.sleep_forever()  # until the cancellation that was held off arrives
+    # A failure after the cut says nothing of whether the effect happened.
+    if outcome[0].status is not SUCCESS and shield.cancel_called:
+        await anyio.sleep_forever()  # until the cancellation that was held off arrives
+    return outcome
+
+
+async def _with_own_grace(act: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    with anyio.CancelScope() as own:
+        return await _with_grace(act, own)
+    await anyio.sleep_forever()  # likewise
     raise AssertionError

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Cutoff: TypeAlias = Callable[[int, CapabilityResult], int | None]
 """Told of each branch that ends. It may give the index from which none is wanted any more."""
 
+_FULL_COMMIT = 200
+
 
 class Fan:
     """Branches are numbered. A worker takes one after another, and more are hired as they block.
@@ -128,10 +130,10 @@ class Fan:
 
     def _hire(self) -> None:
         # No more than are at work already: instant branches then need few, and slow ones double.
-        # Many that wait only for the journal are no sign of slow branches.
+        # Those that wait only for the journal are no sign of slow branches.
         if self._workers >= self._limit or self._starting >= len(self._ready):
             return
-        at_work = 1 if self._context.run.journal.is_behind else len(self._running) or 1
+        at_work = max(len(self._running) - self._context.run.journal.held_up, 1)
         while self._workers < self._limit and self._starting < min(len(self._ready), at_work):
             self._workers += 1
             self._starting += 1
@@ -145,8 +147,15 @@ class Fan:
             self._hire()
 
     async def _work(self) -> None:
-        self._starting -= 1
+        journal = self._context.run.journal
         try:
+            try:
+                if (
+                    journal.held_up >= _FULL_COMMIT
+                ):  # more would only keep the disk's thread waiting
+                    await journal.commit()
+            finally:
+                self._starting -= 1
             while self._ready:
                 with Interrupt(self._context.run.config.grace_s) as interrupt:
                     await self._take_branches(interrupt)

@@ -8,7 +8,7 @@ import asyncio
 import math
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Self
@@ -16,7 +16,6 @@ from typing import Self
 import anyio
 
 _enclosing: ContextVar[tuple["Interrupt", ...]] = ContextVar("interrupts", default=())
-_ENTERED = nullcontext()
 
 
 class Interrupt:
@@ -100,20 +99,20 @@ def is_interrupted() -> bool:
     return False
 
 
-def raise_shield(*, is_nested: bool) -> tuple[anyio.CancelScope, AbstractContextManager[object]]:
-    """A scope that is cancelled only a grace period after its surroundings, and what to enter.
+def raise_shield(own: anyio.CancelScope | None = None) -> anyio.CancelScope:
+    """Has a scope cancelled only a grace period after its surroundings. Lower it afterwards.
 
     To enter a scope costs more than the rest of a step's guards together. So the innermost cover
-    serves, unless the caller `is_nested` in scopes or tasks that are not ours.
+    serves, and only a caller within scopes or tasks that are not ours brings its `own`.
     """
     enclosing = _enclosing.get()
-    shield = anyio.CancelScope() if is_nested else enclosing[-1].cover
+    shield = own or enclosing[-1].cover
     shield.shield = True
     for outer in enclosing:
         outer.shields.add(shield)
         if outer.fired:
             shield.deadline = min(shield.deadline, outer.grace_ends)
-    return shield, shield if is_nested else _ENTERED
+    return shield
 
 
 def lower_shield(shield: anyio.CancelScope) -> None:

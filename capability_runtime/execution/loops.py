@@ -41,6 +41,8 @@ class Loop:
         allowed = 0 if self.fail_strategy == "abort" else self.max_failures
         begun: set[int] = set()
         failed: list[int] = []
+        outputs: dict[int, JsonValue] = {}
+        succeeded = CapabilityResult()
         run, tick, tolerated = context.run, context.tick, self.fail_strategy != "abort"
 
         async def run_item(index: int) -> CapabilityResult:
@@ -52,7 +54,10 @@ class Loop:
             path = f"{context.path}[{slots[index]}]"
             result = await self.run_item(planned[index], index, path)
             end_item(context, path, result, tolerated)
-            return result
+            if result.status is not SUCCESS:
+                return result
+            outputs[index] = result.output  # and no more, as there may be very many
+            return succeeded
 
         def cutoff(index: int, result: CapabilityResult) -> int | None:
             if result.status is FAILED:
@@ -62,7 +67,7 @@ class Loop:
         fan = Fan(context, slots, run_item, limit=self.concurrency, cutoff=cutoff)
         if waiting := await fan.run():
             return waiting
-        result = self._gathered(fan.ended, len(planned), len(items) - len(planned))
+        result = self._gathered(fan.ended, outputs, len(planned), len(items) - len(planned))
         if allowed is None or len(failed) <= allowed:
             return result
         last, path = fan.ended[failed[-1]], f"{context.path}[{slots[failed[-1]]}]"
@@ -74,13 +79,17 @@ class Loop:
         return fan.failure(replace(last, output=result.output, error=error, metadata=metadata))
 
     def _gathered(
-        self, ended: dict[int, CapabilityResult], planned: int, left_out: int
+        self,
+        ended: dict[int, CapabilityResult],
+        given: dict[int, JsonValue],
+        planned: int,
+        left_out: int,
     ) -> CapabilityResult:
         outputs: list[JsonValue] = []
         errors: list[JsonObject] = []
-        for index, result in sorted(ended.items()):
-            if result.status is SUCCESS:
-                outputs.append(result.output)
+        for index in sorted(ended):
+            if (result := ended[index]).status is SUCCESS:
+                outputs.append(given[index])
                 continue
             code = result.error_code and str(result.error_code)
             errors.append({"index": index, "error": result.error, "error_code": code})

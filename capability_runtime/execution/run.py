@@ -25,7 +25,7 @@ from capability_runtime.specs.limits import Limits, least_bytes
 from capability_runtime.specs.values import BadValue, JsonValue, encode, scrub, to_json, well_formed
 
 _USUAL_LIMITS = Limits()
-_MAY_BE_LARGE = (str, list, dict)
+_HOLDERS, _MAY_BE_LARGE = {list, dict}, {str, list, dict}
 _SLICE_S = 0.005  # steps that never await would otherwise hold the event loop
 
 
@@ -176,11 +176,10 @@ def _as_sent(host: Host, queued: RunQueued, program: Program) -> Host:
 
 def admit(value: object, limits: Limits, secrets: tuple[str, ...]) -> JsonValue:
     """A value from outside as the journal will hold it. Raises `BadValue`."""
-    is_holder = type(value) in (dict, list)
-    if is_holder and least_bytes(value, limits.value_depth, {}) > limits.value_bytes:
+    if type(value) in _HOLDERS and least_bytes(value, limits.value_depth, {}) > limits.value_bytes:
         raise _too_large(limits)
     admitted = to_json(value, limits.value_depth)
-    if not isinstance(admitted, _MAY_BE_LARGE):
+    if type(admitted) not in _MAY_BE_LARGE:
         return admitted
     text = admitted if isinstance(admitted, str) else encode(admitted)
     if len(text) * 4 > limits.value_bytes and len(text.encode()) > limits.value_bytes:

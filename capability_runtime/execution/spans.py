@@ -63,7 +63,7 @@ class Spans:
         self._indexed = 0
 
     def begin(self, event: ev.StepStarted | ev.CallStarted) -> None:
-        span = SPANS[event.type], event.path
+        span = SPANS[type(event)], event.path
         if known := self._ledger.open.get(span):
             is_new = isinstance(known, ev.CallStarted) and known.data != event.data
         else:
@@ -73,7 +73,7 @@ class Spans:
             self._journal.add(event)
 
     def end(self, event: ev.Finished) -> None:
-        span = SPANS[event.type], event.path
+        span = SPANS[type(event)], event.path
         ended = None if span in self._ledger.open else self._ledger.ended.get(span)
         if not ended or ended.status != event.status:
             self._journal.add(event)
@@ -129,4 +129,4 @@ class Spans:
     def _is_open(self, event: ev.Event) -> bool:
         if isinstance(event, ev.WaitOpened):
             return event.id in self._ledger.open_waits
-        return self._ledger.open.get((SPANS.get(event.type, ""), event.path)) is event
+        return self._ledger.open.get((SPANS.get(type(event), ""), event.path)) is event

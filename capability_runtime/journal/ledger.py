@@ -6,7 +6,7 @@ The same fold runs on each new event, so a resumed run and a fresh one cannot di
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
@@ -18,11 +18,11 @@ from capability_runtime.specs.values import JsonObject, JsonValue
 Span: TypeAlias = tuple[str, str]
 """`step`, `call` or `item`, and a path. A step and the call that it makes share their path."""
 
-SPANS = {
-    **dict.fromkeys(("step.started", "step.finished"), "step"),
-    **dict.fromkeys(("call.started", "tool.started", "model.started"), "call"),
-    **dict.fromkeys(("call.finished", "tool.finished", "model.finished"), "call"),
-    "item.finished": "item",
+SPANS: dict[type[ev.Event], str] = {
+    **dict.fromkeys((ev.StepStarted, ev.StepFinished), "step"),
+    **dict.fromkeys((ev.CallStarted, ev.ToolStarted, ev.ModelStarted), "call"),
+    **dict.fromkeys((ev.CallFinished, ev.ToolFinished, ev.ModelFinished), "call"),
+    ev.ItemFinished: "item",
 }
 
 
@@ -76,7 +76,7 @@ class Ledger:
             self.apply(event)
 
     def apply(self, event: ev.Event) -> None:
-        if fold := self._FOLDS.get(event.type):
+        if fold := _FOLDS.get(type(event)):
             fold(self, event)
         self.last = event
 
@@ -205,28 +205,29 @@ class Ledger:
                 for family in ("step", "call", "item"):
                     self.ended.pop((family, outer), None)
 
-    _FOLDS: ClassVar[dict[str, Callable[["Ledger", Any], None]]] = {
-        "run.started": _run_started,
-        "run.pinned": _run_pinned,
-        "run.queued": _run_queued,
-        "run.taken": _run_taken,
-        "run.forked": _run_forked,
-        "run.resumed": _run_resumed,
-        "step.started": _step_started,
-        "step.retrying": _step_retrying,
-        "step.finished": _step_finished,
-        "loop.started": _loop_started,
-        "item.finished": _item_finished,
-        "call.started": _call_started,
-        "call.finished": _call_finished,
-        "tool.started": _call_started,
-        "tool.finished": _call_finished,
-        "model.started": _call_started,
-        "model.finished": _model_finished,
-        "decision": _decided,
-        "artifact.added": _artifact_added,
-        "custom": _custom,
-        "wait.opened": _wait_opened,
-        "wait.answered": _wait_answered,
-        "wait.withdrawn": _wait_withdrawn,
-    }
+
+_FOLDS: dict[type[ev.Event], Callable[[Ledger, Any], None]] = {
+    ev.RunStarted: Ledger._run_started,
+    ev.RunPinned: Ledger._run_pinned,
+    ev.RunQueued: Ledger._run_queued,
+    ev.RunTaken: Ledger._run_taken,
+    ev.RunForked: Ledger._run_forked,
+    ev.RunResumed: Ledger._run_resumed,
+    ev.StepStarted: Ledger._step_started,
+    ev.StepRetrying: Ledger._step_retrying,
+    ev.StepFinished: Ledger._step_finished,
+    ev.LoopStarted: Ledger._loop_started,
+    ev.ItemFinished: Ledger._item_finished,
+    ev.CallStarted: Ledger._call_started,
+    ev.CallFinished: Ledger._call_finished,
+    ev.ToolStarted: Ledger._call_started,
+    ev.ToolFinished: Ledger._call_finished,
+    ev.ModelStarted: Ledger._call_started,
+    ev.ModelFinished: Ledger._model_finished,
+    ev.Decided: Ledger._decided,
+    ev.ArtifactAdded: Ledger._artifact_added,
+    ev.Custom: Ledger._custom,
+    ev.WaitOpened: Ledger._wait_opened,
+    ev.WaitAnswered: Ledger._wait_answered,
+    ev.WaitWithdrawn: Ledger._wait_withdrawn,
+}

@@ -13,7 +13,6 @@ from capability_runtime.protocol.events import Event, Live
 from capability_runtime.protocol.store import Lease, Store, broadcasting
 
 MAX_UNREAD_DELTAS = 4096
-_FULL_BATCH = 100
 
 
 @dataclass(slots=True, eq=False)
@@ -36,6 +35,8 @@ class Journal:
         self.lease: Lease | None = None
         self.error: StoreError | None = None
         self.on_error: Callable[[StoreError], object] | None = None
+        self.held_up = 0
+        """How many tasks are waiting for a commit."""
         self._store = store
         self._stored = len(events)
         self._accepting = True
@@ -62,11 +63,6 @@ class Journal:
     @property
     def is_stored(self) -> bool:
         return self._writing is None
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether enough is waiting for the disk to make a commit worth its while."""
-        return self._store.durable and len(self.events) - self._stored > _FULL_BATCH
 
     @property
     def is_watched(self) -> bool:
@@ -98,7 +94,11 @@ class Journal:
         if self._stored < len(self.events) and not self.error:
             stored = asyncio.get_running_loop().create_future()
             self._committing.append((len(self.events), stored))
-            await stored
+            self.held_up += 1
+            try:
+                await stored
+            finally:
+                self.held_up -= 1
         if self.error:
             raise self.error
 

@@ -186,9 +186,11 @@ class Gateway:
         backend = await self._backend(route)
         if self._host is None or self._client is not None:  # HTTP keeps its own deadlines
             return await backend.complete(request, relay)
-        with anyio.move_on_after(seconds := profile_for(route.profile).total_s):
-            return await backend.complete(request, relay)
-        raise ModelError(f"no end after {seconds:g} s (the profile's total_s)")
+        try:
+            async with asyncio.timeout(seconds := profile_for(route.profile).total_s):
+                return await backend.complete(request, relay)
+        except TimeoutError:
+            raise ModelError(f"no end after {seconds:g} s (the profile's total_s)") from None
 
     async def _backend(self, route: Route) -> ChatBackend:
         if self._host is not None:

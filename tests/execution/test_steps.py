@@ -6,7 +6,7 @@ import pytest
 
 from capability_runtime import ConditionalStep, ValueStep, WorkflowSpec, function
 from capability_runtime.engines import DataflowEngine, SequentialEngine
-from tests.helpers import World, events_of, workflow
+from tests.helpers import World, events_of, eventually, workflow
 
 
 @pytest.fixture(params=[SequentialEngine, DataflowEngine])
@@ -310,3 +310,12 @@ async def test_the_innermost_code_reaches_the_top(run):
     result = await run("[{id: each, for_each: [1], call: inner}]", inner)
     assert (result.error_code, result.waits) == ("TIMEOUT", [])
     assert result.error == "main/each[0]/nap: it took longer than timeout_s (0.01)"
+
+
+async def test_a_durable_loop_reaches_its_whole_concurrency(tmp_path):
+    steps = '[{id: each, for_each: "${{ input.all }}", concurrency: 700, call: hold_once, input: {value: "${{ item }}"}}]'
+    async with (world := World()).runtime(steps, state_dir=tmp_path) as runtime:
+        run = await runtime.start("main", {"all": list(range(700))})
+        await eventually(lambda: len(world.calls) == 700)
+        world.gate.set()
+        assert (await run.result()).output == list(range(700))

@@ -54,9 +54,9 @@ class StepRunner:
         self._order = order
 
     async def run(self, step: AnyStep, block: Context) -> CapabilityResult:
-        id, scope, spans = step.id, block.scope, block.run.spans
+        id, kind, scope, spans = step.id, step.kind, block.scope, block.run.spans
         context = Context(block.run, path := f"{block.path}/{id}", block.chain, scope)
-        spans.begin(StepStarted(path, id, step.kind))
+        spans.begin(StepStarted(path, id, kind))
         try:
             if step.when is not True and not holds(step.when, scope):
                 spans.end(skipped := StepFinished(path, "skipped"))
@@ -65,7 +65,7 @@ class StepRunner:
             if step.timeout_s or step.retry:
                 result = await self._guarded(step, context)
             else:
-                result = await self._KINDS[step.kind](self, step, context)
+                result = await self._KINDS[kind](self, step, context)
         except ExpressionError as error:
             result = context.fail(error.code, str(error))
         if result.status is not PENDING:

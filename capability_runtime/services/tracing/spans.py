@@ -73,8 +73,8 @@ class Spans:
             case ev.RunFinished():
                 self._finish_run(event)
             case ev.StepStarted() | ev.CallStarted() | ev.ModelStarted():
-                if (SPANS[event.type], event.path) not in self._open:
-                    self._begin(SPANS[event.type], event.path, event)
+                if (SPANS[type(event)], event.path) not in self._open:
+                    self._begin(SPANS[type(event)], event.path, event)
             case ev.Finished():
                 self._finish(event)
             case ev.LoopStarted():
@@ -112,7 +112,7 @@ class Spans:
         return None
 
     def _finish(self, event: ev.Finished) -> None:
-        place = SPANS[event.type], event.path
+        place = SPANS[type(event)], event.path
         if span := self._open.get(place):
             self._end(span, event.status, event.ts, event)
         elif isinstance(event, ev.ItemFinished) and event.status == "failed":
