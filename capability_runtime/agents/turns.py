@@ -38,17 +38,17 @@ async def ask_model(
     except ModelError as error:
         result = CapabilityResult.failure(path, ErrorCode.MODEL_ERROR, run.clean(str(error)))
         result.metadata = {"too_long": True} if isinstance(error, ContextWindowError) else {}
-        run.journal.add(ending(ModelFinished, path, result))
+        finished = ending(ModelFinished, path, result)
     else:
         result = CapabilityResult(SUCCESS, reply.message, metadata=_notes(reply))
         finished = ending(ModelFinished, path, result)
         finished.model, finished.usage = reply.model, reply.usage.known()
-        run.journal.add(finished)
         for warning in reply.warnings:
             log("warning", "model.warning", run_id=run.id, path=path, warning=warning)
     finally:
         run.spending.end_turn()
         run.end_effect()
+    run.journal.add(finished)
     return result
 
 

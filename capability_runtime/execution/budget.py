@@ -19,7 +19,7 @@ class Spending:
             f"{run.ledger.started.path}#budget", {}
         )
         self._asking = 0
-        self._answered = asyncio.Event()
+        self._answered: asyncio.Event | None = None
 
     def excuse(self, seconds: float) -> None:
         """Time in a queue, such as a busy session's, is not the run's own."""
@@ -43,13 +43,15 @@ class Spending:
             if not (self._asking and self._exhausted(self._spent())):
                 self._stop_at(self._spent(), path)
                 break
+            self._answered = self._answered or asyncio.Event()
             await self._answered.wait()
         self._asking += 1
 
     def end_turn(self) -> None:
         self._asking -= 1
-        self._answered.set()
-        self._answered.clear()
+        if self._answered:
+            self._answered.set()
+            self._answered.clear()
 
     def _spent(self) -> dict[str, float]:
         usage = self._run.ledger.usage

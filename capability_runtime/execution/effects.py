@@ -50,7 +50,8 @@ def _words(intent: CallStarted | ModelStarted) -> str:
 async def secure(run: Run) -> None:
     """Returns once a crash could no longer hide the intent that has just been journalled."""
     await run.journal.commit()
-    await checkpoint_if_cancelled()
+    if run.may_be_stopped():
+        await checkpoint_if_cancelled()
 
 
 async def perform(

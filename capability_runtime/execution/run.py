@@ -102,12 +102,14 @@ class Run:
     def is_clear(self) -> bool:
         """Whether `checkpoint` would do nothing, which is much quicker to ask than to await."""
         return not (
-            self.halted
-            or self.has_guests
-            or self.config.cancel_checker
+            self.config.cancel_checker
             or time.perf_counter() >= self._yield_at
-            or is_interrupted()
+            or self.may_be_stopped()
         )
+
+    def may_be_stopped(self) -> bool:
+        """Whether a cancellation could be on its way to this task."""
+        return self.halted is not None or self.has_guests or is_interrupted()
 
     async def checkpoint(self) -> None:
         """Comes before all new work, so that none starts in a branch that has been stopped."""
