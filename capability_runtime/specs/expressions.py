@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
 from capability_runtime.errors import ExpressionError
+from capability_runtime.specs.allowance import TIMES_DATA, Allowance
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, brief, kind_of
 
 if TYPE_CHECKING:
@@ -98,8 +99,27 @@ def sole_expression(value: JsonValue) -> Expression | None:
 
 def compile_template(value: JsonValue) -> Template:
     """A function that gives `value` with its expressions filled in, at any depth."""
+    expressions: list[Expression] = []
+    fill = _compile(value, expressions)
+    if len(expressions) <= TIMES_DATA:
+        return fill
+
+    def fill_if_it_fits(scope: Scope) -> JsonValue:
+        """So many expressions could repeat a large value until the memory is full."""
+        room = Allowance(scope)
+        try:
+            for expression in expressions:
+                room.count(expression.evaluate(scope))
+        except OverflowError as error:
+            raise ExpressionError(f"{expression} and the others beside it: {error}") from None
+        return fill(scope)
+
+    return fill_if_it_fits
+
+
+def _compile(value: JsonValue, found: list[Expression]) -> Template:
     if isinstance(value, dict):
-        fields = [(key, compile_template(item)) for key, item in value.items()]
+        fields = [(key, _compile(item, found)) for key, item in value.items()]
 
         def fill_fields(scope: Scope) -> JsonObject:
             filled = {}
@@ -109,13 +129,15 @@ def compile_template(value: JsonValue) -> Template:
 
         return fill_fields
     if isinstance(value, list):
-        items = [compile_template(item) for item in value]
+        items = [_compile(item, found) for item in value]
         return lambda scope: [fill(scope) for fill in items]
     if not isinstance(value, str) or "${{" not in value:
         return lambda scope: value
     if expression := sole_expression(value):
+        found.append(expression)
         return expression.evaluate
     parts = split(value)
+    found += [part for part in parts if isinstance(part, Expression)]
     return lambda scope: "".join(
         [part if isinstance(part, str) else as_text(part.evaluate(scope)) for part in parts]
     )

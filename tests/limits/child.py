@@ -56,6 +56,10 @@ def evaluate(*sources):
     return [giving("${{ " + source + " }}").run_sync("w").error for source in sources]
 
 
+def fill(*values):
+    return [giving(value).run_sync("w", {"text": "a" * 1_000_000}).error for value in values]
+
+
 def ask(backend=None, **entry):
     runtime = Runtime(RuntimeConfig(backend=backend))
     runtime.register(ModelSpec(id="m", model="m-1", **entry), AgentSpec(id="a", model="m"))

@@ -113,6 +113,20 @@ def test_expressions_are_refused_at_a_limit(capped):
     ] == []
 
 
+def test_many_expressions_in_one_value_share_a_limit(capped):
+    text, made = "${{ input.text }}", "${{ " + LONG + " }}"
+    *errors, fitting = capped(
+        child.fill,
+        text * 5000,
+        made * 5000,
+        [text] * 5000,
+        {f"k{n}": [f"- {text}"] for n in range(5000)},
+        text * 10 + "${{ input.text | length }}" * 100,
+    )
+    assert ["the limit of" in str(error) for error in errors] == [True] * 4
+    assert fitting is None
+
+
 def test_a_test_of_numbers_is_no_way_to_a_format(capped):
     assert "takes a number" in capped(child.evaluate, "'%9999999999s' is odd")[0]
 
