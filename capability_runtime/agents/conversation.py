@@ -93,7 +93,8 @@ class Conversation:
         self._tools, self._settings = clone(tools), clone({**self.spec.settings, **settings})
         self._news |= {"tools": tools, "settings": {**self.spec.settings, **settings}}
         self._chain([tools, self._settings])
-        self.tokens += len(canonical(tools)) / CHARS_PER_TOKEN
+        if self.window is not None:
+            self.tokens += len(canonical(tools)) / CHARS_PER_TOKEN
 
     def replace_with(self, messages: list[JsonObject], because: str) -> None:
         """Only the request changes: the journal keeps every message."""

@@ -13,7 +13,7 @@ from capability_runtime.errors import (
     RecursionLimitError,
 )
 from capability_runtime.execution.asking import approve
-from capability_runtime.execution.bodies import body_of, run_body
+from capability_runtime.execution.bodies import Body, body_of, run_body
 from capability_runtime.execution.discovery import resolve
 from capability_runtime.execution.effects import Outcome, perform, recall
 from capability_runtime.execution.interrupts import Interrupt
@@ -23,7 +23,7 @@ from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.expressions import holds
 from capability_runtime.specs.results import PENDING, SUCCESS, CapabilityResult
 from capability_runtime.specs.schemas import Mismatch
-from capability_runtime.specs.values import JsonValue, canonical, digest, kind_of
+from capability_runtime.specs.values import JsonObject, JsonValue, canonical, digest, kind_of
 
 if TYPE_CHECKING:
     from capability_runtime.execution.context import Context
@@ -62,7 +62,10 @@ async def invoke(
         act = partial(run_body, body, capability, intent.input, context)
         return await perform(run, capability, intent, act)
     run.spans.begin(intent)
-    result, trace = await _run_composite(capability, context)
+    execute = run_body if len(context.chain) % _CALLS_PER_STACK else _on_a_new_stack
+    result, trace = await execute(
+        run.host.executors[capability.kind], capability, intent.input, context
+    )
     if result.status is not PENDING:
         run.spans.end(call_ending(intent, result, trace))
     return result
@@ -133,19 +136,17 @@ async def _approved(
     return _intent(capability, verdict.output, caller, call_id)
 
 
-async def _run_composite(capability: Capability, context: Context) -> Outcome:
-    execute = context.run.host.executors[capability.kind]
-    run = partial(run_body, execute, capability, context.scope["input"], context)
-    if len(context.chain) % _CALLS_PER_STACK:
-        return await run()
+async def _on_a_new_stack(
+    body: Body, capability: Capability, input: JsonObject, context: Context
+) -> Outcome:
     outcomes = []
 
-    async def on_a_new_stack() -> None:
+    async def run() -> None:
         with Interrupt(context.run.config.grace_s):  # each task of a run has one
-            outcomes.append(await run())
+            outcomes.append(await run_body(body, capability, input, context))
 
     async with anyio.create_task_group() as group:
-        group.start_soon(on_a_new_stack)
+        group.start_soon(run)
     if not outcomes:
         await anyio.sleep_forever()  # the task was cancelled, and so is this one
     return outcomes[0]

@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from anyio.lowlevel import checkpoint_if_cancelled
@@ -57,7 +58,6 @@ class Run:
         self.journal, self.ledger = journal, journal.ledger
         self.spans = Spans(journal)
         # Its parts refer back weakly, so that its memory is freed as it ends, with no collection.
-        self.waits = Waits(weakref.proxy(self))
         self.spending = Spending(weakref.proxy(self))
         self.secrets = host.secrets(program.models, program.servers)
         self.thread = threading.get_ident()
@@ -73,6 +73,11 @@ class Run:
         self.discovered: dict[str, Capability] = {}
         self._yield_at = 0.0
         journal.on_error = self.halt
+
+    @cached_property
+    def waits(self) -> Waits:
+        """Made on demand, as most runs never wait."""
+        return Waits(weakref.proxy(self))
 
     def halt(self, reason: Exception, path: str | None = None) -> Exception:
         """Ends the walk, whatever catches the exception that this returns for raising."""

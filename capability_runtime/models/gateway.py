@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -154,11 +155,8 @@ class Gateway:
         attempt, profile = 0, profile_for(route.profile or self._profile)
         while True:
             attempt += 1
-            relay = Relay(
-                listener,
-                lambda: self.secrets(models, (route.key, *others)),
-                profile.max_reply_bytes,
-            )
+            secrets = partial(self.secrets, models, (route.key, *others))
+            relay = Relay(listener, secrets, profile.max_reply_bytes)
             try:
                 raw = await self._attempt(route, sent, relay)
                 reply = self._finished(raw, route, sent, relay.secrets)

@@ -31,9 +31,9 @@ class Drive:
         self.over = asyncio.Event()
         """Set after `stopped`, once the services too have heard all of it."""
 
-    async def wait(self) -> None:
+    def wait(self) -> Awaitable[object]:
         is_watcher = asyncio.current_task() in self.watchers  # which cannot wait for itself
-        await (self.stopped if is_watcher else self.over).wait()
+        return (self.stopped if is_watcher else self.over).wait()
 
     async def result(self) -> CapabilityResult:
         """Whoever stops waiting for this does not stop the run."""
