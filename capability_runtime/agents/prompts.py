@@ -10,14 +10,10 @@ from capability_runtime.specs.expressions import fill_text
 from capability_runtime.specs.schemas import Schema
 from capability_runtime.specs.values import JsonValue, encode
 
-_NOTHING = Briefing()
-
 
 async def briefing_for(spec: AgentSpec, context: Context) -> Briefing:
     """What the runtime's services add to this call."""
     given = [it for one in context.run.host.services if (it := await one.brief(spec, context))]
-    if not given:
-        return _NOTHING
     return Briefing(
         [message for it in given for message in it.history],
         "\n\n".join(it.note for it in given if it.note),

@@ -150,9 +150,8 @@ class Fan:
         journal = self._context.run.journal
         try:
             try:
-                if (
-                    journal.held_up >= _FULL_COMMIT
-                ):  # more would only keep the disk's thread waiting
+                # More would only keep the disk's thread waiting.
+                if journal.held_up >= _FULL_COMMIT:
                     await journal.commit()
             finally:
                 self._starting -= 1

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, TypeAlias
 
 from capability_runtime.errors import ExpressionError
@@ -100,26 +101,32 @@ def sole_expression(value: JsonValue) -> Expression | None:
 def compile_template(value: JsonValue) -> Template:
     """A function that gives `value` with its expressions filled in, at any depth."""
     expressions: list[Expression] = []
-    fill = _compile(value, expressions)
+
+    def note(expression: Expression) -> Template:
+        expressions.append(expression)
+        return expression.evaluate
+
+    fill = _compile(value, note)
     if len(expressions) <= TIMES_DATA:
         return fill
+    fill_from_results = _compile(value, lambda expression: itemgetter(expression.source))
 
     def fill_if_it_fits(scope: Scope) -> JsonValue:
         """So many expressions could repeat a large value until the memory is full."""
-        room = Allowance(scope)
+        room, results = Allowance(scope), {}
         try:
             for expression in expressions:
-                room.count(expression.evaluate(scope))
+                results[expression.source] = room.count(expression.evaluate(scope))
         except OverflowError as error:
             raise ExpressionError(f"{expression} and the others beside it: {error}") from None
-        return fill(scope)
+        return fill_from_results(results)
 
     return fill_if_it_fits
 
 
-def _compile(value: JsonValue, found: list[Expression]) -> Template:
+def _compile(value: JsonValue, filler: Callable[[Expression], Template]) -> Template:
     if isinstance(value, dict):
-        fields = [(key, _compile(item, found)) for key, item in value.items()]
+        fields = [(key, _compile(item, filler)) for key, item in value.items()]
 
         def fill_fields(scope: Scope) -> JsonObject:
             filled = {}
@@ -129,17 +136,15 @@ def _compile(value: JsonValue, found: list[Expression]) -> Template:
 
         return fill_fields
     if isinstance(value, list):
-        items = [_compile(item, found) for item in value]
+        items = [_compile(item, filler) for item in value]
         return lambda scope: [fill(scope) for fill in items]
     if not isinstance(value, str) or "${{" not in value:
         return lambda scope: value
     if expression := sole_expression(value):
-        found.append(expression)
-        return expression.evaluate
-    parts = split(value)
-    found += [part for part in parts if isinstance(part, Expression)]
+        return filler(expression)
+    parts = [part if isinstance(part, str) else filler(part) for part in split(value)]
     return lambda scope: "".join(
-        [part if isinstance(part, str) else as_text(part.evaluate(scope)) for part in parts]
+        [part if isinstance(part, str) else as_text(part(scope)) for part in parts]
     )
 
 

@@ -127,6 +127,14 @@ def test_many_expressions_in_one_value_share_a_limit(capped):
     assert fitting is None
 
 
+async def test_many_expressions_that_fit_each_keep_their_place():
+    value = [
+        {"n": f"${{{{ {n} }}}}", "text": f"${{{{ input.x }}}}-${{{{ {n} }}}}"} for n in range(30)
+    ]
+    result = await child.giving(value).run("w", {"x": "a"})
+    assert result.output == [{"n": n, "text": f"a-{n}"} for n in range(30)]
+
+
 def test_a_test_of_numbers_is_no_way_to_a_format(capped):
     assert "takes a number" in capped(child.evaluate, "'%9999999999s' is odd")[0]
 

@@ -1,7 +1,7 @@
 // Small pieces that every page uses.
 
 import { fill, h, newId, set } from "../core/dom.js";
-import { moment, relative } from "../core/format.js";
+import { count, moment, relative } from "../core/format.js";
 import { icon } from "./icons.js";
 
 export const STATUS_NAMES = {
@@ -163,9 +163,7 @@ export function paged(items, draw, size = 100) {
   const rest = items.length - size;
   const more =
     rest > 0 &&
-    button(`Show ${Math.min(size, rest)} more of ${rest.toLocaleString("en-US")}`, showMore, {
-      look: "link",
-    });
+    button(`Show ${Math.min(size, rest)} more of ${count(rest)}`, showMore, { look: "link" });
   function showMore() {
     const next = paged(items.slice(size), draw, size);
     more.replaceWith(...next);
