@@ -29,6 +29,7 @@ from capability_runtime.specs.capabilities import AgentSpec, FunctionSpec, Workf
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
+from capability_runtime.specs.owners import ANY_OWNER
 from capability_runtime.specs.results import (
     CapabilityResult,
     CapabilityStatus,
@@ -51,6 +52,7 @@ from capability_runtime.specs.steps import (
 from capability_runtime.specs.tracing import Tracing
 
 __all__ = [
+    "ANY_OWNER",
     "AgentSpec",
     "AskStep",
     "BudgetExceededError",

@@ -22,6 +22,7 @@ from capability_runtime.registry.registry import Registry
 from capability_runtime.services.attendant import attend
 from capability_runtime.services.observers import Observers
 from capability_runtime.services.recorders import Recorders
+from capability_runtime.services.retention import Retention
 from capability_runtime.services.sessions import Sessions, open_sessions
 from capability_runtime.services.sessions.service import SessionService
 from capability_runtime.services.skills import Skills, open_skills
@@ -39,10 +40,12 @@ class Parts:
     recovery: Recovery
     sessions: Sessions
     skills: Skills
+    retention: Retention
 
 
 def assemble(config: RuntimeConfig) -> Parts:
-    workspace = Path(config.workspace_root or ".").resolve()
+    root = None if callable(config.workspace_root) else config.workspace_root
+    workspace = Path(root or ".").resolve()
     store = _store(config)
     sessions, skills = _kept_beside(store, config, workspace)
     skill_service, resources = SkillService(skills), Resources()
@@ -73,7 +76,9 @@ def assemble(config: RuntimeConfig) -> Parts:
     skill_service.connect(control)
     if control.dispatcher:
         control.dispatcher.attend = partial(attend, host, control)
-    return Parts(host, control, Recovery(host, control), sessions, skills)
+    return Parts(
+        host, control, Recovery(host, control), sessions, skills, Retention(control, store)
+    )
 
 
 def _workflows(config: RuntimeConfig) -> Workflows:

@@ -52,7 +52,7 @@ class RuntimeConfig:
 
     store: Store | str | None = field(default=None, repr=False)
     state_dir: FilePath | None = None
-    workspace_root: FilePath | None = None
+    workspace_root: FilePath | Callable[[str | None], FilePath | Awaitable[FilePath]] | None = None
     env_vars: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     max_depth: int = 10

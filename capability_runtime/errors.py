@@ -140,6 +140,13 @@ class ToolError(RunError):
     code = ErrorCode.FUNCTION_ERROR
 
 
+class OutcomeUnknownError(ToolError):
+    """A function raises this when it cannot tell whether it took effect, as after a lost reply.
+
+    If the function is not idempotent, the call is then in doubt and waits for a person.
+    """
+
+
 class CallFailedError(RunError):
     """`context.call` raises this when its callee fails."""
 

@@ -21,6 +21,7 @@ from capability_runtime.protocol.store import RunInfo
 from capability_runtime.registry.descriptor import CapabilityDescriptor, describe, matching
 from capability_runtime.services.exports import exporter
 from capability_runtime.services.sessions.names import check_session_name
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import (
     CapabilityResult,
     CapabilityStatus,
@@ -49,7 +50,7 @@ class ResumeOptions(TypedDict, total=False):
     retry_failed: bool
     budget: BudgetLike
     deps: Any
-    owner: str | None
+    owner: OwnerFilter
 
 
 class Runtime:
@@ -57,7 +58,7 @@ class Runtime:
 
     It works without `async with`, but then opens and closes its connections for each call.
     Leaving `async with` suspends unfinished runs. Wherever `owner` is given, the runs of other
-    owners are not found.
+    owners are not found; `owner=None` finds only the runs that have no owner.
     """
 
     def __init__(self, config: RuntimeConfig | None = None) -> None:
@@ -65,6 +66,7 @@ class Runtime:
         parts = assemble(self.config)
         self.sessions, self.skills = parts.sessions, parts.skills
         self._control, self._recovery = parts.control, parts.recovery
+        self._retention = parts.retention
         self._registry, self._store = parts.host.registry, parts.host.store
         self._in_use = self._control.scheduler.in_use
         self._lifetime = Lifetime(self._control.scheduler, self._recovery)
@@ -165,7 +167,7 @@ class Runtime:
             async for item in items:
                 yield item
 
-    async def attach(self, run_id: str, *, owner: str | None = None) -> RunHandle:
+    async def attach(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> RunHandle:
         """A handle that watches a run, wherever it is driven, and never drives it."""
         async with self._in_use():
             await self._control.find(run_id, owner)
@@ -178,7 +180,7 @@ class Runtime:
         value: object,
         *,
         by: str | None = None,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
         deps: Any = None,
         resume: bool = True,
     ) -> RunHandle:
@@ -198,7 +200,7 @@ class Runtime:
         retry_failed: bool = False,
         budget: BudgetLike = None,
         deps: Any = None,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
     ) -> RunHandle:
         """`resume`, returning as soon as the run has been taken up."""
         revision = Revision(latest, retry_failed, budget)
@@ -212,7 +214,7 @@ class Runtime:
         async with self._in_use():
             return await (await self.wake(run_id, **options)).result()
 
-    async def cancel(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
+    async def cancel(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> CapabilityResult:
         """Stops a run, whichever process drives it, and returns once it has ended."""
         return await (await self.attach(run_id, owner=owner)).cancel()
 
@@ -225,7 +227,7 @@ class Runtime:
         new_run_id: str | None = None,
         budget: BudgetLike = None,
         deps: Any = None,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
     ) -> RunHandle:
         """Starts a new run on today's specs, which reuses what had ended before `step` began."""
         async with self._in_use():
@@ -235,7 +237,7 @@ class Runtime:
             )
             return RunHandle(self._control, forked, owner, take_over=True)
 
-    async def recover(self, *, owner: str | None = None) -> list[RunHandle]:
+    async def recover(self, *, owner: OwnerFilter = ANY_OWNER) -> list[RunHandle]:
         """Takes up interrupted runs, answered waits and due timers: now, and while it is open."""
         async with self._in_use():
             taken = await self._recovery.recover(owner)
@@ -258,7 +260,7 @@ class Runtime:
         """
         await self._control.scheduler.drain(seconds)
 
-    async def _join(self, run_id: str, owner: str | None, deps: Any) -> RunHandle:
+    async def _join(self, run_id: str, owner: OwnerFilter, deps: Any) -> RunHandle:
         await self._control.wake(run_id, deps, owner)
         return RunHandle(self._control, run_id, owner, take_over=True, deps=deps)
 
@@ -267,67 +269,99 @@ class Runtime:
     async def runs(
         self,
         *,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
         status: CapabilityStatus | str | None = None,
         capability: str | None = None,
         prefix: str = "",
+        warnings: bool | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        """The newest first. `prefix` is how their ids begin."""
+        """List runs, the newest first.
+
+        `prefix` is how their ids begin. `warnings=True` finds only the runs that have warnings,
+        and `warnings=False` only those that have none.
+        """
         wanted = status_named(status)
         if limit is not None and not (type(limit) is int and limit >= 0):
             raise ConfigError("limit must be a whole number, 0 or more")
         async with self._in_use():
-            return await self._store.runs(
-                owner=owner, status=wanted, capability=capability, prefix=prefix, limit=limit
+            found = await self._store.runs(
+                owner=owner,
+                status=wanted,
+                capability=capability,
+                prefix=prefix,
+                limit=limit if warnings is None else None,
             )
+        return [run for run in found if warnings in (None, bool(run.warnings))][:limit]
 
-    async def waits(self, run_id: str | None = None, *, owner: str | None = None) -> list[Wait]:
+    async def waits(
+        self, run_id: str | None = None, *, owner: OwnerFilter = ANY_OWNER
+    ) -> list[Wait]:
         """The open waits of one run, or of all."""
         async with self._in_use():
             if run_id is not None:
                 await self._control.find(run_id, owner)
             return [it.to_wait() for it in await self._store.waits(owner=owner, run_id=run_id)]
 
-    async def info(self, run_id: str, *, owner: str | None = None) -> RunInfo:
+    async def info(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> RunInfo:
         """One run's line of `runs`."""
         async with self._in_use():
             return await self._control.find(run_id, owner)
 
-    async def events(self, run_id: str, *, after: int = 0, owner: str | None = None) -> list[Event]:
+    async def events(
+        self, run_id: str, *, after: int = 0, owner: OwnerFilter = ANY_OWNER
+    ) -> list[Event]:
         """Those that are stored now. A handle's `events` also follows the run."""
         check_watching(after)
         return [event.copy() for event in await self._events(run_id, owner, after)]
 
-    async def result(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
+    async def result(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> CapabilityResult:
         """How a run stands now, without waiting for it."""
         async with self._in_use():
             return await self._control.result(run_id, owner)
 
-    async def report(self, run_id: str, *, owner: str | None = None) -> NodeReport:
+    async def report(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> NodeReport:
         return report_of(await self._events(run_id, owner))
 
-    async def manifests(self, run_id: str, *, owner: str | None = None) -> list[Path]:
+    async def manifests(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> list[Path]:
         """The manifests that were loaded when the run started, or last took `latest` specs."""
         return list(map(Path, Ledger(await self._events(run_id, owner)).settings["manifests"]))
 
     async def export(
-        self, run_id: str, path: FilePath, *, format: str = "recording", owner: str | None = None
+        self,
+        run_id: str,
+        path: FilePath,
+        *,
+        format: str = "recording",
+        owner: OwnerFilter = ANY_OWNER,
     ) -> None:
         """Writes a run as a `recording` or `atif` file, or as `trajectory` folders under `path`."""
         await asyncio.to_thread(exporter(format), await self._events(run_id, owner), Path(path))
 
-    async def delete(self, run_id: str, *, owner: str | None = None) -> None:
-        """Removes a run that nobody is driving. Its forks lose nothing."""
-        async with self._in_use():
-            await self._control.delete(await self._control.find(run_id, owner))
+    async def delete(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> None:
+        """Remove a run that nobody is driving, with its learning runs and trajectories.
 
-    async def prune(self, *, older_than_s: float, owner: str | None = None) -> list[str]:
+        Its forks lose nothing.
+        """
+        async with self._in_use():
+            await self._retention.delete(await self._control.find(run_id, owner))
+
+    async def prune(self, *, older_than_s: float, owner: OwnerFilter = ANY_OWNER) -> list[str]:
         """Removes the runs that ended at least that long ago, and returns their ids."""
         async with self._in_use():
-            return await self._control.prune(time.time() - older_than_s, owner)
+            return await self._retention.prune(time.time() - older_than_s, owner)
 
-    async def _events(self, run_id: str, owner: str | None, after: int = 0) -> list[Event]:
+    async def erase(self, *, owner: str | None) -> None:
+        """Remove all that is kept for one owner: runs, sessions, skills and trajectories.
+
+        Their unfinished runs are cancelled first. `None` erases what has no owner.
+        """
+        if not isinstance(owner, str | None):
+            raise ConfigError("erase takes the name of one owner")
+        async with self._in_use():
+            await self._retention.erase(owner)
+
+    async def _events(self, run_id: str, owner: OwnerFilter, after: int = 0) -> list[Event]:
         async with self._in_use():
             await self._control.find(run_id, owner)
             return await self._store.read(run_id, after)

@@ -38,7 +38,7 @@ def _page(text: str, id: str, offset: int, limit: int) -> str:
 
 
 def pager() -> Callable[..., Any]:
-    return function(read_artifact, idempotent=True)
+    return function(read_artifact, read_only=True)
 
 
 async def read_artifact(id: str, offset: int, context: ExecutionContext) -> str:

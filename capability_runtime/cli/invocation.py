@@ -14,6 +14,7 @@ from capability_runtime.cli.streams import Streams
 from capability_runtime.cli.tracing import tracing_from_environment
 from capability_runtime.cli.values import as_utf8
 from capability_runtime.config import limits_from_environment
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 
 if TYPE_CHECKING:
     from capability_runtime.temporal import TemporalScheduler
@@ -88,6 +89,11 @@ class Invocation:
     queue: str | None = None
     run_id: str | None = None
     """The run that is being driven, once there is one."""
+
+    @property
+    def scope(self) -> OwnerFilter:
+        """Whose stored things the command finds: everybody's, unless `--owner` is given."""
+        return ANY_OWNER if self.owner is None else self.owner
 
     def runtime(self, **config: Any) -> Runtime:
         config |= {"store": self._place()[0], "tracing": tracing_from_environment()}

@@ -31,7 +31,7 @@ def load(cli: Invocation, runtime: Runtime, *manifests: str) -> None:
 
 async def load_remembered(cli: Invocation, runtime: Runtime, run_id: str, *, needed: bool) -> None:
     """Loads a run's manifests. Unless they are `needed`, its pinned specs serve without them."""
-    manifests = list(map(str, await runtime.manifests(run_id, owner=cli.owner)))
+    manifests = list(map(str, await runtime.manifests(run_id, owner=cli.scope)))
     if needed and not manifests:
         raise ConfigError(
             f"run {run_id} was not started from a manifest; do this in the program that started it"
@@ -100,21 +100,21 @@ async def find_session(
     check_session_name(name := as_utf8(name))
     if not _UUID_START.match(name):  # or a new name could fall into an older, longer one
         return name
-    ids = [it.id for it in await runtime.sessions.list(owner=cli.owner) if it.owner == cli.owner]
+    ids = [it.id for it in await runtime.sessions.list(owner=cli.owner)]
     alike = [id for id in ids if id == name or (id.startswith(name) and _UUID.fullmatch(id))]
     return _meant(name, alike, "session") or name
 
 
 async def stored(cli: Invocation, runtime: Runtime, run_id: str) -> RunInfo | None:
     try:
-        return await runtime.info(run_id, owner=cli.owner)
+        return await runtime.info(run_id, owner=cli.scope)
     except NotFoundError:
         return None
 
 
 async def find_run(cli: Invocation, runtime: Runtime, prefix: str) -> RunInfo:
     is_possible = prefix and prefix.isprintable()
-    runs = await runtime.runs(owner=cli.owner, prefix=prefix) if is_possible else []
+    runs = await runtime.runs(owner=cli.scope, prefix=prefix) if is_possible else []
     by_id = {run.run_id: run for run in runs}
     if id := _meant(prefix, list(by_id), "run"):
         return by_id[id]

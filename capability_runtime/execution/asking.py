@@ -40,6 +40,7 @@ async def approve(run: Run, capability: Capability, call: CallStarted) -> Capabi
     prompt = f"Allow {capability.id} with {brief(shown, 300)}?"
     schema = capability.input.json if capability.input else None
     wait = WaitOpened(call.path, "", "approval", prompt, call.hash, shown, capability.id, schema)
+    wait.approver = capability.spec.approver
     answer = await run.waits.settle(wait)
     if isinstance(answer, CapabilityResult):
         return answer
@@ -64,6 +65,7 @@ async def resolve_doubt(
     wait = WaitOpened(
         call.path, "", "in_doubt", prompt, str(call.seq), call.input, call.capability, schema
     )
+    wait.approver = capability.spec.approver if capability else "operator"
     answer = await run.waits.settle(wait)
     if isinstance(answer, CapabilityResult):
         return answer

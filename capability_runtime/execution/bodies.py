@@ -78,7 +78,7 @@ async def _python(capability: Capability, input: JsonObject, context: Context) -
     code = capability.code
     assert code
     try:
-        arguments = code.arguments(input)
+        arguments = code.arguments(input, context)
     except Mismatch as mismatch:
         return context.fail(ErrorCode.INVALID_INPUT, f"bad input for {capability.id}: {mismatch}")
     if code.context_parameter:

@@ -146,7 +146,8 @@ class Programs:
                 f"this run had stubs for {', '.join(sorted(missing))}; configure them to go on"
             )
         needs = ledger.queued and ledger.queued.needs
-        if missing := {name for name in needs or () if not getattr(config, name)}:
+        code = {**vars(config), "workspace_root": callable(config.workspace_root)}
+        if missing := {name for name in needs or () if not code[name]}:
             raise CapabilityNotFoundError(
                 f"this run was started with {', '.join(sorted(missing))}; configure that to go on"
             )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from capability_runtime.journal.writer import Journal
-from capability_runtime.protocol.events import Event
+from capability_runtime.protocol.events import Event, RunFinished
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.values import JsonObject
 
@@ -42,6 +42,9 @@ class Service:
 
     async def admit(self, run: Run) -> None:
         """The walk begins when this returns. It can be cancelled; a `RunError` fails the run."""
+
+    async def before_finish(self, run: Run, last: RunFinished) -> None:
+        """`last` is about to be stored. If the process dies first, this is called again."""
 
     async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
         """A choice that could change is first made a decision, with `run.decide`."""

@@ -8,6 +8,7 @@ from itertools import count, islice
 from capability_runtime.journal.index import can_move, changes, lost
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Lease, Mail, RunInfo
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import PENDING, RUNNING, CapabilityStatus
 
 
@@ -108,7 +109,7 @@ class MemoryStore:
     async def runs(
         self,
         *,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
         status: CapabilityStatus | None = None,
         capability: str | None = None,
         prefix: str = "",
@@ -118,7 +119,7 @@ class MemoryStore:
         matches = (
             info
             for info in map(_Run.info, reversed(self._runs.values()))
-            if owner in (None, info.owner)
+            if owner in (ANY_OWNER, info.owner)
             and status in (None, info.status)
             and capability in (None, info.capability)
             and info.run_id.startswith(prefix)
@@ -127,10 +128,10 @@ class MemoryStore:
         return list(islice(matches, limit))
 
     async def waits(
-        self, *, owner: str | None = None, run_id: str | None = None, id: str | None = None
+        self, *, owner: OwnerFilter = ANY_OWNER, run_id: str | None = None, id: str | None = None
     ) -> list[WaitOpened]:
         runs = filter(None, map(self._runs.get, self._runs if run_id is None else [run_id]))
-        mine = (run for run in runs if owner in (None, run.started.owner))
+        mine = (run for run in runs if owner in (ANY_OWNER, run.started.owner))
         named = ((run, key) for run in mine for key in (run.waits if id is None else [id]))
         return [run.waits[key] for run, key in named if key in run.waits and key not in run.mail]
 

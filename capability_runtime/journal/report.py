@@ -6,6 +6,7 @@ from functools import partial
 from capability_runtime.errors import ErrorCode
 from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.tree import Tree
+from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.results import (
     PENDING,
@@ -28,6 +29,7 @@ def result_of(events: Sequence[ev.Event], ledger: Ledger | None = None) -> Capab
         waits=[ledger.open_waits[id].to_wait() for id in open_ids if id in ledger.open_waits],
         run_id=last.run_id,
         usage=ledger.usage,
+        warnings=warnings_of(events, ledger),
         artifacts=[artifact.to_artifact() for artifact in ledger.artifacts.values()],
         duration_ms=ledger.active_s(last.ts) * 1000,
         _report=partial(report_of, events),

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, Self, TypeAlias
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
-from capability_runtime.specs.results import Wait, WaitKind
+from capability_runtime.specs.results import Approver, Wait, WaitKind
 from capability_runtime.specs.values import JsonObject, JsonValue, clone
 
 Level: TypeAlias = Literal["lite", "ui", "raw"]
@@ -111,6 +111,8 @@ class RunWaiting(Event):
     level = "lite"
     waits: list[str]
     due_at: float | None = None
+    warnings: int = 0
+    """How many warnings the run's result has."""
 
 
 class RunSuspended(Event):
@@ -132,6 +134,8 @@ class RunResumed(Event):
 class RunFinished(Finished):
     type = "run.finished"
     level = "lite"
+    warnings: int = 0
+    """How many warnings the run's result has."""
 
 
 class StepStarted(Event):
@@ -258,10 +262,25 @@ class WaitOpened(Event):
     capability: str | None = None
     schema: JsonObject | None = None
     due_at: float | None = None
+    approver: Approver = "operator"
+    """Who may answer an approval or a doubt over HTTP. A question is always the owner's too."""
+    ran_before: bool = False
+    """The call that this approval is for has run before."""
 
     def to_wait(self) -> Wait:
-        details = (clone(self.input), self.run_id, self.capability, clone(self.schema), self.due_at)
-        return Wait(self.id, self.kind, self.path, self.prompt, *details)
+        return Wait(
+            id=self.id,
+            kind=self.kind,
+            path=self.path,
+            prompt=self.prompt,
+            input=clone(self.input),
+            run_id=self.run_id,
+            capability=self.capability,
+            schema=clone(self.schema),
+            due_at=self.due_at,
+            approver="owner" if self.kind == "question" else self.approver,
+            ran_before=self.ran_before,
+        )
 
 
 class WaitAnswered(Event):

@@ -8,13 +8,14 @@ from functools import cache
 from typing import Protocol, cast, runtime_checkable
 
 from capability_runtime.protocol.events import Event, Live, WaitOpened
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import CapabilityStatus
 from capability_runtime.specs.values import JsonObject, JsonValue
 
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
-    """One line about a stored run. All but the last two fields follow from its events."""
+    """One line about a stored run. All but `active` and `due` follow from its events."""
 
     run_id: str
     capability: str
@@ -27,6 +28,8 @@ class RunInfo:
     """A live process holds its lease. A `running` run that is not active was interrupted."""
     due: bool
     """Nobody drives it, yet it could move: it was interrupted, answered, or its time has come."""
+    warnings: int = 0
+    """How many warnings its result had when it last parked or ended."""
 
     def to_dict(self) -> JsonObject:
         return asdict(self)
@@ -56,8 +59,8 @@ class Mail:
 class Store(Protocol):
     """Each method is atomic, and raises `StoreError` when it cannot do its work.
 
-    A store opens itself on first use, and again after `close`. Where `owner` is given, the runs
-    of other owners do not exist.
+    A store opens itself on first use, and again after `close`. Unless `owner` is `ANY_OWNER`,
+    the runs of other owners do not exist; `None` selects the runs that have no owner.
     """
 
     @property
@@ -95,7 +98,7 @@ class Store(Protocol):
     async def runs(
         self,
         *,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
         status: CapabilityStatus | None = None,
         capability: str | None = None,
         prefix: str = "",
@@ -105,7 +108,7 @@ class Store(Protocol):
         """The newest first."""
 
     async def waits(
-        self, *, owner: str | None = None, run_id: str | None = None, id: str | None = None
+        self, *, owner: OwnerFilter = ANY_OWNER, run_id: str | None = None, id: str | None = None
     ) -> list[WaitOpened]:
         """The open waits that have no answer, oldest run first."""
 
@@ -114,6 +117,14 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Gives up files, threads and connections, and with them any lease."""
+
+
+@runtime_checkable
+class Compacting(Protocol):
+    """A store whose files keep the space, or the text, of what has been deleted from it."""
+
+    async def compact(self) -> None:
+        """Gives that space back, and leaves none of that text in any of the store's files."""
 
 
 class Feed(Protocol):

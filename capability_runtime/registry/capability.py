@@ -66,7 +66,7 @@ class Capability:
         self.origin = origin or Origin(f"{spec.kind} '{self.id}'")
         self.problems: list[Problem] = []
         self.code = self._find_code(importer)
-        is_once = isinstance(self.spec, FunctionSpec) and not self.spec.idempotent
+        is_once = isinstance(self.spec, FunctionSpec) and not self.spec.is_repeatable
         self.effect: Literal["once", "idempotent"] = "once" if is_once else "idempotent"
         """Whether it is safe to repeat, where it is an effect."""
         self.description = self.spec.description or (self.code and self.code.description) or ""

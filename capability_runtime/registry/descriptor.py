@@ -25,6 +25,8 @@ class CapabilityDescriptor:
     input_schema: JsonObject | None
     output_schema: JsonObject | None
     dependencies: list[str]
+    read_only: bool = False
+    approver: str = "operator"
 
     def to_dict(self) -> JsonObject:
         return asdict(self)
@@ -42,7 +44,9 @@ def describe(capability: Capability) -> CapabilityDescriptor:
         metadata=clone(spec.metadata),
         visibility=spec.visibility,
         approval=spec.approval,
-        idempotent=isinstance(spec, FunctionSpec) and spec.idempotent,
+        idempotent=isinstance(spec, FunctionSpec) and spec.is_repeatable,
+        read_only=isinstance(spec, FunctionSpec) and spec.read_only,
+        approver=spec.approver,
         input_schema=clone(capability.input.json) if capability.input else None,
         output_schema=clone(capability.output.json) if capability.output else None,
         dependencies=spec.dependencies(),

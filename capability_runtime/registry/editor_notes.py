@@ -29,6 +29,7 @@ NOTES: dict[str, dict[str, str]] = {
         "input_schema": "The input's fields and their types, such as {text: string}.",
         "output_schema": "The output's fields and their types. An agent with none gives text.",
         "approval": "Whether a call waits for a person: true, or a ${{ }} condition over `input`.",
+        "approver": "Who may answer its approvals and doubts over HTTP: operator, or owner.",
         "visibility": "An internal capability can be called only by other capabilities.",
     },
     "FunctionSpec": {
@@ -36,6 +37,7 @@ NOTES: dict[str, dict[str, str]] = {
         "command": "A program and its arguments, run with no shell, in place of `run`.",
         "check": "Whether an exit status of `command` other than 0 fails the call.",
         "idempotent": "Whether it may run twice. If not, it waits for a person after a crash.",
+        "read_only": "Whether it changes nothing. It is then idempotent, and a dry run runs it.",
     },
     "AgentSpec": {
         "instructions": "The system message. It may hold ${{ }} expressions.",
@@ -47,7 +49,7 @@ NOTES: dict[str, dict[str, str]] = {
         "max_turns": "The most turns of the model in one call.",
         "max_failed_turns": "The most turns in a row in which every tool call fails.",
         "skills": "The skills to offer, by name, or `auto` for those that match the prompt.",
-        "learn": "Whether to learn new skills from this agent's runs.",
+        "learn": "Whether to learn draft skills from its runs; `publish` publishes them at once.",
     },
     "WorkflowSpec": {
         "steps": "The steps. The last one that gives an output gives the workflow's.",
@@ -151,6 +153,8 @@ NOTES: dict[str, dict[str, str]] = {
         "token_env": "The name of the environment variable that holds a bearer token.",
         "timeout_s": "Seconds for connecting, and for each call.",
         "approval": "Which calls wait for a person: true, tool names, or a ${{ }} condition.",
+        "approver": "Who may answer its approvals and doubts over HTTP: operator, or owner.",
         "idempotent": "Which tools may run twice: true, or their names.",
+        "read_only": "Which tools change nothing: true, or their names.",
     },
 }

@@ -47,6 +47,7 @@ _FORMS: dict[str, JsonObject] = {
     "BaseCapability.output_schema": _ref("schema"),
     "BaseCapability.approval": _CONDITION,
     "FunctionSpec.run": {"type": ["string", "null"], **_CODE},
+    "AgentSpec.learn": {"enum": [True, False, "publish"]},
     "AgentSpec.skills": {"anyOf": [{"const": "auto"}, _list(_TEXT)]},
     "BaseStep.id": _IDENTIFIER,
     "BaseStep.when": _CONDITION,
@@ -61,6 +62,7 @@ _FORMS: dict[str, JsonObject] = {
     "ModelSpec.profile": {"anyOf": [{"enum": [*PROFILES, None]}, _ref("Profile")]},
     "Profile.extends": {"enum": [*PROFILES, None]},
     "McpServerSpec.approval": _CONDITION | _list(_TEXT, type=["boolean", "string", "array"]),
+    "McpServerSpec.read_only": _list(_TEXT, type=["boolean", "array"]),
     "McpServerSpec.idempotent": _list(_TEXT, type=["boolean", "array"]),
 }
 _EITHER = {"FunctionSpec": ("run", "command"), "McpServerSpec": ("command", "url")}

@@ -130,7 +130,9 @@ class Registry:
                 fields["run"] = today.code.call
             elif today and today.pinned["spec"].get("run") == fields["run"]:
                 folder = today.folder
-            fields = {"idempotent": False, "approval": False, **fields}  # not today's decorator's
+            # What the run left at its default is not taken from today's decorator.
+            usual = {"idempotent": False, "read_only": False, "approval": False}
+            fields = {**usual, "approver": "operator", **fields}
         elif today and folder and not folder.is_dir():
             folder = today.folder
         for key in pinned["classes"]:  # a model's validators are code, and so today's

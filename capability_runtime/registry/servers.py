@@ -42,6 +42,8 @@ class Server:
             description=tool.get("description"),
             approval=self.spec.approval_for(name),
             idempotent=self.spec.is_idempotent(name),
+            read_only=self.spec.is_read_only(name),
+            approver=self.spec.approver,
         )
         capability = Capability(spec, Importer({}), id=f"{self.spec.id}.{name}")
         capability.input = _schema(tool.get("input_schema")) or capability.input

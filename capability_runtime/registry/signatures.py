@@ -10,6 +10,7 @@ import types
 import typing
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Any, NotRequired, Required, cast, get_args, get_origin
 
 import msgspec.json
@@ -40,6 +41,13 @@ def is_async(code: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(code) or inspect.iscoroutinefunction(type(code).__call__)
 
 
+@dataclass(frozen=True, slots=True)
+class ConvertInContext:
+    """In `Annotated`: converts an argument once it is valid, before any approval sees it."""
+
+    convert: Callable[[Any, ExecutionContext], Any]
+
+
 class PythonCode:
     def __init__(self, code: Callable[..., Any]) -> None:
         """Raises `ConfigError` for a signature that an input's fields cannot fill."""
@@ -49,6 +57,7 @@ class PythonCode:
         """The same, less the wrapper that `@function` has put around it."""
         self.is_async = is_async(code)
         self.context_parameter: str | None = None
+        self._converters: dict[str, ConvertInContext] = {}
         described, self._bound = _described(code)
         self._names = (
             _USUAL | getattr(code, LOCAL_TYPES, {}) | getattr(described, "__globals__", {})
@@ -64,12 +73,16 @@ class PythonCode:
         self._read_parameters(signature)
         self._read_return(signature.return_annotation)
 
-    def arguments(self, input: JsonObject) -> dict[str, Any]:
+    def arguments(self, input: JsonObject, context: ExecutionContext) -> dict[str, Any]:
         """Keyword arguments of the annotated types, sharing nothing with `input`."""
         try:
-            return self._validate(msgspec.json.encode(input))
+            arguments = self._validate(msgspec.json.encode(input))
         except ValidationError as error:
             raise mismatch_from(error) from None
+        for name, converter in self._converters.items():
+            if name in arguments:
+                arguments[name] = converter.convert(arguments[name], context)
+        return arguments
 
     def output(self, value: object) -> object:
         """A declared set, URL or such, in the JSON form that its schema promises."""
@@ -114,6 +127,9 @@ class PythonCode:
             if default is not _EMPTY:
                 return None
             raise ConfigError(_unusable(name, error)) from None
+        for note in getattr(hint, "__metadata__", ()):
+            if isinstance(note, ConvertInContext):
+                self._converters[name] = note
         if default is None:
             hint = hint | None
         if note := re.search(rf"^[ \t]+{name}(?: \(.*?\))?: (.+)", self._doc, re.MULTILINE):

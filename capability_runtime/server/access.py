@@ -14,6 +14,7 @@ from capability_runtime.errors import suggest
 from capability_runtime.execution.driving.launcher import figures_of
 from capability_runtime.registry.signatures import is_async
 from capability_runtime.specs.models import Budget
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 
 OwnerHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 
@@ -34,6 +35,11 @@ class Access:
     heartbeat_s: float
     is_confined: bool
     """The host's hook has named the owner, who so lacks the powers of whoever holds the token."""
+
+    @property
+    def scope(self) -> OwnerFilter:
+        """Whose stored things the request finds."""
+        return ANY_OWNER if self.owner is None else self.owner
 
     def signature(self, by: str | None) -> str | None:
         if by and by != self.owner and self.is_confined:

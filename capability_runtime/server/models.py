@@ -91,6 +91,7 @@ class Standing(BaseModel):
 
 class Result(Standing):
     output: Any
+    warnings: list[dict[str, str]]
     duration_ms: float
     artifacts: list[dict[str, Any]]
     metadata: dict[str, Any]

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field, PlainValidator, model_val
 
 from capability_runtime.specs.base import Condition, Count, Flag, Json, Name, Spec
 from capability_runtime.specs.expressions import Template, compile_template
+from capability_runtime.specs.results import Approver
 from capability_runtime.specs.steps import Block, LoopStep, Step, walk
 from capability_runtime.specs.values import to_json
 
@@ -31,6 +32,12 @@ def _skills(value: object) -> object:
     return value
 
 
+def _learn(value: object) -> object:
+    if not (isinstance(value, bool) or value == "publish"):
+        raise ValueError("'learn' is true, false or publish")
+    return value
+
+
 SchemaLike: TypeAlias = Annotated[Any, AfterValidator(_schema)]
 
 
@@ -48,6 +55,7 @@ class BaseCapability(Spec):
     input_schema: SchemaLike = None
     output_schema: SchemaLike = None
     approval: Condition = False
+    approver: Approver = "operator"
     visibility: Literal["public", "internal"] = "public"
 
     def dependencies(self) -> list[str]:
@@ -63,6 +71,7 @@ class FunctionSpec(BaseCapability):
     command: Annotated[list[Json], Field(min_length=1)] | None = None
     check: Flag = True
     idempotent: Flag = False
+    read_only: Flag = False
 
     @model_validator(mode="after")
     def _has_one_body(self) -> Self:
@@ -71,6 +80,11 @@ class FunctionSpec(BaseCapability):
         if self.command is None and not self.check:
             raise ValueError("'check' goes with 'command'")
         return self
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it is safe to run twice. A function that changes nothing always is."""
+        return self.idempotent or self.read_only
 
 
 class AgentSpec(BaseCapability):
@@ -86,7 +100,7 @@ class AgentSpec(BaseCapability):
     max_turns: Count = 25
     max_failed_turns: Count = 5
     skills: Annotated[list[str] | Literal["auto"], PlainValidator(_skills)] = []
-    learn: Flag = False
+    learn: Annotated[bool | Literal["publish"], PlainValidator(_learn)] = False
 
     def dependencies(self) -> list[str]:
         return list(dict.fromkeys(self.tools))

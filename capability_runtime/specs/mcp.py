@@ -8,6 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from capability_runtime.specs.base import Duration, Name, Spec
 from capability_runtime.specs.models import http_url
+from capability_runtime.specs.results import Approver
 
 # A run stores its specs, so what is plainly a credential is refused wherever it could be written.
 _SECRET_NAME = re.compile(
@@ -71,10 +72,14 @@ def _approval(value: object) -> object:
     return value
 
 
-def _idempotent(value: object) -> object:
+def _tools(value: object) -> object:
     if not (isinstance(value, bool) or _is_names(value)):
         raise ValueError("it must be true, false or a list of tool names")
     return value
+
+
+def _includes(tools: bool | list[str], tool: str) -> bool:
+    return tool in tools if isinstance(tools, list) else tools
 
 
 Variable: TypeAlias = Annotated[str, AfterValidator(_variable)]
@@ -102,8 +107,10 @@ class McpServerSpec(Spec):
     timeout_s: Duration = 60.0
     """For connecting, and for each call."""
     approval: Annotated[Any, AfterValidator(_approval)] = False
-    idempotent: Annotated[Any, AfterValidator(_idempotent)] = False
-    """The author's word. What a server says about its own tools is not trusted."""
+    approver: Approver = "operator"
+    idempotent: Annotated[Any, AfterValidator(_tools)] = False
+    read_only: Annotated[Any, AfterValidator(_tools)] = False
+    """Both are the author's word. What a server says about its own tools is not trusted."""
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
@@ -125,8 +132,10 @@ class McpServerSpec(Spec):
         return tool in rule if isinstance(rule, list) else rule
 
     def is_idempotent(self, tool: str) -> bool:
-        rule: bool | list[str] = self.idempotent
-        return tool in rule if isinstance(rule, list) else rule
+        return _includes(self.idempotent, tool)
+
+    def is_read_only(self, tool: str) -> bool:
+        return _includes(self.read_only, tool)
 
     def secret_names(self) -> list[str]:
         """The variables whose values must be kept out of the journal."""

@@ -68,6 +68,7 @@ def _sum(left: JsonValue, right: JsonValue) -> JsonValue:
 
 
 WaitKind: TypeAlias = Literal["approval", "question", "in_doubt", "timer"]
+Approver: TypeAlias = Literal["operator", "owner"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,9 +86,25 @@ class Wait:
     """JSON Schema of a question's answer, or of the input or output that a person may supply."""
     due_at: float | None = None
     """When a timer ends or a question expires, in seconds since the epoch."""
+    approver: Approver = "operator"
+    """Who may answer over HTTP: only an operator, or the run's owner too."""
+    ran_before: bool = False
+    """This approval is for a call that has run before, and that a fork or `latest` would repeat."""
 
     def to_dict(self) -> JsonObject:
         return asdict(self)
+
+
+class RunWarning(dict[str, str]):
+    """Something that a run left out, cut short, masked or left unknown: `{path, message}`."""
+
+    @property
+    def path(self) -> str:
+        return self["path"]
+
+    @property
+    def message(self) -> str:
+        return self["message"]
 
 
 @dataclass(slots=True)
@@ -156,6 +173,8 @@ class CapabilityResult:
     _report: Callable[[], NodeReport] | NodeReport | None = field(
         default=None, repr=False, compare=False
     )
+    warnings: list[RunWarning] = field(default_factory=list)
+    """All that the run left out, cut short, masked or left unknown."""
 
     def __post_init__(self) -> None:
         if type(self.status) is not CapabilityStatus:
@@ -182,6 +201,7 @@ class CapabilityResult:
             "error": self.error,
             "error_code": self.error_code,
             "waits": [wait.to_dict() for wait in self.waits],
+            "warnings": [dict(warning) for warning in self.warnings],
             "usage": self.usage.to_dict(),
             "duration_ms": self.duration_ms,
             "artifacts": self.artifacts,

@@ -8,7 +8,7 @@ from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 
 
-@function(idempotent=True)
+@function(read_only=True)
 async def ask_user(question: str, context: ExecutionContext) -> str:
     """Ask the user a question, and wait for their answer."""
     own = cast(Context, context)

@@ -51,7 +51,7 @@ async def runs(
     cli = invocation(context, state_dir, store, owner, as_json)
     is_cut = limit is None and cli.streams.out.isatty() and not as_json
     found = await cli.runtime().runs(
-        owner=cli.owner,
+        owner=cli.scope,
         status=status,
         capability=capability,
         limit=_SHOWN_RUNS + 1 if is_cut else limit and min(limit, 2**62),

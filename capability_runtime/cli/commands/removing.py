@@ -77,7 +77,7 @@ async def prune(
 ) -> None:
     """Remove the runs that ended long ago. Unfinished runs stay."""
     cli, age_s = invocation(context, state_dir, store, owner, as_json), seconds_of(older_than)
-    deleted = await cli.runtime().prune(older_than_s=age_s, owner=cli.owner)
+    deleted = await cli.runtime().prune(older_than_s=age_s, owner=cli.scope)
     cli.streams.say(f"Deleted {words.count(len(deleted), 'run')} older than {older_than}.")
     if as_json:
         cli.streams.emit_json({"deleted": deleted})

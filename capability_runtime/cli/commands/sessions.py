@@ -37,7 +37,7 @@ async def list_(
 ) -> None:
     """List sessions, the last one used first."""
     cli = invocation(context, state_dir, store, owner, as_json)
-    found = await cli.runtime().sessions.list(owner=cli.owner)
+    found = await cli.runtime().sessions.list(owner=cli.scope)
     if as_json:
         cli.streams.emit_json([asdict(info) for info in found])
     elif not found:
@@ -63,7 +63,7 @@ async def show(
 ) -> None:
     """Show a conversation with its entries' ids, and where its other branches end."""
     cli = invocation(context, state_dir, store, owner, as_json)
-    found = await cli.runtime().sessions.get(as_utf8(session), at=at, owner=cli.owner)
+    found = await cli.runtime().sessions.get(as_utf8(session), at=at, owner=cli.scope)
     if as_json:
         cli.streams.emit_json(found.to_dict())
         return
@@ -106,7 +106,7 @@ async def search(
 ) -> None:
     """Find the messages, in any branch, that hold all these words."""
     cli, text = invocation(context, state_dir, store, owner, as_json), as_utf8(" ".join(terms))
-    found = await cli.runtime().sessions.search(text, limit=limit + 1, owner=cli.owner)
+    found = await cli.runtime().sessions.search(text, limit=limit + 1, owner=cli.scope)
     if as_json:
         cli.streams.emit_json([asdict(hit) for hit in found[:limit]])
     elif not found:
@@ -141,7 +141,7 @@ async def branch(
     cli = invocation(context, state_dir, store, owner, as_json)
     edit, name = edit and as_utf8(edit), name and as_utf8(name)
     made = await cli.runtime().sessions.branch(
-        as_utf8(session), entry, edit=edit, name=name, owner=cli.owner
+        as_utf8(session), entry, edit=edit, name=name, owner=cli.scope
     )
     after = entry if edit is None else made.leaf
     cli.streams.say(f"The next turn of session {made.id} follows entry {after}.")
@@ -169,7 +169,7 @@ async def export(
     cli, suffix = invocation(context, state_dir, store, owner), os.path.splitext(path or "")[1]
     format = format or ("json" if suffix == ".json" else "jsonl" if suffix == ".jsonl" else None)
     sessions = cli.runtime().sessions
-    text = await sessions.export(as_utf8(session), format or "markdown", owner=cli.owner)
+    text = await sessions.export(as_utf8(session), format or "markdown", owner=cli.scope)
     if path in (None, "-"):
         cli.streams.emit(text)
         return
@@ -193,7 +193,7 @@ async def repair(
 ) -> None:
     """Drop the lines that cannot be read, and join the rest. The old file is kept."""
     cli = invocation(context, state_dir, store, owner, as_json)
-    done = await cli.runtime().sessions.repair(as_utf8(session), owner=cli.owner)
+    done = await cli.runtime().sessions.repair(as_utf8(session), owner=cli.scope)
     for problem in done.problems:
         cli.streams.say(f"line {problem.line}: {problem.message}")
     kept = f" The old file is {done.backup}" if done.backup else ""
@@ -215,7 +215,7 @@ async def delete(
 ) -> None:
     """Remove a session. Each run's journal still has its own turn."""
     cli = invocation(context, state_dir, store, owner, as_json)
-    id = await cli.runtime().sessions.delete(as_utf8(session), owner=cli.owner)
+    id = await cli.runtime().sessions.delete(as_utf8(session), owner=cli.scope)
     cli.streams.say(f"Deleted session {id}.")
     if as_json:
         cli.streams.emit_json({"deleted": [id]})

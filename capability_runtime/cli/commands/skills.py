@@ -52,7 +52,7 @@ async def list_(
     """List skills, with how their runs have ended."""
     cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli, manifest) as runtime:
-        found = await runtime.skills.list(owner=cli.owner, status=status)
+        found = await runtime.skills.list(owner=cli.scope, status=status)
         await _print(cli, runtime.skills, found, f"No {status + ' ' if status else ''}skills")
 
 
@@ -71,7 +71,7 @@ async def search(
     """Find skills as `skills: auto` does, drafts too, the best first."""
     cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli, manifest) as runtime:
-        found = await runtime.skills.search(as_utf8(" ".join(text)), owner=cli.owner, limit=limit)
+        found = await runtime.skills.search(as_utf8(" ".join(text)), owner=cli.scope, limit=limit)
         await _print(cli, runtime.skills, found, "No such skills")
 
 
@@ -89,9 +89,9 @@ async def show(
     """Show a skill, where it came from, and its latest runs."""
     cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli, manifest) as runtime:
-        skill = await runtime.skills.get(name, owner=cli.owner)
-        records = await runtime.skills.records(skill, owner=cli.owner)
-        stats = await runtime.skills.stats(skill, owner=cli.owner)
+        skill = await runtime.skills.get(name, owner=cli.scope)
+        records = await runtime.skills.records(skill, owner=cli.scope)
+        stats = await runtime.skills.stats(skill, owner=cli.scope)
     if as_json:
         more = {"stats": asdict(stats), "records": list(map(asdict, records))}
         cli.streams.emit_json(skill.to_dict() | more)
@@ -134,7 +134,7 @@ async def publish(
     """Let agents be offered a draft."""
     cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli) as runtime:
-        _done(cli, await runtime.skills.publish(name, owner=cli.owner), "is published")
+        _done(cli, await runtime.skills.publish(name, owner=cli.scope), "is published")
 
 
 @app.command()
@@ -150,7 +150,7 @@ async def demote(
     """Make a skill a draft, which no agent is offered."""
     cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli) as runtime:
-        _done(cli, await runtime.skills.demote(name, owner=cli.owner), "is a draft")
+        _done(cli, await runtime.skills.demote(name, owner=cli.scope), "is a draft")
 
 
 @app.command()
@@ -174,7 +174,7 @@ async def audit(
     cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli, manifest) as runtime:
         verdicts = await runtime.skills.audit(
-            name and as_utf8(name), owner=cli.owner, model=model, demote=not dry_run
+            name and as_utf8(name), owner=cli.scope, model=model, demote=not dry_run
         )
     if as_json:
         cli.streams.emit_json(list(map(asdict, verdicts)))
@@ -200,14 +200,14 @@ async def delete(
     """Remove a skill, with its files and its counts."""
     cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli) as runtime:
-        _done(cli, await runtime.skills.delete(name, owner=cli.owner), "is deleted")
+        _done(cli, await runtime.skills.delete(name, owner=cli.scope), "is deleted")
 
 
 async def _open(cli: Invocation, manifest: str | None = None) -> Runtime:
     runtime = cli.runtime()
     if manifest:
         lookup.load(cli, runtime, manifest)
-    for problem in await runtime.skills.problems(owner=cli.owner):
+    for problem in await runtime.skills.problems(owner=cli.scope):
         cli.streams.say(f"warning: skipped {problem}", "yellow")
     return runtime
 
@@ -219,7 +219,7 @@ def _done(cli: Invocation, skill: Skill, outcome: str) -> None:
 
 
 async def _print(cli: Invocation, skills: Skills, found: list[Skill], none: str) -> None:
-    pairs = [(skill, await skills.stats(skill, owner=cli.owner)) for skill in found]
+    pairs = [(skill, await skills.stats(skill, owner=cli.scope)) for skill in found]
     if cli.as_json:
         cli.streams.emit_json([it.to_dict() | {"stats": asdict(stats)} for it, stats in pairs])
     elif found:

@@ -73,7 +73,7 @@ async def conclude(
 
 
 async def skipped_skills(cli: Invocation, runtime: Runtime) -> list[str]:
-    return [str(problem) for problem in await runtime.skills.problems(owner=cli.owner)]
+    return [str(problem) for problem in await runtime.skills.problems(owner=cli.scope)]
 
 
 def warnings(cli: Invocation, result: CapabilityResult, progress: Progress) -> Iterator[str]:

@@ -25,6 +25,7 @@ from capability_runtime.journal.reader import QUIET_S, Reader, news_of
 from capability_runtime.journal.report import result_of
 from capability_runtime.protocol.events import Event, RunFinished, WaitOpened
 from capability_runtime.protocol.store import Mail, RunInfo
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, RUNNING, CapabilityResult
 
 FOLLOW_S = 0.05
@@ -43,24 +44,26 @@ class Control:
         self.will_recover: Callable[[RunInfo], bool] = lambda info: False
         self._host, self._store = host, host.store
 
-    async def find(self, run_id: str, owner: str | None = None) -> RunInfo:
+    async def find(self, run_id: str, owner: OwnerFilter = ANY_OWNER) -> RunInfo:
         info = await self._store.get(run_id)
-        if info is None or owner not in (None, info.owner):
+        if info is None or owner not in (ANY_OWNER, info.owner):
             raise NotFoundError(f"there is no run '{run_id}'")
         return info
 
-    def driven_here(self, run_id: str, owner: str | None = None) -> Drive | None:
+    def driven_here(self, run_id: str, owner: OwnerFilter = ANY_OWNER) -> Drive | None:
         drive = self.scheduler.drives.get(run_id)
-        return drive if drive and owner in (None, drive.run.ledger.started.owner) else None
+        return drive if drive and owner in (ANY_OWNER, drive.run.ledger.started.owner) else None
 
-    def drive_of(self, run_id: str, owner: str | None = None) -> Drive | None:
+    def drive_of(self, run_id: str, owner: OwnerFilter = ANY_OWNER) -> Drive | None:
         """A runtime that is also one of its own workers knows no more of a run than the others."""
         return None if self.dispatcher else self.driven_here(run_id, owner)
 
     def is_under_way(self, info: RunInfo) -> bool:
         return info.active or (info.due and bool(self.dispatcher or self.will_recover(info)))
 
-    async def wake(self, run_id: str, deps: Any = None, owner: str | None = None) -> Drive | None:
+    async def wake(
+        self, run_id: str, deps: Any = None, owner: OwnerFilter = ANY_OWNER
+    ) -> Drive | None:
         """Gets the run going if it can move and nobody drives it."""
         info, drive = await self.find(run_id, owner), self.drive_of(run_id)
         if drive and info.status is PENDING and len(drive.run.journal.events) <= info.last_seq:
@@ -70,7 +73,7 @@ class Control:
         return self.drive_of(run_id, owner)
 
     async def follow(
-        self, run_id: str, owner: str | None, *, take_over: bool, deps: Any = None
+        self, run_id: str, owner: OwnerFilter, *, take_over: bool, deps: Any = None
     ) -> CapabilityResult:
         """The result once nobody is driving the run, or is about to."""
         take_over = take_over and not self.dispatcher
@@ -91,7 +94,7 @@ class Control:
                 await feed.wait(QUIET_S)
                 await asyncio.sleep(began + _LOOK_EVERY_S - time.monotonic())
 
-    async def result(self, run_id: str, owner: str | None) -> CapabilityResult:
+    async def result(self, run_id: str, owner: OwnerFilter) -> CapabilityResult:
         """How the run stands now. A wait whose answer is in the inbox is not open."""
         await self.find(run_id, owner)
         result = result_of(await self._store.read(run_id))
@@ -100,7 +103,7 @@ class Control:
         return result
 
     async def watch(
-        self, run_id: str, owner: str | None, after: int, *, through_waits: bool
+        self, run_id: str, owner: OwnerFilter, after: int, *, through_waits: bool
     ) -> AsyncGenerator[Event]:
         """From this process's memory while the run is driven here, and else from the store."""
         births: set[float] = set()
@@ -194,7 +197,7 @@ class Control:
             return ConflictError(f"wait {wait_id} has already been answered{by}")
         return ConflictError(f"wait {wait_id} is closed: the run no longer needs its answer")
 
-    async def cancel(self, run_id: str, owner: str | None = None) -> CapabilityResult:
+    async def cancel(self, run_id: str, owner: OwnerFilter = ANY_OWNER) -> CapabilityResult:
         """Returns once the run has ended, in whichever way came first."""
         while True:
             info = await self.find(run_id, owner)
@@ -216,7 +219,7 @@ class Control:
             raise ConflictError(f"run {info.run_id} is being driven right now; cancel it first")
         self.scheduler.parked_deps.pop(info.run_id, None)
 
-    async def prune(self, before: float, owner: str | None) -> list[str]:
+    async def prune(self, before: float, owner: OwnerFilter) -> list[str]:
         runs = await self._store.runs(owner=owner)
         old = [it for it in runs if it.status not in (RUNNING, PENDING) and it.updated_at <= before]
         gone: list[bool] = []

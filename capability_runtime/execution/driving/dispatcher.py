@@ -101,9 +101,9 @@ class Dispatcher(Launcher):
     def _pin(self, path: str, program: Program) -> RunPinned:
         return RunPinned(path, program.specs, program.settings, self._workers.queue)
 
-    def _restore(self, ledger: Ledger, *, latest: bool) -> Program:
+    async def _restore(self, ledger: Ledger, *, latest: bool) -> Program:
         """To go on with a run's own specs takes no code here."""
-        return super()._restore(ledger, latest=True) if latest else Program()
+        return await super()._restore(ledger, latest=True) if latest else Program()
 
     async def _launch(
         self,
@@ -119,6 +119,7 @@ class Dispatcher(Launcher):
         for service in self._host.services:
             service.hand_over(journal)
         needs = [name for name in _CODE if getattr(config, name)]
+        needs += ["workspace_root"] if callable(config.workspace_root) else []
         validation = (
             None if config.output_validation_mode == "off" else config.output_validation_mode
         )

@@ -11,6 +11,7 @@ from capability_runtime.execution.run import Cancelled, Run, Suspended, describe
 from capability_runtime.execution.service import Service
 from capability_runtime.execution.spans import ending
 from capability_runtime.journal.report import result_of
+from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol.events import (
     Event,
     RunFinished,
@@ -29,7 +30,12 @@ async def drive(run: Run, *, is_new: bool) -> CapabilityResult:
             result = None
             with run.new_interrupt():
                 result = await _walk(run, gates, collect=not is_new)
-            if await journal.release(_last_event(run, result)):
+            last = _last_event(run, result)
+            if isinstance(last, RunWaiting | RunFinished):
+                last.warnings = len(warnings_of(journal.events, run.ledger))
+            if isinstance(last, RunFinished):
+                await _before_finish(run, last)
+            if await journal.release(last):
                 if isinstance(run.ledger.last, RunFinished):
                     await run.host.resources.end_run(run.id)
                 return result_of(journal.events, run.ledger)
@@ -73,6 +79,14 @@ async def _walk(run: Run, gates: list[Service], *, collect: bool) -> CapabilityR
     ) as error:  # the halt itself, or else a fault of ours that must not lose the run
         run.halt(RunError(run.clean(describe(error))))
     return None
+
+
+async def _before_finish(run: Run, last: RunFinished) -> None:
+    for service in run.host.services:
+        try:
+            await service.before_finish(run, last)
+        except Exception as error:  # a service cannot break a run
+            run.warn("service.failed", last.path, error)
 
 
 def _last_event(run: Run, result: CapabilityResult | None) -> Event:

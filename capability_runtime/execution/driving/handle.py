@@ -10,6 +10,7 @@ from capability_runtime.errors import ConfigError, LeaseLostError, NotFoundError
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.run import Cancelled
 from capability_runtime.protocol.events import LEVELS, Event, Level
+from capability_runtime.specs.owners import OwnerFilter
 from capability_runtime.specs.results import CANCELLED, SUCCESS, CapabilityResult
 
 
@@ -17,7 +18,13 @@ class RunHandle:
     """Dropping a handle, or leaving its events, does nothing to the run."""
 
     def __init__(
-        self, control: Control, run_id: str, owner: str | None, *, take_over: bool, deps: Any = None
+        self,
+        control: Control,
+        run_id: str,
+        owner: OwnerFilter,
+        *,
+        take_over: bool,
+        deps: Any = None,
     ) -> None:
         self.run_id, self._owner = run_id, owner
         self._control, self._drive = control, control.drive_of(run_id) if take_over else None

@@ -10,6 +10,7 @@ import socket
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -79,7 +80,8 @@ class Launcher:
             raise ConfigError(
                 f"give a capability's id, not a {type(id).__name__}; register it first"
             )
-        program = self._programs.today(id)
+        _check_owner(owner)
+        program = await self._in_own_workspace(self._programs.today(id), owner)
         started = ev.RunStarted(id, id, self.admit(as_input(input), "input", program), owner)
         journal = self._new_journal(run_id, started, program)
         if (history or session) and program.capabilities[id].spec.kind != "agent":
@@ -114,7 +116,7 @@ class Launcher:
     ) -> str:
         events = await self._host.store.read(source)
         old, (path, copies) = Ledger(events), inherited(events, step)
-        program, id = self._restore(old, latest=True), old.started.capability
+        program, id = await self._restore(old, latest=True), old.started.capability
         program = replace(
             program, trajectory_dir=self._host.trajectory_dir or program.trajectory_dir
         )
@@ -138,7 +140,7 @@ class Launcher:
         if not (journal := await self._reopen(info)):
             return False
         ledger, path = journal.ledger, info.capability
-        program = self._restore(ledger, latest=revision.latest)
+        program = await self._restore(ledger, latest=revision.latest)
         causes = list(ledger.last.causes or ()) if isinstance(ledger.last, ev.RunFinished) else []
         causes += ledger.tolerated_failures() if revision.retry_failed else []
         announced = _go_on(journal, causes, revised=revision.latest or revision.retry_failed)
@@ -176,7 +178,7 @@ class Launcher:
     async def require_code(self, run_id: str, deps: Any) -> None:
         """Raises what `resume` would for lack of code or of a model."""
         journal = Journal(self._host.store, run_id, await self._host.store.read(run_id))
-        self._require_models(self._restore(journal.ledger, latest=False), journal.ledger)
+        self._require_models(await self._restore(journal.ledger, latest=False), journal.ledger)
         self._just_read = journal
 
     def admit(self, value: object, what: str, program: Program | None = None) -> JsonValue:
@@ -212,8 +214,6 @@ class Launcher:
             raise ConfigError(
                 f"{run_id!r} cannot be a run id: use up to 200 letters, digits or _.:@+=-"
             )
-        if not isinstance(started.owner, str | None):
-            raise ConfigError(f"an owner is text, not {type(started.owner).__name__}")
         journal = Journal(self._host.store, run_id or secrets.token_hex(8), [])
         journal.add(started)
         journal.add(self._pin(started.path, program))
@@ -222,8 +222,20 @@ class Launcher:
     def _pin(self, path: str, program: Program) -> ev.RunPinned:
         return ev.RunPinned(path, program.specs, program.settings)
 
-    def _restore(self, ledger: Ledger, *, latest: bool) -> Program:
-        return self._programs.restore(ledger, latest=latest)
+    async def _restore(self, ledger: Ledger, *, latest: bool) -> Program:
+        program = self._programs.restore(ledger, latest=latest)
+        return await self._in_own_workspace(program, ledger.started.owner)
+
+    async def _in_own_workspace(self, program: Program, owner: str | None) -> Program:
+        """Where `workspace_root` is a function, it names the owner's folder, which is made."""
+        if not callable(root := self._host.config.workspace_root):
+            return program
+        try:
+            workspace = Path(await self._host.call(root, owner)).resolve()
+            workspace.mkdir(parents=True, exist_ok=True, mode=0o700)
+        except Exception as error:  # the host's code, whose words may not be fit for a caller
+            raise ConfigError(f"workspace_root gave no folder: {type(error).__name__}") from error
+        return replace(program, workspace=workspace)
 
     def _halted(self, journal: Journal, reason: Exception) -> Run:
         run = Run(self._host, self._programs, Program(), journal, None)
@@ -273,6 +285,11 @@ class Launcher:
         if halt:
             run.halt(halt)
         return bool(await self._scheduler.launch(run, announced))
+
+
+def _check_owner(owner: object) -> None:
+    if not isinstance(owner, str | None):
+        raise ConfigError(f"an owner is text, not {type(owner).__name__}")
 
 
 def _go_on(journal: Journal, causes: list[str], *, revised: bool) -> int:

@@ -11,6 +11,7 @@ from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.execution.driving.recovery import Recovery
 from capability_runtime.execution.driving.scheduler import LocalScheduler
 from capability_runtime.log import log
+from capability_runtime.specs.owners import OwnerFilter
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ T = TypeVar("T")
 class Lifetime:
     def __init__(self, scheduler: LocalScheduler, recovery: Recovery) -> None:
         self._scheduler, self._recovery = scheduler, recovery
-        self._recovering: dict[str | None, asyncio.Task[None]] = {}
+        self._recovering: dict[OwnerFilter, asyncio.Task[None]] = {}
         self._closing = asyncio.Event()
         self._portal = BlockingPortalProvider()
 
@@ -48,12 +49,12 @@ class Lifetime:
             await asyncio.sleep(0)
         await self._scheduler.suspend_all()
 
-    def keep_recovering(self, owner: str | None) -> None:
+    def keep_recovering(self, owner: OwnerFilter) -> None:
         if self._scheduler.entered and owner not in self._recovering:
             self._recovery.owners.add(owner)
             self._recovering[owner] = asyncio.create_task(self._recover(owner))
 
-    async def _recover(self, owner: str | None) -> None:
+    async def _recover(self, owner: OwnerFilter) -> None:
         while True:
             with anyio.move_on_after(self._recovery.every_s):
                 await self._closing.wait()

@@ -11,6 +11,7 @@ from capability_runtime.execution.run import describe
 from capability_runtime.log import log
 from capability_runtime.protocol.events import RunWaiting
 from capability_runtime.protocol.store import RunInfo
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import PENDING
 
 TRY_AGAIN_S = 30
@@ -25,14 +26,14 @@ class Recovery:
     def __init__(self, host: Host, control: Control) -> None:
         self.every_s = min(SWEEP_S, host.config.lease_s) if control.dispatcher else RECOVER_S
         self._host, self._control, self._store = host, control, host.store
-        self.owners: set[str | None] = set()
-        """Those whose runs are being recovered all the time. `None` is everybody."""
+        self.owners: set[OwnerFilter] = set()
+        """Those whose runs are being recovered all the time."""
         control.will_recover = self._will_recover
         self._drives = control.scheduler.drives
         self._unrecoverable: set[RunInfo] = set()
         self._failed_in: object = None
 
-    async def recover(self, owner: str | None) -> list[str]:
+    async def recover(self, owner: OwnerFilter) -> list[str]:
         """One whose code is not here is left for others."""
         due = reversed(await self._store.runs(owner=owner, due=True))
         if dispatcher := self._control.dispatcher:
@@ -71,7 +72,7 @@ class Recovery:
         return 0 if last else None
 
     def _will_recover(self, info: RunInfo) -> bool:
-        return bool(self.owners & {None, info.owner}) and info not in self._unrecoverable
+        return bool(self.owners & {ANY_OWNER, info.owner}) and info not in self._unrecoverable
 
     async def _take(self, info: RunInfo, give_up: bool) -> None:
         try:

@@ -16,6 +16,7 @@ from capability_runtime.journal.postgres.rows import Op, operation, to_events, w
 from capability_runtime.journal.postgres.text import OF_OWNER, escape, json_text, unescape
 from capability_runtime.protocol.events import Event, Live, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Feed, Lease, Mail, RunInfo
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import CapabilityStatus
 from capability_runtime.specs.values import JsonValue
 
@@ -115,7 +116,7 @@ class PostgresStore:
     async def runs(
         self,
         *,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
         status: CapabilityStatus | None = None,
         capability: str | None = None,
         prefix: str = "",
@@ -123,13 +124,15 @@ class PostgresStore:
         limit: int | None = None,
     ) -> list[RunInfo]:
         filters = {
-            OF_OWNER: owner is not None,
+            OF_OWNER: isinstance(owner, str),
+            "owner IS NULL": owner is None,
             "status = %(status)s": status,
             "capability = %(capability)s": capability is not None,
             "id >= %(prefix)s AND id < %(prefix)s || '\U0010ffff'": prefix,
             "wake_at <= %(now)s AND NOT active": due,
         }
-        names = {"owner": owner, "status": status, "capability": capability, "prefix": prefix}
+        name = owner if isinstance(owner, str) else None
+        names = {"owner": name, "status": status, "capability": capability, "prefix": prefix}
         # The sum keeps the planner from walking through every run in order to find a few.
         order = "key + 0" if due else "key"
         return await self._infos(
@@ -139,11 +142,12 @@ class PostgresStore:
         )
 
     async def waits(
-        self, *, owner: str | None = None, run_id: str | None = None, id: str | None = None
+        self, *, owner: OwnerFilter = ANY_OWNER, run_id: str | None = None, id: str | None = None
     ) -> list[WaitOpened]:
         filters = {
             "answer IS NULL": True,
-            OF_OWNER: owner is not None,
+            OF_OWNER: isinstance(owner, str),
+            "owner IS NULL": owner is None,
             "runs.id = %(run)s": run_id is not None,
             "waits.id = %(id)s": id is not None,
         }
@@ -151,8 +155,9 @@ class PostgresStore:
             "SELECT runs.id, last_seq, events.* FROM waits JOIN runs ON key = waits.run"
             f" JOIN events USING (run, seq) {_where(filters)}"
         )
+        name = owner if isinstance(owner, str) else None
         rows = await self._query(
-            sql, {"owner": escape(owner), "run": escape(run_id), "id": escape(id)}
+            sql, {"owner": escape(name), "run": escape(run_id), "id": escape(id)}
         )
         return [event for event in to_events(rows) if isinstance(event, WaitOpened)]
 

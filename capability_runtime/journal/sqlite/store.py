@@ -18,6 +18,7 @@ from capability_runtime.journal.sqlite.presence import Presence
 from capability_runtime.journal.sqlite.worker import Worker
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Lease, Mail, RunInfo
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import PENDING, CapabilityStatus
 from capability_runtime.specs.values import encode
 
@@ -118,7 +119,7 @@ class SQLiteStore:
     async def runs(
         self,
         *,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
         status: CapabilityStatus | None = None,
         capability: str | None = None,
         prefix: str = "",
@@ -130,13 +131,16 @@ class SQLiteStore:
             f" AND (status = 'running' OR due_at <= ? OR {rows.HAS_MAIL})"
         )
         filters = {
-            "owner = ?": owner,
             "status = ?": status,
             "capability = ?": capability,
             "instr(id, ?) = 1": prefix or None,
             could_move: time.time() if due else None,
         }
-        used = {test: value for test, value in filters.items() if value is not None}
+        used: dict[str, object] = {
+            test: value for test, value in filters.items() if value is not None
+        }
+        if owner is not ANY_OWNER:
+            used["owner IS ?"] = owner
 
         def job(db: Connection) -> list[RunInfo]:
             found = self._infos(db, list(used), list(used.values()))
@@ -145,12 +149,12 @@ class SQLiteStore:
         return await self._read(job)
 
     async def waits(
-        self, *, owner: str | None = None, run_id: str | None = None, id: str | None = None
+        self, *, owner: OwnerFilter = ANY_OWNER, run_id: str | None = None, id: str | None = None
     ) -> list[WaitOpened]:
         sql = (
             "SELECT runs.id, events.* FROM waits JOIN runs ON runs.key = run"
             f" JOIN events ON events.key = (run << {SEQ_BITS}) + seq"
-            " WHERE answer IS NULL AND (:owner IS NULL OR owner = :owner)"
+            f" WHERE answer IS NULL {'' if owner is ANY_OWNER else 'AND owner IS :owner'}"
             f" {'' if run_id is None else 'AND runs.id = :run'}"
             f" {'' if id is None else 'AND waits.id = :id'} ORDER BY events.key"
         )

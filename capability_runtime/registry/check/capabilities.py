@@ -73,6 +73,9 @@ class Check:
         spec, templates = capability.spec, Templates(capability.origin, self._problems)
         view = View({"input": capability.input.shape if capability.input else {}, "run": _RUN})
         templates.condition(spec.approval, ("approval",), view)
+        if spec.approver == "owner" and not (spec.approval or isinstance(spec, FunctionSpec)):
+            message = "'approver' says who answers an approval; add 'approval', or leave it out"
+            self._problems.append(capability.origin.problem(message, ("approver",), key=True))
         if isinstance(spec, FunctionSpec):
             templates.shape(spec.command, ("command",), view)
             self._signature(capability, templates)

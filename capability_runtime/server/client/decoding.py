@@ -10,6 +10,7 @@ from capability_runtime.specs.results import (
     CapabilityResult,
     CapabilityStatus,
     NodeReport,
+    RunWarning,
     Usage,
     Wait,
 )
@@ -38,6 +39,7 @@ def result_from(wire: JsonObject) -> CapabilityResult:
         wire,
         error_code=wire["error_code"] and ErrorCode(wire["error_code"]),
         waits=[build(Wait, wait) for wait in wire["waits"]],
+        warnings=[RunWarning(warning) for warning in wire.get("warnings", ())],
         usage=build(Usage, wire["usage"]),
         _report=partial(report_from, wire["node_report"]),
     )

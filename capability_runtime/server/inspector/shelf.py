@@ -20,7 +20,7 @@ class Shelf:
         self.kept: dict[tuple[str, float], tuple[Dossier, asyncio.Lock]] = {}
 
     async def dossier(self, caller: Access, run_id: str) -> Dossier:
-        info = await caller.runtime.info(run_id, owner=caller.owner)
+        info = await caller.runtime.info(run_id, owner=caller.scope)
         key = run_id, info.created_at  # a deleted run's id can be used again
         entry = self.kept.pop(key) if key in self.kept else (Dossier(), asyncio.Lock())
         dossier, lock = self.kept[key] = entry
@@ -28,7 +28,7 @@ class Shelf:
             del self.kept[next(iter(self.kept))]
         async with lock:
             if dossier.snapshot.seq < info.last_seq:
-                run = await caller.runtime.attach(run_id, owner=caller.owner)
+                run = await caller.runtime.attach(run_id, owner=caller.scope)
                 async with aclosing(run.events(dossier.snapshot.seq)) as events:
                     async for event in events:
                         if event.seq is None:

@@ -58,32 +58,32 @@ async def list_runs(
 ) -> Json:
     """The newest first."""
     runs = await caller.runtime.runs(
-        owner=caller.owner, status=status, capability=capability, prefix=prefix, limit=limit
+        owner=caller.scope, status=status, capability=capability, prefix=prefix, limit=limit
     )
     return Json([run.to_dict() for run in runs])
 
 
 @router.get("/waits", response_model=list[Wait])
 async def list_waits(caller: Caller, run_id: str | None = None) -> Json:
-    return Json([it.to_dict() for it in await caller.runtime.waits(run_id, owner=caller.owner)])
+    return Json([it.to_dict() for it in await caller.runtime.waits(run_id, owner=caller.scope)])
 
 
 @router.get("/runs/{run_id}", response_model=Result)
 async def result(caller: Caller, run_id: str, report: Report = True) -> Json:
     """How the run stands now."""
-    return await _told(await caller.runtime.result(run_id, owner=caller.owner), report)
+    return await _told(await caller.runtime.result(run_id, owner=caller.scope), report)
 
 
 @router.get("/runs/{run_id}/info", response_model=RunInfo)
 async def info(caller: Caller, run_id: str) -> Json:
     """The run's line of the list. It costs the same however long the run is."""
-    return Json((await caller.runtime.info(run_id, owner=caller.owner)).to_dict())
+    return Json((await caller.runtime.info(run_id, owner=caller.scope)).to_dict())
 
 
 @router.post("/runs/{run_id}/answers", status_code=202, response_model=Accepted)
 async def answer(caller: Caller, run_id: str, body: Answer) -> Json:
     """Answers a wait, and goes on with the run."""
-    by, owner = caller.signature(body.by), caller.owner
+    by, owner = caller.signature(body.by), caller.scope
     run = await caller.runtime.answer(run_id, body.wait_id, body.value, by=by, owner=owner)
     return _accepted(run)
 
@@ -92,13 +92,13 @@ async def answer(caller: Caller, run_id: str, body: Answer) -> Json:
 async def resume(caller: Caller, run_id: str, body: Resumption | None = None) -> Json:
     await _require_public(caller, run_id)
     caller.budget(body.budget if body else None)
-    return _accepted(await caller.runtime.wake(run_id, owner=caller.owner, **dict(body or ())))
+    return _accepted(await caller.runtime.wake(run_id, owner=caller.scope, **dict(body or ())))
 
 
 @router.post("/runs/{run_id}/cancel", response_model=Result)
 async def cancel(caller: Caller, run_id: str, report: Report = True) -> Json:
     """Answers once the run has ended."""
-    return await _told(await caller.runtime.cancel(run_id, owner=caller.owner), report)
+    return await _told(await caller.runtime.cancel(run_id, owner=caller.scope), report)
 
 
 @router.post("/runs/{run_id}/fork", status_code=202, response_model=Accepted)
@@ -110,7 +110,7 @@ async def fork(caller: Caller, run_id: str, body: Fork) -> Json:
         input=body.input,
         new_run_id=body.run_id,
         budget=caller.budget(body.budget),
-        owner=caller.owner,
+        owner=caller.scope,
     )
     return _accepted(run)
 
@@ -122,8 +122,8 @@ async def fork(caller: Caller, run_id: str, body: Fork) -> Json:
 )
 async def recording(caller: Caller, run_id: str) -> Response:
     """The run as a file that is a test once it is saved beside the run's manifest."""
-    events = await caller.runtime.events(run_id, owner=caller.owner)
-    manifests = await caller.runtime.manifests(run_id, owner=caller.owner)
+    events = await caller.runtime.events(run_id, owner=caller.scope)
+    manifests = await caller.runtime.manifests(run_id, owner=caller.scope)
     name = f"{run_id}.recording.jsonl"
     place = manifests[0].with_name(name) if manifests else Path(name)
     text = await asyncio.to_thread(lambda: text_of(lines_of(events, place)))
@@ -133,13 +133,13 @@ async def recording(caller: Caller, run_id: str) -> Response:
 
 @router.delete("/runs/{run_id}", status_code=204)
 async def delete(caller: Caller, run_id: str) -> None:
-    await caller.runtime.delete(run_id, owner=caller.owner)
+    await caller.runtime.delete(run_id, owner=caller.scope)
 
 
 @router.post("/prune")
 async def prune(caller: Caller, body: Pruning) -> list[str]:
     """Deletes the runs that ended at least that long ago, and gives their ids."""
-    return await caller.runtime.prune(older_than_s=body.older_than_s, owner=caller.owner)
+    return await caller.runtime.prune(older_than_s=body.older_than_s, owner=caller.scope)
 
 
 def _accepted(run: RunHandle) -> Json:
@@ -154,7 +154,7 @@ async def _told(result: CapabilityResult, report: bool) -> Json:
 
 async def _require_public(caller: Access, run_id: str) -> None:
     """A run of an internal capability, which only the host can start, is the host's to repeat."""
-    info = await caller.runtime.info(run_id, owner=caller.owner)
+    info = await caller.runtime.info(run_id, owner=caller.scope)
     try:
         caller.public(info.capability)
     except NotFoundError:

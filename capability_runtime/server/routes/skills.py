@@ -37,7 +37,7 @@ async def list_skills(
     status: SkillStatus | None = None,
     search: Annotated[str | None, Query(description="Gives the best matches first.")] = None,
 ) -> Json:
-    skills, owner = caller.runtime.skills, caller.owner
+    skills, owner = caller.runtime.skills, caller.scope
     found = await (
         skills.list(owner=owner)
         if search is None
@@ -48,22 +48,22 @@ async def list_skills(
 
 @router.get("/skill", response_model=SkillStanding)
 async def get_skill(caller: Caller, name: str) -> Json:
-    skill = await caller.runtime.skills.get(name, owner=caller.owner)
-    records = await caller.runtime.skills.records(skill, owner=caller.owner)
+    skill = await caller.runtime.skills.get(name, owner=caller.scope)
+    records = await caller.runtime.skills.records(skill, owner=caller.scope)
     standing = {"stats": asdict(stats_of(records)), "records": list(map(asdict, records))}
     return Json({"skill": skill.to_dict(), **standing})
 
 
 @router.post("/skill/publish", response_model=Skill)
 async def publish_skill(caller: Caller, body: Publication) -> Json:
-    return Json((await caller.runtime.skills.publish(body.name, owner=caller.owner)).to_dict())
+    return Json((await caller.runtime.skills.publish(body.name, owner=caller.scope)).to_dict())
 
 
 @router.post("/skill/demote", response_model=Skill)
 async def demote_skill(caller: Caller, body: Demotion) -> Json:
-    return Json((await caller.runtime.skills.demote(**dict(body), owner=caller.owner)).to_dict())
+    return Json((await caller.runtime.skills.demote(**dict(body), owner=caller.scope)).to_dict())
 
 
 @router.delete("/skill", response_model=Skill)
 async def delete_skill(caller: Caller, name: str) -> Json:
-    return Json((await caller.runtime.skills.delete(name, owner=caller.owner)).to_dict())
+    return Json((await caller.runtime.skills.delete(name, owner=caller.scope)).to_dict())

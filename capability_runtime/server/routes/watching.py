@@ -48,9 +48,9 @@ async def events(
     """Ends when the run does. `Last-Event-ID` takes the place of `after`."""
     after = after if last_event_id is None else last_event_id
     if not follow:
-        stored = await caller.runtime.events(run_id, after=after, owner=caller.owner)
+        stored = await caller.runtime.events(run_id, after=after, owner=caller.scope)
         return stream(caller, _each(stored, level), format)
-    run = await caller.runtime.attach(run_id, owner=caller.owner)
+    run = await caller.runtime.attach(run_id, owner=caller.scope)
     return stream(caller, run.events(after, level, through_waits=through_waits), format)
 
 
@@ -63,7 +63,7 @@ async def snapshot(caller: Caller, run_id: str) -> Json:
 @router.get("/runs/{run_id}/snapshots", **_streamed("sse"))
 async def snapshots(caller: Caller, run_id: str) -> Response:
     """A whole snapshot, and then others that hold only the nodes that have changed."""
-    run = await caller.runtime.attach(run_id, owner=caller.owner)
+    run = await caller.runtime.attach(run_id, owner=caller.scope)
     return stream(caller, _changes(run, await _folded(caller, run_id)))
 
 
@@ -74,7 +74,7 @@ async def _each(events: list[Event], level: Level) -> AsyncGenerator[Event]:
 
 
 async def _folded(caller: Access, run_id: str) -> Snapshot:
-    events = await caller.runtime.events(run_id, owner=caller.owner)
+    events = await caller.runtime.events(run_id, owner=caller.scope)
     return await asyncio.to_thread(Snapshot, events)
 
 

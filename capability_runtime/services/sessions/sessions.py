@@ -14,7 +14,7 @@ from typing import Any
 import anyio
 
 from capability_runtime.errors import ConfigError, ConflictError, NotFoundError, StoreError
-from capability_runtime.protocol.sessions import SessionKey, SessionStore
+from capability_runtime.protocol.sessions import SessionKey, SessionStore, StoredSession
 from capability_runtime.services.sessions.history import cuts_an_earlier_turn
 from capability_runtime.services.sessions.logs import Log
 from capability_runtime.services.sessions.names import check_session_name
@@ -27,6 +27,7 @@ from capability_runtime.services.sessions.views import (
     SessionInfo,
     hits,
 )
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.values import BadValue, JsonObject, to_json, well_formed
 
 _KEPT_OPEN = 32
@@ -38,8 +39,8 @@ _SHORTEST_PREFIX = 8
 class Sessions:
     """A session is named by its id. Of a UUID, the first eight characters or more will do.
 
-    With an `owner`, the sessions of others are not found. With none, everybody's are, except by
-    `latest` and `append`, which like a run mean the sessions that have no owner.
+    With an `owner`, the sessions of others are not found. `None` means no owner. If it is left
+    out everybody's are found, except by `latest` and `append`, which like a run mean no owner.
     """
 
     def __init__(self, store: SessionStore, workspace: str | PathLike[str] = ".") -> None:
@@ -47,26 +48,28 @@ class Sessions:
         self._workspace = well_formed(str(Path(workspace).resolve()))
         self._open: dict[SessionKey, Log] = {}
 
-    async def list(self, *, owner: str | None = None) -> builtins.list[SessionInfo]:
+    async def list(self, *, owner: OwnerFilter = ANY_OWNER) -> builtins.list[SessionInfo]:
         """The last one written first."""
-        return [SessionInfo.of(it) for it in await self.store.sessions(self._workspace, owner)]
+        return [SessionInfo.of(it) for it in await self._stored(owner)]
 
     async def latest(self, *, owner: str | None = None) -> SessionInfo | None:
         return next((it for it in await self.list(owner=owner) if it.owner == owner), None)
 
-    async def get(self, id: str, *, at: str | None = None, owner: str | None = None) -> Session:
+    async def get(
+        self, id: str, *, at: str | None = None, owner: OwnerFilter = ANY_OWNER
+    ) -> Session:
         """With `at`, an entry's id or prefix, as it would be if that were the leaf."""
         tree = await self._read(id, owner)
         return Session.of(tree, tree.leaf if at is None else _entry(tree, at)["id"])
 
     async def search(
-        self, text: str, *, limit: int = 50, owner: str | None = None
+        self, text: str, *, limit: int = 50, owner: OwnerFilter = ANY_OWNER
     ) -> builtins.list[SessionHit]:
         """Messages of any branch that hold all these words, in any case. The newest first."""
         if not (terms := text.casefold().split()):
             raise ConfigError("give some words to search for")
         found: builtins.list[SessionHit] = []
-        for stored in await self.store.sessions(self._workspace, owner):
+        for stored in await self._stored(owner):
             if len(found) >= limit:
                 break
             with suppress(StoreError):  # one that cannot be opened must not hide the others
@@ -75,7 +78,7 @@ class Sessions:
         return found
 
     async def export(
-        self, id: str, format: Format = "markdown", *, owner: str | None = None
+        self, id: str, format: Format = "markdown", *, owner: OwnerFilter = ANY_OWNER
     ) -> str:
         """The conversation as `markdown`, its messages as `json`, or every entry as `jsonl`."""
         return (await self.get(id, owner=owner)).render(format)
@@ -99,7 +102,7 @@ class Sessions:
         *,
         edit: str | None = None,
         name: str | None = None,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
     ) -> Session:
         """Makes an entry the leaf, or with `edit` a copy of that message with other text.
 
@@ -127,14 +130,14 @@ class Sessions:
             entries = [*tree.lineage(new["parent_id"]), new]
         return await self._copy(entries, SessionKey(self._workspace, log.key.owner, name))
 
-    async def repair(self, id: str, *, owner: str | None = None) -> Repair:
+    async def repair(self, id: str, *, owner: OwnerFilter = ANY_OWNER) -> Repair:
         """Drops the lines that cannot be read, and joins what followed them to what came before."""
         async with self._changing(await self._find(id, owner)) as log:
             tree = await log.refresh(damaged_too=True)
             backup = await self.store.replace(log.key, tree.entries) if tree.problems else None
         return Repair(tree.problems, backup)
 
-    async def delete(self, id: str, *, owner: str | None = None) -> str:
+    async def delete(self, id: str, *, owner: OwnerFilter = ANY_OWNER) -> str:
         """Gives the whole id of the session that is gone."""
         async with self._changing(await self._find(id, owner)) as log:
             await self.store.delete(log.key)
@@ -191,19 +194,26 @@ class Sessions:
             await log.append([header, *entries])
         return Session.of(log.tree, log.tree.leaf)
 
-    async def _read(self, id: str, owner: str | None) -> Tree:
+    def _key(self, id: str, owner: OwnerFilter) -> SessionKey:
+        return SessionKey(self._workspace, None if owner is ANY_OWNER else owner, id)
+
+    async def _stored(self, owner: OwnerFilter) -> builtins.list[StoredSession]:
+        found = await self.store.sessions(self._workspace, None if owner is ANY_OWNER else owner)
+        return [it for it in found if owner in (ANY_OWNER, it.key.owner)]
+
+    async def _read(self, id: str, owner: OwnerFilter) -> Tree:
         """A sound session of just that name is opened without listing all the others."""
         check_session_name(id)
-        log = Log(self.store, SessionKey(self._workspace, owner, id))
+        log = Log(self.store, self._key(id, owner))
         tree = await log.refresh(damaged_too=True)
         if tree.leaf is not None and not tree.problems:
             return tree
         return await Log(self.store, await self._find(id, owner)).refresh()
 
-    async def _find(self, id: str, owner: str | None) -> SessionKey:
+    async def _find(self, id: str, owner: OwnerFilter) -> SessionKey:
         check_session_name(id)
-        keys = [it.key for it in await self.store.sessions(self._workspace, owner)]
-        if (own := SessionKey(self._workspace, owner, id)) in keys:
+        keys = [it.key for it in await self._stored(owner)]
+        if (own := self._key(id, owner)) in keys:
             return own
         # One whose header is damaged may be in no list, and still be known for this owner's.
         if (unlisted := await self.store.read(own)) and not unlisted.is_unclaimed:

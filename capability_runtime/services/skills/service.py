@@ -27,7 +27,7 @@ class SkillService(Service):
         self._skills, self._offering, self._auditor = skills, Offering(skills), Auditor(skills)
         self._registry_revision, self._is_wanted = -1, False
         self.builtins: dict[str, Callable[[], Callable[..., Any]]] = {
-            "load_skill": partial(function, self._offering.load_skill, idempotent=True),
+            "load_skill": partial(function, self._offering.load_skill, read_only=True),
             "learn_skill": partial(_own_run, Extractor(skills).learn_skill),
             "audit_skill": partial(_own_run, self._auditor.audit_skill),
         }

@@ -17,12 +17,13 @@ from capability_runtime.services.skills.standing import (
     failures_in_a_row,
     stats_of,
 )
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.skills import Skill, SkillRecord, SkillsConfig, SkillStatus
 
 
 class Skills:
     """Where `owner` is given, the skills of other owners are not found, and shared ones are
-    read-only. Without it, everyone's are found."""
+    read-only. `None` means no owner. If it is left out, everyone's are found."""
 
     def __init__(
         self,
@@ -48,24 +49,24 @@ class Skills:
     # Reading
 
     async def list(
-        self, *, owner: str | None = None, status: SkillStatus | None = None
+        self, *, owner: OwnerFilter = ANY_OWNER, status: SkillStatus | None = None
     ) -> builtins.list[Skill]:
         if status not in (None, "published", "draft"):
             raise ConfigError("status must be published or draft")
         found = (skill for skill in await self._view(owner) if status in (None, skill.status))
         return sorted(found, key=lambda skill: (skill.name, skill.owner or ""))
 
-    async def problems(self, *, owner: str | None = None) -> builtins.list[Problem]:
+    async def problems(self, *, owner: OwnerFilter = ANY_OWNER) -> builtins.list[Problem]:
         """Why each skipped file was skipped."""
         listings = (await self._view(owner)).listings.values()
         return list(dict.fromkeys(problem for it in listings for problem in it.problems))
 
-    async def get(self, name: str, *, owner: str | None = None) -> Skill:
+    async def get(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
         view = await self._view(owner)
         return _only(view.named(name), name, view)
 
     async def search(
-        self, text: str, *, owner: str | None = None, limit: int | None = 10
+        self, text: str, *, owner: OwnerFilter = ANY_OWNER, limit: int | None = 10
     ) -> builtins.list[Skill]:
         """The best first, drafts too."""
         return await self.catalog.rank(await self._view(owner), text, limit, for_run=False)
@@ -76,20 +77,20 @@ class Skills:
         return await self.catalog.rank(view, text, self.config.matches, for_run=True)
 
     async def records(
-        self, skill: str | Skill, *, owner: str | None = None
+        self, skill: str | Skill, *, owner: OwnerFilter = ANY_OWNER
     ) -> builtins.list[SkillRecord]:
         """Its uses, evidence, audits and last change of status, the oldest first."""
         skill = skill if isinstance(skill, Skill) else await self.get(skill, owner=owner)
-        users = [owner] if owner is not None else await self._users(skill)
+        users = await self._users(skill) if owner is ANY_OWNER else [owner]
         found = [it for user in users for it in await self.store.records(user, skill.name)]
         return sorted(found, key=lambda record: record.at)
 
-    async def stats(self, skill: str | Skill, *, owner: str | None = None) -> SkillStats:
+    async def stats(self, skill: str | Skill, *, owner: OwnerFilter = ANY_OWNER) -> SkillStats:
         return stats_of(await self.records(skill, owner=owner))
 
     # Changing
 
-    async def add(self, skill: Skill, *, owner: str | None = None) -> Skill:
+    async def add(self, skill: Skill, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
         """Stores a new skill, as `owner`'s or else as its own `owner` says."""
 
         def unless_taken(known: Mapping[str, Skill]) -> Skill:
@@ -98,14 +99,15 @@ class Skills:
             return replace(skill, folder=None)
 
         return (
-            await self.store.change(skill.owner if owner is None else owner, unless_taken) or skill
+            await self.store.change(skill.owner if owner is ANY_OWNER else owner, unless_taken)
+            or skill
         )
 
     async def edit(
         self,
         name: str,
         *,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
         title: str | None = None,
         description: str | None = None,
         body: str | None = None,
@@ -124,15 +126,15 @@ class Skills:
 
         return await self._update(await self._stored(name, owner), edited)
 
-    async def publish(self, name: str, *, owner: str | None = None) -> Skill:
+    async def publish(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
         """Earlier failures no longer count towards demoting it."""
         return await self._set_status(await self._stored(name, owner), "published", "")
 
-    async def demote(self, name: str, *, owner: str | None = None, reason: str = "") -> Skill:
+    async def demote(self, name: str, *, owner: OwnerFilter = ANY_OWNER, reason: str = "") -> Skill:
         """Makes it a draft, which no agent is offered."""
         return await self._set_status(await self._stored(name, owner), "draft", reason)
 
-    async def delete(self, name: str, *, owner: str | None = None) -> Skill:
+    async def delete(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
         """Removes its folder and its records, and returns what it was."""
         skill = await self._stored(name, owner)
         for user in await self._users(skill):
@@ -157,7 +159,7 @@ class Skills:
         self,
         name: str | None = None,
         *,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
         model: str | None = None,
         demote: bool = True,
     ) -> builtins.list[SkillVerdict]:
@@ -168,7 +170,7 @@ class Skills:
         learned = [skill for skill in view if skill.source == "learned"]
         verdicts = []
         for skill in learned if name is None else [_only(view.named(name), name, view)]:
-            user = skill.owner if owner is None else owner
+            user = skill.owner if owner is ANY_OWNER else owner
             it = await self.judge(skill, user, model or self.config.model)
             record = SkillRecord("audit", it.run_id, it.verdict, time.time(), it.reason)
             await self.store.record(user, skill.name, record)
@@ -178,8 +180,10 @@ class Skills:
             verdicts.append(it)
         return verdicts
 
-    async def _view(self, owner: str | None) -> View:
-        return await self.catalog.view(owner, everyone=owner is None)
+    async def _view(self, owner: OwnerFilter) -> View:
+        if owner is ANY_OWNER:
+            return await self.catalog.view(None, everyone=True)
+        return await self.catalog.view(owner)
 
     async def _users(self, skill: Skill) -> builtins.list[str | None]:
         """Those whose records under this name are about this skill."""
@@ -190,10 +194,12 @@ class Skills:
                     users.append(other)
         return users
 
-    async def _stored(self, name: str, owner: str | None) -> Skill:
+    async def _stored(self, name: str, owner: OwnerFilter) -> Skill:
         view = await self._view(owner)
         found = view.named(name)
-        own = [skill for skill in found if view.is_stored(skill) and owner in (None, skill.owner)]
+        own = [
+            skill for skill in found if view.is_stored(skill) and owner in (ANY_OWNER, skill.owner)
+        ]
         if own or not found:
             return _only(own, name, view)
         if view.is_stored(found[0]):

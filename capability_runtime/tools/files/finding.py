@@ -49,7 +49,7 @@ class Matches(TypedDict):
     truncated: bool
 
 
-@function(idempotent=True)
+@function(read_only=True)
 def list_files(
     context: ExecutionContext, path: str = ".", glob: Glob = "*", limit: Limit = 500
 ) -> Listing:
@@ -66,7 +66,7 @@ def list_files(
     return {"files": list(map(workspace.run.clean, files)), "truncated": len(found) > limit}
 
 
-@function(idempotent=True)
+@function(read_only=True)
 async def search_files(
     pattern: Annotated[str, Field(min_length=1, max_length=2000)],
     context: ExecutionContext,

@@ -21,7 +21,7 @@ _MAX_IMAGE_BYTES = 10 * MIB
 _SEEK_S = 20.0
 
 
-@function(idempotent=True)
+@function(read_only=True)
 def read_file(
     path: str,
     context: ExecutionContext,
