@@ -284,15 +284,19 @@ class Runtime:
         wanted = status_named(status)
         if limit is not None and not (type(limit) is int and limit >= 0):
             raise ConfigError("limit must be a whole number, 0 or more")
+        if not isinstance(warnings, bool | None):
+            raise ConfigError("warnings must be True, False or None")
+        # A host's own store needs to know this filter only if the host uses it.
+        extra: dict[str, Any] = {} if warnings is None else {"warnings": warnings}
         async with self._in_use():
-            found = await self._store.runs(
+            return await self._store.runs(
                 owner=owner,
                 status=wanted,
                 capability=capability,
                 prefix=prefix,
-                limit=limit if warnings is None else None,
+                limit=limit,
+                **extra,
             )
-        return [run for run in found if warnings in (None, bool(run.warnings))][:limit]
 
     async def waits(
         self, run_id: str | None = None, *, owner: OwnerFilter = ANY_OWNER

@@ -1,9 +1,12 @@
 """What every store keeps beside a run's events, so that it can list runs without reading them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from capability_runtime.errors import LeaseLostError
+from capability_runtime.journal.codec import damaged
+from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol import events as ev
 from capability_runtime.protocol.store import Lease
 from capability_runtime.specs.results import PENDING, RUNNING, CapabilityStatus
@@ -13,10 +16,11 @@ _INDEXED = {kind for name, kind in ev.EVENT_TYPES.items() if name.startswith(("r
 
 @dataclass(slots=True)
 class Changes:
-    """What a batch of events does to the index. A `status` of `None` leaves it as it is."""
+    """What a batch of events does to the index. A `status` or `warnings` of `None` is no change."""
 
     status: CapabilityStatus | None = None
     due_at: float | None = None
+    warnings: int | None = None
     opened: dict[str, ev.WaitOpened] = field(default_factory=dict)
     closed: list[str] = field(default_factory=list)
 
@@ -35,13 +39,26 @@ def changes(events: Iterable[ev.Event]) -> Changes:
                 found.status, found.due_at = RUNNING, None
             case ev.RunWaiting():
                 found.status, found.due_at = PENDING, event.due_at
+                found.warnings = event.warnings
             case ev.RunFinished():
                 found.status, found.due_at = CapabilityStatus(event.status), None
+                found.warnings = event.warnings
             case ev.WaitOpened():
                 found.opened[event.id] = event
             case ev.WaitAnswered() | ev.WaitWithdrawn() if not found.opened.pop(event.id, None):
                 found.closed.append(event.id)
     return found
+
+
+def count_warnings(events: Sequence[ev.Event]) -> int:
+    """Count the warnings that a run had when it last stopped. Format 1 stored no count."""
+    stops = (event.seq for event in events if isinstance(event, ev.RunWaiting | ev.RunFinished))
+    if not (past := events[: max(filter(None, stops), default=0)]):
+        return 0
+    try:
+        return len(warnings_of(past, Ledger(past)))
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(f"the events of run {past[0].run_id} do not fit ({error!r})") from None
 
 
 def can_move(status: str, has_mail: bool, due_at: float | None, now: float) -> bool:

@@ -18,6 +18,7 @@ class _Run:
     events: list[Event] = field(default_factory=list)
     status: CapabilityStatus = RUNNING
     due_at: float | None = None
+    warnings: int = 0
     lease: Lease | None = None
     lease_until: float = 0.0
     waits: dict[str, WaitOpened] = field(default_factory=dict)
@@ -37,6 +38,7 @@ class _Run:
             len(self.events),
             active,
             due,
+            self.warnings,
         )
 
 
@@ -114,6 +116,7 @@ class MemoryStore:
         capability: str | None = None,
         prefix: str = "",
         due: bool = False,
+        warnings: bool | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
         matches = (
@@ -124,6 +127,7 @@ class MemoryStore:
             and capability in (None, info.capability)
             and info.run_id.startswith(prefix)
             and (info.due or not due)
+            and warnings in (None, info.warnings > 0)
         )
         return list(islice(matches, limit))
 
@@ -167,6 +171,8 @@ class MemoryStore:
         if change.status:
             run.status, run.due_at = change.status, change.due_at
             self._ended.pop(run.started.run_id, None)
+        if change.warnings is not None:
+            run.warnings = change.warnings
         if change.ends_run:
             run.mail.clear()
             self._ended[run.started.run_id] = None

@@ -103,9 +103,13 @@ class Store(Protocol):
         capability: str | None = None,
         prefix: str = "",
         due: bool = False,
+        warnings: bool | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        """The newest first."""
+        """The newest first. `warnings` selects the runs that have some, or those that have none.
+
+        A runtime passes `warnings` only when its caller has.
+        """
 
     async def waits(
         self, *, owner: OwnerFilter = ANY_OWNER, run_id: str | None = None, id: str | None = None

@@ -11,7 +11,8 @@ import pytest
 
 from capability_runtime.errors import LeaseLostError
 from capability_runtime.protocol import events as ev
-from capability_runtime.protocol.store import Lease, Mail, RunInfo, Store
+from capability_runtime.protocol.store import Compacting, Lease, Mail, RunInfo, Store
+from capability_runtime.specs.owners import ANY_OWNER
 from capability_runtime.specs.results import PENDING
 
 LONG_S = 600
@@ -134,6 +135,38 @@ class StoreContract:
         assert [wait.run_id for wait in await store.waits(owner="one")] == ["a_1", "b"]
         assert await store.waits(owner="one", run_id="ab") == []
 
+    async def test_none_selects_what_has_no_owner_and_any_owner_selects_all(
+        self, store: Store
+    ) -> None:
+        for run_id, owner in (("a", "one"), ("b", None), ("c", "")):
+            await store.append(
+                await _create(store, run_id, owner), _from(2, _wait(), run_id=run_id)
+            )
+        for wanted, ids in ((None, "b"), ("", "c"), (ANY_OWNER, "abc")):
+            assert [run.run_id for run in await store.runs(owner=wanted)] == list(reversed(ids))
+            assert [wait.run_id for wait in await store.waits(owner=wanted)] == list(ids)
+        assert len(await store.runs()) == len(await store.waits()) == 3
+
+    async def test_a_run_has_the_count_of_warnings_that_it_last_stopped_with(
+        self, store: Store
+    ) -> None:
+        lease = await _create(store)
+        assert (await _info(store)).warnings == 0
+        await store.release(lease, _from(2, ev.RunWaiting("main", [], warnings=2)))
+        resumed = await store.claim(_from(3, ev.RunResumed("main", "crash")), LONG_S)
+        assert resumed
+        assert (await _info(store)).warnings == 2
+        await store.release(resumed, _from(4, ev.RunFinished("main")))
+        assert (await _info(store)).warnings == 0
+
+    async def test_runs_are_filtered_by_warnings_before_the_limit(self, store: Store) -> None:
+        for run_id, count in (("a", 3), ("b", 0), ("c", 1), ("d", 0)):
+            ending = _from(2, ev.RunFinished("main", warnings=count), run_id=run_id)
+            await store.release(await _create(store, run_id), ending)
+        assert [run.warnings for run in await store.runs(warnings=True, limit=2)] == [1, 3]
+        assert [run.run_id for run in await store.runs(warnings=False)] == ["d", "b"]
+        assert len(await store.runs(warnings=None)) == 4
+
     async def test_deleting_spares_active_runs_and_shared_values(self, store: Store) -> None:
         for run_id in ("r", "twin"):
             lease = await _create(store, run_id)
@@ -141,6 +174,8 @@ class StoreContract:
             ending = _from(2, ev.RunFinished("main", output="x" * 100_000), run_id=run_id)
             await store.release(lease, ending)
         assert await store.delete(await _info(store))
+        if isinstance(store, Compacting):
+            await store.compact()
         assert (await store.get("r"), await store.read("r")) == (None, [])
         assert await store.read("twin", 1) == ending
 

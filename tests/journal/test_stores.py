@@ -50,7 +50,7 @@ async def test_another_runtime_reads_the_same_events(tmp_path):
 async def test_the_file_is_private_versioned_and_in_wal_mode(tmp_path):
     await World().runtime(STEP, state_dir=tmp_path / "state").run("main", {"value": 1})
     assert query(tmp_path / "state", "PRAGMA journal_mode") == [("wal",)]
-    assert query(tmp_path / "state", "PRAGMA user_version") == [(1,)]
+    assert query(tmp_path / "state", "PRAGMA user_version") == [(2,)]
     assert stat.S_IMODE((tmp_path / "state" / "journal.db").stat().st_mode) == 0o600
 
 
@@ -142,7 +142,7 @@ def truncate(state_dir):
     [
         (garble, "is damaged"),
         (truncate, "is damaged"),
-        (lambda folder: query(folder, "PRAGMA user_version=2"), "format 2, which is newer"),
+        (lambda folder: query(folder, "PRAGMA user_version=99"), "format 99, which is newer"),
         (lambda folder: query(folder, "PRAGMA application_id=7"), "some other program's database"),
     ],
 )

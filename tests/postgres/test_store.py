@@ -195,17 +195,17 @@ async def test_polling_reads_no_finished_or_parked_run(stores, postgres_url):
 async def test_clients_that_start_at_once_make_the_tables_once(stores, postgres_url):
     leases = [stores(postgres_url).create(started(f"r{n}"), LONG_S) for n in range(6)]
     assert all(await asyncio.gather(*leases))
-    assert query(postgres_url, "SELECT * FROM caprt.caprt_format") == [(1,)]
+    assert query(postgres_url, "SELECT * FROM caprt.caprt_format") == [(1,), (2,)]
 
 
 async def test_a_newer_format_is_named_and_left_as_it_is(postgres_url):
     runtime = World().runtime(store=postgres_url)
     await runtime.run("act")
-    query(postgres_url, "INSERT INTO caprt.caprt_format VALUES (2)")
+    query(postgres_url, "INSERT INTO caprt.caprt_format VALUES (99)")
     for attempt in (runtime.runs, runtime.sessions.list, lambda: runtime.run("act")):
-        with pytest.raises(StoreError, match="format 2, which is newer"):
+        with pytest.raises(StoreError, match="format 99, which is newer"):
             await attempt()
-    assert (count(postgres_url, "runs"), count(postgres_url, "caprt_format")) == (1, 2)
+    assert (count(postgres_url, "runs"), count(postgres_url, "caprt_format")) == (1, 3)
 
 
 async def test_a_database_that_will_not_do_is_named(postgres, postgres_url):

@@ -63,7 +63,8 @@ def _changes(events: Sequence[Event]) -> JsonObject:
         "closed": [escape(id) for id in change.closed],
         "turns": {escape(it.path): it.seq for it in events if isinstance(it, ModelFinished)},
     }
-    return {name: value for name, value in found.items() if value} | {"due_at": change.due_at}
+    numbers = {"due_at": change.due_at, "warnings": change.warnings}  # for which 0 is a value
+    return {name: value for name, value in found.items() if value} | numbers
 
 
 def with_blobs(page: str) -> str:

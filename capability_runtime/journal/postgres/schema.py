@@ -1,20 +1,28 @@
 """Readies each new connection, and brings the tables up to this release's format.
 
 `formats/N.sql` makes format N out of the one before it. Once released, a file never changes.
+What has to be worked out from events is filled in by `_migrate`, after all the files.
 """
 
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from importlib.resources import files
 from typing import Any, TypeAlias
 
 from psycopg import AsyncConnection
+from psycopg.errors import DeadlockDetected
 
 from capability_runtime.errors import StoreError
+from capability_runtime.journal.index import count_warnings
+from capability_runtime.journal.postgres.rows import to_events, with_blobs
 
-FORMAT = 1
+FORMAT = 2
 OLDEST_SERVER = 14
 
 Row: TypeAlias = tuple[Any, ...]
 Connection: TypeAlias = AsyncConnection[Row]
+Watchdog: TypeAlias = Callable[[], AbstractContextManager[None]]
 
 _MIGRATION_LOCK = 0x43505254_00000001  # "CPRT"
 # A plan is kept, and one that was made while a table was small must not scan it once it is large.
@@ -27,9 +35,20 @@ INSERT INTO era (server_start) VALUES (pg_postmaster_start_time()) ON CONFLICT (
 SET server_start = excluded.server_start, began = now()
 WHERE era.server_start <> excluded.server_start
 """
+_RUNS_AT_ONCE = 20
+_NEXT_RUNS = with_blobs(f"""
+    SELECT id, last_seq, events.* FROM
+    (SELECT * FROM runs WHERE key > %s ORDER BY key LIMIT {_RUNS_AT_ONCE}) runs, LATERAL
+    (SELECT * FROM events WHERE run = key ORDER BY seq) events
+""")
+_SET_WARNINGS = """
+UPDATE runs SET warnings = count FROM unnest(%s::bigint[], %s::int[]) AS counted (run, count)
+WHERE key = run
+"""
 
 
-async def prepare(db: Connection, place: str) -> None:
+async def prepare(db: Connection, place: str, watchdog: Watchdog) -> None:
+    """`watchdog` limits the time of one step, since a large store's migration may take long."""
     if (version := db.info.server_version // 10_000) < OLDEST_SERVER:
         raise StoreError(f"{place} is PostgreSQL {version}; use {OLDEST_SERVER} or later")
     if (encoding := db.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
@@ -37,14 +56,53 @@ async def prepare(db: Connection, place: str) -> None:
             f"{place} has the encoding {encoding}, which cannot hold all text; "
             "use a database made with `createdb --encoding UTF8 --template template0`"
         )
-    await db.execute(_SETTINGS)
-    if await _format(db, place) < FORMAT:
-        # Not the transaction's own lock: only a new one is sure to see what the last holder made.
-        await db.execute("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
-        async with db.transaction():
-            await _migrate(db, await _format(db, place))
+    with watchdog():
+        await db.execute(_SETTINGS)
+        found = await _format(db, place)
+    if found < FORMAT:
+        await _upgrade(db, place, watchdog)
+    with watchdog():
+        await db.execute(_NOTE_ERA)
+
+
+async def _upgrade(db: Connection, place: str, watchdog: Watchdog) -> None:
+    # Not a transaction's own lock: only a new transaction is sure to see what the last holder made.
+    taking = "SELECT WHERE pg_try_advisory_lock(%s)"
+    while True:
+        with watchdog():
+            if await (await db.execute(taking, [_MIGRATION_LOCK])).fetchall():
+                found = await _format(db, place)
+                break
+        await asyncio.sleep(0.02)
+    # This is the slow part, so it comes before the transaction that locks the tables.
+    warnings = await _count_warnings(db, watchdog) if found == 1 else {}
+    while found < FORMAT:
+        with watchdog(), suppress(DeadlockDetected):  # with a process of the older release
+            async with db.transaction():
+                await _migrate(db, found, warnings)
+            found = FORMAT
+    with watchdog():
         await db.execute("SELECT pg_advisory_unlock(%s)", [_MIGRATION_LOCK])
-    await db.execute(_NOTE_ERA)
+
+
+async def _count_warnings(db: Connection, watchdog: Watchdog) -> dict[int, int]:
+    """The count of each run that has warnings, by the run's key."""
+    counts: dict[int, int] = {}
+    last = 0
+    while True:
+        with watchdog():
+            rows = await (await db.execute(_NEXT_RUNS, [last])).fetchall()
+        by_run: dict[int | None, list[Row]] = {}
+        for row in rows:
+            by_run.setdefault(row[0], []).append(row)
+        blobs = by_run.pop(None, [])
+        if not by_run:
+            return counts
+        for key in filter(None, by_run):
+            last = max(last, key)
+            with suppress(StoreError):  # a damaged run must not keep the others from opening
+                if count := count_warnings(to_events(by_run[key] + blobs)):
+                    counts[key] = count
 
 
 async def _format(db: Connection, place: str) -> int:
@@ -64,7 +122,7 @@ async def _format(db: Connection, place: str) -> int:
     return int(found)
 
 
-async def _migrate(db: Connection, found: int) -> None:
+async def _migrate(db: Connection, found: int, warnings: dict[int, int]) -> None:
     if not found:
         # IF NOT EXISTS would need the right to make one even where an administrator has.
         if await (await db.execute("SELECT WHERE to_regnamespace('caprt') IS NULL")).fetchall():
@@ -73,3 +131,4 @@ async def _migrate(db: Connection, found: int) -> None:
     for version in range(found + 1, FORMAT + 1):
         await db.execute((files(__package__) / "formats" / f"{version}.sql").read_bytes())
         await db.execute("INSERT INTO caprt_format VALUES (%s)", [version])
+    await db.execute(_SET_WARNINGS, [list(warnings), list(warnings.values())])

@@ -65,8 +65,7 @@ class Server:
     async def connect(self) -> Connection:
         db = await psycopg.AsyncConnection.connect(autocommit=True, **self._parameters)
         try:
-            with self.watchdog(db):
-                await prepare(db, self.place)
+            await prepare(db, self.place, lambda: self.watchdog(db))
         except BaseException:
             await db.close()
             raise

@@ -121,6 +121,7 @@ class PostgresStore:
         capability: str | None = None,
         prefix: str = "",
         due: bool = False,
+        warnings: bool | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
         filters = {
@@ -130,6 +131,8 @@ class PostgresStore:
             "capability = %(capability)s": capability is not None,
             "id >= %(prefix)s AND id < %(prefix)s || '\U0010ffff'": prefix,
             "wake_at <= %(now)s AND NOT active": due,
+            "warnings > 0": warnings,
+            "warnings = 0": warnings is False,
         }
         name = owner if isinstance(owner, str) else None
         names = {"owner": name, "status": status, "capability": capability, "prefix": prefix}
@@ -163,6 +166,11 @@ class PostgresStore:
 
     async def delete(self, run: RunInfo) -> bool:
         return any(await self._write(operation("delete", run.run_id, last_seq=run.last_seq)))
+
+    async def compact(self) -> None:
+        from capability_runtime.journal.postgres.compaction import compact
+
+        await self.database.call(lambda link: compact(link.pool))
 
     async def close(self) -> None:
         for lease in list(self._held):
@@ -211,7 +219,8 @@ class PostgresStore:
     async def _infos(self, clauses: str, values: dict[str, Any]) -> list[RunInfo]:
         sql = (
             "SELECT id, capability, owner, status, created_at, updated_at, last_seq, active,"
-            f" coalesce(wake_at <= %(now)s AND NOT active, false) FROM run_states {clauses}"
+            " coalesce(wake_at <= %(now)s AND NOT active, false), warnings"
+            f" FROM run_states {clauses}"
         )
         # A timer is due by this machine's clock, since that is what the run will go by.
         return [_info(*row) for row in await self._query(sql, values | {"now": time.time()})]

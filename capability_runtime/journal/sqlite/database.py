@@ -1,4 +1,4 @@
-"""The file: its tables, its format version, and what its errors mean."""
+"""Opens the file, brings it to today's format, and explains its errors."""
 
 import os
 import sqlite3
@@ -8,33 +8,10 @@ from pathlib import Path
 
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.codec import not_unicode
+from capability_runtime.journal.sqlite.compaction import enable_shrinking
+from capability_runtime.journal.sqlite.formats import FORMAT, migrate
 
-FORMAT = 1
 APPLICATION_ID = 0x43505254  # "CPRT"
-
-SEQ_BITS = 32
-"""An event's key is its run's key and then its `seq`, so a run's events lie together, unindexed."""
-
-_TABLES = """
-CREATE TABLE runs (
-    key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, capability TEXT NOT NULL,
-    owner TEXT, status TEXT NOT NULL, created_at REAL NOT NULL, updated_at REAL NOT NULL,
-    last_seq INTEGER NOT NULL DEFAULT 0, due_at REAL, cancel INTEGER NOT NULL DEFAULT 0,
-    epoch INTEGER NOT NULL DEFAULT 0, holder TEXT, lease_until REAL NOT NULL DEFAULT 0);
-CREATE INDEX runs_by_status ON runs (status);
-CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL;
-CREATE TABLE events (
-    key INTEGER PRIMARY KEY, ts REAL NOT NULL, type TEXT NOT NULL, path TEXT NOT NULL,
-    data TEXT NOT NULL);
-CREATE TABLE waits (
-    run INTEGER NOT NULL, id TEXT NOT NULL, seq INTEGER NOT NULL, answer TEXT,
-    PRIMARY KEY (run, id));
-CREATE INDEX answered_waits ON waits (run) WHERE answer IS NOT NULL;
-CREATE TABLE blobs (hash TEXT PRIMARY KEY, body TEXT NOT NULL);
-CREATE TABLE blob_uses (run INTEGER NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (run, hash))
-    WITHOUT ROWID;
-CREATE INDEX uses_by_blob ON blob_uses (hash)
-"""
 
 
 def connect(path: Path, timeout_s: float) -> sqlite3.Connection:
@@ -42,24 +19,28 @@ def connect(path: Path, timeout_s: float) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    db = sqlite3.connect(path, timeout=timeout_s, isolation_level=None)
+    db = sqlite3.connect(path, timeout=timeout_s, isolation_level=None, check_same_thread=False)
     try:
         db.execute("PRAGMA synchronous=FULL")
-        if _is_new(db, path):
+        db.execute("PRAGMA secure_delete=ON")
+        if not (found := _format(db, path)):
             _create(db, path, time.monotonic() + timeout_s)
+        elif found < FORMAT:
+            _upgrade(db, path)
     except BaseException:
         db.close()
         raise
     return db
 
 
-def _is_new(db: sqlite3.Connection, path: Path) -> bool:
+def _format(db: sqlite3.Connection, path: Path) -> int:
+    """The file's format, or 0 if it is new."""
     owner, format, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if (owner, format, tables) == (0, 0, 0):
-        return True
+        return 0
     if owner != APPLICATION_ID:
         raise StoreError(f"{path} is some other program's database; choose another state folder")
     if format > FORMAT:
@@ -67,10 +48,11 @@ def _is_new(db: sqlite3.Connection, path: Path) -> bool:
             f"{path} has format {format}, which is newer than the format {FORMAT} that this "
             "release reads; upgrade capability_runtime"
         )
-    return False
+    return int(format)
 
 
 def _create(db: sqlite3.Connection, path: Path, deadline: float) -> None:
+    db.execute("PRAGMA auto_vacuum=INCREMENTAL")
     while True:
         try:
             db.execute("PRAGMA journal_mode=WAL")
@@ -79,12 +61,26 @@ def _create(db: sqlite3.Connection, path: Path, deadline: float) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
+    _migrate(db, path)
+
+
+def _upgrade(db: sqlite3.Connection, path: Path) -> None:
+    from filelock import FileLock
+
+    # Other processes wait here for as long as a large store takes, and not just for `timeout_s`.
+    with FileLock(f"{path}-migration", mode=0o600):
+        # The rewrite comes now, before there are runs to hold up. It needs room for a second copy
+        # of the file, and if that is lacking, it is left to the first compaction.
+        with suppress(sqlite3.OperationalError):
+            enable_shrinking(db)
+        _migrate(db, path)
+
+
+def _migrate(db: sqlite3.Connection, path: Path) -> None:
     db.execute("BEGIN IMMEDIATE")
-    if _is_new(db, path):  # or another process was quicker
-        for statement in _TABLES.split(";"):
-            db.execute(statement)
+    if (found := _format(db, path)) < FORMAT:  # or another process was quicker
         db.execute(f"PRAGMA application_id={APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version={FORMAT}")
+        migrate(db, found)
     db.execute("COMMIT")
 
 

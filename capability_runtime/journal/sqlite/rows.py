@@ -7,9 +7,11 @@ from typing import Any
 
 from capability_runtime.journal.codec import damaged, decode, pack, unpack
 from capability_runtime.journal.index import Changes
-from capability_runtime.journal.sqlite.database import SEQ_BITS
 from capability_runtime.protocol.events import Event
 from capability_runtime.specs.values import JsonValue
+
+SEQ_BITS = 32
+"""An event's key is its run's key and then its `seq`, so a run's events lie together, unindexed."""
 
 _ROWS_AT_ONCE = 64
 LAST_SEQ = (1 << SEQ_BITS) - 1
@@ -45,8 +47,9 @@ def insert(db: Connection, run: int, events: Sequence[Event], change: Changes) -
         db.execute("DELETE FROM waits WHERE run = ? AND id = ?", (run, id))
     if change.status:
         db.execute(
-            "UPDATE runs SET status = ?, due_at = ?, cancel = cancel AND NOT ? WHERE key = ?",
-            (change.status, change.due_at, change.ends_run, run),
+            "UPDATE runs SET status = ?, due_at = ?, cancel = cancel AND NOT ?,"
+            " warnings = coalesce(?, warnings) WHERE key = ?",
+            (change.status, change.due_at, change.ends_run, change.warnings, run),
         )
 
 

@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -12,8 +15,7 @@ from typing import TypeVar
 
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.index import can_move, changes, lost
-from capability_runtime.journal.sqlite import rows
-from capability_runtime.journal.sqlite.database import SEQ_BITS
+from capability_runtime.journal.sqlite import compaction, rows
 from capability_runtime.journal.sqlite.presence import Presence
 from capability_runtime.journal.sqlite.worker import Worker
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
@@ -37,6 +39,8 @@ class SQLiteStore:
         self._presence = self._new_presence()
         self._dropped: set[Lease] = set()
         """Leases that this process has let go of, but could not say so in the file."""
+        self._compactor = ThreadPoolExecutor(1, "caprt-compaction")
+        self._compaction: Future[None] | None = None
 
     async def create(self, events: Sequence[Event], lease_s: float) -> Lease | None:
         first = events[0]
@@ -124,6 +128,7 @@ class SQLiteStore:
         capability: str | None = None,
         prefix: str = "",
         due: bool = False,
+        warnings: bool | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
         could_move = (
@@ -133,6 +138,8 @@ class SQLiteStore:
         filters = {
             "status = ?": status,
             "capability = ?": capability,
+            "warnings > 0 AND ?": warnings or None,
+            "warnings = ?": 0 if warnings is False else None,
             "instr(id, ?) = 1": prefix or None,
             could_move: time.time() if due else None,
         }
@@ -153,7 +160,7 @@ class SQLiteStore:
     ) -> list[WaitOpened]:
         sql = (
             "SELECT runs.id, events.* FROM waits JOIN runs ON runs.key = run"
-            f" JOIN events ON events.key = (run << {SEQ_BITS}) + seq"
+            f" JOIN events ON events.key = (run << {rows.SEQ_BITS}) + seq"
             f" WHERE answer IS NULL {'' if owner is ANY_OWNER else 'AND owner IS :owner'}"
             f" {'' if run_id is None else 'AND runs.id = :run'}"
             f" {'' if id is None else 'AND waits.id = :id'} ORDER BY events.key"
@@ -174,9 +181,29 @@ class SQLiteStore:
 
         return await self._write(job)
 
+    async def compact(self) -> None:
+        if not await self._read(lambda db: [True]):  # this also checks the file, and migrates it
+            return
+        # Callers share a compaction that has not yet begun.
+        if not (shared := self._compaction) or shared.running() or shared.done():
+            shared = self._compaction = self._compactor.submit(self._compact)
+        await asyncio.shield(asyncio.wrap_future(shared))
+
+    def _compact(self) -> None:
+        command = [sys.executable, "-IS", compaction.__file__, str(self.path), str(self._timeout_s)]
+        try:
+            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            cause = getattr(error, "stderr", b"").decode(errors="replace").strip() or error
+            raise StoreError(
+                f"what was deleted cannot yet be wiped from {self.path} ({cause}); "
+                "the next delete, prune or erase tries again"
+            ) from None
+
     async def close(self) -> None:
         workers, self._workers = self._workers, {}
         presence, self._presence = self._presence, self._new_presence()
+        self._compactor = ThreadPoolExecutor(1, "caprt-compaction")  # the old thread then ends
         try:
             await asyncio.gather(*(worker.run(None) for worker in workers.values()))
         finally:
@@ -202,7 +229,7 @@ class SQLiteStore:
         run_id = events[0].run_id
         key, epoch = db.execute("SELECT key, epoch FROM runs WHERE id = ?", (run_id,)).fetchall()[0]
         # Epochs start from the key, so that a run which reuses a deleted run's id shares none.
-        epoch = max(epoch, key << SEQ_BITS) + 1
+        epoch = max(epoch, key << rows.SEQ_BITS) + 1
         db.execute(
             "UPDATE runs SET epoch = ?, holder = ?, lease_until = ? WHERE key = ?",
             (epoch, self._presence.announce(), time.time() + lease_s, key),
@@ -216,7 +243,7 @@ class SQLiteStore:
     def _infos(self, db: Connection, tests: list[str], values: list[object]) -> Iterator[RunInfo]:
         sql = (
             f"SELECT epoch, holder, lease_until, due_at, {rows.HAS_MAIL},"
-            " id, capability, owner, status, created_at, updated_at, last_seq"
+            " id, capability, owner, status, created_at, updated_at, last_seq, warnings"
             f" FROM runs WHERE {' AND '.join(tests) or 1} ORDER BY key DESC"
         )
         now = time.time()
@@ -238,7 +265,7 @@ class SQLiteStore:
                 and self._presence.is_alive(holder)
             )
             due = not active and can_move(status, bool(has_mail), due_at, now)
-            created_at, updated_at, last_seq = rest
+            created_at, updated_at, last_seq, warnings = rest
             yield RunInfo(
                 id,
                 capability,
@@ -249,6 +276,7 @@ class SQLiteStore:
                 last_seq,
                 active,
                 due,
+                warnings,
             )
 
 

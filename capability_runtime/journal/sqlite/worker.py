@@ -10,10 +10,16 @@ from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
 from capability_runtime.errors import StoreError
+from capability_runtime.journal.sqlite.compaction import checkpoint
 from capability_runtime.journal.sqlite.database import connect, explain
+from capability_runtime.log import log
 
 T = TypeVar("T")
 _Job: TypeAlias = tuple[Callable[[sqlite3.Connection], Any] | None, "asyncio.Future[Any]"]
+
+_CHECKPOINT_S = 2.0
+_CLOSING = threading.Lock()
+"""The last connection to close removes the WAL. Of two that close at once, neither is the last."""
 
 
 class Worker:
@@ -37,8 +43,7 @@ class Worker:
             jobs = [job for job, _ in batch if job]
             outcomes = self._transact(jobs) if jobs else []
             if is_last := len(jobs) < len(batch):
-                if self._db:
-                    self._db.close()
+                self._close()
                 outcomes.append(None)
             by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Any]]] = {}
             for (_, future), outcome in zip(batch, outcomes, strict=True):
@@ -48,6 +53,18 @@ class Worker:
                     loop.call_soon_threadsafe(_resolve, finished)
             if is_last:
                 return
+
+    def _close(self) -> None:
+        """Leave all commits in the file itself, even if other connections keep the WAL open."""
+        if not (db := self._db):
+            return
+        try:
+            if db.total_changes and not checkpoint(db, min(self._timeout_s, _CHECKPOINT_S)):
+                raise sqlite3.OperationalError("another program is in the middle of reading it")
+        except sqlite3.Error as error:  # the commits are safe in the WAL
+            log("warning", "store.not_checkpointed", store=str(self._path), error=str(error))
+        with _CLOSING:
+            db.close()
 
     def _transact(self, jobs: list[Callable[[sqlite3.Connection], Any]]) -> list[Any]:
         outcomes = []
