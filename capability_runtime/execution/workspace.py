@@ -13,6 +13,7 @@ from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.specs.values import brief
 
 _DEFAULT_STATE = ".caprt"
+_STATE_FOLDERS = (".", "sessions", "skills")  # the last two count where the first is the workspace
 _JOURNAL_ENDINGS = ("", "-wal", "-shm", "-journal", "-holders")
 
 
@@ -22,11 +23,13 @@ class Workspace:
     def __init__(self, context: ExecutionContext) -> None:
         self.run = run = cast(Context, context).run
         self.root = run.host.workspace
-        private = [self.root / _DEFAULT_STATE, run.config.state_dir]
+        private: list[Path | str] = [self.root / _DEFAULT_STATE]
+        if state := run.config.state_dir:
+            private += [Path(state, name) for name in _STATE_FOLDERS]
         if isinstance(run.host.store, SQLiteStore):
             journal = os.path.realpath(run.host.store.path)
             private += [journal + ending for ending in _JOURNAL_ENDINGS]
-        real = (Path(os.path.realpath(path)) for path in private if path)
+        real = (Path(os.path.realpath(path)) for path in private)
         self._private = tuple(_folded(it) for it in real if not self.root.is_relative_to(it))
         # Files are shown line by line, so each line of a secret has to be a secret too.
         lines = (line for secret in run.secrets for line in secret.splitlines())

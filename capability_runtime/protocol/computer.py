@@ -11,6 +11,10 @@ class Computer(Protocol):
 
     Keys come as models write them, in any case: `CTRL`, `Shift`, `ENTER`, `ArrowLeft`, `a`. The
     `keys` of a pointer action are held down during it. No key stays down after an action.
+
+    A computer may also have a method `for_owner(owner)`, sync or async, which returns that owner's
+    own `Computer`. It is called before each tool call of a run that has an owner. Without it, all
+    owners share one screen.
     """
 
     async def screenshot(self) -> bytes:

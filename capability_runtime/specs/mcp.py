@@ -95,7 +95,7 @@ class McpServerSpec(Spec):
     command: Annotated[list[str], Field(min_length=1), AfterValidator(_command)] | None = None
     env: Annotated[dict[str, str], AfterValidator(_env)] = {}
     env_from: list[Variable] = []
-    """The host's variables to pass on. Their values are secrets."""
+    """The host's variables to pass on. Those that look like credentials are masked."""
 
     url: Annotated[str, AfterValidator(_url)] | None = None
     headers: Annotated[dict[str, str], AfterValidator(_headers)] = {}

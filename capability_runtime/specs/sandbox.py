@@ -16,6 +16,7 @@ from jinja2.visitor import NodeTransformer
 
 from capability_runtime.errors import ExpressionError, suggest
 from capability_runtime.specs import allowance
+from capability_runtime.specs.credential_files import is_credential_file
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, to_json
 
 _TEXT_FILTERS = {"capitalize", "center", "e", "escape", "indent", "lower", "replace", "title"}
@@ -129,6 +130,12 @@ def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
     return on_text
 
 
+def _credential_file(path: object) -> bool:
+    if not isinstance(path, str):
+        raise TypeError("this test takes a path as text")
+    return is_credential_file(path)
+
+
 def _flatten(items: list[JsonValue], levels: int = -1) -> Iterator[JsonValue]:
     if not isinstance(items, list | tuple):
         raise TypeError("flatten takes a list")
@@ -181,6 +188,7 @@ def _make_environment() -> _Environment:
     for name in ("odd", "even", "divisibleby"):
         jinja.tests[name] = _on_numbers(jinja.tests[name])
     jinja.tests["null"] = jinja.tests["none"]
+    jinja.tests["credential_file"] = _credential_file
     tables: tuple[dict[str, Any], ...] = (jinja.filters, jinja.tests)
     for table in tables:
         for name in table.keys() - {*GUARD_FILTERS, *GUARD_TESTS}:

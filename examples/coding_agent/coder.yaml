@@ -1,6 +1,8 @@
 functions:
-  # A built-in that writes or executes needs approval. Naming one anew can waive that.
-  edit_file: {run: "builtin:edit_file", approval: false}
+  # A built-in that writes or executes needs approval. Naming one anew can narrow that.
+  edit_file:
+    run: builtin:edit_file
+    approval: ${{ input.path is credential_file }}
 
 agents:
   coder:

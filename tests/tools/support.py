@@ -38,10 +38,10 @@ class Tools:
     async def __aexit__(self, *exc_info):
         await self.runtime.__aexit__(*exc_info)
 
-    async def start(self, name, /, **input):
+    async def start(self, name, /, owner=None, **input):
         step = Step(id="only", call=f"{self.prefix}.{name}", input="${{ input }}")
         self.runtime.register(WorkflowSpec(id=f"use_{name}", steps=[step]), override=True)
-        return await self.runtime.start(f"use_{name}", input)
+        return await self.runtime.start(f"use_{name}", input, owner=owner)
 
     async def result(self, name, /, **input):
         return await (await self.start(name, **input)).result()
@@ -56,6 +56,12 @@ class Tools:
         assert result.error_code == "FUNCTION_ERROR", result.error or result.output
         assert "ToolError" not in result.error
         return result.error
+
+    async def doubt(self, name, /, **input):
+        """Calls a tool whose outcome is to be unknown, and returns the wait."""
+        result = await self.result(name, **input)
+        assert [wait.kind for wait in result.waits] == ["in_doubt"], result.error or result.output
+        return result.waits[0]
 
 
 def is_alive(pid):

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from capability_runtime import AgentSpec, ModelSpec
-from capability_runtime.errors import ConfigError
+from capability_runtime.errors import ConfigError, ToolError
 from capability_runtime.testing.computer_contract import ComputerContract, ProbePage
 from capability_runtime.tools import PlaywrightComputer
 from tests.helpers import answer, eventually, runtime_with
@@ -162,3 +162,41 @@ async def test_a_browser_that_cannot_start_gives_the_remedy(tmp_path):
     with pytest.raises(ConfigError, match="Put chromium on PATH"):
         async with PlaywrightComputer(executable=tmp_path / "absent"):
             pass
+
+
+STORED = "[document.cookie, localStorage.who ?? '', document.querySelector('textarea').value]"
+
+
+async def test_owners_share_no_cookies_storage_or_tabs_and_only_so_many_stay_open():
+    def typing(text):
+        return [{"type": "click", "x": 100, "y": 50}, {"type": "type", "text": text}]
+
+    with ProbePage() as page:
+        browser = PlaywrightComputer(page.url, sandbox=False, args=[ONLY_LOOPBACK], max_owners=2)
+        async with browser, Tools(computer=browser) as tools:
+            screens = {None: browser}
+            for owner in (None, "ann", "bob"):
+                await tools("computer", owner=owner, actions=typing(str(owner)))
+                screen = screens[owner] = await browser.for_owner(owner) if owner else browser
+                assert await screen.page.evaluate(STORED) == ["", "", str(owner)]
+                await screen.page.evaluate(f"document.cookie = localStorage.who = '{owner}'")
+            await tools("computer", owner="ann", actions=[])
+            for owner, screen in screens.items():
+                assert await screen.page.evaluate(STORED) == [str(owner)] * 3
+
+            newcomer = await browser.for_owner("cy")  # in place of bob, who has been idle longest
+            assert await newcomer.page.evaluate(STORED) == ["", "", ""]
+            assert await screens["ann"].page.evaluate(STORED) == ["ann"] * 3
+            error = await tools.error("computer", owner="bob", actions=typing("blind"))
+            assert "take a screenshot before you act" in error
+            await tools("computer", owner="bob", actions=[])
+            await tools("computer", owner="bob", actions=typing("again"))
+            returned = await browser.for_owner("bob")
+            assert await returned.page.evaluate(STORED) == ["", "", "again"]
+            assert len(browser.page.context.browser.contexts) == 3
+
+            busy = [asyncio.create_task(screen.wait()) for screen in (newcomer, returned)]
+            await asyncio.sleep(0)
+            with pytest.raises(ToolError, match="all 2 browser contexts are in use"):
+                await browser.for_owner("dee")
+            await asyncio.gather(*busy)

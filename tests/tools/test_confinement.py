@@ -1,10 +1,13 @@
 """Everything here, inside the workspace and out, is made by the test in a temporary folder."""
 
+import base64
 import os
 
 import pytest
 
-from tests.tools.support import Tools
+from capability_runtime import AgentSpec
+from tests.helpers import Model
+from tests.tools.support import PIXEL, Tools
 
 FILE_CALLS = {
     "read_file": {},
@@ -95,6 +98,16 @@ async def test_the_runtimes_own_state_is_off_limits(root, setting, journal):
         assert (await tools("list_files", glob="**"))["files"] == ["statement"]
 
 
+async def test_sessions_and_skills_are_off_limits_where_the_state_is_the_workspace(root):
+    async with Tools(
+        AgentSpec(id="a"), backend=Model("Hi."), workspace_root=root, state_dir=root
+    ) as tools:
+        await tools.runtime.run("a", "private", session="chat", owner="ann")
+        assert list(root.glob("sessions/**/*.jsonl"))
+        assert (await tools("search_files", pattern="private"))["matches"] == []
+        assert "own state" in await tools.error("write_file", path="skills/a/SKILL.md", content="")
+
+
 async def test_a_pipe_hangs_nothing(tools, root):
     os.mkfifo(root / "pipe")
     for name in FILE_CALLS.keys() - {"list_files"}:
@@ -109,3 +122,24 @@ async def test_a_null_character_is_no_path(tools):
 async def test_a_missing_workspace_is_named(root):
     tools = Tools(workspace_root=root / "absent")
     assert "check workspace_root" in await tools.error("shell", command="true")
+
+
+async def test_an_owner_cannot_reach_the_folder_of_another(root):
+    viewer = AgentSpec(id="viewer", attachments="${{ input.message }}")
+    model = Model(lambda request: "Seen.")
+    async with Tools(viewer, backend=model, workspace_root=lambda owner: root / owner) as tools:
+        await tools("write_file", owner="anna", path="note", content="private")
+        (root / "anna/scan.png").write_bytes(base64.b64decode(PIXEL))
+        assert (await tools("list_files", owner="ann", glob="**"))["files"] == []
+        assert "no file 'note'" in await tools.error("read_file", owner="ann", path="note")
+        (root / "ann/link").symlink_to("../anna")
+        for folder in ("../anna", root / "anna", "link"):
+            for name, more in FILE_CALLS.items():
+                error = await tools.error(name, owner="ann", path=f"{folder}/note", **more)
+                assert "outside the workspace" in error
+            result = await tools.runtime.run("viewer", f"{folder}/scan.png", owner="ann")
+            assert "outside the workspace" in result.error
+        assert "not a file" in (await tools.runtime.run("viewer", "scan.png", owner="ann")).error
+        assert model.requests == []
+        assert (await tools.runtime.run("viewer", "scan.png", owner="anna")).output == "Seen."
+        assert await tools("read_file", owner="anna", path="note") == "private"

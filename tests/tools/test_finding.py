@@ -5,7 +5,7 @@ import pytest
 from capability_runtime.tools.files import finding
 from tests.tools.support import SECRET
 
-TREE = [".env", ".git/config", "a.py", "app/[id].md", "app/b.py", "app/deep/c.py", "app/deep/d.ts"]
+TREE = [".note", ".git/config", "a.py", "app/[id].md", "app/b.py", "app/deep/c.py", "app/deep/d.ts"]
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def tree(root):
 @pytest.mark.parametrize(
     ("input", "files"),
     [
-        ({}, [".env", ".git/", "a.py", "app/"]),
+        ({}, [".git/", ".note", "a.py", "app/"]),
         ({"path": "app"}, ["app/[id].md", "app/b.py", "app/deep/"]),
         ({"glob": "**/*.py"}, ["a.py", "app/b.py", "app/deep/c.py"]),
         ({"glob": "./{app,lib}/*/*.{py,ts}"}, ["app/deep/c.py", "app/deep/d.ts"]),
@@ -35,9 +35,9 @@ async def test_listing(tools, tree, input, files):
 
 
 async def test_results_say_when_they_are_cut_short(tools, tree):
-    assert await tools("list_files", limit=1) == {"files": [".env"], "truncated": True}
+    assert await tools("list_files", limit=1) == {"files": [".git/"], "truncated": True}
     assert await tools("search_files", pattern="ne+dle", limit=1) == {
-        "matches": [{"path": ".env", "line": 2, "text": "A needle"}],
+        "matches": [{"path": ".note", "line": 2, "text": "A needle"}],
         "truncated": True,
     }
 

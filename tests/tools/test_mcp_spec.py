@@ -31,7 +31,7 @@ def test_a_credential_is_refused_without_being_repeated(fields):
 def test_settings_that_only_resemble_credentials_pass():
     env = {"MAX_TOKENS": "100000000", "TOKEN_FILE": "secrets/token.json", "SORT_KEY": "created_at"}
     spec = McpServerSpec(id="a", command=["server", "token", "folder-to-serve"], env=env)
-    assert spec.secret_names() == []
+    assert spec.env == env
 
 
 @pytest.mark.parametrize(

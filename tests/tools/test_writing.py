@@ -127,3 +127,10 @@ async def test_a_manifest_can_waive_or_narrow_approval(root, tmp_path):
     for path in ("notes.md", "code.py"):
         await runtime.run("write_file", {"path": path, "content": ""})
     assert os.listdir(root) == ["notes.md"]
+
+
+async def test_bytes_that_could_not_be_read_are_not_overwritten_with_their_stand_in(tools, root):
+    (root / "menu").write_bytes(b"caf\xe9\n")
+    seen = await tools("read_file", path="menu")
+    assert "not valid text" in await tools.error("write_file", path="menu", content=f"{seen}tea")
+    assert (root / "menu").read_bytes() == b"caf\xe9\n"

@@ -1,24 +1,24 @@
-"""A Chromium window as a `Computer`."""
+"""Chromium as a `Computer`, with a browser context for each owner."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import count
 from typing import TYPE_CHECKING, Literal, Self
 
 import anyio
 
 from capability_runtime.config import FilePath
-from capability_runtime.errors import ConfigError, ToolError
+from capability_runtime.errors import ConfigError, OutcomeUnknownError, ToolError
 from capability_runtime.extras import load_extra
 from capability_runtime.protocol.computer import Button
 from capability_runtime.tools.computer.keys import key_names
 
 if TYPE_CHECKING:
-    from playwright.async_api import BrowserContext, Mouse, Page
+    from playwright.async_api import Browser, BrowserContext, Mouse, Page
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _NO_TRAFFIC_OF_ITS_OWN = (
@@ -33,6 +33,7 @@ _BUTTONS: dict[Button, Literal["left", "middle", "right"]] = {
     "wheel": "middle",
     "right": "right",
 }
+_NOT_OPEN = "the browser is not open; use it inside `async with`"
 _SCREENSHOT_TRIES = 5
 _LOAD_S = 5.0
 _TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
@@ -43,95 +44,78 @@ def find_chromium() -> str | None:
 
 
 async def _travel(page: Page, way: Button) -> None:
-    from playwright.async_api import Error
+    from playwright.async_api import Error, TimeoutError
 
     try:
         await (page.go_back if way == "back" else page.go_forward)(wait_until="commit")
+    except TimeoutError:
+        raise OutcomeUnknownError("the page did not respond") from None
     except Error as error:
         if "ERR_ABORTED" not in error.message:  # that is the end of a load which this cut short
             raise
 
 
-class PlaywrightComputer:
-    """A browser with a new, empty profile, open for the length of `async with`.
+class BrowserScreen:
+    """One browser context as a `Computer`. It has its own cookies, storage and tabs."""
 
-    `executable` defaults to a Chromium or Chrome on PATH, and else to Playwright's own. Chromium's
-    `sandbox` is on by default, except for root, for whom it does not work.
-    """
-
-    def __init__(
-        self,
-        url: str = "about:blank",
-        *,
-        width: int = 1280,
-        height: int = 800,
-        executable: FilePath | None = None,
-        headless: bool = True,
-        sandbox: bool | None = None,
-        args: Sequence[str] = (),
-    ) -> None:
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    def __init__(self, url: str, width: int, height: int) -> None:
         self._url, self._width, self._height = url, width, height
-        program = os.fspath(executable) if executable else find_chromium()
-        self._executable = program and (shutil.which(program) or program)
-        self._headless, self._sandbox = headless, not is_root if sandbox is None else sandbox
-        self._args = [*_NO_TRAFFIC_OF_ITS_OWN, *args]
         self._window: BrowserContext | None = None
-        self._open = AsyncExitStack()
+        self._opening = anyio.Lock()
+        self._users = 0
+        self._was_reset = False
 
-    async def __aenter__(self) -> Self:
-        if self._window:
-            raise ConfigError("this browser is already open")
-        await load_extra("playwright.async_api", "browser", ConfigError)
+    async def _open(self, browser: Browser) -> None:
+        """Make the context and load the first page, unless that has been done."""
+        from playwright.async_api import Error
+
+        async with self._opening:
+            if self._window:
+                return
+            with anyio.CancelScope(shield=True):  # or it could open with nobody to close it
+                self._window = window = await browser.new_context(
+                    viewport={"width": self._width, "height": self._height}, accept_downloads=False
+                )
+            try:
+                await (await window.new_page()).goto(self._url)
+            except BaseException as error:
+                await self._close()
+                if isinstance(error, Error):
+                    reason = error.message.splitlines()[0]
+                    raise ConfigError(f"cannot open the page: {reason}") from error
+                raise
+
+    async def _close(self) -> None:
+        window, self._window = self._window, None
+        if window:
+            with anyio.CancelScope(shield=True):
+                await window.close()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """Keep this context from being closed to make room for another."""
+        self._users += 1
         try:
-            await self._launch()
-        except BaseException:
-            await self.__aexit__()
-            raise
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        self._window = None
-        with anyio.CancelScope(shield=True):
-            await self._open.aclose()
-
-    async def _launch(self) -> None:
-        from playwright.async_api import Error, async_playwright
-
-        with anyio.CancelScope(shield=True):  # or its driver could start with nobody to stop it
-            playwright = await self._open.enter_async_context(async_playwright())
-        try:
-            browser = await playwright.chromium.launch(
-                executable_path=self._executable,
-                headless=self._headless,
-                chromium_sandbox=self._sandbox,
-                args=self._args,
-            )
-        except Error as error:
-            remedy = "; in a container, try sandbox=False" if self._sandbox else ""
-            raise ConfigError(
-                f"cannot start the browser ({error.message.splitlines()[0]}). Put chromium on "
-                f"PATH, pass executable=, or run `playwright install chromium`{remedy}"
-            ) from error
-        self._open.push_async_callback(browser.close)
-        self._window = await browser.new_context(
-            viewport={"width": self._width, "height": self._height}, accept_downloads=False
-        )
-        try:
-            await (await self._window.new_page()).goto(self._url)
-        except Error as error:
-            raise ConfigError(f"cannot open the page: {error.message.splitlines()[0]}") from error
+            yield
+        finally:
+            self._users -= 1
 
     @property
     def page(self) -> Page:
         """Playwright's page for the newest tab, which is the one on the screen."""
         if not self._window:
-            raise ToolError("the browser is not open; use it inside `async with`")
+            raise ToolError(_NOT_OPEN)
         if not self._window.pages:
             raise ToolError("the browser has no tab left open")
         return self._window.pages[-1]
 
     async def screenshot(self) -> bytes:
+        with self._in_use():
+            picture = await self._settled_screenshot()
+        self._was_reset = False
+        return picture
+
+    async def _settled_screenshot(self) -> bytes:
         from playwright.async_api import Error, TimeoutError
 
         for tries in count(1):
@@ -198,7 +182,8 @@ class PlaywrightComputer:
             pass
 
     async def wait(self) -> None:
-        await anyio.sleep(1)
+        with self._in_use():
+            await anyio.sleep(1)
 
     @asynccontextmanager
     async def _mouse(
@@ -215,16 +200,130 @@ class PlaywrightComputer:
     async def _holding(self, keys: Sequence[str]) -> AsyncIterator[Page]:
         from playwright.async_api import Error
 
+        if self._was_reset:  # the action was chosen from a picture of a page that is gone
+            raise ToolError(
+                "the browser was closed while idle, and has started again without its cookies "
+                "and tabs; take a screenshot before you act"
+            )
         page, held = self.page, []
+        with self._in_use():
+            try:
+                for key in key_names(keys):
+                    held.append(key)
+                    await page.keyboard.down(key)
+                yield page
+            except Error:
+                if not page.is_closed():  # an action may close its own tab
+                    raise
+            finally:
+                with anyio.move_on_after(1, shield=True), suppress(Error):
+                    for key in reversed(held):
+                        await page.keyboard.up(key)
+
+
+class PlaywrightComputer(BrowserScreen):
+    """A browser with a new, empty profile, open for the length of `async with`.
+
+    `executable` defaults to a Chromium or Chrome on PATH, and else to Playwright's own. Chromium's
+    `sandbox` is on by default, except for root, for whom it does not work. Runs with no owner use
+    this screen, and each owner gets another from `for_owner`.
+    """
+
+    def __init__(
+        self,
+        url: str = "about:blank",
+        *,
+        width: int = 1280,
+        height: int = 800,
+        executable: FilePath | None = None,
+        headless: bool = True,
+        sandbox: bool | None = None,
+        args: Sequence[str] = (),
+        max_owners: int = 16,
+    ) -> None:
+        if max_owners < 1:
+            raise ConfigError(f"max_owners must be at least 1, not {max_owners}")
+        super().__init__(url, width, height)
+        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+        program = os.fspath(executable) if executable else find_chromium()
+        self._executable = program and (shutil.which(program) or program)
+        self._headless, self._sandbox = headless, not is_root if sandbox is None else sandbox
+        self._args = [*_NO_TRAFFIC_OF_ITS_OWN, *args]
+        self._max_owners = max_owners
+        self._browser: Browser | None = None
+        self._screens: dict[str, BrowserScreen] = {}  # the one used longest ago comes first
+        self._evicted_owners: set[str] = set()
+        self._exit_stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        if self._window:
+            raise ConfigError("this browser is already open")
+        await load_extra("playwright.async_api", "browser", ConfigError)
         try:
-            for key in key_names(keys):
-                held.append(key)
-                await page.keyboard.down(key)
-            yield page
-        except Error:
-            if not page.is_closed():  # an action may close its own tab
-                raise
-        finally:
-            with anyio.move_on_after(1, shield=True), suppress(Error):
-                for key in reversed(held):
-                    await page.keyboard.up(key)
+            await self._launch()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._browser = self._window = None
+        self._screens.clear()
+        self._evicted_owners.clear()
+        with anyio.CancelScope(shield=True):
+            await self._exit_stack.aclose()
+
+    async def _launch(self) -> None:
+        from playwright.async_api import Error, async_playwright
+
+        with anyio.CancelScope(shield=True):  # or its driver could start with nobody to stop it
+            playwright = await self._exit_stack.enter_async_context(async_playwright())
+        try:
+            browser = await playwright.chromium.launch(
+                executable_path=self._executable,
+                headless=self._headless,
+                chromium_sandbox=self._sandbox,
+                args=self._args,
+            )
+        except Error as error:
+            remedy = "; in a container, try sandbox=False" if self._sandbox else ""
+            raise ConfigError(
+                f"cannot start the browser ({error.message.splitlines()[0]}). Put chromium on "
+                f"PATH, pass executable=, or run `playwright install chromium`{remedy}"
+            ) from error
+        self._exit_stack.push_async_callback(browser.close)
+        await self._open(browser)
+        self._browser = browser
+
+    async def for_owner(self, owner: str) -> BrowserScreen:
+        """Return an owner's own screen, which starts empty at `url`. Its `page` is Playwright's.
+
+        If `max_owners` screens are open, the idle one that was used longest ago is closed first.
+        Raises `ToolError` if none is idle.
+        """
+        if not (browser := self._browser):
+            raise ToolError(_NOT_OPEN)
+        evicted = None
+        if not (screen := self._screens.pop(owner, None)):
+            evicted = self._make_room()
+            screen = BrowserScreen(self._url, self._width, self._height)
+            screen._was_reset = owner in self._evicted_owners
+            self._evicted_owners.discard(owner)
+        self._screens[owner] = screen
+        with screen._in_use():
+            if evicted:
+                await evicted._close()
+            await screen._open(browser)
+        return screen
+
+    def _make_room(self) -> BrowserScreen | None:
+        """Return the screen that has to be closed before another opens, if any."""
+        if len(self._screens) < self._max_owners:
+            return None
+        for owner, screen in self._screens.items():
+            if not screen._users:
+                self._evicted_owners.add(owner)
+                return self._screens.pop(owner)
+        raise ToolError(
+            f"all {self._max_owners} browser contexts are in use; try again, or raise max_owners"
+        )

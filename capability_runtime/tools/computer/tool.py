@@ -3,12 +3,13 @@
 import base64
 from collections.abc import Awaitable, Sequence
 from typing import Annotated, Any, Literal, Required, TypeVar, cast
+from weakref import WeakValueDictionary
 
 import anyio
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from capability_runtime.errors import ToolError
+from capability_runtime.errors import OutcomeUnknownError, ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.resources import Resource
 from capability_runtime.execution.run import describe
@@ -67,9 +68,14 @@ def _complete(action: Action) -> Action:
     return action
 
 
-class _Screen(Resource):
+class _Turns(Resource):
+    """One call at a time uses a screen. A lock lasts only while a call holds or awaits it."""
+
     def __init__(self) -> None:
-        self.turn = anyio.Lock()
+        self._locks = WeakValueDictionary[str | None, anyio.Lock]()
+
+    def lock_for(self, owner: str | None) -> anyio.Lock:
+        return self._locks.setdefault(owner, anyio.Lock())
 
 
 @function(approval="${{ input.pending_safety_checks | length > 0 }}")
@@ -94,10 +100,15 @@ async def computer(
             "there is no screen: the host must set RuntimeConfig(computer=...), "
             "for example to a capability_runtime.tools.PlaywrightComputer"
         )
-    async with run.host.resources.get(_Screen).turn:
+    for_owner = getattr(screen, "for_owner", None)
+    owner = context.owner if for_owner else None
+    async with run.host.resources.get(_Turns).lock_for(owner):
+        if for_owner and owner is not None:
+            screen = await _attempt(run.host.call(for_owner, owner), "no screen could be opened")
         for n, action in enumerate(actions, 1):
-            done = "; those before it were done" * (n > 1)
-            await _attempt(_act(screen, action), f"action {n} ({action['type']}) failed{done}")
+            name, done = f"action {n} ({action['type']})", "; those before it were done" * (n > 1)
+            doubt = f"{name} may have taken effect{done}"
+            await _attempt(_act(screen, action), f"{name} failed{done}", doubt)
         failure = "the actions were done, but the screenshot failed"
         picture = await _attempt(screen.screenshot(), failure)
     if not (isinstance(picture, bytes) and (media_type := image_type(picture))):
@@ -105,14 +116,17 @@ async def computer(
     return [image_part(media_type, base64.b64encode(picture).decode())]
 
 
-async def _attempt(work: Awaitable[T], failure: str) -> T:
+async def _attempt(work: Awaitable[T], failure: str, doubt: str | None = None) -> T:
+    """Await the host's code. Work that changes the screen has a `doubt`, for want of an answer."""
     try:
         with anyio.move_on_after(ACTION_S):
             return await work
-    except Exception as error:  # the host's code
+        raise OutcomeUnknownError(f"the screen did not respond within {ACTION_S:g} s")
+    except Exception as error:
         reason = error if isinstance(error, ToolError) else describe(error)
+        if doubt and isinstance(error, OutcomeUnknownError | TimeoutError):
+            raise OutcomeUnknownError(f"{doubt}: {reason}") from error
         raise ToolError(f"{failure}: {reason}") from error
-    raise ToolError(f"{failure}: the screen did not respond within {ACTION_S:g} s")
 
 
 async def _act(screen: Computer, action: Action) -> None:

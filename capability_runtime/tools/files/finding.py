@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, NotRequired, TypeAlias
 
 import anyio
 from anyio.abc import Process
@@ -21,13 +21,21 @@ from capability_runtime.execution.processes import kill_group, minimal_environme
 from capability_runtime.execution.workspace import Workspace, explained
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
+from capability_runtime.specs.credential_files import is_credential_file
 from capability_runtime.specs.values import scrub
 from capability_runtime.tools.files import grep
 from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
+from capability_runtime.tools.files.paths import (
+    IF_CREDENTIAL_FILE,
+    PathToRead,
+    RealPath,
+    locate_to_read,
+)
 from capability_runtime.tools.files.walking import walk
 
 DEADLINE_S = 20.0
 _SHOWN_CHARS = 300
+_SHOWN_NAMES = 10
 
 Glob: TypeAlias = Annotated[str, Field(max_length=500)]
 Limit: TypeAlias = Annotated[int, Field(ge=1, le=100_000)]
@@ -47,11 +55,12 @@ class Match(TypedDict):
 class Matches(TypedDict):
     matches: list[Match]
     truncated: bool
+    note: NotRequired[str]
 
 
 @function(read_only=True)
 def list_files(
-    context: ExecutionContext, path: str = ".", glob: Glob = "*", limit: Limit = 500
+    context: ExecutionContext, path: RealPath = ".", glob: Glob = "*", limit: Limit = 500
 ) -> Listing:
     """List files and folders, as paths relative to the workspace. A folder's ends in a slash.
 
@@ -66,11 +75,11 @@ def list_files(
     return {"files": list(map(workspace.run.clean, files)), "truncated": len(found) > limit}
 
 
-@function(read_only=True)
+@function(read_only=True, approval=IF_CREDENTIAL_FILE)
 async def search_files(
     pattern: Annotated[str, Field(min_length=1, max_length=2000)],
     context: ExecutionContext,
-    path: str = ".",
+    path: PathToRead = ".",
     glob: Glob = "*",
     ignore_case: bool = False,
     limit: Limit = 100,
@@ -83,7 +92,7 @@ async def search_files(
         glob: Which files to search, such as `*.py` or `src/**/*.{js,ts}`.
     """
     workspace = Workspace(context)
-    files = await workspace.run.host.call(_text_files, workspace, path, glob)
+    files, left_out = await workspace.run.host.call(_text_files, context, path, glob)
     request = {"pattern": pattern, "ignore_case": ignore_case, "seconds": int(DEADLINE_S) + 5}
     sent = json.dumps({**request, "files": list(files.values())}).encode()
     argv = [sys.executable, "-I", "-S", "-W", "ignore", grep.__file__]
@@ -98,7 +107,15 @@ async def search_files(
             f"the search was stopped after {DEADLINE_S:g} s; simplify the pattern (nested "
             "repeats such as (a+)+ are slow), or narrow the path or the glob"
         )
-    return {"matches": matches[:limit], "truncated": len(matches) > limit}
+    result: Matches = {"matches": matches[:limit], "truncated": len(matches) > limit}
+    if left_out:
+        more = len(left_out) - _SHOWN_NAMES
+        names = ", ".join(left_out[:_SHOWN_NAMES]) + f" and {more:,} more" * (more > 0)
+        result["note"] = workspace.run.clean(
+            f"Files that may hold credentials were left out: {names}. "
+            "To ask for approval to search one, give it as the path."
+        )
+    return result
 
 
 def _walk(workspace: Workspace, top: Path, glob: str) -> Iterator[tuple[Path, bool]]:
@@ -110,26 +127,45 @@ def _walk(workspace: Workspace, top: Path, glob: str) -> Iterator[tuple[Path, bo
             yield found
 
 
-def _text_files(workspace: Workspace, path: str, glob: str) -> dict[str, tuple[str, str, int]]:
-    """By name: the real path, the encoding, and where the text starts."""
-    files = {}
+def _text_files(
+    context: ExecutionContext, path: str, glob: str
+) -> tuple[dict[str, tuple[str, str, int]], list[str]]:
+    """Return the files to search, and the names of the credential files that are left out.
 
-    def add(entry: Path, name: str) -> None:
-        real = entry.resolve() if entry.is_symlink() else entry
+    A file's name maps to its real path, its encoding, and where its text starts.
+    """
+    workspace, files, left_out = Workspace(context), {}, []
+
+    def add(entry: Path, real: Path, name: str) -> None:
         with open_regular(real, name) as file:
             if not (found := encoding_of(file.read(HEAD_BYTES))):
                 raise ToolError(f"'{name}' is not a text file")
         files[workspace.run.clean(workspace.name_of(entry))] = (str(real), found[0], len(found[1]))
 
     with explained("search", path):
-        if not (top := workspace.locate(path)).is_dir():
-            add(top, path)
-            return files
-        for entry, is_folder in _walk(workspace, top, glob if "/" in glob else f"**/{glob}"):
+        if not (top := locate_to_read(path, context)).is_dir():
+            add(top, top, path)
+            return files, []
+        found = _walk(workspace, top, glob if "/" in glob else f"**/{glob}")
+        targets = {
+            entry: entry.resolve() if entry.is_symlink() else entry
+            for entry, is_folder in found
+            if not is_folder
+        }
+    withheld = {
+        real
+        for entry, real in targets.items()
+        if any(is_credential_file(workspace.name_of(name)) for name in {entry, real})
+    }
+    if is_credential_file(path):  # the approval was for all that is in this folder
+        withheld = {real for real in withheld if not real.is_relative_to(top)}
+    for entry, real in targets.items():
+        if real in withheld:
+            left_out.append(workspace.name_of(entry))
+        else:
             with suppress(ToolError, OSError):
-                if not is_folder:
-                    add(entry, entry.name)
-    return files
+                add(entry, real, entry.name)
+    return files, left_out
 
 
 async def _matches(

@@ -15,15 +15,16 @@ from capability_runtime.registry.functions import function
 from capability_runtime.specs.content import image_part, image_type
 from capability_runtime.specs.limits import MIB
 from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
+from capability_runtime.tools.files.paths import IF_CREDENTIAL_FILE, PathToRead, locate_to_read
 from capability_runtime.tools.output import Scrubber
 
 _MAX_IMAGE_BYTES = 10 * MIB
 _SEEK_S = 20.0
 
 
-@function(read_only=True)
+@function(read_only=True, approval=IF_CREDENTIAL_FILE)
 def read_file(
-    path: str,
+    path: PathToRead,
     context: ExecutionContext,
     offset: Annotated[int, Field(ge=1)] = 1,
     limit: Annotated[int, Field(ge=1)] | None = None,
@@ -40,7 +41,7 @@ def read_file(
         max_chars: How many characters to read at most.
     """
     workspace = Workspace(context)
-    with explained("read", path), open_regular(workspace.locate(path), path) as file:
+    with explained("read", path), open_regular(locate_to_read(path, context), path) as file:
         head = file.read(HEAD_BYTES)
         if media_type := image_type(head):
             return [image_part(media_type, _image(head + file.read(_MAX_IMAGE_BYTES), path))]

@@ -22,10 +22,17 @@ from capability_runtime.execution.workspace import Workspace, explained
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.tools.files.opening import encoding_of, open_regular
+from capability_runtime.tools.files.paths import (
+    PathToWrite,
+    RealPath,
+    require_approval_of_credentials,
+)
+
+_INVALID_BYTE = re.compile("[\ud800-\udfff]")  # as `_read` decodes one
 
 
 @function(idempotent=True, approval=True)
-async def write_file(path: str, content: str, context: ExecutionContext) -> str:
+async def write_file(path: PathToWrite, content: str, context: ExecutionContext) -> str:
     """Create a text file, with any missing folders, or replace all of its content.
 
     Args:
@@ -33,13 +40,16 @@ async def write_file(path: str, content: str, context: ExecutionContext) -> str:
     """
 
     def write(workspace: Workspace, real: Path) -> str:
-        if path.endswith("/"):
-            raise ToolError(f"'{path}' names a folder; give the path of a file")
         old = _read(real, path, workspace) if real.exists() else None
         if old and "[secret]" in content and any(it in old.text for it in workspace.secrets):
             raise ToolError(
                 f"'{path}' holds a secret, which you see as [secret] and would overwrite; "
                 "edit the other parts of the file instead"
+            )
+        if old and "\ufffd" in content and _INVALID_BYTE.search(old.text):
+            raise ToolError(
+                f"'{path}' holds bytes that are not valid text, which you see as \ufffd and would "
+                "overwrite; edit the other parts of the file instead"
             )
         real.parent.mkdir(parents=True, exist_ok=True)
         data = old.encode(old.with_its_line_ends(content)) if old else content.encode()
@@ -51,7 +61,7 @@ async def write_file(path: str, content: str, context: ExecutionContext) -> str:
 
 @function(approval=True)
 async def edit_file(
-    path: str,
+    path: RealPath,
     old_text: Annotated[str, Field(min_length=1)],
     new_text: str,
     context: ExecutionContext,
@@ -78,6 +88,7 @@ async def edit_file(
         _replace(real, old.encode(new.join(kept)))
         return f"Replaced {count} occurrence{'s' * (count > 1)} in {workspace.name_of(real)}."
 
+    require_approval_of_credentials(path, context)
     return await _in_turn(edit, path, context)
 
 
@@ -85,19 +96,18 @@ class _Turns(Resource):
     """A model's calls run together, and two edits of one file must not lose either."""
 
     def __init__(self) -> None:
-        self.lock = anyio.Lock()
+        self.limiter = anyio.CapacityLimiter(1)
 
 
 async def _in_turn(
     change: Callable[[Workspace, Path], str], path: str, context: ExecutionContext
 ) -> str:
     workspace = Workspace(context)
-    async with workspace.run.host.resources.get(_Turns).lock:
-        with explained("write", path):
-            return await anyio.to_thread.run_sync(
-                lambda: change(workspace, workspace.locate(path)),
-                limiter=workspace.run.host.threads,
-            )
+    with explained("write", path):
+        return await anyio.to_thread.run_sync(
+            lambda: change(workspace, workspace.locate(path)),
+            limiter=workspace.run.host.resources.get(_Turns).limiter,
+        )
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import TypeAlias, TypeVar
 import anyio
 import httpx2
 from mcp import Client, types
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from capability_runtime.errors import ToolError
+from capability_runtime.errors import OutcomeUnknownError, ToolError
 from capability_runtime.specs.content import IMAGE_TYPES, image_part, text_part
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text
 from capability_runtime.tools.mcp.connection import Connection
@@ -17,6 +17,7 @@ T = TypeVar("T")
 Connect: TypeAlias = Callable[[], Connection]
 
 _IN_DOUBT = "the call may have taken effect, and was not sent again"
+_NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _STUCK_AFTER = 2  # one slow call is no reason to lose a server's state
 
 
@@ -65,7 +66,13 @@ async def _once(
     connection: Connection, request: Callable[[Client], Awaitable[T]], has_effect: bool
 ) -> T:
     spec, link = connection.spec, connection.link
-    server, doubt = f"MCP server '{spec.id}'", f" ({_IN_DOUBT})" if has_effect else ""
+    server = f"MCP server '{spec.id}'"
+
+    def unanswered(what: str, detail: str = "") -> ToolError:
+        if has_effect:
+            return OutcomeUnknownError(f"{server} {what} ({_IN_DOUBT}){detail}")
+        return ToolError(f"{server} {what}{detail}")
+
     async with connection.client() as client:
         try:
             with anyio.fail_after(spec.timeout_s):
@@ -74,20 +81,36 @@ async def _once(
             connection.unanswered += 1
             if connection.unanswered >= _STUCK_AFTER:
                 connection.retire()
-            message = f"{server} gave no answer within its timeout_s of {spec.timeout_s:g}{doubt}"
-            raise ToolError(message) from None
+            raise unanswered(f"gave no answer within its timeout_s of {spec.timeout_s:g}") from None
         except SessionNotFoundError as error:
             connection.retire()
             raise _Forgotten(f"{server} has lost its session: {link.explain(error)}") from None
         except ConnectionClosedError as error:
             connection.retire()
-            if isinstance(error.__cause__, httpx2.ConnectError):
+            if _was_never_sent(error):
                 raise ToolError(f"cannot connect to {server}: {link.explain(error)}") from None
-            raise ToolError(f"{server} went away{doubt}: {link.explain(error)}") from None
-        except Exception as error:  # the server's refusal, or an answer that is not MCP
-            raise ToolError(f"{server} failed: {link.explain(error)}") from None
+            raise unanswered("went away", f": {link.explain(error)}") from None
+        except Exception as error:  # whatever a stranger's server makes the SDK raise
+            if _is_refusal(error):
+                raise ToolError(f"{server} failed: {link.explain(error)}") from None
+            raise unanswered("gave an unreadable answer", f": {link.explain(error)}") from None
     connection.unanswered = 0
     return answer
+
+
+def _was_never_sent(error: ConnectionClosedError) -> bool:
+    """A GET that cannot connect was resuming the answer to a request that had been sent."""
+    cause = error.__cause__
+    return isinstance(cause, _NO_CONNECTION) and cause.request.method == "POST"
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether the server sent this error. The SDK uses the same class for what it cannot read."""
+    return (
+        isinstance(error, MCPError)
+        and error.code != types.PARSE_ERROR
+        and not error.message.startswith("SSE stream failed")
+    )
 
 
 def _part(block: types.ContentBlock) -> JsonObject:

@@ -16,6 +16,8 @@ from capability_runtime.specs.values import JsonObject, JsonValue
 if TYPE_CHECKING:
     from capability_runtime.tools.mcp.connection import Connection
 
+_TOOL_LISTS = ("approval", "idempotent", "read_only")
+
 
 class McpServers(Resource):
     """`folder` is where a server's program runs. Every fault is raised as a `ToolError`."""
@@ -64,7 +66,7 @@ class McpServers(Resource):
     ) -> Connection:
         from capability_runtime.tools.mcp.connection import Connection
 
-        key = (spec.model_dump_json(exclude={"approval", "idempotent"}), folder)
+        key = (spec.model_dump_json(exclude={*_TOOL_LISTS, "approver"}), folder)
         if key not in self._current or not self._current[key].is_usable:
             made = self._current[key] = Connection(spec, folder, env_vars)
             self._owners[made.owner] = made
@@ -74,7 +76,8 @@ class McpServers(Resource):
 
 def _check_names(spec: McpServerSpec, offered: list[str]) -> None:
     """A slip in `approval` would otherwise let the tool that was meant run unasked."""
-    for key, rule in (("approval", spec.approval), ("idempotent", spec.idempotent)):
+    for key in _TOOL_LISTS:
+        rule = getattr(spec, key)
         for name in rule if isinstance(rule, list) else ():
             if name not in offered:
                 raise ToolError(

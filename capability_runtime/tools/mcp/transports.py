@@ -1,5 +1,6 @@
 """The two ways to reach a server, each of which can say why it failed."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -35,8 +36,10 @@ _EXIT_S = 1.0
 _ENDED = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead, OSError)
 
 
-def _secrets(spec: McpServerSpec, env_vars: Mapping[str, str]) -> dict[str, str]:
-    found = {name: env_vars.get(name) or os.environ.get(name, "") for name in spec.secret_names()}
+def _variables(spec: McpServerSpec, env_vars: Mapping[str, str]) -> dict[str, str]:
+    """Return the host's variables that the spec names. Raises `ToolError` if one is not set."""
+    names = filter(None, [*spec.env_from, *spec.headers_from.values(), spec.token_env])
+    found = {name: env_vars.get(name) or os.environ.get(name, "") for name in names}
     if missing := [name for name, value in found.items() if not value]:
         raise ToolError(f"MCP server '{spec.id}' needs {', '.join(missing)} in the environment")
     return found
@@ -64,8 +67,8 @@ class StdioLink:
     """
 
     def __init__(self, spec: McpServerSpec, folder: Path, env_vars: Mapping[str, str]) -> None:
-        secrets = _secrets(spec, env_vars)
-        self._argv, self._folder = spec.command or [], folder
+        secrets = _variables(spec, env_vars)
+        self._id, self._argv, self._folder = spec.id, spec.command or [], folder
         self._env = {**minimal_environment(), **env_vars, **spec.env, **secrets}
         self._stderr = Output(8000, [value for value in secrets.values() if len(value) >= 8])
         self._said = self._ending = ""
@@ -93,7 +96,9 @@ class StdioLink:
                 await _see_out(process)
 
     def prepare(self) -> None:
-        """A process has all that it needs from its start."""
+        """Comes before each request, which a process that has ended would never receive."""
+        if self.is_broken:
+            raise ToolError(f"MCP server '{self._id}' went away: {self.explain(EOFError())}")
 
     def explain(self, error: BaseException) -> str:
         if self.is_broken:
@@ -151,10 +156,13 @@ class HttpLink:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Streams]:
+        # Each request has a deadline of its own. One that finds no connection must fail before
+        # that, to be told apart from one that was sent and not answered.
+        unsent_s = self._spec.timeout_s * 0.9
         async with (
             httpx2.AsyncClient(
                 headers=self._spec.headers,
-                timeout=None,  # each request has a deadline of its own
+                timeout=httpx2.Timeout(None, connect=unsent_s, pool=unsent_s),
                 event_hooks={"request": [self._sign], "response": [self._note]},
             ) as http,
             streamable_http_client(
@@ -172,7 +180,7 @@ class HttpLink:
     def prepare(self) -> None:
         """Comes before each request, and reads the credentials anew."""
         spec, self._status = self._spec, ""
-        values = {name: it.strip() for name, it in _secrets(spec, self._env_vars).items()}
+        values = {name: it.strip() for name, it in _variables(spec, self._env_vars).items()}
         for name, value in values.items():
             if not (value.isascii() and value.isprintable()):
                 raise ToolError(f"{name} cannot be sent in a header: it is not one line of ASCII")
@@ -190,3 +198,18 @@ class HttpLink:
         self._status = f" (HTTP {status}{remedy})" if status >= 400 else ""
         # Servers differ in how they say that they have forgotten a session.
         self.is_broken |= status in (400, 404) and "mcp-session-id" in response.request.headers
+        if await _hides_the_outcome(response):
+            raise httpx2.RemoteProtocolError("its answer is not MCP", request=response.request)
+
+
+async def _hides_the_outcome(response: httpx2.Response) -> bool:
+    """Whether a tool call got neither the server's answer nor a refusal, as from a proxy's 504.
+
+    The SDK would report such a response as an error that the server had sent.
+    """
+    if response.is_success:
+        kind = response.headers.get("content-type", "").lower()
+        is_clear = kind.startswith(("application/json", "text/event-stream"))
+    else:
+        is_clear = not response.is_server_error or b'"jsonrpc"' in await response.aread()
+    return not is_clear and json.loads(response.request.content).get("method") == "tools/call"
