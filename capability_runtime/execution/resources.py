@@ -2,6 +2,8 @@
 
 from typing import TypeVar, cast
 
+from capability_runtime.os_fork import after_fork, leave_to_parent
+
 
 class Resource:
     """One of each kind is made on first use, and serves all the runs of a runtime."""
@@ -19,6 +21,11 @@ R = TypeVar("R", bound=Resource)
 class Resources:
     def __init__(self) -> None:
         self._made: dict[type[Resource], Resource] = {}
+        after_fork(self._forget_parent)
+
+    def _forget_parent(self) -> None:
+        leave_to_parent(self._made)
+        self._made = {}
 
     def get(self, kind: type[R]) -> R:
         if kind not in self._made:

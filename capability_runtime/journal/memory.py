@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 
 from capability_runtime.journal.index import can_move, changes, lost
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Lease, Mail, RunInfo
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
@@ -52,6 +53,13 @@ class MemoryStore:
         self._runs: dict[str, _Run] = {}
         self._ended: dict[str, None] = {}
         self._epochs = count(1)
+        after_fork(self._forget_parents_runs)
+
+    def _forget_parents_runs(self) -> None:
+        """Drop the runs that will go on in the parent, or both processes would make their calls."""
+        for run_id, run in list(self._runs.items()):
+            if run.status is RUNNING or run.due_at is not None or run.mail:
+                self._drop(run_id)
 
     async def create(self, events: Sequence[Event], lease_s: float) -> Lease | None:
         first = events[0]

@@ -13,9 +13,12 @@ import anyio.to_thread
 from capability_runtime.errors import ModelError
 from capability_runtime.models.routes import Route
 from capability_runtime.models.transport import NO_KEY, cut_error_short
+from capability_runtime.os_fork import fork_lock
 
 if TYPE_CHECKING:
     import openai
+
+_IMPORTING = fork_lock()
 
 
 class Pool:
@@ -32,7 +35,7 @@ class Pool:
         identity = (route.url, route.key, route.has_own_url)
         if identity not in self._clients:
             # The first import takes over half a second, during which other runs should go on.
-            await anyio.to_thread.run_sync(import_module, "openai")
+            await anyio.to_thread.run_sync(_import_sdk)
         if identity not in self._clients:
             self._clients[identity] = _new_client(route)
         return self._clients[identity]
@@ -41,6 +44,12 @@ class Pool:
         with anyio.CancelScope(shield=True):
             while self._clients:
                 await self._clients.popitem()[1].close()
+
+
+def _import_sdk() -> None:
+    with _IMPORTING:  # a child that was forked in mid-import would wait for its end for ever
+        import_module("openai")
+        import_module("openai.resources")
 
 
 def _new_client(route: Route) -> "openai.AsyncOpenAI":

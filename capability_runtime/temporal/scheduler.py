@@ -1,7 +1,9 @@
 """The side that asks for runs to be advanced."""
 
+import os
 import re
 from datetime import timedelta
+from functools import cache
 from uuid import uuid4
 
 from temporalio.api.common.v1 import WorkflowType
@@ -12,6 +14,7 @@ from temporalio.api.workflowservice.v1 import (
 )
 from temporalio.client import Client, TLSConfig
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from capability_runtime.errors import ConfigError, StoreError
@@ -19,6 +22,13 @@ from capability_runtime.temporal.workflow import WAKE, WORKFLOW
 
 _PATIENCE = timedelta(seconds=5)
 _REFUSALS = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
+_IMPORTED_IN = os.getpid()
+
+
+@cache
+def _sdk_runtime(process_id: int) -> Runtime | None:
+    """The SDK's default runtime does not work across a fork, so a child gets one of its own."""
+    return None if process_id == _IMPORTED_IN else Runtime(telemetry=TelemetryConfig())
 
 
 class TemporalScheduler:
@@ -47,7 +57,8 @@ class TemporalScheduler:
         self.address, self.queue, self.heartbeat_s = address, queue, heartbeat_s
         given = {"namespace": namespace, "tls": tls, "api_key": api_key}
         self._given = {name: value for name, value in given.items() if value is not None}
-        self._client: Client | None = None
+        self._clients: dict[int, Client] = {}
+        """By process id, since a forked child cannot use its parent's."""
 
     def __repr__(self) -> str:
         return f"TemporalScheduler({self.address!r}, queue={self.queue!r})"
@@ -57,8 +68,9 @@ class TemporalScheduler:
 
     async def client(self) -> Client:
         """Once made, it finds its way back to a server that has been away."""
-        self._client = self._client or await self._open()
-        return self._client
+        if os.getpid() not in self._clients:
+            self._clients[os.getpid()] = await self._open()
+        return self._clients[os.getpid()]
 
     async def schedule(self, run_id: str, queue: str) -> bool:
         client = await self.client()
@@ -88,6 +100,7 @@ class TemporalScheduler:
         except (OSError, RuntimeError, ValueError) as error:
             raise ConfigError(f"the TEMPORAL_ variables cannot be used: {error}") from None
         settings = {**usual, **self._given, "target_host": self.address}
+        settings["runtime"] = _sdk_runtime(os.getpid())
         try:
             client = await Client.connect(**settings, connect_timeout=_PATIENCE)  # type: ignore[arg-type]
             asking = DescribeNamespaceRequest(namespace=client.namespace)

@@ -11,6 +11,7 @@ from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.execution.driving.recovery import Recovery
 from capability_runtime.execution.driving.scheduler import LocalScheduler
 from capability_runtime.log import log
+from capability_runtime.os_fork import after_fork, leave_to_parent
 from capability_runtime.specs.owners import OwnerFilter
 
 T = TypeVar("T")
@@ -19,6 +20,15 @@ T = TypeVar("T")
 class Lifetime:
     def __init__(self, scheduler: LocalScheduler, recovery: Recovery) -> None:
         self._scheduler, self._recovery = scheduler, recovery
+        self._start_closed()
+        after_fork(self._forget_parent)
+
+    def _forget_parent(self) -> None:
+        leave_to_parent(self._recovering)
+        self._recovery.owners.clear()
+        self._start_closed()
+
+    def _start_closed(self) -> None:
         self._recovering: dict[OwnerFilter, asyncio.Task[None]] = {}
         self._closing = asyncio.Event()
         self._portal = BlockingPortalProvider()
@@ -28,6 +38,8 @@ class Lifetime:
         self._scheduler.entered += 1
 
     async def close(self) -> None:
+        if not self._scheduler.entered:
+            return  # a forked child is leaving the `async with` that its parent entered
         self._scheduler.entered -= 1
         with anyio.CancelScope(shield=True):
             try:

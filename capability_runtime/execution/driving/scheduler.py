@@ -15,6 +15,7 @@ from capability_runtime.execution.run import Run, Suspended, describe
 from capability_runtime.execution.service import Service
 from capability_runtime.journal.index import lost
 from capability_runtime.log import log
+from capability_runtime.os_fork import after_fork, leave_to_parent
 from capability_runtime.specs.results import PENDING, CapabilityResult
 
 POLL_S = 0.1
@@ -51,8 +52,18 @@ class LocalScheduler:
         self.attended: dict[str, asyncio.Task[None]] = {}
         """Runs in workers' hands, each with the task that serves it with the host's callbacks."""
         self.parked_deps: dict[str, Any] = {}
-        self.loop: asyncio.AbstractEventLoop | None = None
         self._host, self._closers = host, closers
+        self._start_idle()
+        after_fork(self._forget_parent)
+
+    def _forget_parent(self) -> None:
+        leave_to_parent(self.loop, self._tasks, self._background, self._minder)
+        self.drives.clear()
+        self.attended.clear()
+        self._start_idle()
+
+    def _start_idle(self) -> None:
+        self.loop: asyncio.AbstractEventLoop | None = None
         self.entered = 0
         """How many `async with` blocks hold the runtime open."""
         self._users = 0

@@ -2,7 +2,6 @@
 
 import asyncio
 import atexit
-import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
@@ -14,6 +13,7 @@ from capability_runtime.journal.postgres.link import Link
 from capability_runtime.journal.postgres.pool import Values
 from capability_runtime.journal.postgres.schema import Row
 from capability_runtime.journal.postgres.server import Server
+from capability_runtime.os_fork import after_fork, leave_to_parent
 from capability_runtime.protocol.events import Live
 
 T = TypeVar("T")
@@ -30,6 +30,7 @@ class Database:
         self._holds = 0
         self._changing = threading.Lock()
         _DATABASES.add(self)
+        after_fork(self._forget_parent)
 
     def submit(self, work: Callable[[Link], Awaitable[T]]) -> Future[T]:
         with self._changing:
@@ -75,8 +76,9 @@ class Database:
         if link:
             wait([link.closed], CONNECT_S)
 
-    def forget_parent(self) -> None:
+    def _forget_parent(self) -> None:
         """A forked process has no copy of the link's thread, and makes a link of its own."""
+        leave_to_parent(self._link)
         self._link, self._holds, self._changing = None, 0, threading.Lock()
 
     def _stop(self) -> Link | None:
@@ -86,12 +88,10 @@ class Database:
         return link
 
 
-def _for_each(act: Callable[[Database], None]) -> None:
+def _close_all() -> None:
     for database in list(_DATABASES):
-        act(database)
+        database.close_at_exit()
 
 
 _DATABASES = WeakSet[Database]()
-atexit.register(_for_each, Database.close_at_exit)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _for_each(Database.forget_parent))
+atexit.register(_close_all)

@@ -1,6 +1,7 @@
 """How to reach the server, how long to keep trying, and what its errors mean."""
 
 import asyncio
+import os
 import random
 import socket
 import time
@@ -9,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
+from weakref import WeakSet
 
 import psycopg
 
@@ -16,6 +18,7 @@ from capability_runtime.errors import StoreError
 from capability_runtime.journal.postgres.address import CONNECT_S, parameters, without_secrets
 from capability_runtime.journal.postgres.schema import Connection, prepare
 from capability_runtime.log import log
+from capability_runtime.os_fork import after_fork, leave_to_parent
 
 T = TypeVar("T")
 Statement: TypeAlias = tuple[str, Sequence[object]]
@@ -61,9 +64,22 @@ class Server:
         """What gives up leases and locks, kept for as long as the server cannot be told."""
         self.outage: Outage | None = None
         self._was_reached = False
+        self._connections = WeakSet[Connection]()
+        after_fork(self._forget_parent)
+
+    def _forget_parent(self) -> None:
+        """Close this child's copies of the sockets, which would make a dead parent look alive."""
+        inherited = [db for db in self._connections if not db.closed]
+        leave_to_parent(*inherited)
+        with open(os.devnull, "rb") as nothing:
+            for db in inherited:  # libpq still has the number, so no other file may get it
+                os.dup2(nothing.fileno(), db.fileno(), inheritable=False)
+        self._connections.clear()
+        self.owed.clear()
 
     async def connect(self) -> Connection:
         db = await psycopg.AsyncConnection.connect(autocommit=True, **self._parameters)
+        self._connections.add(db)
         try:
             await prepare(db, self.place, lambda: self.watchdog(db))
         except BaseException:

@@ -14,6 +14,7 @@ from capability_runtime.journal.codec import damaged
 from capability_runtime.journal.index import lost
 from capability_runtime.journal.postgres.rows import Op, operation, to_events, with_blobs
 from capability_runtime.journal.postgres.text import OF_OWNER, escape, json_text, unescape
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, Live, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Feed, Lease, Mail, RunInfo
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
@@ -53,6 +54,13 @@ class PostgresStore:
         self.database = Database(url, _seconds(timeout_s))
         self._held: dict[Lease, set[str]] = {}
         """This process's leases, each with the blobs that have been stored under it."""
+        self._inherited: set[Lease] = set()
+        """The leases of the process that this one was forked from."""
+        after_fork(self._forget_parent)
+
+    def _forget_parent(self) -> None:
+        self._inherited.update(self._held)
+        self._held.clear()
 
     def __repr__(self) -> str:
         return f"PostgresStore({self.database.server.place!r})"
@@ -195,6 +203,8 @@ class PostgresStore:
         return lease
 
     async def _write_under(self, lease: Lease, verb: str, events: Sequence[Event]) -> bool:
+        if lease in self._inherited:
+            raise lost(lease)
         has_blobs = self._held.get(lease, set())
         op = operation(verb, lease.run_id, events, has_blobs, epoch=lease.epoch)
         if (is_done := (await self._write(op))[0]) is None:
@@ -206,7 +216,8 @@ class PostgresStore:
     def _drop(self, lease: Lease) -> None:
         """Has it expire as soon as the server can be told."""
         self._held.pop(lease, None)
-        self.database.server.owed.append((_EXPIRE, (escape(lease.run_id), lease.epoch)))
+        if lease not in self._inherited:
+            self.database.server.owed.append((_EXPIRE, (escape(lease.run_id), lease.epoch)))
 
     async def _write(self, *ops: Op) -> list[int | None]:
         self.database.stays_open = True

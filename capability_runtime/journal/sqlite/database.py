@@ -3,15 +3,17 @@
 import os
 import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.codec import not_unicode
 from capability_runtime.journal.sqlite.compaction import enable_shrinking
 from capability_runtime.journal.sqlite.formats import FORMAT, migrate
+from capability_runtime.journal.sqlite.presence import lock_file
 
 APPLICATION_ID = 0x43505254  # "CPRT"
+_A_DAY_S = 86_400
 
 
 def connect(path: Path, timeout_s: float) -> sqlite3.Connection:
@@ -65,10 +67,8 @@ def _create(db: sqlite3.Connection, path: Path, deadline: float) -> None:
 
 
 def _upgrade(db: sqlite3.Connection, path: Path) -> None:
-    from filelock import FileLock
-
     # Other processes wait here for as long as a large store takes, and not just for `timeout_s`.
-    with FileLock(f"{path}-migration", mode=0o600):
+    with closing(lock_file(Path(f"{path}-migration"), wait_s=_A_DAY_S)):
         # The rewrite comes now, before there are runs to hold up. It needs room for a second copy
         # of the file, and if that is lacking, it is left to the first compaction.
         with suppress(sqlite3.OperationalError):

@@ -10,32 +10,44 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
+from capability_runtime.os_fork import after_fork
+
+
+def lock_file(file: Path, wait_s: float = 5.0) -> sqlite3.Connection:
+    """Lock an empty file until the connection is closed. A forked child does not hold the lock."""
+    lock = sqlite3.connect(file, timeout=wait_s, isolation_level=None, check_same_thread=False)
+    lock.execute("PRAGMA journal_mode=OFF")
+    lock.execute("BEGIN EXCLUSIVE")
+    return lock
+
 
 class Presence:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._name = secrets.token_hex(8)
+        self.name = secrets.token_hex(8)
         self._lock: sqlite3.Connection | None = None
+        after_fork(self._become_another_holder)
+
+    def _become_another_holder(self) -> None:
+        # Until this is closed, SQLite here believes the file locked, even once the parent is dead.
+        if self._lock:
+            self._lock.close()
+        self.name, self._lock = secrets.token_hex(8), None
 
     def announce(self) -> str:
         """This holder's name, under which it is alive until `withdraw`."""
         if self._lock is None:
             self._folder.mkdir(exist_ok=True, mode=0o700)
-            lock = sqlite3.connect(
-                self._folder / self._name, isolation_level=None, check_same_thread=False
-            )
-            lock.execute("PRAGMA journal_mode=OFF")
-            lock.execute("BEGIN EXCLUSIVE")
-            self._lock = lock
-        return self._name
+            self._lock = lock_file(self._folder / self.name)
+        return self.name
 
     def withdraw(self) -> None:
         if self._lock:
             self._lock.close()
-            self._remove(self._name)
+            self._remove(self.name)
 
     def is_alive(self, holder: str) -> bool:
-        if holder == self._name:
+        if holder == self.name:
             return True
         file = self._folder / Path(holder).name
         try:

@@ -17,7 +17,8 @@ from capability_runtime.errors import StoreError
 from capability_runtime.journal.index import can_move, changes, lost
 from capability_runtime.journal.sqlite import compaction, rows
 from capability_runtime.journal.sqlite.presence import Presence
-from capability_runtime.journal.sqlite.worker import Worker
+from capability_runtime.journal.sqlite.worker import NO_FORK, Worker
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Lease, Mail, RunInfo
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
@@ -35,11 +36,15 @@ class SQLiteStore:
     def __init__(self, path: str | PathLike[str], *, timeout_s: float = 30.0) -> None:
         self.path = Path(path).absolute()
         self._timeout_s = timeout_s
-        self._workers: dict[str, Worker] = {}
         self._presence = self._new_presence()
         self._dropped: set[Lease] = set()
         """Leases that this process has let go of, but could not say so in the file."""
-        self._compactor = ThreadPoolExecutor(1, "caprt-compaction")
+        self._forget_threads()
+        after_fork(self._forget_threads)
+
+    def _forget_threads(self) -> None:
+        self._workers: dict[str, Worker] = {}
+        self._compactor = ThreadPoolExecutor(1, "caprt-compaction")  # its thread ends when dropped
         self._compaction: Future[None] | None = None
 
     async def create(self, events: Sequence[Event], lease_s: float) -> Lease | None:
@@ -65,11 +70,13 @@ class SQLiteStore:
         return await self._write(job)
 
     async def append(self, lease: Lease, events: Sequence[Event]) -> None:
-        await self._write(lambda db: rows.insert(db, _held(db, lease), events, changes(events)))
+        await self._write(
+            lambda db: rows.insert(db, self._held(db, lease), events, changes(events))
+        )
 
     async def release(self, lease: Lease, events: Sequence[Event]) -> bool:
         def job(db: Connection) -> bool:
-            run, change = _held(db, lease), changes(events)
+            run, change = self._held(db, lease), changes(events)
             has_mail = f"SELECT 1 FROM runs WHERE key = ? AND {rows.HAS_MAIL}"
             if change.status is PENDING and db.execute(has_mail, (run,)).fetchall():
                 return False
@@ -85,10 +92,12 @@ class SQLiteStore:
 
     async def renew(self, leases: Sequence[Lease], lease_s: float) -> list[Lease]:
         def job(db: Connection) -> list[Lease]:
-            sql = "UPDATE runs SET lease_until = ? WHERE id = ? AND epoch = ? AND holder NOT NULL"
-            until = time.time() + lease_s
+            sql = "UPDATE runs SET lease_until = ? WHERE id = ? AND epoch = ? AND holder = ?"
+            until, me = time.time() + lease_s, self._presence.name
             return [
-                it for it in leases if not db.execute(sql, (until, it.run_id, it.epoch)).rowcount
+                it
+                for it in leases
+                if not db.execute(sql, (until, it.run_id, it.epoch, me)).rowcount
             ]
 
         return await self._write(job)
@@ -201,13 +210,14 @@ class SQLiteStore:
             ) from None
 
     async def close(self) -> None:
-        workers, self._workers = self._workers, {}
+        workers = self._workers
         presence, self._presence = self._presence, self._new_presence()
-        self._compactor = ThreadPoolExecutor(1, "caprt-compaction")  # the old thread then ends
+        self._forget_threads()
         try:
             await asyncio.gather(*(worker.run(None) for worker in workers.values()))
         finally:
-            presence.withdraw()
+            with NO_FORK:
+                presence.withdraw()
 
     def _new_presence(self) -> Presence:
         return Presence(self.path.with_name(f"{self.path.name}-holders"))
@@ -236,6 +246,13 @@ class SQLiteStore:
         )
         rows.insert(db, key, events, changes(events))
         return Lease(run_id, epoch)
+
+    def _held(self, db: Connection, lease: Lease) -> int:
+        """The run's key, if this process still has the lease. Every append passes this fence."""
+        sql = "SELECT key FROM runs WHERE id = ? AND epoch = ? AND holder = ?"
+        for (key,) in db.execute(sql, (lease.run_id, lease.epoch, self._presence.name)).fetchall():
+            return int(key)
+        raise lost(lease)
 
     def _get(self, db: Connection, run_id: str) -> RunInfo | None:
         return next(self._infos(db, ["id = ?"], [run_id]), None)
@@ -278,11 +295,3 @@ class SQLiteStore:
                 due,
                 warnings,
             )
-
-
-def _held(db: Connection, lease: Lease) -> int:
-    """The run's key, if the lease still stands. This is the fence that every append passes."""
-    sql = "SELECT key FROM runs WHERE id = ? AND epoch = ? AND holder NOT NULL"
-    for (key,) in db.execute(sql, (lease.run_id, lease.epoch)).fetchall():
-        return int(key)
-    raise lost(lease)
