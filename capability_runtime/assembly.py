@@ -48,9 +48,11 @@ def assemble(config: RuntimeConfig) -> Parts:
     workspace = Path(root or ".").resolve()
     store = _store(config)
     sessions, skills = _kept_beside(store, config, workspace)
-    skill_service, resources = SkillService(skills), Resources()
-    builtins = {**BUILTINS, "read_artifact": pager, **skill_service.builtins}
+    session_service, skill_service = SessionService(sessions, store), SkillService(skills)
+    builtins = {**BUILTINS, "read_artifact": pager}
+    builtins |= session_service.builtins | skill_service.builtins
     trajectory_dir = Path(config.trajectory_dir).absolute() if config.trajectory_dir else None
+    recorders, resources = Recorders(trajectory_dir), Resources()
     host = Host(
         config=config,
         registry=Registry(builtins, skills.catalog, config.limits),
@@ -61,7 +63,7 @@ def assemble(config: RuntimeConfig) -> Parts:
         trajectory_dir=trajectory_dir,
         resources=resources,
         tool_servers=Connections(resources, config.env_vars),
-        services=[SessionService(sessions), skill_service, Recorders(trajectory_dir)],
+        services=[session_service, skill_service, recorders],
     )
 
     if config.tracing:
@@ -73,12 +75,12 @@ def assemble(config: RuntimeConfig) -> Parts:
     closers += [] if store is config.store else [store.close]  # the host's is the host's to close
     control = Control(host, LocalScheduler(host, closers))
     host.services.insert(0, Observers(control.scheduler.attended))
+    session_service.connect(control)
     skill_service.connect(control)
     if control.dispatcher:
         control.dispatcher.attend = partial(attend, host, control)
-    return Parts(
-        host, control, Recovery(host, control), sessions, skills, Retention(control, store)
-    )
+    retention = Retention(control, store, sessions, skills, recorders)
+    return Parts(host, control, Recovery(host, control), sessions, skills, retention)
 
 
 def _workflows(config: RuntimeConfig) -> Workflows:
@@ -94,16 +96,19 @@ def _workflows(config: RuntimeConfig) -> Workflows:
 def _kept_beside(store: Store, config: RuntimeConfig, workspace: Path) -> tuple[Sessions, Skills]:
     """In PostgreSQL if the runs are, so that processes need share no folder."""
     skills = config.skills_config, config.in_memory_skills
+    # A deploy may rename the current folder, so only a path that the host names parts sessions.
+    any_workspace = not config.workspace_root or callable(config.workspace_root)
     if isinstance(store, PostgresStore):
         from capability_runtime.services.sessions.postgres import PostgresSessionStore
         from capability_runtime.services.skills.storage.postgres import PostgresSkillStore
 
         return (
-            Sessions(PostgresSessionStore(store.database), workspace),
+            Sessions(PostgresSessionStore(store.database), workspace, any_workspace=any_workspace),
             open_skills(None, *skills, store=PostgresSkillStore(store.database)),
         )
     state_dir = None if config.state_dir is None else Path(config.state_dir).absolute()
-    return open_sessions(state_dir, workspace), open_skills(state_dir, *skills)
+    sessions = open_sessions(state_dir, workspace, any_workspace=any_workspace)
+    return sessions, open_skills(state_dir, *skills)
 
 
 def _store(config: RuntimeConfig) -> Store:

@@ -74,7 +74,7 @@ _COMMANDS: dict[str, list[Callable[..., object]]] = {
     ],
     "Serve": [serving.serve, mcp.mcp, working.worker],
     "Look at runs": [reading.runs, reading.show, reading.events, reading.export],
-    "Tidy up": [removing.delete, removing.prune],
+    "Tidy up": [removing.delete, removing.prune, removing.erase],
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:

@@ -100,7 +100,7 @@ async def find_session(
     check_session_name(name := as_utf8(name))
     if not _UUID_START.match(name):  # or a new name could fall into an older, longer one
         return name
-    ids = [it.id for it in await runtime.sessions.list(owner=cli.owner)]
+    ids = dict.fromkeys(info.id for info in await runtime.sessions.list(owner=cli.owner))
     alike = [id for id in ids if id == name or (id.startswith(name) and _UUID.fullmatch(id))]
     return _meant(name, alike, "session") or name
 

@@ -1,9 +1,10 @@
 """Where session history lives. A store keeps lines in order, and knows nothing of their meaning."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.values import JsonObject
 
 OPENING_LINES = 5
@@ -67,5 +68,24 @@ class SessionStore(Protocol):
     async def delete(self, key: SessionKey) -> None:
         """Does nothing if there is no such session."""
 
-    async def sessions(self, workspace: str, owner: str | None = None) -> list[StoredSession]:
-        """The last one written first. With no `owner`, everybody's."""
+    async def sessions(self, workspace: str, owner: OwnerFilter = ANY_OWNER) -> list[StoredSession]:
+        """The last one written first. `None` means no owner; with none given, everybody's."""
+
+
+class RuntimeSessionStore(SessionStore, Protocol):
+    """A store that a `Runtime` keeps its sessions in. It can also look across workspaces."""
+
+    async def workspaces(self) -> list[str]:
+        """Return every workspace that has a session. Some may have none any more."""
+
+    async def find(self, key: SessionKey) -> list[SessionKey]:
+        """Return the sessions with this owner and id in any workspace, the last written first.
+
+        Every turn asks this, so its cost must not grow with the number of sessions.
+        """
+
+    async def erase_remains(self, owner: str | None, run_ids: Collection[str]) -> None:
+        """Remove what is left of an owner once their listed sessions have been deleted.
+
+        `run_ids` are the owner's runs, by which lines that have lost their header are known.
+        """

@@ -55,3 +55,13 @@ class SkillStore(Protocol):
 
     async def records(self, owner: str | None, name: str) -> list[SkillRecord]:
         """In the order in which they were last written."""
+
+
+class RuntimeSkillStore(SkillStore, Protocol):
+    """A store that a `Runtime` keeps its skills in."""
+
+    async def erase(self, owner: str) -> None:
+        """Remove an owner's skills, their records and their name."""
+
+    async def erase_unowned_records(self) -> None:
+        """Remove the records of runs that had no owner, and any copies of deleted skills."""

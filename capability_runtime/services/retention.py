@@ -1,23 +1,122 @@
-"""Removes what is kept: one run, old runs, or all that belongs to an owner."""
+"""Removes what is kept: one run, old runs, or all that belongs to an owner.
 
+A journal goes last, because it says where the rest is. So after a crash the same call finishes
+the work.
+"""
+
+import asyncio
+from pathlib import Path
+
+from capability_runtime.errors import ConflictError, NotFoundError, StoreError
 from capability_runtime.execution.driving.control import Control
-from capability_runtime.protocol.store import RunInfo, Store
+from capability_runtime.log import log
+from capability_runtime.protocol.events import CallStarted, Event, RunStarted
+from capability_runtime.protocol.store import Compacting, RunInfo, Store
+from capability_runtime.services.recorders import Recorders
+from capability_runtime.services.sessions import Sessions
+from capability_runtime.services.skills import Skills
+from capability_runtime.services.skills.learning.lessons import learning_run_id
 from capability_runtime.specs.owners import OwnerFilter
+from capability_runtime.specs.results import PENDING, RUNNING
+
+_DELETED_AT_ONCE = 50
 
 
 class Retention:
     """Callers hold `scheduler.in_use()` around each method."""
 
-    def __init__(self, control: Control, store: Store) -> None:
+    def __init__(
+        self,
+        control: Control,
+        store: Store,
+        sessions: Sessions,
+        skills: Skills,
+        recorders: Recorders,
+    ) -> None:
         self._control, self._store = control, store
+        self._sessions, self._skills, self._recorders = sessions, skills, recorders
 
     async def delete(self, run: RunInfo) -> None:
+        """Remove a run with its learning runs and trajectories. It must not be active."""
+        if run.active:
+            raise ConflictError(f"run {run.run_id} is being driven right now; cancel it first")
+        await self._remove_derived(run)
         await self._control.delete(run)
 
     async def prune(self, before: float, owner: OwnerFilter) -> list[str]:
-        return await self._control.prune(before, owner)
+        """Remove the runs that had ended by then as `delete` does, and return their ids."""
+        learning = []
+        for run in await self._store.runs(owner=owner):
+            if not _is_unfinished(run) and run.updated_at <= before:
+                learning += await self._remove_derived(run)
+        deleted = await self._control.prune(before, owner)
+        await self._compact()
+        return [*learning, *deleted]
 
     async def erase(self, owner: str | None) -> None:
-        for run in await self._store.runs(owner=owner):
+        runs = await self._end_all(owner)
+        await self._sessions.erase(owner, {run.run_id for run in runs})
+        await self._skills.erase(owner)
+        folders: set[Path] = set()
+        for run in runs:
+            if events := await self._events(run):
+                folders |= self._recorders.folders_of(events)
+                await self._recorders.remove(events)
+        await self._recorders.erase(owner, folders)
+        for start in range(0, len(runs), _DELETED_AT_ONCE):  # so that they share a commit
+            await asyncio.gather(*map(self._control.delete, runs[start : start + _DELETED_AT_ONCE]))
+        await self._recorders.erase(owner, folders)  # another process may have been writing one
+        await self._compact()
+
+    async def _end_all(self, owner: str | None) -> list[RunInfo]:
+        """Return the owner's runs once none is unfinished. One that ends may start another."""
+        while True:
+            runs = await self._store.runs(owner=owner)
+            if not (unfinished := list(filter(_is_unfinished, runs))):
+                return runs
+            for run in unfinished:
+                await self._end(run)
+
+    async def _end(self, run: RunInfo) -> RunInfo | None:
+        try:
             await self._control.cancel(run.run_id)
-            await self.delete(await self._control.find(run.run_id))
+            return await self._control.find(run.run_id)
+        except NotFoundError:  # somebody else has deleted it
+            return None
+
+    async def _remove_derived(self, run: RunInfo) -> list[str]:
+        """Remove a run's trajectories and learning runs, and return the ids of those runs."""
+        if not (events := await self._events(run)):
+            return []
+        await self._recorders.remove(events)
+        deleted = []
+        for run_id in _learning_run_ids(events):
+            learning = await self._store.get(run_id)
+            if learning and _is_unfinished(learning):
+                learning = await self._end(learning)
+            if learning:
+                await self._control.delete(learning)
+                deleted.append(run_id)
+        return deleted
+
+    async def _events(self, run: RunInfo) -> list[Event]:
+        try:
+            return await self._store.read(run.run_id)
+        except StoreError as error:  # a damaged run can still be deleted
+            log("warning", "run.unreadable", run_id=run.run_id, error=str(error))
+            return []
+
+    async def _compact(self) -> None:
+        if isinstance(self._store, Compacting):
+            await self._store.compact()
+
+
+def _is_unfinished(run: RunInfo) -> bool:
+    return run.status in (RUNNING, PENDING)
+
+
+def _learning_run_ids(events: list[Event]) -> set[str]:
+    started = events[0]
+    assert isinstance(started, RunStarted)
+    calls = (event for event in events if isinstance(event, CallStarted) and event.kind == "agent")
+    return {learning_run_id(started, call.path) for call in calls}

@@ -76,7 +76,7 @@ class SkillsConfig:
     """`docs/skills.md` describes each field."""
 
     folders: Sequence[str | PathLike[str]] = ()
-    auto_approve: bool | Callable[[str | None], bool | Awaitable[bool]] = True
+    auto_approve: bool | Callable[[str | None], bool | Awaitable[bool]] = False
     model: str | None = None
     timeout_s: float = 30.0
     matches: int = 3

@@ -101,3 +101,25 @@ def test_a_second_process_queues_and_goes_on_when_the_first_is_killed(caprt, mod
     session = caprt("sessions", "show", "s", "--json").json
     assert words(session["messages"]) == ["a", "hold", "held", "b", "c", "d"]
     assert sum(entry["type"] == "message" for entry in session["entries"]) == 6
+
+
+def test_a_named_session_outlives_its_folders_name_and_continue_does_not(caprt, monkeypatch):
+    run = ["run", Path("m.yaml").absolute(), "helper", "--mock", "-i", "message=hi"]
+    monkeypatch.setenv("CAPRT_STATE_DIR", str(Path("state").absolute()))
+    caprt(*run, "--session", "s")
+    Path("renamed").mkdir()
+    monkeypatch.chdir("renamed")
+    assert "starting one" in caprt(*run, "--continue").err
+    caprt(*run, "--session", "s")
+    caprt(*run, "--continue")
+    assert len(caprt("sessions", "show", "s", "--json").json["messages"]) == 6
+
+
+def test_erase_removes_only_the_owner_that_is_named(caprt):
+    for owner in ("ann", "bob"):
+        options = ["--session", "s", "--owner", owner, "--run-id", owner, "--trajectory-dir", owner]
+        caprt(*HELPER, "message=hi", "--mock", *options)
+    assert "--owner NAME" in caprt("erase").err
+    assert caprt("erase", "--owner", "ann", "--json").json == {"owner": "ann", "deleted": ["ann"]}
+    assert [info["owner"] for info in caprt("sessions", "list", "--json").json] == ["bob"]
+    assert [len(list(Path(owner).iterdir())) for owner in ("ann", "bob")] == [0, 1]

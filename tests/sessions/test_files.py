@@ -159,9 +159,8 @@ async def test_no_name_leaves_the_folder(place):
     names = ["../../x", "/etc/x", "..", ".", "a\\b", "C:x", "会話", "я" * 200, "*"]
     for name in names:
         await place.sessions.append(name, user(name), owner=name)
-    files = [
-        path for path in place.path.rglob("*") if path.is_file() and ".locks" not in path.parts
-    ]
+    ours = {".locks", ".workspaces"}
+    files = [path for path in place.path.rglob("*") if path.is_file() and not ours & {*path.parts}]
     assert [path.parent for path in files] == [place.folder] * len(names)
     for name in names:
         assert words((await place.sessions.get(name, owner=name)).messages) == [name]

@@ -136,7 +136,7 @@ async def test_a_summary_that_never_saw_a_parked_turns_outcome_does_not_hide_it(
     assert words((await host.sessions.get("s")).messages) == ["a", "gated", "paid", "b"]
 
 
-async def test_a_retried_run_writes_nothing_twice_and_leaves_what_it_took_back(place):
+async def test_a_retried_run_writes_nothing_twice_and_no_answer_that_failed(place):
     shaped = AgentSpec(id="helper", tools=["act"], output_schema={"n": "integer"})
     model = Model(call("act", value=1), OSError("down"), "no", "nope", {"n": 1})
     host = runtime(place, model, shaped)
@@ -144,7 +144,7 @@ async def test_a_retried_run_writes_nothing_twice_and_leaves_what_it_took_back(p
     assert (await host.resume(run_id)).error_code == "INVALID_OUTPUT"
     assert (await host.resume(run_id)).output == {"n": 1}
     assert words((await host.sessions.get("s")).messages) == ["a", "act", "1", '{"n": 1}']
-    assert [place.stored().count(text) for text in ("a", "act", "1", "nope")] == [1] * 4
+    assert [place.stored().count(text) for text in ("a", "act", "1", "nope")] == [1, 1, 1, 0]
 
 
 async def test_what_a_crash_kept_from_the_file_is_taken_from_the_journal(place):

@@ -11,7 +11,7 @@ FAILING = "[{id: done, call: clerk, input: {message: Refund me.}}, {id: bad, fai
 
 async def test_a_skill_is_judged_against_its_owners_runs_and_only_on_request():
     cast = Cast(audits=DEMOTE)
-    runtime = cast.runtime(agent(skills="auto", learn=True), FAILING)
+    runtime = cast.runtime(agent(skills="auto", learn="publish"), FAILING)
     await runtime.skills.add(Skill("written", "By a person."))
     for owner in ("ann", "bob"):
         await runtime.run("clerk", f"{TASK} From {owner}.", owner=owner)

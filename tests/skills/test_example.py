@@ -34,12 +34,13 @@ def test_the_readmes_commands_learn_a_skill_and_use_it(caprt, model):
     server = model([*by_trial, json.dumps(METHOD), *by_skill, "null"])
     readme = (ROOT / "examples/learning/README.md").read_text()
     commands = [shlex.split(line) for line in re.findall(r"^caprt (.*)", readme, re.MULTILINE)]
-    first, learned, second, used = (
+    commands[2][-1] = "count-stock-in-pieces"  # in place of NAME
+    first, learned, _, second, used = (
         caprt(*(ROOT / it if it.endswith(".yaml") else it for it in words)).out
         for words in commands
     )
     assert (first, second) == ("84 hinges.\n", "150 bolts.\n")
-    assert re.search(r"count-stock-in-pieces +published +learned +0 +0", learned)
+    assert re.search(r"count-stock-in-pieces +draft +learned +0 +0", learned)
     assert re.search(r"count-stock-in-pieces +published +learned +1 +0", used)
     assert validate(Path(".caprt/skills/count-stock-in-pieces")) == []
 

@@ -142,7 +142,8 @@ async def test_rewriting_a_file_by_hand_keeps_its_keys_or_refuses(tmp_path):
 
 
 async def test_skills_learned_in_any_script_pass_the_validator(tmp_path):
-    cast = Cast(extracts=[{"title": title, "tags": [title[:9]]} for title in TITLES] + [PROPOSAL])
+    titled = [{"title": title, "tags": [title[:9]], "confidence": 1} for title in TITLES]
+    cast = Cast(extracts=[*titled, PROPOSAL])
     config = SkillsConfig(min_similarity=1)
     runtime = cast.runtime(agent(learn=True), state_dir=tmp_path, skills_config=config)
     for _ in range(len(TITLES) + 1):

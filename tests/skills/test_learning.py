@@ -4,7 +4,7 @@ import pytest
 
 from capability_runtime import ModelSpec, function
 from capability_runtime.services.skills import Skill, SkillsConfig
-from tests.helpers import answer
+from tests.helpers import answer, workflow
 from tests.model_server import call, calls
 from tests.skills.support import (
     NAME,
@@ -22,7 +22,7 @@ LEARNER = agent(skills="auto", learn=True)
 
 async def test_what_one_run_learns_the_same_owners_next_run_uses(tmp_path):
     cast = Cast(extracts=[PROPOSAL, "null", "null", "null"])
-    runtime = cast.runtime(LEARNER, state_dir=tmp_path)
+    runtime = cast.runtime(agent(skills="auto", learn="publish"), state_dir=tmp_path)
     first = await runtime.run("clerk", TASK, owner="ann", session="monday")
     [added], skill = cast.heard("skill.added"), await runtime.skills.get(NAME, owner="ann")
     assert added.data == {
@@ -108,6 +108,7 @@ async def test_the_extractor_sees_twelve_short_messages_without_media_or_secrets
         (call("lookup"), "unreadable"),
         (PROPOSAL | {"title": ""}, "no_title"),
         (PROPOSAL | {"confidence": 0.3}, "low_confidence"),
+        ({"title": "Sure of nothing"}, "no_confidence"),
         (ValueError("down"), "model_error: "),
         (never, "timeout"),
     ],
@@ -128,7 +129,7 @@ async def test_every_drop_is_an_event_and_fails_no_run(extracts, reason):
 
 async def test_the_same_title_or_nearly_the_same_words_are_more_evidence():
     again = [
-        {"title": "REFUND a duplicate  charge", "problem": "Other words altogether."},
+        {"title": "REFUND a duplicate  charge", "problem": "Other words.", "confidence": 1},
         PROPOSAL
         | {
             "title": "Undo a double payment",
@@ -182,6 +183,7 @@ async def _is_ann(owner):
 @pytest.mark.parametrize(
     "rule, statuses",
     [
+        (True, ["published", "published"]),
         (False, ["draft", "draft"]),
         (_is_ann, ["published", "draft"]),
         (lambda owner: {"bob": True}[owner], ["draft", "published"]),
@@ -192,6 +194,58 @@ async def test_auto_approve_decides_between_published_and_draft(rule, statuses):
     for owner in ("ann", "bob"):
         await runtime.run("clerk", TASK, owner=owner)
     assert [skill.status for skill in await runtime.skills.list()] == statuses
+
+
+async def test_a_learned_skill_is_offered_only_once_somebody_has_published_it():
+    cast = Cast()
+    runtime = cast.runtime(LEARNER)
+    for _ in range(2):
+        await runtime.run("clerk", TASK)
+    assert ((await runtime.skills.get(NAME)).status, offered(cast.asked["acts"][-1])) == (
+        "draft",
+        [],
+    )
+    await runtime.skills.publish(NAME)
+    await runtime.run("clerk", TASK)
+    assert offered(cast.asked["acts"][-1]) == [NAME]
+
+
+async def test_the_hosts_function_overrules_an_agent_that_publishes():
+    config = SkillsConfig(auto_approve=_is_ann)
+    runtime = Cast().runtime(agent(learn="publish"), skills_config=config)
+    for owner in ("ann", "bob"):
+        await runtime.run("clerk", TASK, owner=owner)
+    assert [skill.status for skill in await runtime.skills.list()] == ["published", "draft"]
+
+
+@pytest.mark.parametrize("is_accepted", [True, False])
+async def test_a_call_is_learned_from_only_once_its_whole_run_has_succeeded(is_accepted):
+    steps = """
+    - {id: done, call: clerk, input: {message: Go.}}
+    - {id: review, call: review}
+    """
+    review = function(lambda: 1 / is_accepted, id="review", approval=True)
+    cast = Cast()
+    runtime = cast.runtime(LEARNER, review, steps)
+    parked = await runtime.run("main")
+    assert cast.asked["extracts"] == []
+    assert (await answer(runtime, parked, True)).status == ("success" if is_accepted else "failed")
+    assert len(await runtime.skills.list()) == is_accepted
+
+
+async def test_a_call_within_an_item_that_failed_is_not_learned_from():
+    checked = """
+    - {id: done, call: clerk, input: {message: Go.}}
+    - {id: check, call: check, input: {n: "${{ input.n }}"}}
+    """
+    steps = """
+    - {id: each, for_each: [0, 1], on_item_error: skip, call: checked, input: {n: "${{ item }}"}}
+    """
+    cast, check = Cast(), function(lambda n: 1 / n, id="check")
+    runtime = cast.runtime(LEARNER, check, workflow(checked, id="checked"), steps)
+    assert (await runtime.run("main")).status == "success"
+    assert len(cast.asked["extracts"]) == 1
+    assert "each[1]" in (await runtime.skills.get(NAME)).metadata["path"]
 
 
 @pytest.mark.parametrize("setting, model", [(None, "big"), ("cheap", "cheap")])
@@ -229,13 +283,14 @@ async def test_an_agent_cannot_teach_or_judge_itself():
     assert cast.asked["extracts"] == cast.asked["audits"] == []
 
 
-async def test_an_answer_that_the_host_rejects_is_not_learned_from():
+@pytest.mark.parametrize("mode", ["error", "warn"])
+async def test_an_answer_that_the_host_rejects_is_not_learned_from(mode):
     def reject(*args, **kwargs):
         raise ValueError("not good enough")
 
     cast = Cast()
-    runtime = cast.runtime(LEARNER, output_validation_mode="error", output_validator=reject)
-    assert "not good enough" in (await runtime.run("clerk", TASK)).error
+    runtime = cast.runtime(LEARNER, output_validation_mode=mode, output_validator=reject)
+    assert not (await runtime.run("clerk", TASK)).metadata["output_validation"]["ok"]
     assert cast.asked["extracts"] == []
 
 

@@ -70,9 +70,9 @@ def test_a_drop_has_its_reason(reply, reason):
 @pytest.mark.parametrize(
     "confidence", ["null", '"high"', "NaN", "true", "{}", "1e999", "850", '"1/0"']
 )
-def test_an_unreadable_confidence_counts_as_usual(confidence):
-    skill = proposal(f'{{"title": "a", "confidence": {confidence}}}', 0.7)
-    assert skill.metadata["confidence"] == "0.7"
+def test_an_unreadable_confidence_does_not_pass(confidence):
+    with pytest.raises(Dropped, match="no_confidence"):
+        proposal(f'{{"title": "a", "confidence": {confidence}}}', 0)
 
 
 @seeded

@@ -175,7 +175,7 @@ async def test_a_store_that_fails_does_not_fail_the_run(monkeypatch):
 
 
 async def test_a_replay_needs_the_skills_that_were_recorded_and_changes_none(tmp_path):
-    spec, state = agent(skills="auto", learn=True), {"state_dir": tmp_path}
+    spec, state = agent(skills="auto", learn="publish"), {"state_dir": tmp_path}
     live = Cast().runtime(spec, **state)
     for name in ("learns", "uses"):
         await live.export((await live.run("clerk", TASK)).run_id, tmp_path / name)

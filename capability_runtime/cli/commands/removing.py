@@ -1,10 +1,10 @@
-"""The commands that end or remove runs: `cancel`, `delete` and `prune`."""
+"""The commands that end runs or remove what is kept: `cancel`, `delete`, `prune` and `erase`."""
 
 from typing import Annotated
 
 import typer
 
-from capability_runtime import CapabilityStatus, ConflictError
+from capability_runtime import CapabilityStatus, ConfigError, ConflictError
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
 from capability_runtime.cli.invocation import (
@@ -54,7 +54,7 @@ async def delete(
     store: StoreUrl = None,
     owner: Owner = None,
 ) -> None:
-    """Remove a run that nobody is driving. Its forks lose nothing."""
+    """Remove a run that nobody is driving, with its learning runs and trajectories."""
     cli = invocation(context, state_dir, store, owner, as_json)
     async with cli.runtime() as runtime:
         info = await lookup.find_run(cli, runtime, run)
@@ -81,3 +81,27 @@ async def prune(
     cli.streams.say(f"Deleted {words.count(len(deleted), 'run')} older than {older_than}.")
     if as_json:
         cli.streams.emit_json({"deleted": deleted})
+
+
+@blocking
+async def erase(
+    context: typer.Context,
+    as_json: Json = False,
+    state_dir: StateDir = None,
+    store: StoreUrl = None,
+    temporal: Temporal = None,
+    owner: Owner = None,
+) -> None:
+    """Remove one owner's runs, sessions, skills and trajectories. It needs --owner."""
+    cli = invocation(context, state_dir, store, owner, as_json)
+    if cli.owner is None:
+        raise ConfigError("say whose data to erase, with --owner NAME")
+    async with cli.runtime() as runtime:
+        runs = await runtime.runs(owner=cli.owner)
+        await runtime.erase(owner=cli.owner)
+    cli.streams.say(
+        f"Erased {words.count(len(runs), 'run')} of '{cli.owner}' from {cli.place}, "
+        "and any sessions, skills and trajectories."
+    )
+    if as_json:
+        cli.streams.emit_json({"owner": cli.owner, "deleted": [run.run_id for run in runs]})

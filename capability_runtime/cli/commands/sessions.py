@@ -1,4 +1,4 @@
-"""The `sessions` commands. They see the sessions of the current folder."""
+"""The `sessions` commands."""
 
 import os
 import time
@@ -17,9 +17,9 @@ from capability_runtime.cli.invocation import Json, Owner, StateDir, StoreUrl, f
 from capability_runtime.cli.process import blocking
 from capability_runtime.cli.streams import styled
 from capability_runtime.cli.values import as_utf8
-from capability_runtime.services.sessions import Session
+from capability_runtime.services.sessions import Session, SessionInfo
 
-app = typer.Typer(help="Look at, branch and mend this folder's chat sessions.")
+app = typer.Typer(help="Look at, branch and mend chat sessions.")
 
 Id = Annotated[
     str, typer.Argument(metavar="SESSION", help="A session's id; of a UUID, 8 characters do.")
@@ -37,14 +37,21 @@ async def list_(
 ) -> None:
     """List sessions, the last one used first."""
     cli = invocation(context, state_dir, store, owner, as_json)
-    found = await cli.runtime().sessions.list(owner=cli.scope)
+    stored = await cli.runtime().sessions.stored(cli.scope)
+    found = list(map(SessionInfo.of, stored))
     if as_json:
         cli.streams.emit_json([asdict(info) for info in found])
     elif not found:
-        cli.streams.say(f"No sessions for this folder in {lookup.memory_place(cli)}.")
+        cli.streams.say(f"No sessions in {lookup.memory_place(cli)}.")
     else:
         rows = [(it.id, words.age(time.time() - it.updated_at), it.owner, it.title) for it in found]
         table(cli.streams, ["SESSION", "UPDATED", "OWNER", "FIRST MESSAGE"], rows)
+    folders: dict[tuple[str, str | None], list[str]] = {}
+    for session in stored:
+        folders.setdefault((session.key.id, session.key.owner), []).append(session.key.workspace)
+    for (id, _), began_in in folders.items():
+        if len(began_in) > 1:
+            cli.streams.say(f"note: a session '{id}' began in each of {', '.join(began_in)}", "dim")
 
 
 @app.command()

@@ -23,9 +23,10 @@ class Lessons:
             case ev.RunFinished():
                 self.under_way.discard(event.run_id)
             case ev.SkillAdded():
-                self._lines.append(
-                    styled(f"learned the skill {event.name} ({event.status})", "cyan")
-                )
+                line = f"learned the skill {event.name} ({event.status})"
+                if event.status == "draft":
+                    line += "; no agent is offered it until `caprt skills publish`"
+                self._lines.append(styled(line, "cyan"))
             case ev.SkillDropped():
                 why = words.one_line(event.reason) + (f" ({event.name})" if event.name else "")
                 self._lines.append(styled(f"no new skill: {why}", "dim"))

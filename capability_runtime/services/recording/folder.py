@@ -17,7 +17,7 @@ from capability_runtime.log import log
 from capability_runtime.services.recording import naming
 from capability_runtime.services.recording.files import as_json, make_folder, replace_file
 from capability_runtime.services.recording.pictures import DamagedPicture
-from capability_runtime.services.recording.trajectory import Trajectory
+from capability_runtime.services.recording.trajectory import FORMAT, Trajectory
 from capability_runtime.specs.values import JsonObject, canonical, digest
 
 METADATA = "metadata.json"
@@ -49,6 +49,14 @@ class Folder:
                 self._path = self._publish(path, stem)
             if self._path:
                 return self._path
+
+    def remove(self) -> None:
+        """Raises `OSError`. A later call finishes what one that failed has left."""
+        for label in (None, self._call.label):
+            while path := self._find(naming.stem(self._call.created_at, label)):
+                _remove(path)
+        if (hidden := self._root / f".{self._key}").is_dir():
+            _remove(hidden)
 
     def _locate(self, stem: str) -> Path:
         """Until the default model has first answered, the folder's name has no model."""
@@ -103,6 +111,24 @@ class Folder:
         is_newer = isinstance(old.get("last_seq"), int) and old["last_seq"] > new["last_seq"]
         if (metadata := {**old, "trajectory_id": id} if is_newer else new) != old:
             replace_file(path / METADATA, as_json(metadata))
+
+
+def remove_all_of(owner: str | None, root: Path) -> None:
+    """Remove the trajectories under `root` whose metadata names this owner. Raises `OSError`."""
+    wanted = {"format": FORMAT, "owner": owner}.items()
+    for path in root.glob("*/"):
+        if wanted <= _metadata_in(path).items():
+            _remove(path)
+
+
+def _remove(folder: Path) -> None:
+    """The metadata goes last, since that is how the folder is found again after a crash."""
+    with _locked(folder) as is_held:
+        if is_held:
+            for path in list(folder.iterdir()):
+                if path.name != METADATA:
+                    (shutil.rmtree if path.is_dir() else os.unlink)(path)
+            shutil.rmtree(folder)
 
 
 def _metadata_in(path: Path) -> JsonObject:

@@ -81,6 +81,13 @@ def write_trajectories(events: Iterable[Event], folder: FilePath) -> list[Path]:
     return written
 
 
+def remove_trajectories(events: Sequence[Event], folder: Path) -> None:
+    """Remove the trajectories of one run from under `folder`. Raises `OSError`."""
+    calls = Calls.of(events)
+    for call in calls.agents.values():
+        Folder(folder, Trajectory(call, calls)).remove()
+
+
 class _Writer:
     def __init__(self, root: Path) -> None:
         self.calls = Calls()

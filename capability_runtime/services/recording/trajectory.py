@@ -59,6 +59,7 @@ class Trajectory:
             "version": VERSION,
             "trajectory_id": id,
             **self.identity,
+            "owner": self._calls.started.owner,
             "completed_at": iso_time(ending.ts) if ending else None,
             "status": call.status,
             "error_code": ending and ending.error_code,

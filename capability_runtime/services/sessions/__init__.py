@@ -36,8 +36,13 @@ __all__ = [
 ]
 
 
-def open_sessions(state_dir: Path | None, workspace: Path) -> Sessions:
-    """A workspace's sessions: files under `state_dir`, or in memory if there is none."""
-    if state_dir is None:
-        return Sessions(MemorySessionStore(), workspace)
-    return Sessions(FileSessionStore(Path(state_dir) / "sessions"), workspace)
+def open_sessions(
+    state_dir: Path | None, workspace: Path, *, any_workspace: bool = False
+) -> Sessions:
+    """Open a workspace's sessions: files under `state_dir`, or in memory if there is none.
+
+    With `any_workspace`, those that began in other workspaces are found too.
+    """
+    root = None if state_dir is None else Path(state_dir) / "sessions"
+    store = MemorySessionStore() if root is None else FileSessionStore(root)
+    return Sessions(store, workspace, any_workspace=any_workspace)

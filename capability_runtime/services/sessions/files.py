@@ -5,7 +5,7 @@ import dataclasses
 import glob
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,9 @@ from capability_runtime.errors import StoreError
 from capability_runtime.protocol.sessions import SessionKey, SessionLines, StoredSession
 from capability_runtime.services.sessions import jsonl, names
 from capability_runtime.services.sessions.queues import Queues
+from capability_runtime.services.sessions.tree import of_run
+from capability_runtime.services.sessions.workspaces import WorkspaceIndex
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.values import JsonObject
 
 if TYPE_CHECKING:
@@ -32,7 +35,7 @@ class FileSessionStore:
 
     def __init__(self, root: str | PathLike[str]) -> None:
         self._root = Path(root).absolute()
-        self._queues = Queues()
+        self._index, self._queues = WorkspaceIndex(self._root), Queues()
         self._held: dict[SessionKey, BaseFileLock] = {}
 
     async def lock(self, key: SessionKey) -> None:
@@ -59,7 +62,7 @@ class FileSessionStore:
                 if path := self._locate(key):
                     found = jsonl.read(path, cursor)
                     is_plain = found.is_whole and path.name != names.own_name(key)
-                    is_unclaimed = is_plain and not _header(jsonl.opening(path, 1))
+                    is_unclaimed = is_plain and not jsonl.header(jsonl.opening(path, 1))
                     return dataclasses.replace(found, is_unclaimed=is_unclaimed)
             return None
 
@@ -88,22 +91,53 @@ class FileSessionStore:
     async def delete(self, key: SessionKey) -> None:
         def delete() -> None:
             if path := self._locate(key):
+                path.with_suffix(".draft").unlink(missing_ok=True)
                 for file in (*path.parent.glob(f"{glob.escape(path.name)}.[0-9]*.bak"), path):
                     file.unlink()
 
         await self._in_thread(delete)
 
-    async def sessions(self, workspace: str, owner: str | None = None) -> list[StoredSession]:
+    async def sessions(self, workspace: str, owner: OwnerFilter = ANY_OWNER) -> list[StoredSession]:
         def scan() -> Iterator[StoredSession]:
             for path in self._folder(workspace).glob(f"*{names.SUFFIX}"):
                 with suppress(FileNotFoundError, IsADirectoryError, UnicodeError):
                     opening = jsonl.opening(path)
                     key = _key_of(path, opening, workspace)
-                    is_wanted = key.workspace == workspace and owner in (None, key.owner)
+                    is_wanted = key.workspace == workspace and owner in (ANY_OWNER, key.owner)
                     if is_wanted and self._locate(key) == path:
                         yield StoredSession(key, path.stat().st_mtime, opening)
 
         return await self._in_thread(lambda: sorted(scan(), key=lambda it: -it.updated_at))
+
+    async def workspaces(self) -> list[str]:
+        return sorted(await self._in_thread(self._index.read))
+
+    async def find(self, key: SessionKey) -> list[SessionKey]:
+        def find() -> list[SessionKey]:
+            written_at = {}
+            for workspace in {key.workspace, *self._index.read()}:
+                candidate = SessionKey(workspace, key.owner, key.id)
+                with suppress(FileNotFoundError):
+                    if path := self._locate(candidate):
+                        written_at[candidate] = path.stat().st_mtime
+            return sorted(written_at, key=written_at.__getitem__, reverse=True)
+
+        return await self._in_thread(find)
+
+    async def erase_remains(self, owner: str | None, run_ids: Collection[str]) -> None:
+        def erase() -> None:
+            for folder in self._index.folders():
+                for path in folder.glob("*"):  # also backups, and drafts that a crash has left
+                    with suppress(FileNotFoundError, IsADirectoryError):
+                        if _belongs_to(path, owner, run_ids):
+                            path.unlink()
+                # A workspace's path may hold the owner's name.
+                with self._file_lock("naming"), suppress(FileNotFoundError):
+                    if not any(folder.iterdir()):
+                        self._index.clear()
+                        folder.rmdir()
+
+        await self._in_thread(erase)
 
     def _folder(self, workspace: str) -> Path:
         return self._root / names.folder_name(workspace)
@@ -116,13 +150,14 @@ class FileSessionStore:
             return None
         opening = jsonl.opening(path, 1)
         # Without its header it could be anybody's, and to say so beats starting afresh in silence.
-        is_ours = not _header(opening) or _key_of(path, opening, key.workspace) == key
+        is_ours = not jsonl.header(opening) or _key_of(path, opening, key.workspace) == key
         return path if is_ours else None
 
     def _create(self, key: SessionKey, entries: Sequence[JsonObject]) -> None:
         folder, name = self._folder(key.workspace), names.plain_name(key.id)
         with self._file_lock("naming"):
             folder.mkdir(exist_ok=True, mode=0o700)
+            self._index.add(key.workspace)
             is_free = name and not (folder / name).exists()
             jsonl.write(folder / (name if name and is_free else names.own_name(key)), entries)
 
@@ -130,7 +165,7 @@ class FileSessionStore:
         from filelock import FileLock  # few runs have a session
 
         self._root.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        for folder in (self._root, self._root / ".locks"):
+        for folder in (self._root, self._root / names.LOCKS):
             folder.mkdir(exist_ok=True, mode=0o700)
         return FileLock(folder / name, mode=0o600, thread_local=False)
 
@@ -164,16 +199,16 @@ def _take(lock: "BaseFileLock") -> bool:
     return True
 
 
-def _header(opening: Sequence[JsonObject]) -> JsonObject:
-    match opening:
-        case [{"type": "session", "session": {"cwd": str()} as header}, *_]:
-            return dict(header)
-    return {}
+def _belongs_to(path: Path, owner: str | None, run_ids: Collection[str]) -> bool:
+    opening = jsonl.opening(path)
+    if header := jsonl.header(opening):
+        return header.get("owner") == owner
+    return any(of_run(entry, "id") in run_ids for entry in opening)
 
 
 def _key_of(path: Path, opening: Sequence[JsonObject], workspace: str) -> SessionKey:
     """A plain file name is the id, so that a copy under another name is another session."""
-    header = _header(opening)
+    header = jsonl.header(opening)
     id, owner = str(header.get("id", path.stem)), header.get("owner")
     is_named_inside = "~" in path.stem or id.casefold() == path.stem.casefold()
     cwd = str(Path(header.get("cwd", workspace)))

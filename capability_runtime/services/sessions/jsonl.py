@@ -71,6 +71,14 @@ def opening(path: Path, count: int = OPENING_LINES) -> list[JsonObject]:
     return []
 
 
+def header(opening: Sequence[JsonObject]) -> JsonObject:
+    """Return the payload of a file's first entry, or an empty object if that is no header."""
+    match opening:
+        case [{"type": "session", "session": {"cwd": str()} as payload}, *_]:
+            return dict(payload)
+    return {}
+
+
 def append(path: Path, entries: Sequence[JsonObject]) -> None:
     data = _lines(entries)
     with path.open("rb") as saved:

@@ -8,6 +8,7 @@ from capability_runtime.protocol.sessions import SessionKey
 from capability_runtime.specs.values import digest
 
 SUFFIX = ".jsonl"
+LOCKS = ".locks"
 _MAX_CHARS = _MAX_BYTES = 200
 _NOT_IN_A_FILE_NAME = re.compile(r'[/\\:?*"<>|]')
 _WINDOWS_DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$)", re.I)

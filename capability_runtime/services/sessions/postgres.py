@@ -1,7 +1,7 @@
 """Sessions as rows, beside the journals in PostgreSQL."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from capability_runtime.errors import StoreError
@@ -20,6 +20,7 @@ from capability_runtime.protocol.sessions import (
     SessionLines,
     StoredSession,
 )
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.values import JsonObject
 
 _READ = """
@@ -33,12 +34,18 @@ SELECT owner, id, extract(epoch FROM updated_at)::float8, ARRAY(
     WHERE session = key AND number <= {OPENING_LINES} ORDER BY number)
 FROM sessions WHERE workspace = %(workspace)s {{}} ORDER BY updated_at DESC
 """
+_NEW_WORKSPACES = "SELECT workspace, max(key) FROM sessions WHERE key > %s GROUP BY workspace"
+_FIND = "SELECT workspace FROM sessions WHERE name = ANY(%s) ORDER BY updated_at DESC"
+_OVERLAP = 1000
+"""Rows can be committed out of the order of their keys, so the newest are looked at again."""
 
 
 class PostgresSessionStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._held: dict[SessionKey, Lock] = {}
+        self._workspaces: set[str] = set()
+        self._last_key = 0
 
     async def lock(self, key: SessionKey) -> None:
         lock = Lock(self._database, _name(key))
@@ -66,9 +73,12 @@ class PostgresSessionStore:
     async def delete(self, key: SessionKey) -> None:
         await self._lock_of(key).write("delete_session", [_name(key)])
 
-    async def sessions(self, workspace: str, owner: str | None = None) -> list[StoredSession]:
-        sql = _LIST.format("" if owner is None else f"AND {OF_OWNER}")
-        values = {"workspace": escape(workspace), "owner": escape(owner)}
+    async def sessions(self, workspace: str, owner: OwnerFilter = ANY_OWNER) -> list[StoredSession]:
+        values = {"workspace": escape(workspace)}
+        if isinstance(owner, str):
+            sql, values["owner"] = _LIST.format(f"AND {OF_OWNER}"), escape(owner)
+        else:
+            sql = _LIST.format("AND owner IS NULL" if owner is None else "")
         return [
             StoredSession(
                 SessionKey(workspace, unescape(whose), unescape(id)),
@@ -77,6 +87,22 @@ class PostgresSessionStore:
             )
             for whose, id, updated_at, opening in await self._database.query(sql, values)
         ]
+
+    async def workspaces(self) -> list[str]:
+        """Only the first call reads every session's row; later ones read those added since."""
+        rows = await self._database.query(_NEW_WORKSPACES, (self._last_key - _OVERLAP,))
+        self._workspaces.update([unescape(workspace) for workspace, _ in rows])
+        self._last_key = max((key for _, key in rows), default=self._last_key)
+        return sorted(self._workspaces)
+
+    async def find(self, key: SessionKey) -> list[SessionKey]:
+        workspaces = {key.workspace, *await self.workspaces()}
+        names = [_name(SessionKey(workspace, key.owner, key.id)) for workspace in workspaces]
+        rows = await self._database.query(_FIND, (names,))
+        return [SessionKey(unescape(workspace), key.owner, key.id) for (workspace,) in rows]
+
+    async def erase_remains(self, owner: str | None, run_ids: Collection[str]) -> None:
+        """Deleting a session takes its replaced lines with it, so nothing remains."""
 
     async def _write(self, function: str, key: SessionKey, entries: Sequence[JsonObject]) -> None:
         names = _name(key), escape(key.workspace), escape(key.owner), escape(key.id)

@@ -11,9 +11,15 @@ from capability_runtime.specs.values import JsonObject, canonical, digest
 
 
 class Scribe:
-    def __init__(self, log: Log, turn: Turn, start: str | None) -> None:
-        """`start` is the leaf that the run found, or `None` if the session could not be made."""
+    def __init__(self, log: Log, turn: Turn, start: str | None, cwd: str | None = None) -> None:
+        """`start` is the leaf that the run found, or `None` if the session could not be made.
+
+        `cwd` is the workspace in which the turn is taken.
+        """
         self._log, self._turn, self._start = log, turn, start
+        self._run = {"id": turn.run_id, "turn": turn.id}
+        if cwd and cwd != log.key.workspace:
+            self._run["cwd"] = cwd
         self._revisions = turn.revisions
         self._written: list[tuple[str, str]] = []
         """The mark and the entry's id for each item so far."""
@@ -22,21 +28,38 @@ class Scribe:
         turn = self._turn
         if self._revisions != turn.revisions:
             self._revisions, self._written = turn.revisions, []
-        if len(self._written) < len(turn.items):
+        if len(self._written) < (keepable := turn.keepable()):
             tree = await self._log.refresh()  # a write that failed may have got through
             if tree.leaf is None:  # there is no session yet, or its file has been taken away
                 self._start, self._written = None, []
-        for item in turn.items[len(self._written) :]:
-            before = self._written[-1][0] if self._written else turn.id
-            mark = digest(before + item.type + canonical(item.payload))[:16]
+        for item in turn.items[len(self._written) : keepable]:
+            mark = self._next_mark(item)
             self._written.append(
                 (mark, self._log.tree.marks.get(mark) or await self._write(item, mark))
             )
+        if turn.status and keepable < len(turn.items):
+            del self._written[keepable:]
+            await self._take_back(turn.items[keepable])
+
+    def _next_mark(self, item: Item) -> str:
+        before = self._written[-1][0] if self._written else self._turn.id
+        mark = digest(before + item.type + canonical(item.payload))[:16]
+        while mark in self._log.tree.taken_back:  # it has to be written anew
+            mark = digest(mark)[:16]
+        return mark
+
+    async def _take_back(self, answer: Item) -> None:
+        """An answer that was accepted just before a crash can be rejected on resuming."""
+        tree, mark = self._log.tree, self._next_mark(answer)
+        written = tree.marks.get(mark)
+        if written and tree.leaf and of_run(tree[tree.leaf], "turn") == self._turn.id:
+            branch = tree.new("branch", {"from": tree.leaf}, tree[written]["parent_id"])
+            await self._log.append([{**branch, "run": {**self._run, "takes_back": mark}}])
 
     async def _write(self, item: Item, mark: str) -> str:
         leaf, tree = await self._log.begin(), self._log.tree
         parent = self._written[-1][1] if self._written else self._start or tree.entries[0]["id"]
-        run = {"id": self._turn.run_id, "turn": self._turn.id}
+        run = self._run
         if parent != leaf and (other := self._overtaken_by(parent)):
             merge = {**tree.new("merge", {"id": other}, parent), "run": run}
             await self._log.append([merge])

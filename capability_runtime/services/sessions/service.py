@@ -1,139 +1,162 @@
 """How a run takes its turn in a session: it queues, is told the history, and is written down."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
+from typing import Any
 
 from capability_runtime.errors import RunError, StoreError
 from capability_runtime.execution.context import Context
+from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Briefing, Service
-from capability_runtime.journal.ledger import Ledger
-from capability_runtime.protocol.events import Event, Live
+from capability_runtime.journal.writer import Journal
+from capability_runtime.protocol.events import Decided, Event, RunFinished
 from capability_runtime.protocol.sessions import SessionKey
+from capability_runtime.protocol.store import Store
+from capability_runtime.registry.functions import function
+from capability_runtime.services.sessions.decisions import NAME, START, decided, key_of, start_of
 from capability_runtime.services.sessions.history import history
 from capability_runtime.services.sessions.logs import Log
 from capability_runtime.services.sessions.scribe import Scribe
 from capability_runtime.services.sessions.sessions import Sessions
-from capability_runtime.services.sessions.tree import Tree, of_run
+from capability_runtime.services.sessions.tree import Tree
 from capability_runtime.services.sessions.turn import Turn
+from capability_runtime.services.sessions.unsaved import UnsavedTurns
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.content import images_in, text_in, text_part
-from capability_runtime.specs.values import JsonObject, JsonValue
+from capability_runtime.specs.values import JsonObject
 
-NAME = "session"
-"""The decision that makes a run a writer. A fork does not inherit it."""
-START = "session_start"
-"""The decision that says which history a run is told: `session`, `cwd`, `leaf`, `has_history`."""
+
+class _TurnWriter:
+    """Writes an admitted run's turn, both as its events are stored and just before it ends."""
+
+    def __init__(self, run: Run, log: Log, cwd: str) -> None:
+        self.log = log
+        self._events, self._applied = run.journal.events, 0
+        self._turn = Turn(run.ledger.started)
+        self._scribe = Scribe(log, self._turn, start_of(run.ledger)["leaf"], cwd)
+        self._writing = asyncio.Lock()
+
+    async def write(self, up_to: int, last: RunFinished | None = None) -> None:
+        async with self._writing:
+            for event in self._events[self._applied : up_to]:
+                self._turn.apply(event)
+            self._applied = max(self._applied, up_to)
+            if last:
+                self._turn.apply(last)
+            await self._scribe.catch_up()
 
 
 class SessionService(Service):
-    def __init__(self, sessions: Sessions) -> None:
-        self._sessions = sessions
-        self._admitted: dict[Run, Log] = {}
+    def __init__(self, sessions: Sessions, store: Store) -> None:
+        self._sessions, self._unsaved = sessions, UnsavedTurns(sessions, store)
+        self._admitted: dict[Run, _TurnWriter] = {}
+        self.builtins: dict[str, Callable[[], Callable[..., Any]]] = {
+            "save_turn": partial(
+                function, self._unsaved.save_turn, idempotent=True, visibility="internal"
+            )
+        }
+
+    def connect(self, control: Control) -> None:
+        self._unsaved.connect(control)
+
+    def hand_over(self, journal: Journal) -> None:
+        """The sender's `workspace_root` decides which session a name means, not the worker's."""
+        ledger, sessions = journal.ledger, self._sessions
+        if decided(ledger, NAME) is not None and decided(ledger, START) is None:
+            sender = {"cwd": sessions.workspace, "any_workspace": sessions.any_workspace}
+            journal.add(Decided(ledger.started.path, START, sender))
 
     def watches(self, run: Run) -> bool:
-        return _decided(run.ledger, NAME) is not None and not run.program.dry_run
+        return decided(run.ledger, NAME) is not None and not run.program.dry_run
 
     async def admit(self, run: Run) -> None:
-        if (name := _decided(run.ledger, NAME)) is None:
+        if (name := decided(run.ledger, NAME)) is None:
             return
-        if run.program.dry_run:
-            if _decided(run.ledger, START) is None:
-                _decide_start(run, await self._read(run, name))
-            return
+        cwd, any_workspace = self._origin(run)
+        key = SessionKey(cwd, run.ledger.started.owner, name)
         try:
-            log = await self._sessions.hold(_key(run, name))
+            if not run.program.dry_run:
+                await self._take_turn(run, key, any_workspace)
+            elif not start_of(run.ledger):
+                key = await self._sessions.locate(key, any_workspace=any_workspace)
+                _decide_start(run, await self._read(run, key))
         except StoreError as error:  # as such, it would be taken for the journal's
             raise RunError(run.clean(str(error))) from error
+
+    def _origin(self, run: Run) -> tuple[str, bool]:
+        """Return the run's workspace, and whether its session may have begun in another."""
+        sender = decided(run.ledger, START) or {}
+        if "any_workspace" in sender:
+            return sender["cwd"], sender["any_workspace"]
+        is_owners_folder = callable(run.config.workspace_root)
+        cwd = self._sessions.workspace if is_owners_folder else run.ledger.settings["workspace"]
+        return cwd, self._sessions.any_workspace
+
+    async def _take_turn(self, run: Run, key: SessionKey, any_workspace: bool) -> None:
+        if start_of(run.ledger):
+            log = await self._sessions.hold(key_of(run.ledger))
+        else:
+            log = await self._sessions.hold_named(key, any_workspace=any_workspace)
         try:
-            if _decided(run.ledger, START) is None:
-                await _finish_last_turn(run, log)
-                with suppress(StoreError):  # the scribe tries again, and reports it
-                    await log.begin()  # its header tells it from a later session of that name
+            if not start_of(run.ledger):
+                await self._unsaved.restore(log)
                 _decide_start(run, log.tree)
             _start_in(log.tree, run)
         except BaseException:
             await self._sessions.let_go(log)
             raise
-        self._admitted[run] = log
+        self._admitted[run] = _TurnWriter(run, log, key.workspace)
 
     async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
         run = context.run
-        if context.path != run.ledger.started.path or not (start := _decided(run.ledger, START)):
+        if context.path != run.ledger.started.path or not (start := start_of(run.ledger)):
             return None
         if not start["has_history"]:
             return Briefing([])
-        log = self._admitted.get(run)
-        tree = log.tree if log else await self._read(run, start["session"])
+        writer = self._admitted.get(run)
+        tree = writer.log.tree if writer else await self._read(run, key_of(run.ledger))
         leaf, limit = _start_in(tree, run), run.config.limits.tool_result_chars
         # In a thread, or a long session would hold up every other run.
         told = await asyncio.to_thread(lambda: [_within(limit, it) for it in history(tree, leaf)])
         return Briefing(told)
 
-    async def _read(self, run: Run, name: str) -> Tree:
+    async def _read(self, run: Run, key: SessionKey) -> Tree:
         """For a fork or a dry run, which write nothing and so need no lock."""
         try:
-            return await Log(self._sessions.store, _key(run, name)).refresh()
+            return await Log(self._sessions.store, key).refresh()
         except StoreError as error:
             raise RunError(run.clean(str(error))) from error
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
-        turn, scribe, fault = Turn(run.ledger.started), None, None
+        fault = None
         try:
-            for event in past:
-                turn.apply(event)
             async for event in events:
-                turn.apply(event)
-                if isinstance(event, Live) or not (log := self._admitted.get(run)):
-                    continue
-                scribe = scribe or Scribe(log, turn, _decided(run.ledger, START)["leaf"])
-                try:
-                    await scribe.catch_up()
-                    fault = None
-                except StoreError as error:  # the next event tries again
-                    fault = error
+                if event.seq and (writer := self._admitted.get(run)):
+                    try:
+                        await writer.write(event.seq)
+                        fault = None
+                    except StoreError as error:  # the next event tries again
+                        fault = error
         except Exception as error:  # the lock is ours until the run stops, whatever has happened
             fault = StoreError(f"the session was not written: {error!r}")
             async for _ in events:
                 pass
         finally:
-            if log := self._admitted.pop(run, None):
-                await self._sessions.let_go(log)
+            if writer := self._admitted.pop(run, None):
+                await self._sessions.let_go(writer.log)
         if fault:
             raise fault
 
-
-async def _finish_last_turn(run: Run, log: Log) -> None:
-    """A process may have died between its journal and the session. The journal has the rest."""
-    if log.tree.leaf is None or not (run_id := of_run(last := log.tree[log.tree.leaf], "id")):
-        return
-    said = last["message"] if last["type"] == "message" else {}
-    if said.get("role") == "assistant" and not said.get("tool_calls"):
-        return
-    if not await run.host.store.get(run_id):
-        return
-    events = await run.host.store.read(run_id)
-    ledger = Ledger(events)
-    turn, start = Turn(ledger.started), _decided(ledger, START)
-    if start and turn.id == of_run(last, "turn") and start["session"] == log.key.id:
-        for event in events:
-            turn.apply(event)
-        try:
-            await Scribe(log, turn, start["leaf"]).catch_up()
-        except StoreError as error:
-            raise RunError(run.clean(str(error))) from error
-
-
-def _decided(ledger: Ledger, key: str) -> JsonValue:
-    return ledger.decisions.get(f"{ledger.started.path}#{key}")
-
-
-def _key(run: Run, name: str) -> SessionKey:
-    """A run stays with the session that it began in, whichever host takes it up."""
-    start = _decided(run.ledger, START)
-    workspace = start["cwd"] if start else run.ledger.settings["workspace"]
-    return SessionKey(workspace, run.ledger.started.owner, name)
+    async def before_finish(self, run: Run, last: RunFinished) -> None:
+        """A run ends only once its turn is in the session, or a run that will save it is stored."""
+        if writer := self._admitted.get(run):
+            await run.journal.commit()
+            try:
+                await writer.write(len(run.journal.events), last)
+            except StoreError:  # `watch` reports it
+                await self._unsaved.add(run)
 
 
 def _decide_start(run: Run, tree: Tree) -> None:
@@ -142,7 +165,7 @@ def _decide_start(run: Run, tree: Tree) -> None:
 
 
 def _start_in(tree: Tree, run: Run) -> str | None:
-    leaf: str | None = _decided(run.ledger, START)["leaf"]
+    leaf: str | None = start_of(run.ledger)["leaf"]
     if leaf is not None and leaf not in tree.positions:
         raise RunError(
             f"session '{tree.key.id}' no longer has the entry that this run started from ({leaf}); "

@@ -36,6 +36,8 @@ class Tree:
         self.positions: dict[str, int] = {}
         self.marks: dict[str, str] = {}
         """The id of the entry that a run wrote for each mark."""
+        self.taken_back: set[str] = set()
+        """The marks of answers that were rejected after they had been written."""
         self.leaf: str | None = None
         """The last entry of a type that we know. It is `None` until there is a header."""
         self.problems: list[Problem] = []
@@ -121,6 +123,8 @@ class Tree:
             self.leaf = entry["id"]
         if mark := of_run(entry, "mark"):
             self.marks[mark] = entry["id"]
+        if mark := of_run(entry, "takes_back"):
+            self.taken_back.add(mark)
 
     def _new_id(self) -> str:
         whole = str(uuid.uuid4())
@@ -131,7 +135,7 @@ class Tree:
 
 
 def of_run(entry: JsonObject, field: str) -> str | None:
-    """What an entry says of the run that wrote it: its `id`, its `turn` or the entry's `mark`."""
+    """What an entry says of the run that wrote it: its `id` or `turn`, for instance."""
     run = entry.get("run")
     value = run.get(field) if isinstance(run, dict) else None
     return value if isinstance(value, str) else None

@@ -24,18 +24,31 @@ class Turn:
 
     def __init__(self, started: ev.RunStarted) -> None:
         self.run_id = started.run_id
-        self.id = digest(f"{started.run_id} {started.ts:.3f}")[:8]  # a run's id can be used again
+        self.id = turn_id(started)
         self.items: list[Item] = []
         self.revisions = 0
         """How often `items` has changed other than by growing."""
+        self.status: str | None = None
+        """How the run has ended, if it has."""
         self._root = started.path
         self._own = re.compile(re.escape(started.path) + r"/(turn\[(\d+)\](?:/[^/]*\[(\d+)\])?)")
         self._transcripts = Transcripts()
         self._places: dict[str, int] = {}
+        self._answers: set[int] = set()
         self._asked: set[str] = set()
         self._summaries: dict[str, str] = {}
         self._model: str | None = None
         self._is_stand_in = False
+
+    def keepable(self) -> int:
+        """Count the items that belong in the session now.
+
+        The answer, and any attempt to put it right, are held back until the run has succeeded,
+        since the host's validator may yet reject them.
+        """
+        if self.status == "success":
+            return len(self.items)
+        return min(self._answers, default=len(self.items))
 
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.Live):
@@ -50,6 +63,10 @@ class Turn:
     def _at_root(self, event: ev.Event) -> None:
         """A mocked or stubbed agent is one call, with no model's turns beneath it."""
         match event:
+            case ev.RunFinished():
+                self.status = event.status
+            case ev.RunResumed():
+                self.status = None
             case ev.Decided():
                 self._transcripts.apply(event)
             case ev.CallStarted():
@@ -88,16 +105,23 @@ class Turn:
     def _put(self, key: str, type: str, payload: JsonObject, round: int) -> None:
         item = Item(type, payload, round, self._model)
         if (at := self._places.get(key)) is None:
-            self._places[key] = len(self.items)
+            at = self._places[key] = len(self.items)
             self.items.append(item)
         elif (old := self.items[at]).payload != payload:  # it was tried again, to another end
             self.items[at] = Item(type, payload, old.round, self._model)
             self._drop_from(old.round + 1)
+        is_answer = payload.get("role") == "assistant" and not payload.get("tool_calls")
+        (self._answers.add if is_answer else self._answers.discard)(at)
 
     def _drop_from(self, round: int) -> None:
         self.items = [item for item in self.items if item.round < round]
         self._places = {key: at for key, at in self._places.items() if at < len(self.items)}
+        self._answers = {at for at in self._answers if at < len(self.items)}
         self.revisions += 1
+
+
+def turn_id(started: ev.RunStarted) -> str:
+    return digest(f"{started.run_id} {started.ts:.3f}")[:8]  # a run's id can be used again
 
 
 def _from_user(input: JsonValue) -> JsonObject:

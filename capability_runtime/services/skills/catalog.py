@@ -101,6 +101,10 @@ class Catalog:
             listings["store", it] = await self._store.listing(it)
         return View(listings, owner, everyone)
 
+    def forget(self, owner: str | None) -> None:
+        """Drop the search index of an owner's stored skills, which holds their words."""
+        self._indexes.pop(("store", owner), None)
+
     def _read_folders(self) -> dict[object, SkillListing]:
         return {path: folder.listing() for path, folder in self._folders.items()}
 

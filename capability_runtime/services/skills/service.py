@@ -1,31 +1,35 @@
 """Where skills meet a run: they are offered, their uses are counted, and new ones are learned."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import suppress
+import asyncio
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from capability_runtime.errors import ConflictError
+from capability_runtime.errors import RunError
 from capability_runtime.execution.context import Context
-from capability_runtime.execution.driving.control import Control
+from capability_runtime.execution.driving.control import FOLLOW_S, Control
+from capability_runtime.execution.driving.launcher import Revision
+from capability_runtime.execution.driving.scheduler import Drive
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Briefing, Service
-from capability_runtime.protocol.events import Event, RunFinished
+from capability_runtime.protocol.events import RunFinished, SkillUsed
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.functions import function
 from capability_runtime.services.skills.learning.audit import Auditor
 from capability_runtime.services.skills.learning.consulting import is_rehearsal
 from capability_runtime.services.skills.learning.extraction import Extractor
-from capability_runtime.services.skills.learning.lessons import Lesson, Lessons
+from capability_runtime.services.skills.learning.lessons import Lesson, lessons_of
 from capability_runtime.services.skills.offering import Offering
 from capability_runtime.services.skills.skills import Skills
 from capability_runtime.specs.capabilities import AgentSpec
+from capability_runtime.specs.results import FAILED, SUCCESS
+
+_LEARN = "builtin.learn_skill"
 
 
 class SkillService(Service):
     def __init__(self, skills: Skills) -> None:
         self._skills, self._offering, self._auditor = skills, Offering(skills), Auditor(skills)
-        self._registry_revision, self._is_wanted = -1, False
         self.builtins: dict[str, Callable[[], Callable[..., Any]]] = {
             "load_skill": partial(function, self._offering.load_skill, read_only=True),
             "learn_skill": partial(_own_run, Extractor(skills).learn_skill),
@@ -39,36 +43,46 @@ class SkillService(Service):
     async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
         return await self._offering.brief(agent, context) if agent.skills else None
 
-    def watches(self, run: Run) -> bool:
-        registry = run.host.registry
-        if self._registry_revision != registry.revision:  # code may call any agent by its id
-            self._is_wanted = _have_skills(registry.entries.capabilities.values())
-            self._registry_revision = registry.revision
-        is_wanted = self._is_wanted or _have_skills(run.capabilities.values())
+    async def before_finish(self, run: Run, last: RunFinished) -> None:
+        """Uses and learning runs are stored before the run's end is, so a kill loses neither."""
         # A parked run is cancelled with none of its specs, and its uses still count.
-        return (is_wanted or not run.capabilities) and not is_rehearsal(run)
+        if (run.capabilities and not _have_skills(run.capabilities.values())) or is_rehearsal(run):
+            return
+        is_rejected = not (last.metadata or {}).get("output_validation", {}).get("ok", True)
+        if last.status == "success" and not is_rejected:
+            await asyncio.gather(*(self._start(lesson, run) for lesson in lessons_of(run)))
+        used = (event.name for event in run.journal.events if isinstance(event, SkillUsed))
+        for name in dict.fromkeys(used):
+            await self._skills.count_use(name, run.id, last.status, owner=run.ledger.started.owner)
 
-    async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
-        lessons = Lessons(run)
-        for event in past:
-            lessons.apply(event)
-        async for event in events:
-            for lesson in lessons.apply(event):
-                self._control.scheduler.in_background(lesson.run_id, self._learn(lesson), run.id)
-            if isinstance(event, RunFinished):
-                owner = run.ledger.started.owner
-                for name in lessons.used:
-                    await self._skills.count_use(name, run.id, event.status, owner=owner)
+    async def _start(self, lesson: Lesson, source: Run) -> None:
+        control, run_id = self._control, lesson.run_id
+        try:
+            if not (known := await source.host.store.get(run_id)):
+                await control.here.start(_LEARN, lesson.input, run_id=run_id, owner=lesson.owner)
+            elif known.due or known.status is FAILED:
+                await control.here.resume(known, None, Revision())
+        except Exception as error:  # one lesson that cannot be started must not cost the others
+            source.warn("service.failed", lesson.input["path"], error)
+        if drive := control.scheduler.drives.get(run_id):
+            control.scheduler.in_background(run_id, _until_over(drive), source.id)
 
-    async def _learn(self, lesson: Lesson) -> None:
-        with suppress(ConflictError):  # this call was learned from when it last ended
-            control, run_id = self._control, lesson.run_id
-            if not await control.here.start(
-                "builtin.learn_skill", lesson.input, run_id=run_id, owner=lesson.owner
-            ):
-                await control.wake(run_id)
-            if drive := control.scheduler.drives.get(run_id):
-                await drive.result()
+    async def admit(self, run: Run) -> None:
+        """A learning run is stored just before its source ends, so it waits to see that end."""
+        started = run.ledger.started
+        if started.capability != _LEARN:
+            return
+        source = str(started.input.get("source"))
+        if drive := self._control.driven_here(source):
+            await drive.stopped.wait()
+        while (info := await run.host.store.get(source)) and info.status is not SUCCESS:
+            if not info.active:
+                raise RunError(f"run {source} has not succeeded; it is learned from when it does")
+            await asyncio.sleep(FOLLOW_S)
+
+
+async def _until_over(drive: Drive) -> None:
+    await drive.result()
 
 
 def _own_run(code: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 from capability_runtime.errors import ConfigError, ConflictError, NotFoundError, Problem, suggest
 from capability_runtime.log import log
-from capability_runtime.protocol.skills import SkillStore
+from capability_runtime.protocol.skills import RuntimeSkillStore, SkillStore
 from capability_runtime.services.skills.catalog import Catalog, View
 from capability_runtime.services.skills.standing import (
     SkillStats,
@@ -140,6 +141,18 @@ class Skills:
         for user in await self._users(skill):
             await self.store.delete(user, name)
         return skill
+
+    async def erase(self, owner: str | None) -> None:
+        """Remove an owner's skills and records. `None` spares those that all owners share."""
+        store = cast(RuntimeSkillStore, self.store)
+        if owner is None:
+            for skill in (await store.listing(None)).skills.values():
+                if skill.source == "learned":
+                    await store.delete(None, skill.name)
+            await store.erase_unowned_records()
+        else:
+            await store.erase(owner)
+        self.catalog.forget(owner)
 
     async def count_use(
         self, name: str, run_id: str, outcome: str, *, owner: str | None = None

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import anyio
+
 from capability_runtime.errors import ConflictError
 from capability_runtime.execution.context import Context
 from capability_runtime.protocol.context import ExecutionContext
@@ -17,10 +19,14 @@ from capability_runtime.services.skills.storage.names import free_name
 from capability_runtime.specs.skills import Skill, SkillRecord
 from capability_runtime.specs.values import JsonObject
 
+MAX_AT_ONCE = 16
+"""The calls of a long loop all become due when their run ends."""
+
 
 class Extractor:
     def __init__(self, skills: Skills) -> None:
         self._skills, self._config = skills, skills.config
+        self._asking = anyio.CapacityLimiter(MAX_AT_ONCE)
 
     async def learn_skill(
         self,
@@ -31,6 +37,7 @@ class Extractor:
         session: str | None = None,
         model: str | None = None,
         models: tuple[str, ...] = (),
+        publish: bool = False,
     ) -> JsonObject:
         """Looks for a method worth keeping in an agent's call. Only the runtime starts this."""
         own = own_run(context)
@@ -44,22 +51,23 @@ class Extractor:
             event = SkillDropped(own.path, str(why), source)
         else:
             origin = {"run": source, "path": path} | ({"session": session} if session else {})
-            event = await self._keep(own, skill, origin)
+            event = await self._keep(own, skill, origin, publish)
         own.run.journal.add(event)
         return {"added": isinstance(event, SkillAdded), **event.data}
 
     async def _propose(self, context: Context, messages: list[str], model: str | None) -> Skill:
         asked = (proposals.INSTRUCTIONS, proposals.question(messages))
-        reply = await consult(context, model, *asked, self._config.timeout_s)
+        async with self._asking:
+            reply = await consult(context, model, *asked, self._config.timeout_s)
         return await asyncio.to_thread(proposals.proposal, reply, self._config.min_confidence)
 
     async def _keep(
-        self, context: Context, skill: Skill, origin: dict[str, str]
+        self, context: Context, skill: Skill, origin: dict[str, str], publish: bool
     ) -> SkillAdded | SkillDropped:
         created = datetime.now(UTC).isoformat(timespec="seconds")
         skill = replace(
             skill,
-            status="published" if await self._is_approved(context) else "draft",
+            status="published" if await self._is_approved(context, publish) else "draft",
             metadata={**origin, **skill.metadata, "created": created},
         )
         kept, source = await self._add_or_find(skill, context.owner), origin["run"]
@@ -69,9 +77,10 @@ class Extractor:
         await self._skills.store.record(context.owner, kept.name, evidence)
         return SkillDropped(context.path, "duplicate", source, kept.name)
 
-    async def _is_approved(self, context: Context) -> bool:
+    async def _is_approved(self, context: Context, publish: bool) -> bool:
+        """A host's function has the last word, even over the agent's `learn: publish`."""
         if isinstance(rule := self._config.auto_approve, bool):
-            return rule
+            return rule or publish
         try:
             return bool(await context.run.host.call(rule, context.owner))
         except Exception as error:  # the host's code

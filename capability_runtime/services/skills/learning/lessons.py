@@ -1,11 +1,13 @@
-"""Follows a run's events for the skills that it uses and the calls that it could learn from."""
+"""Finds the agent calls that a run which has succeeded can be learned from."""
 
 from dataclasses import dataclass
 
 from capability_runtime.execution.run import Run
-from capability_runtime.journal.transcripts import Transcripts
+from capability_runtime.journal.ledger import SPANS, Span
+from capability_runtime.journal.transcripts import Transcript, Transcripts
 from capability_runtime.protocol import events as ev
 from capability_runtime.services.skills.learning.excerpts import excerpt
+from capability_runtime.specs import paths
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.values import JsonObject, canonical, digest
 
@@ -14,62 +16,61 @@ MIN_ROUNDS = MIN_TOOL_CALLS = 2
 
 @dataclass(frozen=True, slots=True)
 class Lesson:
-    """An extraction run to start. Its id follows from the call, so that it happens once."""
+    """An extraction run to start."""
 
     run_id: str
     owner: str | None
     input: JsonObject
 
 
-class Lessons:
-    def __init__(self, run: Run) -> None:
-        self.used: dict[str, None] = {}
-        self._run, self._transcripts = run, Transcripts()
-        self._learners: dict[str, AgentSpec] = {}
-        self._asked: set[str] = set()
-        self._recent: list[Lesson] = []
+def learning_run_id(started: ev.RunStarted, path: str) -> str:
+    """The id follows from the agent call, so that it is learned from once, and can be found."""
+    return f"learn-{digest(canonical([started.run_id, started.ts, path]))[:16]}"
 
-    def apply(self, event: ev.Event) -> list[Lesson]:
-        """The lessons that are due with this event."""
-        if event.seq and (transcript := self._transcripts.apply(event)):
-            self._asked.add(transcript.path)
+
+def lessons_of(run: Run) -> list[Lesson]:
+    """Return one for each call of a learning agent that succeeded, as did all that encloses it."""
+    transcripts = Transcripts()
+    learners: dict[str, AgentSpec] = {}
+    asked: set[str] = set()
+    statuses: dict[Span, str] = {}
+    for event in run.journal.events:
+        if transcript := transcripts.apply(event):
+            asked.add(transcript.path)
         match event:
-            case ev.SkillUsed():
-                self.used[event.name] = None
             case ev.RunForked():
-                self._asked.clear()  # what was copied is the source's to learn from
-            case ev.RunResumed():
-                if event.after != "crash":
-                    self._recent = []
-                return list(self._recent)  # the crash may have come before they had begun
-            case ev.CallStarted() if capability := self._run.capabilities.get(event.capability):
+                asked.clear()  # what was copied is the source's to learn from
+            case ev.CallStarted() if capability := run.capabilities.get(event.capability):
                 if isinstance(capability.spec, AgentSpec) and capability.spec.learn:
-                    self._learners[event.path] = capability.spec
-            case ev.CallFinished() if event.path == self._run.ledger.started.path:
-                pass  # the host's validator may yet overrule it
-            case ev.CallFinished(status="success") | ev.RunFinished(status="success") if (
-                event.path in self._learners
-            ):
-                if event.path in self._asked and (lesson := self._lesson(event.path)):
-                    self._asked.remove(event.path)
-                    self._recent.append(lesson)
-                    return [lesson]
-        return []
+                    learners[event.path] = capability.spec
+            case ev.Finished() if type(event) in SPANS:
+                statuses[SPANS[type(event)], event.path] = event.status
+    unsuccessful = {path for (_, path), status in statuses.items() if status != "success"}
+    return [
+        _lesson(run, agent, transcripts.by_path[path])
+        for path, agent in learners.items()
+        if path in asked
+        and ("call", path) in statuses
+        and unsuccessful.isdisjoint(paths.lineage(path))
+        and _took_some_work(transcripts.by_path[path])
+    ]
 
-    def _lesson(self, path: str) -> Lesson | None:
-        run, transcript = self._run, self._transcripts.by_path[path]
-        tool_calls = sum("/" in key for key in transcript.entries)
-        rounds = sum("/" not in key and ":" not in key for key in transcript.entries)
-        if rounds < MIN_ROUNDS and tool_calls < MIN_TOOL_CALLS:
-            return None
-        started = run.ledger.started
-        input = {
-            "source": run.id,
-            "path": path,
-            "messages": excerpt(transcript.messages, run.secrets),
-            "session": run.ledger.decisions.get(f"{started.path}#session"),
-            "model": self._learners[path].model,
-            "models": list(run.program.models),
-        }
-        id = digest(canonical([run.id, started.ts, path]))[:16]
-        return Lesson(f"learn-{id}", started.owner, input)
+
+def _took_some_work(transcript: Transcript) -> bool:
+    tool_calls = sum("/" in key for key in transcript.entries)
+    rounds = sum("/" not in key and ":" not in key for key in transcript.entries)
+    return rounds >= MIN_ROUNDS or tool_calls >= MIN_TOOL_CALLS
+
+
+def _lesson(run: Run, agent: AgentSpec, transcript: Transcript) -> Lesson:
+    started = run.ledger.started
+    input = {
+        "source": run.id,
+        "path": transcript.path,
+        "messages": excerpt(transcript.messages, run.secrets),
+        "session": run.ledger.decisions.get(f"{started.path}#session"),
+        "model": agent.model,
+        "models": list(run.program.models),
+        "publish": agent.learn == "publish",
+    }
+    return Lesson(learning_run_id(started, transcript.path), started.owner, input)

@@ -23,7 +23,7 @@ from capability_runtime.services.skills.storage.folder import CACHES, FILE_NAMES
 from capability_runtime.services.skills.storage.names import file_name
 from capability_runtime.specs.skills import Skill, SkillRecord
 
-_OWNERS, _OWNER = "@owners", ".owner"
+_OWNERS, _OWNER, _RECORDS = "@owners", ".owner", ".records"
 _PATIENCE_S = 60
 
 
@@ -56,6 +56,19 @@ class FileSkillStore:
 
     async def records(self, owner: str | None, name: str) -> list[SkillRecord]:
         return await asyncio.to_thread(self._records, owner, name)
+
+    async def erase(self, owner: str) -> None:
+        await asyncio.to_thread(self._remove_folder, self._of(owner).path)
+        self._folders.pop(owner, None)
+
+    async def erase_unowned_records(self) -> None:
+        for name in (_RECORDS, CACHES):
+            await asyncio.to_thread(self._remove_folder, self.root / name)
+
+    def _remove_folder(self, folder: Path) -> None:
+        with explained(self.root):
+            if folder.exists():
+                shutil.rmtree(folder)
 
     def _of(self, owner: str | None) -> Folder:
         if owner not in self._folders:
@@ -119,7 +132,7 @@ class FileSkillStore:
             return skill is not None
 
     def _records_file(self, owner: str | None, name: str) -> Path:
-        return self._of(owner).path / ".records" / f"{file_name(name)}.jsonl"
+        return self._of(owner).path / _RECORDS / f"{file_name(name)}.jsonl"
 
     def _record(self, owner: str | None, name: str, record: SkillRecord) -> None:
         with explained(self.root):

@@ -51,6 +51,18 @@ class MemorySkillStore:
                 self._listings[owner] = SkillListing(skills)
             return found is not None
 
+    async def erase(self, owner: str) -> None:
+        with self._lock:
+            self._listings.pop(owner, None)
+        self._erase_records(owner)
+
+    async def erase_unowned_records(self) -> None:
+        self._erase_records(None)
+
+    def _erase_records(self, owner: str | None) -> None:
+        for key in [key for key in list(self._records) if key[0] == owner]:
+            self._records.pop(key, None)
+
     async def record(self, owner: str | None, name: str, record: SkillRecord) -> None:
         self._listings.setdefault(owner, _NOTHING)
         records = self._records[owner, name]

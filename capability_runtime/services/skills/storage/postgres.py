@@ -15,8 +15,14 @@ from capability_runtime.specs.skills import Skill, SkillRecord
 
 _NOTHING = 0, SkillListing()
 _CHANGED = """
-SELECT revision, name, skill FROM shelves LEFT JOIN skills USING (shelf)
-WHERE shelf = %s AND revision <> %s ORDER BY name
+SELECT revision, name, skill FROM shelves
+LEFT JOIN skills ON skills.shelf = shelves.shelf AND revision <> %s
+WHERE shelves.shelf = %s ORDER BY name
+"""
+_ERASE = """
+WITH gone AS (DELETE FROM skills WHERE shelf = %(shelf)s),
+    unrecorded AS (DELETE FROM skill_records WHERE shelf = %(shelf)s)
+DELETE FROM shelves WHERE shelf = %(shelf)s
 """
 _RECORD = """
 WITH shelved AS (INSERT INTO shelves VALUES (%(shelf)s, %(owner)s) ON CONFLICT DO NOTHING)
@@ -48,7 +54,10 @@ class PostgresSkillStore:
 
     async def listing(self, owner: str | None) -> SkillListing:
         revision, listing = self._listings.get(owner, _NOTHING)
-        if not (rows := await self._database.query(_CHANGED, (_shelf(owner), revision))):
+        if not (rows := await self._database.query(_CHANGED, (revision, _shelf(owner)))):
+            self._listings.pop(owner, None)  # another process may have erased the owner
+            return _NOTHING[1]
+        if rows[0][0] == revision:
             return listing
         if self._listings.get(owner, _NOTHING)[0] != rows[0][0]:  # or another call was quicker
             self._listings[owner] = rows[0][0], _listing([row[1:] for row in rows if row[1]])
@@ -87,6 +96,14 @@ class PostgresSkillStore:
         sql = "SELECT record FROM skill_records WHERE shelf = %s AND skill = %s ORDER BY n"
         rows = await self._database.query(sql, (_shelf(owner), short_name(name)))
         return [SkillRecord(**json.loads(text)) for (text,) in rows]
+
+    async def erase(self, owner: str) -> None:
+        async with self._locked(owner):
+            await self._database.query(_ERASE, {"shelf": _shelf(owner)})
+        self._listings.pop(owner, None)
+
+    async def erase_unowned_records(self) -> None:
+        await self._database.query("DELETE FROM skill_records WHERE shelf = %s", (_shelf(None),))
 
     @asynccontextmanager
     async def _locked(self, owner: str | None) -> AsyncIterator[Lock]:
