@@ -239,7 +239,7 @@ async def test_a_call_within_an_item_that_failed_is_not_learned_from():
     - {id: check, call: check, input: {n: "${{ input.n }}"}}
     """
     steps = """
-    - {id: each, for_each: [0, 1], on_item_error: skip, call: checked, input: {n: "${{ item }}"}}
+    - {id: each, for_each: [0, 1], fail_strategy: skip, call: checked, input: {n: "${{ item }}"}}
     """
     cast, check = Cast(), function(lambda n: 1 / n, id="check")
     runtime = cast.runtime(LEARNER, check, workflow(checked, id="checked"), steps)

@@ -11,7 +11,7 @@ async def test_an_explicit_none_means_no_owner():
     await skills.add(Skill("shared", "Waters the plants.", owner="bob"), owner=None)
     await skills.count_use("shared", "her-run", "success", owner="ann")
     for use in ["get", "records", "stats", "edit", "publish", "demote", "delete", "audit"]:
-        with pytest.raises(NotFoundError, match=r"no skill 'hers'$"):
+        with pytest.raises(NotFoundError, match=r"no skill 'hers'; known: shared$"):
             await getattr(skills, use)("hers", owner=None)
     assert [(skill.name, skill.owner) for skill in await skills.list(owner=None)] == [
         ("shared", None)
