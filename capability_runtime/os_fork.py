@@ -5,13 +5,16 @@ has threads, connections or runs under way leaves them to the parent, and starts
 """
 
 import os
+import sys
 import threading
+import time
+import traceback
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from types import MethodType
+from types import FrameType, MethodType
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
+_IMPORT_S = 5.0
 _RESETS = WeakKeyDictionary[object, Callable[[Any], object]]()
 
 
@@ -28,13 +31,6 @@ def after_fork(method: Callable[[], object]) -> None:
     _RESETS[bound.__self__] = bound.__func__
 
 
-def fork_lock() -> AbstractContextManager[object]:
-    """Make a lock that a fork waits for. It lasts as long as the process, so make it at import."""
-    lock = threading.RLock()
-    around_fork(lock.acquire, lock.release, lock.release)
-    return lock
-
-
 def leave_to_parent(*objects: object) -> None:
     """Keep objects from being finalized in this child, even when it exits.
 
@@ -46,9 +42,24 @@ def leave_to_parent(*objects: object) -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
 
 
+def _wait_for_imports() -> None:
+    """A child would wait for ever for an import that a run had begun on another thread."""
+    deadline, me = time.monotonic() + _IMPORT_S, threading.get_ident()
+    while time.monotonic() < deadline and any(
+        _is_our_import(frame) for thread, frame in sys._current_frames().items() if thread != me
+    ):
+        time.sleep(0.005)
+
+
+def _is_our_import(innermost: FrameType) -> bool:
+    frames = traceback.walk_stack(innermost)
+    packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames}
+    return {"importlib", "capability_runtime"} <= packages
+
+
 def _reset_all() -> None:
     for owner, reset in list(_RESETS.items()):
         reset(owner)
 
 
-around_fork(lambda: None, lambda: None, _reset_all)
+around_fork(_wait_for_imports, lambda: None, _reset_all)

@@ -13,12 +13,9 @@ import anyio.to_thread
 from capability_runtime.errors import ModelError
 from capability_runtime.models.routes import Route
 from capability_runtime.models.transport import NO_KEY, cut_error_short
-from capability_runtime.os_fork import fork_lock
 
 if TYPE_CHECKING:
     import openai
-
-_IMPORTING = fork_lock()
 
 
 class Pool:
@@ -47,9 +44,8 @@ class Pool:
 
 
 def _import_sdk() -> None:
-    with _IMPORTING:  # a child that was forked in mid-import would wait for its end for ever
-        import_module("openai")
-        import_module("openai.resources")
+    """A function of ours, since a fork waits only for the imports that we have begun."""
+    import_module("openai")
 
 
 def _new_client(route: Route) -> "openai.AsyncOpenAI":

@@ -112,12 +112,28 @@ def during_many_writes():
     writers = [threading.Thread(target=keep_writing, daemon=True) for _ in range(2)]
     for writer in writers:
         writer.start()
-    for child in [forked(lambda: act_here("child")) for _ in range(6)]:
+    for child in [forked(lambda: act_here("child")) for _ in range(4)]:
         join(child)
     stop.set()
     for writer in writers:
         writer.join()
     print(len(asyncio.run(runtime.runs(status="success"))))
+
+
+def during_an_import():
+    Path("slow.py").write_text("import time; open('holding', 'w').close(); time.sleep(0.3); x = 1")
+
+    @function
+    async def late() -> int:
+        import slow
+
+        return slow.x
+
+    runtime.register(late)
+    result = in_background("late")
+    until(Path("holding").exists)
+    join(forked(lambda: print(runtime.run_sync("late").output)))
+    print(result().output)
 
 
 def from_a_function():

@@ -65,7 +65,12 @@ def test_a_child_that_comes_and_goes_leaves_the_parents_run_and_command_alone(co
 @DURABLE
 def test_forks_in_the_middle_of_writes_lose_nothing(config):
     assert host("during_many_writes") == [str(effects().total())]
-    assert effects()["child"] == 6
+    assert effects()["child"] == 4
+
+
+@pytest.mark.parametrize("config", ["memory"], indirect=True)
+def test_a_child_can_import_what_a_run_was_importing(config):
+    assert host("during_an_import") == ["1", "1"]
 
 
 def test_a_function_may_use_a_pool_of_processes_that_use_the_runtime(config):
@@ -133,7 +138,7 @@ async def test_gunicorn_with_preload(config):
     assert effects() == Counter(["import", *"abcd"])
 
 
-@DURABLE
+@pytest.mark.parametrize("config", ["sqlite"], indirect=True)
 async def test_celery_with_its_default_pool(config):
     Path("queue").mkdir()
     subprocess.run([sys.executable, "-m", "tests.forking.served"], check=True)

@@ -63,10 +63,10 @@ def compact(path: str, timeout_s: float) -> None:
         _shrink(db)
         _require(checkpoint(db, timeout_s))
         pages = _Pages(file, db.execute("PRAGMA page_size").fetchone()[0])
-        suspects = [number for number in pages.of_btrees() if pages.leftovers(number)]
-        for start in range(0, len(suspects), _PAGES_AT_ONCE):
-            batch = suspects[start : start + _PAGES_AT_ONCE]
-            _require(_keep_trying(partial(_wipe, db, other, pages, batch), timeout_s))
+        for group in pages.groups():
+            if any(pages.leftovers(group)):  # a first look, which needs no lock
+                _require(_keep_trying(partial(_wipe, db, other, pages, group), timeout_s))
+                time.sleep(_PAUSE_S)
         truncate = "PRAGMA wal_checkpoint(TRUNCATE)"
         _require(_keep_trying(lambda: not other.execute(truncate).fetchone()[0], timeout_s))
 
@@ -84,47 +84,35 @@ class _Pages:
     def __init__(self, file: FileIO, size: int) -> None:
         self.file, self._size = file, size
 
-    def of_btrees(self) -> Iterator[int]:
-        count = os.fstat(self.file.fileno()).st_size // self._size
-        return filter(self.is_btree, range(3, count + 1))
-
-    def is_btree(self, number: int) -> bool:
+    def groups(self) -> Iterator[range]:
+        """Each is a pointer map's page, followed by the pages whose kinds it lists."""
+        count, step = os.fstat(self.file.fileno()).st_size // self._size, self._size // 5 + 1
         lock_page = _LOCK_BYTE // self._size + 1
-        pointer_map = number - (number - 2) % (self._size // 5 + 1)
-        pointer_map += pointer_map == lock_page
-        if number <= pointer_map or number == lock_page:
-            return False
-        entry = self._read(pointer_map, 5 * (number - pointer_map - 1), 1)
-        return bool(entry) and entry[0] in _BTREE_ENTRIES
+        return (range(n + (n == lock_page), n + step) for n in range(2, count + 1, step))
 
-    def leftovers(self, number: int) -> range | None:
-        """Where in the file a b-tree page's unallocated space lies, unless that is all zeros."""
-        page = self._read(number, 0, self._size)
-        if len(page) < self._size or page[0] not in _HEADER_SIZES:
-            return None
-        cells, content = struct.unpack_from(">HH", page, 3)
-        start, end = _HEADER_SIZES[page[0]] + 2 * cells, min(content or 65536, self._size)
-        if start >= end or page[start:end] == bytes(end - start):
-            return None
-        return range((offset := (number - 1) * self._size) + start, offset + end)
-
-    def _read(self, number: int, offset: int, length: int) -> bytes:
-        self.file.seek((number - 1) * self._size + offset)
-        return self.file.read(length)
+    def leftovers(self, group: range) -> Iterator[range]:
+        """Where in the file the b-tree pages have unallocated space that is not all zeros."""
+        size = self._size
+        offset = self.file.seek((group.start - 1) * size)
+        data = self.file.read(len(group) * size)
+        for at, kind in zip(range(size, len(data), size), data[:size:5], strict=False):
+            if kind in _BTREE_ENTRIES and data[at] in _HEADER_SIZES:
+                cells, content = struct.unpack_from(">HH", data, at + 3)
+                start = at + _HEADER_SIZES[data[at]] + 2 * cells
+                end = at + min(content or 65536, size)
+                if start < end and data[start:end] != bytes(end - start):
+                    yield range(offset + start, offset + end)
 
 
-def _wipe(
-    db: sqlite3.Connection, other: sqlite3.Connection, pages: _Pages, numbers: list[int]
-) -> bool:
+def _wipe(db: sqlite3.Connection, other: sqlite3.Connection, pages: _Pages, group: range) -> bool:
     # With the write lock held and all of the WAL copied, nothing else can write to the file.
     db.execute("BEGIN IMMEDIATE")
     if not checkpoint(other, timeout_s=0.05):
         db.execute("ROLLBACK")
         return False
-    for number in numbers:
-        if pages.is_btree(number) and (space := pages.leftovers(number)):
-            pages.file.seek(space.start)
-            pages.file.write(bytes(len(space)))
+    for space in pages.leftovers(group):
+        pages.file.seek(space.start)
+        pages.file.write(bytes(len(space)))
     os.fsync(pages.file.fileno())
     # A commit makes other connections drop their cached pages, which they could write back.
     db.execute(f"PRAGMA user_version={db.execute('PRAGMA user_version').fetchone()[0]}")
