@@ -1,6 +1,11 @@
-"""Who is asking, and so what they can reach."""
+"""Who is asking, and so which runs and capabilities they can reach.
+
+An operator acts for every owner. An end user, whom the host's `owner` hook names, is confined to
+what is theirs: `permissions` says what they may not do with it, and `redaction` what they see.
+"""
 
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,84 +14,145 @@ from typing import Annotated, TypeAlias
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
-from capability_runtime import CapabilityDescriptor, CapabilityNotFoundError, Runtime
+from capability_runtime import CapabilityDescriptor, CapabilityNotFoundError, NotFoundError, Runtime
 from capability_runtime.errors import suggest
-from capability_runtime.execution.driving.launcher import figures_of
 from capability_runtime.registry.signatures import is_async
-from capability_runtime.specs.models import Budget
+from capability_runtime.server.gate import TOKEN_NEEDED, has_token
+from capability_runtime.server.isolation import Isolation
+from capability_runtime.server.redaction import EndUserView, View
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
+from capability_runtime.specs.values import digest
 
-OwnerHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
+NameHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
+
+_MAX_RUN_ID_CHARS = 200
+_HASH_CHARS = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
     runtime: Runtime
-    owner_of: OwnerHook | None
+    token: str | None
+    owner_of: NameHook | None
+    operator_of: NameHook | None
     offered: Collection[str] | None
+    isolation: Isolation
     heartbeat_s: float
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    runtime: Runtime
+    settings: Settings
+    is_operator: bool
+    name: str | None
+    """Who is asking. The holder of the token has no name."""
     owner: str | None
-    offered: Collection[str] | None
-    heartbeat_s: float
-    is_confined: bool
-    """The host's hook has named the owner, who so lacks the powers of whoever holds the token."""
+    """Whose the runs and sessions are that the request starts."""
+    scope: OwnerFilter
+    """Whose stored things the request finds."""
 
     @property
-    def scope(self) -> OwnerFilter:
-        """Whose stored things the request finds."""
-        return ANY_OWNER if self.owner is None else self.owner
+    def runtime(self) -> Runtime:
+        return self.settings.runtime
 
-    def signature(self, by: str | None) -> str | None:
-        if by and by != self.owner and self.is_confined:
-            return f"{self.owner}, for {by}"
-        return by or self.owner
+    @property
+    def view(self) -> View:
+        return View() if self.is_operator else EndUserView()
 
-    def budget(self, wanted: Budget | None) -> Budget | None:
-        allowed = figures_of(self.runtime.config.budget) if self.is_confined else {}
-        for name, figure in figures_of(wanted).items():
-            if figure > allowed.get(name, figure):
-                raise HTTPException(403, f"budget.{name}: the most allowed is {allowed[name]:g}")
-        return wanted
+    def signature(self, by: str | None = None) -> str | None:
+        """What an answer records as `by`. Nobody who has a name can sign with another alone."""
+        if self.name and by and by != self.name:
+            return f"{self.name}, for {by}"
+        return self.name or by or self.owner
 
     def capabilities(self) -> list[CapabilityDescriptor]:
-        public = self.runtime.list_capabilities(visibility="public")
-        return [it for it in public if self.offered is None or it.id in self.offered]
+        """Those that the caller may start."""
+        known = self.runtime.list_capabilities()
+        public = [found for found in known if found.visibility == "public"]
+        if (offered := self.settings.offered) is not None:
+            return [found for found in public if found.id in offered]
+        if self.is_operator:
+            return public
+        # Started by itself, a tool or a step would skip the checks of whatever calls it.
+        called = {id for caller in known for id in caller.dependencies if id != caller.id}
+        return [found for found in public if found.id not in called]
 
-    def public(self, id: str) -> CapabilityDescriptor:
-        """An internal capability cannot be told from one that does not exist."""
-        # A built-in is a tool for capabilities, and no way to this machine's files.
-        if "." not in id and (self.offered is None or id in self.offered):
-            with suppress(CapabilityNotFoundError):
-                if (found := self.runtime.describe(id)).visibility == "public":
-                    return found
-        known = [it.id for it in self.capabilities()]
-        raise CapabilityNotFoundError(f"unknown capability '{id:.100}'{suggest(id, known)}")
+    def capability(self, id: str) -> CapabilityDescriptor:
+        """One that the caller may not start cannot be told from one that does not exist."""
+        known = {found.id: found for found in self.capabilities()}
+        if id not in known:
+            raise CapabilityNotFoundError(f"unknown capability '{id:.100}'{suggest(id, known)}")
+        return known[id]
+
+    async def stored_run_id(self, run_id: str) -> str:
+        """The stored id of the run that the caller means."""
+        if self.is_operator:
+            return run_id
+        return await self._first_own(run_id, self._scoped(run_id)) or run_id
+
+    async def new_run_id(self, run_id: str | None) -> str | None:
+        """The id to store a run under. An end user's choice can clash only with their own runs."""
+        if self.is_operator or not run_id or len(run_id) > _MAX_RUN_ID_CHARS:
+            return run_id  # the runtime refuses an id that is empty or too long
+        scoped = self._scoped(run_id)
+        return await self._first_own(scoped, run_id) or scoped
+
+    def _scoped(self, run_id: str) -> str:
+        start = run_id[: _MAX_RUN_ID_CHARS - _HASH_CHARS - 1]
+        return f"{start}@{digest(json.dumps([self.owner, run_id]))[:_HASH_CHARS]}"
+
+    async def _first_own(self, *run_ids: str) -> str | None:
+        for run_id in run_ids:
+            with suppress(NotFoundError):
+                return (await self.runtime.info(run_id, owner=self.scope)).run_id
+        return None
 
 
-async def admit(
+async def authenticate(
     request: Request,
     owner: Annotated[
-        str | None, Query(min_length=1, description="Act as this owner, and see only theirs.")
+        str | None,
+        Query(description="Act as this owner, and see only theirs. Empty means no owner."),
     ] = None,
 ) -> Access:
     settings: Settings = request.app.state.settings
-    if hook := settings.owner_of:
-        found = hook(request) if is_async(hook) else await run_in_threadpool(hook, request)
-        found = await found if inspect.isawaitable(found) else found
-        # No owner would mean all of them, which a hook that finds nobody must never grant.
-        if not (found and isinstance(found, str)):
+    operator = await _name_from(settings.operator_of, request)
+    holds_token = bool(settings.token and has_token(request.headers, settings.token))
+    if settings.token and not (operator or holds_token):
+        raise HTTPException(401, TOKEN_NEEDED, {"www-authenticate": "Bearer"})
+    # Beside an `owner` hook every end user's request carries the token, so it makes no operator.
+    if operator or (holds_token and not settings.owner_of):
+        if owner is not None:
+            caller = Access(settings, True, operator, owner or None, owner or None)
+        else:
+            own_name = None
+            with suppress(HTTPException):  # an operator need not be an end user too
+                own_name = await _name_from(settings.owner_of, request)
+            caller = Access(settings, True, operator, own_name, ANY_OWNER)
+    else:
+        if not (name := await _name_from(settings.owner_of, request)):
             raise HTTPException(401, "this request has no owner; sign in first")
-        if owner not in (None, found):
+        if owner not in (None, name):
             raise HTTPException(403, "owner: you can act only as yourself")
-        owner = found
-    return Access(
-        settings.runtime, owner, settings.offered, settings.heartbeat_s, is_confined=bool(hook)
-    )
+        caller = Access(settings, False, name, name, name)
+    request.state.caprt_view = caller.view  # for the handler of errors
+    return caller
 
 
-Caller = Annotated[Access, Depends(admit)]
+async def _name_from(hook: NameHook | None, request: Request) -> str | None:
+    if hook is None:
+        return None
+    found = hook(request) if is_async(hook) else await run_in_threadpool(hook, request)
+    found = await found if inspect.isawaitable(found) else found
+    return found if found and isinstance(found, str) else None
+
+
+Caller = Annotated[Access, Depends(authenticate)]
+
+
+async def _stored_run_id(caller: Caller, run_id: str) -> str:
+    return await caller.stored_run_id(run_id)
+
+
+RunId = Annotated[str, Depends(_stored_run_id)]
+"""The `{run_id}` of a route, as it is stored."""

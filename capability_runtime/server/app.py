@@ -22,10 +22,12 @@ from capability_runtime import (
     RuntimeFrameworkError,
 )
 from capability_runtime.server import agui, faults, inspector
-from capability_runtime.server.access import OwnerHook, Settings, admit
+from capability_runtime.server.access import NameHook, Settings, authenticate
 from capability_runtime.server.gate import LOOPBACK, Gate
 from capability_runtime.server.inspector.shelf import Shelf
+from capability_runtime.server.isolation import Isolation
 from capability_runtime.server.models import Fault
+from capability_runtime.server.redaction import View
 from capability_runtime.server.responses import Json
 from capability_runtime.server.routes import capabilities as catalog
 from capability_runtime.server.routes import runs, sessions, skills, watching
@@ -41,20 +43,34 @@ def create_app(
     runtime: Runtime,
     *,
     token: str | Literal[False] | None = None,
-    owner: OwnerHook | None = None,
+    owner: NameHook | None = None,
+    operator: NameHook | None = None,
     capabilities: Sequence[str] | None = None,
+    shared_workspace: bool = False,
     allowed_hosts: Sequence[str] = (),
     allowed_origins: Sequence[str] = (),
     heartbeat_s: float = 15.0,
 ) -> FastAPI:
-    """An ASGI app. `docs/server.md` describes each argument. Its token is `app.state.token`."""
-    _check(token, owner, allowed_hosts, allowed_origins, heartbeat_s)
+    """Return an ASGI app that serves the runtime. Its token is `app.state.token`.
+
+    `owner` and `operator` are functions from a request to a name, or to `None`. An owner is an end
+    user, who is confined to their own runs. An operator acts for every owner, and answers
+    approvals. With no `owner` hook, whoever holds the token is an operator too.
+
+    Raises `ConfigError` for a bad argument, or if owners would share one workspace or browser and
+    `shared_workspace` is not set. `docs/server.md` describes each argument.
+    """
+    _check_hooks(token, owner, operator)
+    _check(allowed_hosts, allowed_origins, heartbeat_s)
     for id in capabilities or ():
         if isinstance(capabilities, str) or runtime.describe(id).visibility != "public":
             raise ConfigError("`capabilities` is a list of the ids of public ones")
+    isolation = Isolation(runtime, is_required=owner is not None and not shared_workspace)
+    isolation.check()
 
     @asynccontextmanager
     async def lifespan(app: object) -> AsyncIterator[None]:
+        isolation.check()
         async with runtime:
             await runtime.recover()
             yield
@@ -71,12 +87,16 @@ def create_app(
             (RuntimeFrameworkError, RequestValidationError, HTTPException), _refuse
         ),
     )
-    app.state.settings = Settings(runtime, owner, capabilities, heartbeat_s)
-    app.state.shelf = Shelf()
     app.state.token = None if token is False else _usable(token)
+    app.state.settings = Settings(
+        runtime, app.state.token, owner, operator, capabilities, isolation, heartbeat_s
+    )
+    app.state.shelf = Shelf()
 
     documented = [Depends(HTTPBearer(auto_error=False))] if app.state.token else []
-    api = APIRouter(prefix="/v1", dependencies=[*documented, Depends(admit)], responses=_FAULTS)
+    api = APIRouter(
+        prefix="/v1", dependencies=[*documented, Depends(authenticate)], responses=_FAULTS
+    )
     for part in (catalog, runs, watching, sessions, skills, agui, inspector):
         api.include_router(part.router)
     app.include_router(api)
@@ -85,7 +105,9 @@ def create_app(
 
     hosts = [*LOOPBACK, *(host.lower() for host in allowed_hosts)]
     origins = [origin.lower().rstrip("/") for origin in allowed_origins]
-    app.add_middleware(Gate, app.state.token, hosts, origins, runtime.config.limits.value_bytes)
+    # One whom the `operator` hook names needs no token, and only `authenticate` can ask the hook.
+    needed_by_all = None if operator else app.state.token
+    app.add_middleware(Gate, needed_by_all, hosts, origins, runtime.config.limits.value_bytes)
     if origins:
         app.add_middleware(
             CORSMiddleware,
@@ -102,13 +124,17 @@ async def health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-def _check(
-    token: object, owner: object, hosts: Sequence[str], origins: Sequence[str], heartbeat_s: float
-) -> None:
-    if token is False and owner is None:
-        raise ConfigError("token=False needs an `owner` hook, which then says who may come in")
-    if not (owner is None or callable(owner)):
-        raise ConfigError("`owner` must be a function from a request to its owner's name")
+def _check_hooks(token: object, owner: object, operator: object) -> None:
+    if token is False and owner is None and operator is None:
+        raise ConfigError(
+            "token=False needs an `owner` hook or an `operator` hook, which says who may come in"
+        )
+    for name, hook in (("owner", owner), ("operator", operator)):
+        if not (hook is None or callable(hook)):
+            raise ConfigError(f"`{name}` must be a function from a request to its {name}'s name")
+
+
+def _check(hosts: Sequence[str], origins: Sequence[str], heartbeat_s: float) -> None:
     if isinstance(hosts, str) or isinstance(origins, str):
         raise ConfigError("allowed_hosts and allowed_origins are lists, not text")
     for host in hosts:
@@ -140,7 +166,7 @@ async def _refuse(request: Request, error: Exception) -> Json:
     if isinstance(error, RequestValidationError):
         error = InvalidInputError(map(_problem, error.errors()[:20]))
     assert isinstance(error, RuntimeFrameworkError)
-    status, body = faults.to_wire(error)
+    status, body = getattr(request.state, "caprt_view", View()).error(error)
     return Json(body, status)
 
 

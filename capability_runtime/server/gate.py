@@ -12,6 +12,14 @@ from capability_runtime.server.responses import Json
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _ALWAYS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
+TOKEN_NEEDED = "send the server's token as `Authorization: Bearer TOKEN`"
+
+
+def has_token(headers: Headers, token: str) -> bool:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return secrets.compare_digest(given.strip().encode(), token.encode()) and (
+        scheme.lower() == "bearer"
+    )
 
 
 @dataclass
@@ -57,12 +65,8 @@ class Gate:
         if origin not in (None, f"http://{host}", f"https://{host}", *self.origins):
             hint = "name it in allowed_origins, or with --allow-origin"
             return Json(faults.body(f"pages at {origin!r:.80} may not call here; {hint}"), 403)
-        if self.token and route.startswith("/v1"):
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            is_right = secrets.compare_digest(given.strip().encode(), self.token.encode())
-            if not (is_right and scheme.lower() == "bearer"):
-                message = "send the server's token as `Authorization: Bearer TOKEN`"
-                return Json(faults.body(message), 401, {"www-authenticate": "Bearer"})
+        if self.token and route.startswith("/v1") and not has_token(headers, self.token):
+            return Json(faults.body(TOKEN_NEEDED), 401, {"www-authenticate": "Bearer"})
         return None
 
     async def _read(self, headers: Headers, receive: Receive) -> bytes | Json | None:

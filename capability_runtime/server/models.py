@@ -35,7 +35,7 @@ class Answer(Body):
     wait_id: str
     value: Any
     by: str | None = None
-    """Who answers. By default, the owner."""
+    """Who answers. It is recorded after the caller's own name, if they have one."""
 
 
 class Resumption(Body):
@@ -56,8 +56,16 @@ class Pruning(Body):
     older_than_s: Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
+class Erasure(Body):
+    owner: str | None
+    """`null` erases what has no owner."""
+
+
 class Accepted(BaseModel):
     run_id: str
+    """The id that the run is stored under. One that an end user chose has a suffix."""
+    warnings: list[str] = []
+    """What the request held that was not used."""
 
 
 class Problem(BaseModel):
@@ -86,12 +94,12 @@ class Standing(BaseModel):
     error: str | None
     error_code: str | None
     waits: list[Wait]
+    warnings: list[dict[str, str]]
     usage: Usage
 
 
 class Result(Standing):
     output: Any
-    warnings: list[dict[str, str]]
     duration_ms: float
     artifacts: list[dict[str, Any]]
     metadata: dict[str, Any]

@@ -26,7 +26,7 @@ class _Stream(EventSourceResponse):
 def stream(
     caller: Access, items: AsyncGenerator[Event | JsonObject], format: Framing = "sse"
 ) -> EventSourceResponse:
-    chunks = _until_a_fault(frames(items, format, caller.heartbeat_s))
+    chunks = _until_a_fault(frames(items, format, caller.settings.heartbeat_s))
     return _Stream(chunks, media_type=MEDIA_TYPES[format], ping=0, send_timeout=STALLED_S)
 
 

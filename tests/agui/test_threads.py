@@ -128,3 +128,13 @@ async def test_a_run_that_is_deleted_while_it_sleeps_is_an_error(front_end):
 
         last = await page.run(on={"STEP_STARTED": delete})
     assert (last["type"], last["code"]) == ("RUN_ERROR", "NotFoundError")
+
+
+async def test_an_edit_of_the_first_message_starts_the_conversation_again(front_end):
+    model = Model(lambda request: "Noted.")
+    async with served(runtime_with(AgentSpec(id="main"), backend=model)) as server:
+        page = front_end(server)
+        await page.say("Book Paris", context=[{"description": "page", "value": "flights"}])
+        page.messages = [{**page.messages[0], "content": "Book Rome"}]
+        await page.run()
+    assert told(model.requests[-1]) == ["Book Rome"]

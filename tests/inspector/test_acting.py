@@ -68,7 +68,9 @@ async def test_approvals_are_edited_remembered_and_denied(page, inspecting):
     def pay(to: str, amount: float):
         paid.append((to, amount))
 
-    steps = r'- {id: a, for_each: [5, 6], call: pay, input: {to: "x\r\ny", amount: "${{ item }}"}}'
+    steps = (
+        r'- {id: a, for_each: [5, 6, 7], call: pay, input: {to: "x\r\ny", amount: "${{ item }}"}}'
+    )
     async with inspecting(runtime := runtime_with(pay, steps)) as visit:
         await runtime.run("main", run_id="yes")
         await runtime.run("main", run_id="no")
@@ -76,9 +78,13 @@ async def test_approvals_are_edited_remembered_and_denied(page, inspecting):
         await expect(page.get_by_role("link", name="Inbox")).to_contain_text("2")
         yes, no = (page.locator(".wait", has_text=f"{it} · ") for it in ("yes", "no"))
         await field(no, "Reason").fill("Too much.")
+        await yes.get_by_label("Remember").check()
         await button(yes, "Edit input").click()
+        await expect(yes.get_by_label("Remember")).to_be_hidden()
         await field(yes, "amount").fill("2.5")
         await field(yes, "amount").press("Enter")  # which must not approve
+        await button(yes, "Approve").click()
+        yes = page.locator(".wait", has_text="yes · main/a[1]")
         await yes.get_by_label("Remember").check()
         await button(yes, "Approve").click()
         await ended(runtime, "yes")
@@ -86,7 +92,7 @@ async def test_approvals_are_edited_remembered_and_denied(page, inspecting):
         await button(no, "Deny").click()
         await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
         assert (await ended(runtime, "no")).error.endswith("denied: Too much.")
-    assert paid == [("x\r\ny", 2.5), ("x\r\ny", 6)]
+    assert paid == [("x\r\ny", 2.5), ("x\r\ny", 6), ("x\r\ny", 7)]
 
 
 async def test_questions_take_typed_answers_and_a_timer_is_shown(page, inspecting):

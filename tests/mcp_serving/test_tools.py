@@ -15,6 +15,7 @@ from capability_runtime.server.mcp import progress
 from capability_runtime.specs.content import image_part, text_part
 from tests.helpers import World, eventually, runtime_with
 from tests.mcp_serving.support import connected, run_of, text_of
+from tests.server.support import SKIPPING
 
 
 class Node(BaseModel):
@@ -128,3 +129,11 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp.server", None)
     with pytest.raises(ConfigError, match=r'pip install "\.\[mcp\]"'):
         mcp_server(runtime_with())
+
+
+async def test_a_result_carries_its_warnings(mode):
+    async with connected(World(bad=1).runtime(SKIPPING), mode) as client:
+        result = await client.call_tool("main")
+    assert [warning["path"] for warning in run_of(result)["warnings"]] == ["main/each[1]"]
+    assert not result.is_error
+    assert result.content[-1].text.startswith("Warning at main/each[1]: ")

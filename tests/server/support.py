@@ -11,6 +11,16 @@ from capability_runtime.server import create_app
 from capability_runtime.server.listening import Server, bind
 
 TOKEN = "the-token-of-this-test"
+SKIPPING = """
+- {id: each, for_each: [ok, bad], call: act, input: {value: "${{ item }}"}, fail_strategy: skip}
+"""
+"""With `World(bad=1)`, a workflow that succeeds with one warning."""
+
+ANN, BOB, OLGA = {"x-user": "ann"}, {"x-user": "bob"}, {"x-staff": "olga"}
+HOOKS = {
+    "owner": lambda request: request.headers.get("x-user"),
+    "operator": lambda request: request.headers.get("x-staff"),
+}
 
 
 @dataclass

@@ -22,7 +22,7 @@ from capability_runtime import (
 from capability_runtime.journal import RunFinished
 from capability_runtime.server import RemoteRuntime
 from tests.helpers import Model, World, eventually, workflow
-from tests.server.support import TOKEN, served
+from tests.server.support import SKIPPING, TOKEN, served
 
 STEPS = """
 - {id: a, call: act, input: {value: "${{ input.value }}"}}
@@ -124,6 +124,43 @@ async def test_a_run_is_exported(runtime, tmp_path, format):
         (await runtime.run("talk", "Hello")).run_id, tmp_path / "out", format=format
     )
     assert any("Grüße" in it.read_text("utf-8") for it in tmp_path.rglob("*") if it.is_file())
+
+
+async def test_no_owner_is_not_every_owner(runtime, embedded):
+    for owner in ("alice", None):
+        await runtime.run("main", {"value": "x"}, run_id=f"of-{owner}", owner=owner)
+        await runtime.sessions.append(f"of-{owner}", {"role": "user", "content": "Hi"}, owner=owner)
+        await embedded.skills.add(Skill(f"of-{owner}".lower(), "A method."), owner=owner)
+    for listing in (runtime.runs, runtime.waits, runtime.sessions.list, runtime.skills.list):
+        assert (len(await listing()), len(await listing(owner=None))) == (2, 1)
+    assert [hit.owner for hit in await runtime.sessions.search("hi", owner=None)] == [None]
+    for verb in (
+        *(runtime.attach, runtime.result, runtime.events, runtime.resume, runtime.cancel),
+        *(runtime.delete, runtime.sessions.get, runtime.sessions.delete, runtime.skills.get),
+    ):
+        with pytest.raises(NotFoundError):
+            await verb("of-alice", owner=None)
+    assert (await (await runtime.attach("of-None", owner=None)).cancel()).status == "cancelled"
+    await runtime.cancel("of-alice")
+    assert await runtime.prune(older_than_s=0, owner=None) == ["of-None"]
+
+
+async def test_an_owner_is_erased(runtime):
+    for owner in ("alice", "bob", None):
+        await runtime.run("main", {"value": "x"}, owner=owner)
+    await runtime.erase(owner="alice")
+    await runtime.erase(owner=None)
+    assert [run.owner for run in await runtime.runs()] == ["bob"]
+
+
+async def test_warnings_are_in_results_and_filter_runs(runtime, embedded):
+    embedded.register(workflow(SKIPPING, id="batch"))
+    warned, clean = await runtime.run("batch"), await runtime.run("batch")
+    assert [warning.path for warning in warned.warnings] == ["batch/each[1]"]
+    assert [(run.run_id, run.warnings) for run in await runtime.runs(warnings=True)] == [
+        (warned.run_id, 1)
+    ]
+    assert [run.run_id for run in await runtime.runs(warnings=False)] == [clean.run_id]
 
 
 async def test_sessions(runtime, embedded):

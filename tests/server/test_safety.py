@@ -53,6 +53,7 @@ def test_there_is_always_a_token_unless_a_hook_stands_in(monkeypatch):
         ({"token": ""}, "a token is ASCII text"),
         ({"token": "two words"}, "a token is ASCII text"),
         ({"owner": "alice"}, "must be a function"),
+        ({"operator": "olga"}, "`operator` must be a function"),
         ({"allowed_hosts": "example.test"}, "lists, not text"),
         ({"allowed_hosts": ["example.test:80"]}, "no scheme or port"),
         ({"allowed_origins": ["*"]}, "is not an origin"),
@@ -170,8 +171,8 @@ async def test_mounted_in_a_host_each_owner_sees_only_their_own():
     ):
         alice, as_bob = Served(url, http), {"headers": {"x-user": "bob"}}
         await alice.settled(await alice.start("talk", "Hello", session="chat"))
-        parked = await alice.settled(await alice.start(run_id="hers"))
-        BODIES["answers"]["wait_id"] = parked["waits"][0]["id"]
+        parked = await runtime.run("main", run_id="hers", owner="alice")
+        BODIES["answers"]["wait_id"] = parked.waits[0].id
 
         of_a_run = [it for it in operations(agents) if "/runs/{" in it[1]]
         assert len(of_a_run) > 10
@@ -198,10 +199,6 @@ async def test_mounted_in_a_host_each_owner_sees_only_their_own():
             ]
             assert {it.status_code for it in replies} == {status}
 
-        await http.post("/v1/runs/hers/answers", json=BODIES["answers"])
-        report = (await alice.settled("hers"))["node_report"]
-        assert report["children"][0]["approvals"][0]["by"] == "alice"
-
 
 @pytest.mark.parametrize("prefix", ["/v", "/v1", "/v1/agents"])
 async def test_the_token_is_needed_wherever_it_is_mounted(prefix):
@@ -227,7 +224,8 @@ async def test_a_stream_never_passes_to_another_run_that_takes_its_id(tmp_path):
 
 
 async def test_an_owner_can_neither_lift_the_hosts_budget_nor_sign_as_another():
-    runtime = World().runtime("[{id: a, call: gated}]", budget={"model_calls": 5})
+    confirm = function(lambda: 1, id="confirm", approval=True, approver="owner")
+    runtime = runtime_with(confirm, "[{id: a, call: confirm}]", budget={"model_calls": 5})
     async with served(runtime, owner=lambda request: "alice") as server:
         parked = await server.settled(await server.start(run_id="it", budget={"model_calls": 2}))
         for route, body in [

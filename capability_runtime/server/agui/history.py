@@ -11,7 +11,7 @@ from ag_ui import core as ag
 from capability_runtime.errors import ConfigError, NotFoundError
 from capability_runtime.server.agui.content import chat_content, chat_message, words_in
 from capability_runtime.server.agui.names import mark_in, mark_of, thread_prefix
-from capability_runtime.server.agui.request import Request
+from capability_runtime.server.agui.request import CONTEXT_HEADING, Request
 from capability_runtime.services.sessions import Sessions
 from capability_runtime.services.sessions.tree import of_run
 from capability_runtime.specs.values import JsonObject
@@ -45,12 +45,18 @@ class _Turn:
             return self.mark == mark_of(message)
         return self.words == words_in(chat_content(message.content)[0])
 
+    def began_with_version_of(self, message: ag.UserMessage) -> bool:
+        """Whether this is the message that began the turn, as it was or with other words."""
+        words = self.words.partition(f"\n\n{CONTEXT_HEADING}")[0]
+        unedited = message.model_copy(update={"content": words})
+        return self.mark in (mark_of(message), mark_of(unedited))
+
 
 async def amendment_for(request: Request, sessions: Sessions, owner: str | None) -> Amendment:
     turns, earlier = await _turns(sessions, request.body.thread_id, owner), request.earlier
     asked = [(at, it) for at, it in enumerate(earlier) if isinstance(it, ag.UserMessage)]
     if not asked and turns:  # a client may send only what is new
-        is_again = request.message and turns[0].mark == mark_of(request.message)
+        is_again = request.message and turns[0].began_with_version_of(request.message)
         return Amendment(turns[0].follows if is_again else None)
     kept, known = 0, len(earlier)
     for at, message in asked:

@@ -24,9 +24,11 @@ def split_id(entry: ag.ResumeEntry) -> tuple[str, str]:
     return run_id, wait_id
 
 
-def interrupt_for(wait: Wait, call_id: str | None, subagent: str | None) -> ag.Interrupt:
+def interrupt_for(
+    wait: Wait, call_id: str | None, subagent: str | None, *, can_answer: bool
+) -> ag.Interrupt:
     due = wait.due_at and datetime.fromtimestamp(min(wait.due_at, _LATEST), UTC).isoformat()
-    return ag.Interrupt(
+    interrupt = ag.Interrupt(
         id=interrupt_id(wait),
         reason="tool_call" if call_id and wait.kind == "approval" else _REASONS[wait.kind],
         message=wait.prompt,
@@ -36,6 +38,10 @@ def interrupt_for(wait: Wait, call_id: str | None, subagent: str | None) -> ag.I
         expires_at=due or None,
         metadata={"caprt": wait.to_dict()},
     )
+    if not can_answer:
+        interrupt.reason, interrupt.response_schema = "caprt:operator", None
+        interrupt.message = f"Waiting for an operator to decide about {wait.capability}."
+    return interrupt
 
 
 def answer_from(entry: ag.ResumeEntry, wait: Wait, place: str) -> JsonValue:

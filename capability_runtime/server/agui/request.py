@@ -13,6 +13,8 @@ from capability_runtime.specs.content import appended
 from capability_runtime.specs.schemas import Mismatch, Schema
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, brief, to_json
 
+CONTEXT_HEADING = "Context from the application:"
+
 
 def refusal(*messages: str) -> InvalidInputError:
     return InvalidInputError(map(Problem, messages))
@@ -60,7 +62,7 @@ class Request:
             self.warn("messages", f"{self.capability.id} is not an agent, so it has no history")
         if self.body.context and is_agent and isinstance(input.get("message"), str | list):
             lines = (f"- {it.description}: {it.value}" for it in self.body.context)
-            note = "\n".join(["Context from the application:", *lines])
+            note = "\n".join([CONTEXT_HEADING, *lines])
             input["message"] = appended(input["message"], note)
         elif self.body.context:
             self.warn("context", "only an agent that takes a message is told it")

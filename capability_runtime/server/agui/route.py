@@ -15,6 +15,7 @@ from capability_runtime.server.agui.response import NeverSilent
 from capability_runtime.server.agui.thread import Joined, Thread, has_run_out
 from capability_runtime.server.agui.translation import Translation
 from capability_runtime.server.streams import stream
+from capability_runtime.services.ui import Snapshot
 from capability_runtime.specs.values import JsonObject
 
 router = APIRouter(tags=["AG-UI"])
@@ -27,8 +28,9 @@ router = APIRouter(tags=["AG-UI"])
 )
 async def ag_ui(capability: str, body: ag.RunAgentInput, caller: Caller) -> Response:
     """Runs a capability for an AG-UI client, or goes on from the interrupts that it answers."""
-    request = Request(body, caller.public(capability))
-    joined = await Thread(caller.runtime, caller.owner, request).join()
+    request = Request(body, caller.capability(capability))
+    caller.settings.isolation.check()
+    joined = await Thread(caller, request).join()
     return NeverSilent(stream(caller, _frames(caller, request, joined)))
 
 
@@ -50,15 +52,18 @@ async def _frames(caller: Access, request: Request, joined: Joined) -> AsyncGene
             async for event in events:
                 yield _wire(event)
     except RuntimeFrameworkError as error:  # such as that the run has been deleted
-        yield _wire(ag.RunErrorEvent(message=str(error), code=type(error).__name__))
+        _, refusal = caller.view.error(error)
+        yield _wire(ag.RunErrorEvent(message=refusal["error"], code=type(error).__name__))
 
 
 async def _retold(
     caller: Access, translation: Translation, joined: Joined
 ) -> AsyncGenerator[ag.BaseEvent]:
-    is_news = not joined.past
+    is_news, view, snapshot = not joined.past, caller.view, Snapshot()
     async with aclosing(joined.handle.events(through_waits=True)) as events:
-        async for event in events:
+        async for stored in events:
+            snapshot.apply(view.for_summary(stored))
+            event = view.event(stored)
             told = list(translation.apply(event))
             if not is_news:
                 if event.seq != joined.past:
@@ -68,10 +73,13 @@ async def _retold(
                 yield it
             if isinstance(event, RunFinished):
                 await joined.handle.result()  # by then the session has this turn, for the next
+                for warning in view.warnings(snapshot.warnings):
+                    text = f"{warning['path']}: {warning['message']}"
+                    yield ag.CustomEvent(name="caprt.warning", value=text)
                 yield translation.conclude(event)
                 return
             if isinstance(event, RunWaiting) and (waits := await _for_the_user(caller, event)):
-                for it in translation.interrupt(waits):
+                for it in translation.interrupt(waits, is_operator=caller.is_operator):
                     yield it
                 return
     raise RuntimeFrameworkError(f"run {joined.handle.run_id} can no longer be followed")
@@ -82,7 +90,7 @@ async def _for_the_user(caller: Access, parked: RunWaiting) -> list[Wait]:
     waits = await caller.runtime.waits(parked.run_id, owner=caller.owner)
     if {it.id for it in waits if not has_run_out(it)} != set(parked.waits):
         return []
-    return [it for it in waits if it.kind != "timer"]
+    return [caller.view.wait(wait) for wait in waits if wait.kind != "timer"]
 
 
 def _wire(event: ag.BaseEvent) -> JsonObject:

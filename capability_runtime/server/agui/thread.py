@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from capability_runtime.errors import ConflictError, NotFoundError
 from capability_runtime.execution.driving.handle import RunHandle
 from capability_runtime.protocol.store import RunInfo
-from capability_runtime.runtime import Runtime
+from capability_runtime.server import permissions
+from capability_runtime.server.access import Access
 from capability_runtime.server.agui.history import amendment_for
 from capability_runtime.server.agui.interrupts import answer_from, interrupt_id, split_id
 from capability_runtime.server.agui.names import mark_in, mark_of, run_id_for, thread_prefix
@@ -27,9 +28,10 @@ def has_run_out(wait: Wait) -> bool:
 
 
 class Thread:
-    def __init__(self, runtime: Runtime, owner: str | None, request: Request) -> None:
-        self._runtime, self._owner, self._request = runtime, owner, request
-        self._prefix = thread_prefix(owner, request.body.thread_id)
+    def __init__(self, caller: Access, request: Request) -> None:
+        self._caller, self._request = caller, request
+        self._runtime, self._owner = caller.runtime, caller.owner
+        self._prefix = thread_prefix(caller.owner, request.body.thread_id)
 
     async def join(self) -> Joined:
         """All that can be refused is refused here, before the stream begins."""
@@ -57,12 +59,20 @@ class Thread:
             if not (ids := [interrupt_id(it) for it in waits if it.kind != "timer"]):
                 continue
             if self._request.fields or self._has_new_message(run):
+                if any(map(self._is_for_operator, waits)):
+                    raise ConflictError(
+                        "this thread is waiting for an operator; send the message once they have "
+                        f"answered, or cancel run {run.run_id}"
+                    )
                 raise ConflictError(
                     f"this thread has open interrupts ({brief(ids, 400)}); answer or cancel them "
                     "in `resume` first. A request with no new message or input gets them again"
                 )
             return run
         return None
+
+    def _is_for_operator(self, wait: Wait) -> bool:
+        return permissions.needs_operator(wait) and not self._caller.is_operator
 
     def _has_new_message(self, run: RunInfo) -> bool:
         message = self._request.message
@@ -89,7 +99,12 @@ class Thread:
         for n, entry in enumerate(request.body.resume or ()):
             wait_id = split_id(entry)[1]
             if not (wait := waits.get(wait_id)) or has_run_out(wait):
-                await self._answer(run, wait_id, None, resume=False)  # which says why it is closed
+                if self._caller.is_operator or entry.payload is not None:
+                    await self._answer(run, wait_id, None, resume=False)  # says why it is closed
+            elif self._is_for_operator(wait):
+                # A client must name each open interrupt. With no payload, it only asks again.
+                if entry.payload is not None:
+                    permissions.require_operator(self._caller, f"answer resume[{n}]")
             elif entry.status == "cancelled" and wait.kind == "question":
                 is_given_up = True
             else:
@@ -99,6 +114,7 @@ class Thread:
                 "messages", "the last was not answered: a resume only goes on with its run"
             )
         if is_given_up:
+            await permissions.check_cancel(self._caller, run.run_id)
             if answers:
                 request.warn("resume", "no answer was used: cancelling a question cancels the run")
             await handle.cancel()
@@ -122,9 +138,10 @@ class Thread:
         self, run: RunInfo, wait_id: str, value: JsonValue, *, resume: bool
     ) -> RunHandle | None:
         """An answer that comes too late is no error: the client must be able to move on."""
+        by = self._caller.signature()
         try:
             return await self._runtime.answer(
-                run.run_id, wait_id, value, by=self._owner, owner=self._owner, resume=resume
+                run.run_id, wait_id, value, by=by, owner=self._owner, resume=resume
             )
         except ConflictError as error:
             self._request.warn("resume", f"an answer was not used, as {error}")

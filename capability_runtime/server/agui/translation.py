@@ -11,6 +11,7 @@ from capability_runtime.protocol import events as ev
 from capability_runtime.server.agui.content import result_content
 from capability_runtime.server.agui.interrupts import interrupt_for
 from capability_runtime.server.agui.messages import Events, Messages
+from capability_runtime.server.permissions import needs_operator
 from capability_runtime.services.recording.items import reasoning_of
 from capability_runtime.services.sessions.history import INTERRUPTED
 from capability_runtime.specs import paths
@@ -84,14 +85,14 @@ class Translation:
         yield from self._steps.values()
         yield from self._messages.catch_up()
 
-    def interrupt(self, waits: list[Wait]) -> Events:
+    def interrupt(self, waits: list[Wait], *, is_operator: bool) -> Events:
         """The last events of a request whose run has parked."""
         interrupts = []
         for wait in waits:
             call = self._calls.get(wait.path)
-            interrupts.append(
-                interrupt_for(wait, call.id if call else None, self._subagent_at(wait.path))
-            )
+            call_id, subagent = call.id if call else None, self._subagent_at(wait.path)
+            can_answer = is_operator or not needs_operator(wait)
+            interrupts.append(interrupt_for(wait, call_id, subagent, can_answer=can_answer))
         yield from self._drop_turns(*self._turns)
         for path in list(reversed(self._steps)):
             yield self._step_finished(path, "pending")

@@ -13,6 +13,7 @@ import httpx2
 from capability_runtime.errors import ConfigError, InvalidInputError, Problem, StoreError
 from capability_runtime.server.faults import from_wire
 from capability_runtime.services.ui.framing import END
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, to_json
 
 _TIMEOUT = httpx2.Timeout(10, read=120, write=120, pool=None)
@@ -46,7 +47,7 @@ class Connection:
     async def get(self, path: str, **query: Any) -> JsonValue:
         return (await self.send("GET", path, query)).json()
 
-    async def post(self, path: str, owner: str | None, **body: Any) -> JsonValue:
+    async def post(self, path: str, owner: OwnerFilter, **body: Any) -> JsonValue:
         return (await self.send("POST", path, {"owner": owner}, body)).json()
 
     async def send(
@@ -150,6 +151,11 @@ class _Outage:
 
 
 def _given(query: JsonObject) -> JsonObject:
+    """On the wire, an empty `owner` means no owner, and one that is left out means all."""
+    owner = query.get("owner", ANY_OWNER)
+    if owner == "":
+        raise ConfigError("an owner's name cannot be empty; give None for no owner")
+    query = {**query, "owner": None if owner is ANY_OWNER else owner or ""}
     return {name: value for name, value in query.items() if value is not None}
 
 

@@ -11,6 +11,7 @@ from capability_runtime.protocol.events import Event, Level
 from capability_runtime.server.client.connection import Connection
 from capability_runtime.server.client.decoding import result_from
 from capability_runtime.services.ui import event_from_dict
+from capability_runtime.specs.owners import OwnerFilter
 from capability_runtime.specs.results import PENDING, RUNNING, CapabilityResult
 
 _PAST_THE_END = 2**31 - 1
@@ -19,7 +20,7 @@ _PAST_THE_END = 2**31 - 1
 class RemoteHandle:
     """As `RunHandle`."""
 
-    def __init__(self, server: Connection, run_id: str, owner: str | None) -> None:
+    def __init__(self, server: Connection, run_id: str, owner: OwnerFilter) -> None:
         if not run_id.strip(".") or "/" in run_id:  # as a URL, it would lead somewhere else
             raise NotFoundError(f"there is no run '{run_id}'")
         self.run_id, self.route = run_id, f"runs/{quote(run_id, safe='')}"

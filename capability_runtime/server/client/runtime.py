@@ -14,6 +14,7 @@ from capability_runtime.execution.driving.handle import tied_to
 from capability_runtime.execution.driving.launcher import BudgetLike, figures_of
 from capability_runtime.execution.driving.lifetime import require_no_loop
 from capability_runtime.journal.recording import write_text
+from capability_runtime.log import log
 from capability_runtime.protocol.events import Event, Level
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.registry.descriptor import CapabilityDescriptor, matching
@@ -23,6 +24,7 @@ from capability_runtime.server.client.decoding import build, info_from
 from capability_runtime.server.client.handle import RemoteHandle
 from capability_runtime.server.client.services import RemoteSessions, RemoteSkills
 from capability_runtime.services.exports import exporter
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import (
     CapabilityResult,
     CapabilityStatus,
@@ -100,6 +102,8 @@ class RemoteRuntime:
         body = {"capability": id, "input": input, "check_input": False, **options}
         if body.get("run_id") is None:
             body["run_id"] = secrets.token_hex(8)  # so that the request is safe to repeat
+        if body.get("owner") is None:  # the server's `owner` hook, if it has one, names the owner
+            body["owner"] = ANY_OWNER
         return await self._post("runs", **body)
 
     async def run(
@@ -122,9 +126,8 @@ class RemoteRuntime:
             async for item in items:
                 yield item
 
-    async def attach(self, run_id: str, *, owner: str | None = None) -> RemoteHandle:
-        await self.info(run_id, owner=owner)
-        return self._run(run_id, owner)
+    async def attach(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> RemoteHandle:
+        return self._run((await self.info(run_id, owner=owner)).run_id, owner)
 
     async def answer(
         self,
@@ -133,18 +136,18 @@ class RemoteRuntime:
         value: object,
         *,
         by: str | None = None,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
     ) -> RemoteHandle:
         route = f"{self._run(run_id, owner).route}/answers"
         return await self._post(route, owner=owner, wait_id=wait_id, value=value, by=by)
 
     async def wake(self, run_id: str, **options: Unpack[ResumeOptions]) -> RemoteHandle:
-        return await self._post(f"{self._run(run_id, None).route}/resume", **options)
+        return await self._post(f"{self._run(run_id, ANY_OWNER).route}/resume", **options)
 
     async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> CapabilityResult:
         return await (await self.wake(run_id, **options)).result()
 
-    async def cancel(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
+    async def cancel(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> CapabilityResult:
         return await self._run(run_id, owner).cancel()
 
     async def fork(
@@ -155,12 +158,12 @@ class RemoteRuntime:
         input: object = None,
         new_run_id: str | None = None,
         budget: BudgetLike = None,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
     ) -> RemoteHandle:
         how = {"step": step, "input": input, "run_id": new_run_id, "budget": budget}
         return await self._post(f"{self._run(run_id, owner).route}/fork", owner=owner, **how)
 
-    async def recover(self, *, owner: str | None = None) -> list[RemoteHandle]:
+    async def recover(self, *, owner: OwnerFilter = ANY_OWNER) -> list[RemoteHandle]:
         """The server does that for every owner all the time, so nothing is left to take up."""
         return []
 
@@ -169,10 +172,11 @@ class RemoteRuntime:
     async def runs(
         self,
         *,
-        owner: str | None = None,
+        owner: OwnerFilter = ANY_OWNER,
         status: CapabilityStatus | str | None = None,
         capability: str | None = None,
         prefix: str = "",
+        warnings: bool | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
         which = {
@@ -180,31 +184,41 @@ class RemoteRuntime:
             "status": status_named(status),
             "capability": capability,
             "prefix": prefix,
+            "warnings": warnings,
         }
         found = await self._server.get("runs", **which, limit=2**31 - 1 if limit is None else limit)
         return [info_from(it) for it in found]
 
-    async def waits(self, run_id: str | None = None, *, owner: str | None = None) -> list[Wait]:
+    async def waits(
+        self, run_id: str | None = None, *, owner: OwnerFilter = ANY_OWNER
+    ) -> list[Wait]:
         found = await self._server.get("waits", run_id=run_id, owner=owner)
         return [build(Wait, it) for it in found]
 
-    async def info(self, run_id: str, *, owner: str | None = None) -> RunInfo:
+    async def info(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> RunInfo:
         route = f"{self._run(run_id, owner).route}/info"
         return info_from(await self._server.get(route, owner=owner))
 
-    async def events(self, run_id: str, *, after: int = 0, owner: str | None = None) -> list[Event]:
+    async def events(
+        self, run_id: str, *, after: int = 0, owner: OwnerFilter = ANY_OWNER
+    ) -> list[Event]:
         return [it async for it in self._run(run_id, owner).read(after, "raw", follow=False)]
 
-    async def result(self, run_id: str, *, owner: str | None = None) -> CapabilityResult:
+    async def result(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> CapabilityResult:
         return await self._run(run_id, owner).standing()
 
-    async def report(self, run_id: str, *, owner: str | None = None) -> NodeReport:
+    async def report(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> NodeReport:
         report = (await self.result(run_id, owner=owner)).node_report
         assert report
         return report
 
     async def export(
-        self, run_id: str, path: FilePath, *, format: str = "recording", owner: str | None = None
+        self,
+        run_id: str,
+        path: FilePath,
+        *,
+        format: str = "recording",
+        owner: OwnerFilter = ANY_OWNER,
     ) -> None:
         """A recording names its manifest as if it lay beside it."""
         if format == "recording":
@@ -215,13 +229,18 @@ class RemoteRuntime:
             write = exporter(format)
             await asyncio.to_thread(write, await self.events(run_id, owner=owner), Path(path))
 
-    async def delete(self, run_id: str, *, owner: str | None = None) -> None:
+    async def delete(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> None:
         await self._server.send("DELETE", self._run(run_id, owner).route, {"owner": owner})
 
-    async def prune(self, *, older_than_s: float, owner: str | None = None) -> list[str]:
+    async def prune(self, *, older_than_s: float, owner: OwnerFilter = ANY_OWNER) -> list[str]:
         return list(await self._server.post("prune", owner, older_than_s=older_than_s))
 
-    def _run(self, run_id: str, owner: str | None) -> RemoteHandle:
+    async def erase(self, *, owner: str | None) -> None:
+        if not isinstance(owner, str | None):
+            raise ConfigError("erase takes the name of one owner")
+        await self._server.send("POST", "erase", {}, {"owner": owner})
+
+    def _run(self, run_id: str, owner: OwnerFilter) -> RemoteHandle:
         return RemoteHandle(self._server, run_id, owner)
 
     async def _post(self, route: str, /, **body: Any) -> RemoteHandle:
@@ -229,5 +248,8 @@ class RemoteRuntime:
             raise ConfigError("`deps` cannot cross to a server; give its runtime a deps_factory")
         if "budget" in body:
             body["budget"] = figures_of(body["budget"]) or None
-        owner = body.pop("owner", None)
-        return self._run((await self._server.post(route, owner, **body))["run_id"], owner)
+        owner = body.pop("owner", ANY_OWNER)
+        accepted = await self._server.post(route, owner, **body)
+        for warning in accepted.get("warnings", ()):
+            log("warning", "request.unused", run_id=accepted["run_id"], warning=warning)
+        return self._run(accepted["run_id"], owner)

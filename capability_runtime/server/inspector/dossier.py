@@ -8,7 +8,7 @@ from capability_runtime.journal.transcripts import Transcripts
 from capability_runtime.protocol import events as ev
 from capability_runtime.server.inspector.screens import Screens
 from capability_runtime.services.ui import Snapshot
-from capability_runtime.specs.content import images_in, text_in
+from capability_runtime.specs.content import images_in, said_in, text_in
 from capability_runtime.specs.results import NodeReport
 from capability_runtime.specs.values import JsonObject
 
@@ -63,6 +63,9 @@ class Dossier:
         if not (transcript := self._transcripts.by_path.get(agent)):
             raise NotFoundError(f"no model was asked at '{path:.200}'")
         entries = [_entry(agent, key, message) for key, message in transcript.entries.items()]
+        if not any(":" in key for key in transcript.entries):  # an end user sees no request
+            asked = {"role": "user", "content": said_in(self.node(agent).input or {})}
+            entries.insert(0, _entry(agent, "turn[0]:0", asked))
         if agent != path:
             own = [n for n, entry in enumerate(entries) if entry["path"] == path]
             entries = entries[: own[-1] + 1] if own else entries

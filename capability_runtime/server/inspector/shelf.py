@@ -17,11 +17,12 @@ class Shelf:
     """Each app has its own, as `app.state.shelf`."""
 
     def __init__(self) -> None:
-        self.kept: dict[tuple[str, float], tuple[Dossier, asyncio.Lock]] = {}
+        self.kept: dict[tuple[str, float, bool], tuple[Dossier, asyncio.Lock]] = {}
 
     async def dossier(self, caller: Access, run_id: str) -> Dossier:
         info = await caller.runtime.info(run_id, owner=caller.scope)
-        key = run_id, info.created_at  # a deleted run's id can be used again
+        # A deleted run's id can be used again, and an end user sees less than an operator.
+        key = run_id, info.created_at, caller.is_operator
         entry = self.kept.pop(key) if key in self.kept else (Dossier(), asyncio.Lock())
         dossier, lock = self.kept[key] = entry
         if len(self.kept) > MAX_RUNS:
@@ -33,7 +34,7 @@ class Shelf:
                     async for event in events:
                         if event.seq is None:
                             continue
-                        dossier.apply(event)
+                        dossier.apply(caller.view.event(event))
                         if event.seq >= info.last_seq:
                             break
                         if event.seq % _SLICE == 0:

@@ -9,6 +9,7 @@ from capability_runtime.specs.content import images_in
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text
 
 _MESSAGE = {"message": {"type": "string", "description": "What to say to the agent."}}
+_WARNINGS_SHOWN = 20
 _DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,(.*)", re.DOTALL)
 
 
@@ -55,15 +56,19 @@ def result_of(
     capability: CapabilityDescriptor, result: CapabilityResult, next_steps: str = ""
 ) -> types.CallToolResult:
     """All but a success is an error, since only a success has the output that was promised."""
-    facts = {"run_id": result.run_id, "status": result.status.value}
+    warnings = [dict(warning) for warning in result.warnings]
+    facts = {"run_id": result.run_id, "status": result.status.value, "warnings": warnings}
     if result.status is not CapabilityStatus.SUCCESS:
         more = {"error_code": result.error_code, "waits": [it.to_dict() for it in result.waits]}
         said = error_result(f"{_explain(result)}\n\n{next_steps}".strip())
+        said.content += _warning_blocks(result)
         said.meta = {"caprt/run": facts | more}
         return said
     output = result.output
     blocks = [_block(it) for it in output] if images_in(output) else [_text(as_text(output))]
-    given = types.CallToolResult(content=blocks, _meta={"caprt/run": facts})
+    given = types.CallToolResult(
+        content=blocks + _warning_blocks(result), _meta={"caprt/run": facts}
+    )
     if _is_wrapped(capability) or isinstance(output, dict):
         given.structured_content = {"result": output} if _is_wrapped(capability) else output
     return given
@@ -71,6 +76,15 @@ def result_of(
 
 def error_result(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[_text(text)], is_error=True)
+
+
+def _warning_blocks(result: CapabilityResult) -> list[types.ContentBlock]:
+    """In the content too, since a model is not shown `_meta`."""
+    shown = result.warnings[:_WARNINGS_SHOWN]
+    lines = [f"Warning at {warning.path}: {warning.message}" for warning in shown]
+    if more := len(result.warnings) - len(shown):
+        lines.append(f"There are {more:,} more warnings.")
+    return [_text("\n".join(lines))] if lines else []
 
 
 def _explain(result: CapabilityResult) -> str:

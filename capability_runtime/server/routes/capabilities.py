@@ -11,9 +11,9 @@ router = APIRouter(tags=["capabilities"])
 
 @router.get("/capabilities", response_model=list[CapabilityDescriptor])
 async def list_capabilities(caller: Caller) -> Json:
-    return Json([it.to_dict() for it in caller.capabilities()])
+    return Json([caller.view.capability(found).to_dict() for found in caller.capabilities()])
 
 
 @router.get("/capabilities/{id}", response_model=CapabilityDescriptor)
 async def describe(caller: Caller, id: str) -> Json:
-    return Json(caller.public(id).to_dict())
+    return Json(caller.view.capability(caller.capability(id)).to_dict())

@@ -1,20 +1,33 @@
 """Starting runs, acting on them, and asking how they stand."""
 
 import asyncio
+import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 
-from capability_runtime import CapabilityResult, CapabilityStatus, NotFoundError, RunHandle, Wait
-from capability_runtime.journal import RunInfo
+from capability_runtime import (
+    CapabilityResult,
+    CapabilityStatus,
+    ConflictError,
+    Event,
+    NotFoundError,
+    RunHandle,
+    Wait,
+)
+from capability_runtime.journal import RunFinished, RunInfo
 from capability_runtime.journal.recording import lines_of, text_of
-from capability_runtime.server.access import Access, Caller
+from capability_runtime.journal.report import report_of, result_of
+from capability_runtime.server import permissions
+from capability_runtime.server.access import Access, Caller, RunId
 from capability_runtime.server.models import (
     Accepted,
     Answer,
+    Erasure,
     Fork,
     NewRun,
     Pruning,
@@ -23,6 +36,9 @@ from capability_runtime.server.models import (
 )
 from capability_runtime.server.responses import Json
 from capability_runtime.services.ui import MEDIA_TYPES
+from capability_runtime.specs.owners import ANY_OWNER
+from capability_runtime.specs.results import PENDING, RUNNING
+from capability_runtime.specs.values import JsonObject
 
 router = APIRouter(tags=["runs"])
 
@@ -33,19 +49,22 @@ Report = Annotated[bool, Query(description="Whether to build `node_report`.")]
 @router.post("/runs", status_code=202, response_model=Accepted)
 async def start(caller: Caller, body: NewRun) -> Json:
     """Starts a run, which then outlives the request."""
-    id = caller.public(body.capability).id
+    id = caller.capability(body.capability).id
+    caller.settings.isolation.check()
+    permissions.check_budget(caller, body.budget)
+    history, warnings = permissions.allowed_history(caller, body.history or [])
     if body.check_input:
         caller.runtime.check_input(id, body.input)
     run = await caller.runtime.start(
         id,
         body.input,
-        run_id=body.run_id,
+        run_id=await caller.new_run_id(body.run_id),
         session=body.session,
-        history=body.history,
-        budget=caller.budget(body.budget),
+        history=history or None,
+        budget=body.budget,
         owner=caller.owner,
     )
-    return _accepted(run)
+    return Json({"run_id": run.run_id, "warnings": warnings}, 202) if warnings else _accepted(run)
 
 
 @router.get("/runs", response_model=list[RunInfo])
@@ -54,62 +73,79 @@ async def list_runs(
     status: CapabilityStatus | None = None,
     capability: str | None = None,
     prefix: str = "",
+    warnings: Annotated[bool | None, Query(description="Only runs with, or without, any.")] = None,
     limit: Annotated[int, Query(ge=0, lt=2**31)] = 100,
 ) -> Json:
     """The newest first."""
     runs = await caller.runtime.runs(
-        owner=caller.scope, status=status, capability=capability, prefix=prefix, limit=limit
+        owner=caller.scope,
+        status=status,
+        capability=capability,
+        prefix=prefix,
+        warnings=warnings,
+        limit=limit,
     )
     return Json([run.to_dict() for run in runs])
 
 
 @router.get("/waits", response_model=list[Wait])
 async def list_waits(caller: Caller, run_id: str | None = None) -> Json:
-    return Json([it.to_dict() for it in await caller.runtime.waits(run_id, owner=caller.scope)])
+    run_id = run_id and await caller.stored_run_id(run_id)
+    waits = await caller.runtime.waits(run_id, owner=caller.scope)
+    return Json([caller.view.wait(wait).to_dict() for wait in waits])
 
 
 @router.get("/runs/{run_id}", response_model=Result)
-async def result(caller: Caller, run_id: str, report: Report = True) -> Json:
+async def result(caller: Caller, run_id: RunId, report: Report = True) -> Json:
     """How the run stands now."""
-    return await _told(await caller.runtime.result(run_id, owner=caller.scope), report)
+    return await _shown(caller, await caller.runtime.result(run_id, owner=caller.scope), report)
 
 
 @router.get("/runs/{run_id}/info", response_model=RunInfo)
-async def info(caller: Caller, run_id: str) -> Json:
+async def info(caller: Caller, run_id: RunId) -> Json:
     """The run's line of the list. It costs the same however long the run is."""
     return Json((await caller.runtime.info(run_id, owner=caller.scope)).to_dict())
 
 
 @router.post("/runs/{run_id}/answers", status_code=202, response_model=Accepted)
-async def answer(caller: Caller, run_id: str, body: Answer) -> Json:
+async def answer(caller: Caller, run_id: RunId, body: Answer) -> Json:
     """Answers a wait, and goes on with the run."""
+    caller.settings.isolation.check()
+    await permissions.check_answer(caller, run_id, body.wait_id)
     by, owner = caller.signature(body.by), caller.scope
     run = await caller.runtime.answer(run_id, body.wait_id, body.value, by=by, owner=owner)
     return _accepted(run)
 
 
 @router.post("/runs/{run_id}/resume", status_code=202, response_model=Accepted)
-async def resume(caller: Caller, run_id: str, body: Resumption | None = None) -> Json:
-    await _require_public(caller, run_id)
-    caller.budget(body.budget if body else None)
-    return _accepted(await caller.runtime.wake(run_id, owner=caller.scope, **dict(body or ())))
+async def resume(caller: Caller, run_id: RunId, body: Resumption | None = None) -> Json:
+    body = body or Resumption()
+    await _require_startable(caller, run_id)
+    permissions.check_budget(caller, body.budget)
+    await permissions.check_resume(
+        caller, run_id, latest=body.latest, retry_failed=body.retry_failed
+    )
+    return _accepted(await caller.runtime.wake(run_id, owner=caller.scope, **dict(body)))
 
 
 @router.post("/runs/{run_id}/cancel", response_model=Result)
-async def cancel(caller: Caller, run_id: str, report: Report = True) -> Json:
+async def cancel(caller: Caller, run_id: RunId, report: Report = True) -> Json:
     """Answers once the run has ended."""
-    return await _told(await caller.runtime.cancel(run_id, owner=caller.scope), report)
+    await permissions.check_cancel(caller, run_id)
+    return await _shown(caller, await caller.runtime.cancel(run_id, owner=caller.scope), report)
 
 
 @router.post("/runs/{run_id}/fork", status_code=202, response_model=Accepted)
-async def fork(caller: Caller, run_id: str, body: Fork) -> Json:
-    await _require_public(caller, run_id)
+async def fork(caller: Caller, run_id: RunId, body: Fork) -> Json:
+    await _require_startable(caller, run_id)
+    permissions.check_budget(caller, body.budget)
+    await permissions.check_fork(caller, run_id, body.step)
     run = await caller.runtime.fork(
         run_id,
         step=body.step,
         input=body.input,
-        new_run_id=body.run_id,
-        budget=caller.budget(body.budget),
+        new_run_id=await caller.new_run_id(body.run_id),
+        budget=body.budget,
         owner=caller.scope,
     )
     return _accepted(run)
@@ -120,9 +156,10 @@ async def fork(caller: Caller, run_id: str, body: Fork) -> Json:
     response_class=Response,
     responses={200: {"content": {_LINES: {}}}},
 )
-async def recording(caller: Caller, run_id: str) -> Response:
+async def recording(caller: Caller, run_id: RunId) -> Response:
     """The run as a file that is a test once it is saved beside the run's manifest."""
     events = await caller.runtime.events(run_id, owner=caller.scope)
+    permissions.require_operator(caller, "download a recording, which holds instructions")
     manifests = await caller.runtime.manifests(run_id, owner=caller.scope)
     name = f"{run_id}.recording.jsonl"
     place = manifests[0].with_name(name) if manifests else Path(name)
@@ -132,30 +169,69 @@ async def recording(caller: Caller, run_id: str) -> Response:
 
 
 @router.delete("/runs/{run_id}", status_code=204)
-async def delete(caller: Caller, run_id: str) -> None:
+async def delete(caller: Caller, run_id: RunId) -> None:
+    if not await permissions.may_delete(caller, run_id):
+        permissions.require_operator(caller, "delete a run that has asked an operator")
     await caller.runtime.delete(run_id, owner=caller.scope)
 
 
 @router.post("/prune")
 async def prune(caller: Caller, body: Pruning) -> list[str]:
     """Deletes the runs that ended at least that long ago, and gives their ids."""
-    return await caller.runtime.prune(older_than_s=body.older_than_s, owner=caller.scope)
+    if caller.is_operator:
+        return await caller.runtime.prune(older_than_s=body.older_than_s, owner=caller.scope)
+    before, deleted = time.time() - body.older_than_s, []
+    for run in await caller.runtime.runs(owner=caller.scope):
+        if run.status not in (RUNNING, PENDING) and run.updated_at <= before:
+            with suppress(NotFoundError, ConflictError):  # it has just gone, or been resumed
+                if await permissions.may_delete(caller, run.run_id):
+                    await caller.runtime.delete(run.run_id, owner=caller.scope)
+                    deleted.append(run.run_id)
+    return deleted
+
+
+@router.post("/erase", status_code=204)
+async def erase(caller: Caller, body: Erasure) -> None:
+    """Removes all that is kept for one owner: runs, sessions, skills and trajectories."""
+    permissions.require_operator(caller, "erase an owner")
+    if caller.scope not in (ANY_OWNER, body.owner):
+        raise HTTPException(403, "owner: the query and the body name different owners")
+    await caller.runtime.erase(owner=body.owner)
 
 
 def _accepted(run: RunHandle) -> Json:
     return Json({"run_id": run.run_id}, 202)
 
 
-async def _told(result: CapabilityResult, report: bool) -> Json:
-    if not report:
-        return Json(replace(result, _report=None).to_dict())
-    return await asyncio.to_thread(lambda: Json(result.to_dict()))  # a large tree takes a while
+async def _shown(caller: Access, result: CapabilityResult, report: bool) -> Json:
+    """In a thread, since a large tree takes a while."""
+    if caller.is_operator:
+        result = result if report else replace(result, _report=None)
+        return await asyncio.to_thread(lambda: Json(result.to_dict()))
+    events = await caller.runtime.events(result.run_id, owner=caller.scope)
+    unanswered = await caller.runtime.waits(result.run_id, owner=caller.scope)
+    return await asyncio.to_thread(
+        lambda: Json(_end_users_result(caller, events, unanswered, report))
+    )
 
 
-async def _require_public(caller: Access, run_id: str) -> None:
-    """A run of an internal capability, which only the host can start, is the host's to repeat."""
+def _end_users_result(
+    caller: Access, events: list[Event], unanswered: list[Wait], report: bool
+) -> JsonObject:
+    view, open_ids = caller.view, {wait.id for wait in unanswered}
+    result = result_of(list(map(view.for_summary, events)))
+    if isinstance(end := view.event(events[-1]), RunFinished):
+        result.output, result.metadata = end.output, end.metadata or {}
+    result.waits = [view.wait(wait) for wait in result.waits if wait.id in open_ids]
+    result._report = report_of(list(map(view.event, events))) if report else None
+    return {**result.to_dict(), "warnings": view.warnings(result.warnings)}
+
+
+async def _require_startable(caller: Access, run_id: str) -> None:
+    """A run of a capability that only the host can start is the host's to repeat."""
     info = await caller.runtime.info(run_id, owner=caller.scope)
     try:
-        caller.public(info.capability)
+        caller.capability(info.capability)
     except NotFoundError:
         raise NotFoundError(f"run {run_id} is of a capability that is not served here") from None
+    caller.settings.isolation.check()

@@ -7,12 +7,14 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from capability_runtime import Skill
-from capability_runtime.server.access import Caller
+from capability_runtime.server import permissions
+from capability_runtime.server.access import Access, Caller
 from capability_runtime.server.models import Body
 from capability_runtime.server.responses import Json
 from capability_runtime.services.skills import SkillRecord, SkillStats
 from capability_runtime.services.skills.standing import stats_of
 from capability_runtime.specs.skills import SkillStatus
+from capability_runtime.specs.values import JsonObject
 
 router = APIRouter(tags=["skills"])
 
@@ -43,7 +45,7 @@ async def list_skills(
         if search is None
         else skills.search(search, owner=owner, limit=None)
     )
-    return Json([skill.to_dict() for skill in found if status in (None, skill.status)])
+    return Json([_shown(caller, skill) for skill in found if status in (None, skill.status)])
 
 
 @router.get("/skill", response_model=SkillStanding)
@@ -51,19 +53,25 @@ async def get_skill(caller: Caller, name: str) -> Json:
     skill = await caller.runtime.skills.get(name, owner=caller.scope)
     records = await caller.runtime.skills.records(skill, owner=caller.scope)
     standing = {"stats": asdict(stats_of(records)), "records": list(map(asdict, records))}
-    return Json({"skill": skill.to_dict(), **standing})
+    return Json({"skill": _shown(caller, skill), **standing})
 
 
 @router.post("/skill/publish", response_model=Skill)
 async def publish_skill(caller: Caller, body: Publication) -> Json:
-    return Json((await caller.runtime.skills.publish(body.name, owner=caller.scope)).to_dict())
+    permissions.require_operator(caller, "publish a skill")
+    return Json(_shown(caller, await caller.runtime.skills.publish(body.name, owner=caller.scope)))
 
 
 @router.post("/skill/demote", response_model=Skill)
 async def demote_skill(caller: Caller, body: Demotion) -> Json:
-    return Json((await caller.runtime.skills.demote(**dict(body), owner=caller.scope)).to_dict())
+    skill = await caller.runtime.skills.demote(**dict(body), owner=caller.scope)
+    return Json(_shown(caller, skill))
 
 
 @router.delete("/skill", response_model=Skill)
 async def delete_skill(caller: Caller, name: str) -> Json:
-    return Json((await caller.runtime.skills.delete(name, owner=caller.scope)).to_dict())
+    return Json(_shown(caller, await caller.runtime.skills.delete(name, owner=caller.scope)))
+
+
+def _shown(caller: Access, skill: Skill) -> JsonObject:
+    return caller.view.skill(skill).to_dict()

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Header, Query, Response
 from capability_runtime import Event, RunHandle
 from capability_runtime.protocol.events import LEVELS, Level
 from capability_runtime.server import models
-from capability_runtime.server.access import Access, Caller
+from capability_runtime.server.access import Access, Caller, RunId
 from capability_runtime.server.responses import Json
 from capability_runtime.server.streams import stream
 from capability_runtime.services.ui import MEDIA_TYPES, Snapshot, event_schema
@@ -37,7 +37,7 @@ async def schema_of_events() -> JsonObject:
 @router.get("/runs/{run_id}/events", **_streamed("sse", "jsonl"))
 async def events(
     caller: Caller,
-    run_id: str,
+    run_id: RunId,
     after: Annotated[int, Query(ge=0, lt=2**31)] = 0,
     level: Level = "raw",
     format: Framing = "sse",
@@ -49,22 +49,23 @@ async def events(
     after = after if last_event_id is None else last_event_id
     if not follow:
         stored = await caller.runtime.events(run_id, after=after, owner=caller.scope)
-        return stream(caller, _each(stored, level), format)
+        return stream(caller, caller.view.events(_each(stored, level)), format)
     run = await caller.runtime.attach(run_id, owner=caller.scope)
-    return stream(caller, run.events(after, level, through_waits=through_waits), format)
+    followed = run.events(after, level, through_waits=through_waits)
+    return stream(caller, caller.view.events(followed), format)
 
 
 @router.get("/runs/{run_id}/snapshot", response_model=models.Snapshot)
-async def snapshot(caller: Caller, run_id: str) -> Json:
+async def snapshot(caller: Caller, run_id: RunId) -> Json:
     folded = await _folded(caller, run_id)
-    return await asyncio.to_thread(lambda: Json(folded.to_dict()))
+    return await asyncio.to_thread(lambda: Json(_shown(caller, folded.to_dict())))
 
 
 @router.get("/runs/{run_id}/snapshots", **_streamed("sse"))
-async def snapshots(caller: Caller, run_id: str) -> Response:
+async def snapshots(caller: Caller, run_id: RunId) -> Response:
     """A whole snapshot, and then others that hold only the nodes that have changed."""
     run = await caller.runtime.attach(run_id, owner=caller.scope)
-    return stream(caller, _changes(run, await _folded(caller, run_id)))
+    return stream(caller, _changes(caller, run, await _folded(caller, run_id)))
 
 
 async def _each(events: list[Event], level: Level) -> AsyncGenerator[Event]:
@@ -75,19 +76,25 @@ async def _each(events: list[Event], level: Level) -> AsyncGenerator[Event]:
 
 async def _folded(caller: Access, run_id: str) -> Snapshot:
     events = await caller.runtime.events(run_id, owner=caller.scope)
-    return await asyncio.to_thread(Snapshot, events)
+    return await asyncio.to_thread(Snapshot, map(caller.view.for_summary, events))
 
 
-async def _changes(run: RunHandle, snapshot: Snapshot) -> AsyncGenerator[JsonObject]:
-    yield await asyncio.to_thread(snapshot.changes)
+def _shown(caller: Access, snapshot: JsonObject) -> JsonObject:
+    return {**snapshot, "warnings": caller.view.warnings(snapshot["warnings"])}
+
+
+async def _changes(
+    caller: Access, run: RunHandle, snapshot: Snapshot
+) -> AsyncGenerator[JsonObject]:
+    yield _shown(caller, await asyncio.to_thread(snapshot.changes))
     has_news, told_at = False, 0.0
     async with aclosing(batches(run.events(snapshot.seq, through_waits=True), TICK_S)) as source:
         async for batch in source:
             for event in batch:
-                snapshot.apply(event)
+                snapshot.apply(caller.view.for_summary(event))
                 has_news = True
             if has_news and time.monotonic() - told_at >= TICK_S:
-                yield snapshot.changes()
+                yield _shown(caller, snapshot.changes())
                 has_news, told_at = False, time.monotonic()
     if has_news:
-        yield snapshot.changes()
+        yield _shown(caller, snapshot.changes())

@@ -3,14 +3,17 @@
 from collections.abc import Iterable
 
 from capability_runtime.errors import ConfigError
+from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.streaming import Streaming
 from capability_runtime.journal.tree import UNDER_WAY, Tree
+from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.results import (
     PENDING,
     RUNNING,
     CapabilityStatus,
     NodeReport,
+    RunWarning,
     Usage,
     Wait,
 )
@@ -27,6 +30,7 @@ class Snapshot:
         self._streaming = Streaming()
         self._totals: dict[str, int] = {}
         self._forked_from: str | None = None
+        self._events: list[ev.Event] = []
         for event in events:
             self.apply(event)
 
@@ -40,6 +44,7 @@ class Snapshot:
             self._begun = event, Tree(event)
         self._tree.apply(event)
         self._streaming.end(event)
+        self._events.append(event)
         self.seq = event.seq or 0
         match event:
             case ev.LoopStarted():
@@ -60,6 +65,11 @@ class Snapshot:
     @property
     def waits(self) -> list[Wait]:
         return [wait.to_wait() for wait in self._tree.waits.values()]
+
+    @property
+    def warnings(self) -> list[RunWarning]:
+        """Those of the run's result, once it has parked or ended. They need `raw` events."""
+        return [] if self.status is RUNNING else warnings_of(self._events, Ledger(self._events))
 
     def report(self) -> NodeReport:
         """The whole tree, with inputs and outputs."""
@@ -101,6 +111,7 @@ class Snapshot:
             "updated_at": tree.last.ts,
             "usage": self.usage.to_dict(),
             "waits": [wait.to_dict() for wait in self.waits],
+            "warnings": [dict(warning) for warning in self.warnings],
             "forked_from": self._forked_from,
             "streams": self._streaming.to_dict(),
             "nodes": [self._row(tree, path) for path in paths],

@@ -10,7 +10,23 @@ export const connection = new EventTarget();
 const announce = (type) => connection.dispatchEvent(new Event(type));
 
 export const token = () => recall(TOKEN);
-export const setToken = (value) => keep(TOKEN, value);
+export function setToken(value) {
+  keep(TOKEN, value);
+  identified = null;
+}
+
+/** Who is looking. It is known before any other answer is. */
+export const viewer = { isOperator: false };
+let identified = null;
+
+async function identify() {
+  try {
+    viewer.isOperator = (await (await send("GET", "inspector/viewer")).json()).is_operator;
+  } catch (error) {
+    identified = null;
+    throw error;
+  }
+}
 
 /** `status` is 0 when the server could not be reached. */
 export class ApiError extends Error {
@@ -28,7 +44,12 @@ export function queryOf(values = {}) {
 export const runUrl = (id, rest = "") => `runs/${encodeURIComponent(id)}${rest}`;
 export const inspectUrl = (id, rest) => `inspector/${runUrl(id, rest)}`;
 
-async function request(method, path, { query, body, signal } = {}) {
+async function request(method, path, options) {
+  await (identified ??= identify());
+  return send(method, path, options);
+}
+
+async function send(method, path, { query, body, signal } = {}) {
   const headers = {};
   // A header can hold nothing else, and fetch would report that as a lost connection.
   if (token() && /^[ -~\xa0-\xff]+$/.test(token())) headers.Authorization = `Bearer ${token()}`;

@@ -5,13 +5,23 @@ import { h, redraw, sync } from "../core/dom.js";
 import { count, duration } from "../core/format.js";
 import { go, link, runLink, setParams } from "../core/route.js";
 import { poll } from "../core/timing.js";
+import { icon } from "../parts/icons.js";
 import * as ui from "../parts/widgets.js";
 import { startRun } from "./start.js";
 
 const PAGE = 50;
 const STATUSES = ["running", "pending", "success", "failed", "cancelled"];
 const FILTERS = [["", "All"], ...STATUSES.map((it) => [it, ui.STATUS_NAMES[it]])];
-const COLUMNS = ["Status", "Capability", "Run", "Owner", "Events", "Duration", "Started"];
+const COLUMNS = [
+  "Status",
+  "Capability",
+  "Run",
+  "Owner",
+  "Warnings",
+  "Events",
+  "Duration",
+  "Started",
+];
 
 export function runsPage({ signal }) {
   let [filters, limit] = [{}, PAGE];
@@ -20,6 +30,8 @@ export function runsPage({ signal }) {
   const statuses = ui.chooser("Status", (status) => setParams({ status }));
   const onchange = () => setParams({ capability: choice.value });
   const choice = h("select", { "aria-label": "Capability", onchange });
+  const warned = ui.check("With warnings");
+  warned.input.onchange = () => setParams({ warnings: warned.input.checked ? "true" : null });
   const [trouble, rows, nothing] = [h(""), h("tbody"), h("")];
   const head = h(
     "thead",
@@ -45,6 +57,10 @@ export function runsPage({ signal }) {
       "owned",
       runs.some((run) => run.owner),
     );
+    table.classList.toggle(
+      "warned",
+      runs.some((run) => run.warnings),
+    );
     const isFiltered = Object.values(filters).some(Boolean);
     redraw(nothing, [table.hidden, isFiltered], () => table.hidden && none(isFiltered));
     offer(runs.map((run) => run.capability));
@@ -57,15 +73,13 @@ export function runsPage({ signal }) {
     choice.value = filters.capability ?? "";
   }
 
+  const toolbar = h(".toolbar", search.element, choice, statuses.element, warned.element);
   return {
-    element: h(".page", h("h1", "Runs"), h(".toolbar", search.element, choice, statuses.element), [
-      trouble,
-      table,
-      nothing,
-      more,
-    ]),
-    show({ status, capability, prefix }) {
+    element: h(".page", h("h1", "Runs"), toolbar, trouble, table, nothing, more),
+    show({ status, capability, prefix, warnings }) {
+      warned.input.checked = warnings === "true";
       filters = { status: statuses.show(FILTERS, status), capability, prefix };
+      if (warned.input.checked) filters.warnings = true;
       search.show(prefix);
       offer([capability]);
       refresh();
@@ -81,6 +95,7 @@ function row(run) {
     run.capability,
     h("a.mono", { href }, run.run_id),
     run.owner,
+    run.warnings > 0 && h("span.pill.is-warning", icon("fail"), count(run.warnings)),
     count(run.last_seq),
     hasEnded && duration(run.updated_at - run.created_at),
     ui.time(run.created_at),

@@ -1,6 +1,6 @@
 // Skills, their record, and publishing or demoting them.
 
-import { get, post, queryOf } from "../core/api.js";
+import { get, post, queryOf, viewer } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { runLink, setParams } from "../core/route.js";
@@ -92,6 +92,6 @@ function action({ name, owner, status }) {
   }
   const publish = () => ui.attempt(() => change("publish", "Published"));
   return status === "draft"
-    ? ui.button("Publish", publish, { look: "primary" })
+    ? viewer.isOperator && ui.button("Publish", publish, { look: "primary" })
     : ui.button("Demote", demote);
 }

@@ -1,6 +1,6 @@
 // One open wait, with the form that answers it.
 
-import { post, runUrl } from "../core/api.js";
+import { post, runUrl, viewer } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { isObject, same } from "../core/json.js";
 import { runLink } from "../core/route.js";
@@ -31,7 +31,14 @@ export function waitCard(wait) {
     card.hidden = true;
   }
   const due = wait.kind === "question" && wait.due_at && h("small", "Expires ", time(wait.due_at));
-  return fill(card, h("header", icon(mark), h("b", name), place), body(wait, answer), due);
+  const canAnswer = viewer.isOperator || wait.approver === "owner" || !needsPerson(wait);
+  const content = canAnswer ? body(wait, answer) : forOperator(wait);
+  return fill(card, h("header", icon(mark), h("b", name), place), content, due);
+}
+
+function forOperator(wait) {
+  const told = ["Waiting for an operator to decide about ", h("code", wait.capability), "."];
+  return [h("p.prompt", told), valueBox(wait.input)];
 }
 
 function approval(wait, answer) {
@@ -43,15 +50,19 @@ function approval(wait, answer) {
     edited = edited ? null : editor(wait.schema, wait.input, "Input");
     fill(input, edited?.element ?? valueBox(wait.input));
     fill(edit, edited ? "Discard edits" : "Edit input");
+    // An edit is for this call alone, so it cannot be remembered for the others.
+    remember.element.hidden = Boolean(edited);
+    remember.input.checked = false;
     input.querySelector("input, textarea, select")?.focus();
   });
   const title = h("p.prompt", "Allow ", h("code", wait.capability), " with this input?");
+  const again = wait.ran_before && h("p.prompt", h("b", "This call has run before."));
   const buttons = [
     submit("Approve", { value: "approve" }),
     submit("Deny", { value: "deny", look: "danger" }),
     isObject(wait.input) && edit,
   ];
-  return form([title, input, reason.element, remember.element], buttons, (choice) => {
+  return form([title, again, input, reason.element, remember.element], buttons, (choice) => {
     const verdict = { approved: choice === "approve", reason: reason.read() };
     const given = verdict.approved && edited?.read();
     if (given === undefined && edited) throw new Error("The edited input is empty.");

@@ -1,6 +1,6 @@
 // What can be done to a run.
 
-import { download, get, inspectUrl, post, remove, runUrl } from "../core/api.js";
+import { download, get, inspectUrl, post, remove, runUrl, viewer } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { same } from "../core/json.js";
 import { go, link, runLink } from "../core/route.js";
@@ -18,7 +18,9 @@ export function actionsFor(run) {
     canResume && button("Resume", () => resume(run), { icon: "play" }),
     !hasEnded && button("Cancel", () => cancel(run), { icon: "stop" }),
     hasEnded && button("Run again", () => runAgain(run), { icon: "repeat" }),
-    hasEnded && button("Download as test", () => saveAsTest(run), { icon: "download" }),
+    hasEnded &&
+      viewer.isOperator &&
+      button("Download as test", () => saveAsTest(run), { icon: "download" }),
     status !== "running" && iconButton("trash", "Delete the run", () => destroy(run)),
   ];
 }
@@ -50,7 +52,7 @@ function resume(run) {
     action: "Resume",
     body: [
       h("p", "It goes on from where it stopped. Calls that have succeeded are not made again."),
-      [latest.element, retry.element],
+      [viewer.isOperator && latest.element, retry.element],
       h("details.fold", h("summary", "Change the budget"), budget.element),
     ],
     send: () =>

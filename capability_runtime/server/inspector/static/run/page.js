@@ -1,5 +1,6 @@
 // One run: its heading, its timeline or graph, and the details of what is selected.
 
+import { viewer } from "../core/api.js";
 import { fill, h, redraw } from "../core/dom.js";
 import { count, duration, money, plural } from "../core/format.js";
 import { link, runLink, setParams } from "../core/route.js";
@@ -12,6 +13,7 @@ import { graph } from "./graph.js";
 import { Run } from "./model.js";
 import { split } from "./splitter.js";
 import { timeline } from "./timeline.js";
+import { warningList } from "./warnings.js";
 
 const VIEWS = [
   ["timeline", "Timeline"],
@@ -25,6 +27,7 @@ export function runPage({ id, signal }) {
   let [params, view, frame, saving, selectedAt] = [{}, null, 0, 0, -Infinity];
   const views = { timeline: timeline(run, select), graph: graph(run, select) };
   const pane = details(run, select, signal);
+  const warnings = warningList(run);
 
   const [title, figures, actions] = [h(".title"), h(".figures"), h(".buttons")];
   const [trouble, controls, stage] = [h(".trouble"), h(".controls"), h(".view")];
@@ -32,6 +35,7 @@ export function runPage({ id, signal }) {
   const whole = [
     h("header.run-head", h("", title, figures), actions),
     trouble,
+    warnings.element,
     split(h(".overall", h(".bar-top", tabs.element, controls), stage), pane.element),
   ];
   const element = h(
@@ -57,7 +61,8 @@ export function runPage({ id, signal }) {
     if (!run.root || signal.aborted) return;
     if (!whole[0].isConnected) fill(element, whole);
     const node = run.nodes.get(params.node) ?? run.root;
-    const isNew = view !== (view = views[tabs.show(VIEWS, params.view)]);
+    const offered = viewer.isOperator ? VIEWS : VIEWS.slice(0, 1); // the graph is of the specs
+    const isNew = view !== (view = views[tabs.show(offered, params.view)]);
     if (isNew) {
       fill(stage, view.element);
       fill(controls, view.controls);
@@ -70,6 +75,7 @@ export function runPage({ id, signal }) {
     ]);
     redraw(actions, run.status, () => actionsFor(run));
     drawFigures();
+    warnings.show();
     view.show(node, params, isNew);
     pane.show(node, params);
   }

@@ -1,0 +1,296 @@
+"""What a caller sees. All that the routes give out passes through a `View`.
+
+An operator sees everything. An end user sees only the fields that are listed here, so a field
+that is added elsewhere stays hidden from them until it is listed.
+"""
+
+import re
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+
+import msgspec
+
+from capability_runtime import CapabilityDescriptor, ErrorCode, Skill, Wait
+from capability_runtime.errors import ManifestError, RuntimeFrameworkError, StoreError
+from capability_runtime.log import log
+from capability_runtime.protocol import events as ev
+from capability_runtime.server import faults
+from capability_runtime.services.sessions import Session, SessionHit
+from capability_runtime.specs.values import JsonObject, JsonValue
+
+HIDDEN = "[hidden]"
+CONVERSATION_ROLES = ("user", "assistant", "tool")
+
+_END = "status output error error_code metadata"
+_CALL = "capability kind input hash effect"
+_EVENT_FIELDS = {
+    kind: frozenset(names.split())
+    for kind, names in {
+        ev.RunStarted: "capability input owner",
+        ev.RunForked: "source step",
+        ev.RunQueued: "since",
+        ev.RunWaiting: "waits due_at warnings",
+        ev.RunResumed: "after revised",
+        ev.RunFinished: f"{_END} warnings",
+        ev.StepStarted: "id kind",
+        ev.StepRetrying: "attempt error error_code until",
+        ev.StepFinished: _END,
+        ev.LoopStarted: "total slots",
+        ev.ItemFinished: f"{_END} tolerated",
+        ev.CallStarted: _CALL,
+        ev.CallFinished: _END,
+        ev.ToolStarted: f"{_CALL} call_id",
+        ev.ToolFinished: f"{_END} capability call_id",
+        ev.ModelStarted: "model hash",
+        ev.ModelFinished: f"{_END} model usage",
+        ev.ArtifactAdded: "id chars",
+        ev.WaitOpened: "id kind prompt input capability schema due_at approver ran_before",
+        ev.WaitAnswered: "id value by expired",
+        ev.WaitWithdrawn: "id",
+        ev.SkillUsed: "name",
+        ev.SkillAdded: "name title status source",
+        ev.SkillDropped: "reason source name",
+        ev.Custom: "name value",
+        ev.TextDelta: "text",
+        ev.ReasoningDelta: "text",
+        ev.OutputPartial: "output",
+    }.items()
+}
+_BLANKS: JsonObject = {"about": HIDDEN, "key": HIDDEN, "worker": HIDDEN, "forget": []}
+"""For the hidden fields that have no default."""
+
+# The text of any other failure may quote a template, a request to a model, or a setting.
+_EXPLAINED_CODES = {
+    None,
+    ErrorCode.INVALID_INPUT,
+    ErrorCode.INVALID_OUTPUT,
+    ErrorCode.INVALID_LOOP_INPUT,
+    ErrorCode.MAX_ITERATIONS,
+    ErrorCode.WORKFLOW_FAILED,
+    ErrorCode.FUNCTION_ERROR,
+    ErrorCode.TURN_LIMIT,
+    ErrorCode.TIMEOUT,
+    ErrorCode.APPROVAL_DENIED,
+    ErrorCode.RECURSION_LIMIT,
+    ErrorCode.LOOP_LIMIT,
+    ErrorCode.BUDGET_EXCEEDED,
+}
+# A skill is instructions, and a long one is read on as an artifact.
+_SKILL_TOOLS = ("load_skill", "read_artifact")
+
+_TRACEBACK = re.compile(r'Traceback \(most recent call last\)|File "[^"\n]{1,500}", line \d')
+_ROOT = r"(?:~?/|[A-Za-z]:[\\/]|\\\\)"
+_PLACE = re.compile(
+    rf"""
+      (?<=['"]) {_ROOT} [^'"\n]+              # a quoted path
+    | \b [a-zA-Z][\w+]{{0,30}} :// [^\s'"]+   # a URL
+    | (?<![\w\]/\\]) {_ROOT} [^\s'"] [^'"\n;:]*  # a bare path, which may hold spaces
+    """,
+    re.VERBOSE,
+)
+_TOOL_ERROR = re.compile(r"Error \(([A-Z_]+)\): (.*)", re.DOTALL)
+
+
+class View:
+    """An operator's, which hides nothing."""
+
+    def event(self, event: ev.Event) -> ev.Event:
+        return event
+
+    async def events(self, events: AsyncGenerator[ev.Event]) -> AsyncGenerator[ev.Event]:
+        async with aclosing(events):
+            async for event in events:
+                yield self.event(event)
+
+    def for_summary(self, event: ev.Event) -> ev.Event:
+        """For a fold that needs every field, but gives out only statuses, errors and warnings."""
+        return event
+
+    def wait(self, wait: Wait) -> Wait:
+        return wait
+
+    def capability(self, capability: CapabilityDescriptor) -> CapabilityDescriptor:
+        return capability
+
+    def session(self, session: Session) -> Session:
+        return session
+
+    def session_hits(self, hits: list[SessionHit]) -> list[SessionHit]:
+        return hits
+
+    def skill(self, skill: Skill) -> Skill:
+        return skill
+
+    def text(self, text: str) -> str:
+        """The text of an error or a warning."""
+        return text
+
+    def error(self, error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
+        """The status and the body of a refusal."""
+        return faults.to_wire(error)
+
+    def warnings(self, warnings: Sequence[dict[str, str]]) -> list[dict[str, str]]:
+        return [{**warning, "message": self.text(warning["message"])} for warning in warnings]
+
+
+class EndUserView(View):
+    """Hides instructions, prompts, specs, tracebacks, and the server's paths and addresses."""
+
+    def event(self, event: ev.Event) -> ev.Event:
+        """Every event is kept, so `seq` has no gaps."""
+        shown = _EVENT_FIELDS.get(type(event), frozenset())
+        if event.path.startswith("builtin."):  # the runtime's own run, such as one that learns
+            shown -= {"input", "output"}
+        data = {
+            name: getattr(event, name) if name in shown else _blank(name, default)
+            for name, default in ev.data_fields(event.type)
+        }
+        data = {name: _without_details(value) for name, value in data.items()}
+        if data.get("hash"):  # an empty one marks a call that was refused
+            data["hash"] = HIDDEN
+        if data.get("error"):
+            data["error"] = _error_text(data["error"], data["error_code"])
+        if data.get("metadata"):
+            data["metadata"] = _metadata(data["metadata"])
+        match event:
+            case ev.RunPinned():
+                root = event.specs.get(event.path)
+                data["specs"] = {event.path: {"kind": root["kind"], "spec": {}}} if root else {}
+            case ev.WaitOpened():
+                data["prompt"] = _prompt(event.kind, event.prompt)
+            case ev.ModelFinished(output=dict()):
+                data["output"] = _without_notes(event.output)
+            case ev.ToolFinished(status="success") if (
+                event.capability.removeprefix("builtin.") in _SKILL_TOOLS
+            ):
+                data["output"] = HIDDEN
+        return msgspec.structs.replace(event, **data)
+
+    def for_summary(self, event: ev.Event) -> ev.Event:
+        if isinstance(event, ev.Finished | ev.StepRetrying) and event.error:
+            return msgspec.structs.replace(event, error=_error_text(event.error, event.error_code))
+        if isinstance(event, ev.WaitOpened):
+            return msgspec.structs.replace(self.event(event), about=event.about)
+        return event
+
+    def wait(self, wait: Wait) -> Wait:
+        prompt = _prompt(wait.kind, wait.prompt)
+        return replace(wait, prompt=prompt, input=_without_details(wait.input))
+
+    def capability(self, capability: CapabilityDescriptor) -> CapabilityDescriptor:
+        return replace(capability, approval=bool(capability.approval), dependencies=[])
+
+    def session(self, session: Session) -> Session:
+        calls = (call for entry in session.entries for call in Session.calls_of(entry))
+        skill_calls = {id for id, name, _ in calls if name in _SKILL_TOOLS}
+        # Ids that clash are renamed in `messages`.
+        said = ({"type": "message", "message": message} for message in session.messages)
+        calls = (call for entry in said for call in Session.calls_of(entry))
+        skill_calls |= {id for id, name, _ in calls if name in _SKILL_TOOLS}
+        return replace(
+            session,
+            entries=[_entry(entry, skill_calls) for entry in session.entries],
+            conversation=[_entry(entry, skill_calls) for entry in session.conversation],
+            messages=[_message(message, skill_calls) for message in session.messages],
+        )
+
+    def session_hits(self, hits: list[SessionHit]) -> list[SessionHit]:
+        """An excerpt of a tool's result cannot be told from one of a skill or of an error."""
+        return [hit for hit in hits if hit.role in ("user", "assistant", "summary")]
+
+    def skill(self, skill: Skill) -> Skill:
+        if skill.owner is None:  # the host's own instructions
+            return replace(skill, body="", fields={}, metadata={}, folder=None)
+        return replace(skill, folder=None)
+
+    def text(self, text: str) -> str:
+        return _without_places(text)
+
+    def error(self, error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
+        status, body = faults.to_wire(error)
+        if isinstance(error, StoreError | ManifestError):
+            log("error", "request.failed", error=str(error))
+            message = "the server cannot do this now; its log says why"
+            return status, faults.body(message, body["type"], [message] if body["problems"] else [])
+        problems = [self.text(problem["message"]) for problem in body["problems"]]
+        return status, faults.body(self.text(body["error"]), body["type"], problems)
+
+
+def _blank(name: str, default: object) -> JsonValue:
+    return _BLANKS.get(name) if default is msgspec.NODEFAULT else default
+
+
+def _without_places(text: str) -> str:
+    if traceback := _TRACEBACK.search(text):  # as a command prints one
+        text = text[: traceback.start()] + HIDDEN
+    return _PLACE.sub(HIDDEN, text)
+
+
+def _error_text(text: str, code: JsonValue) -> str:
+    if isinstance(code, str | None) and code in _EXPLAINED_CODES:
+        return _without_places(text)
+    return f"{code}: an operator can see the details"
+
+
+def _prompt(kind: str, prompt: str) -> str:
+    """A doubt may quote the error that caused it."""
+    return _without_places(prompt) if kind == "in_doubt" else prompt
+
+
+def _without_details(value: JsonValue) -> JsonValue:
+    """A loop that collects failures puts their errors in its output, and so in later inputs."""
+    match value:
+        case {"index": int(), "error": str(text)} if (
+            value.get("status") == "failed" or "error_code" in value
+        ):
+            return {**value, "error": _error_text(text, value.get("error_code"))}
+        case dict():
+            return {key: _without_details(item) for key, item in value.items()}
+        case list():
+            return [_without_details(item) for item in value]
+    return value
+
+
+def _metadata(value: JsonValue, *, is_error: bool = False) -> JsonValue:
+    """Branches and validators put text under `errors`. `preflight` is about the specs."""
+    match value:
+        case str() if is_error:
+            return _without_places(value)
+        case dict():
+            return {
+                key: _metadata(item, is_error=is_error or key == "errors")
+                for key, item in value.items()
+                if key != "preflight"
+            }
+        case list():
+            return [_metadata(item, is_error=is_error) for item in value]
+    return value
+
+
+def _without_notes(message: JsonObject) -> JsonObject:
+    return {key: value for key, value in message.items() if not key.startswith("_")}
+
+
+def _message(message: JsonObject, skill_calls: set[str]) -> JsonObject:
+    role, content = message["role"], message.get("content")
+    if role not in CONVERSATION_ROLES:
+        return {"role": role, "content": HIDDEN}
+    message = _without_notes(message)
+    if role == "tool" and str(message.get("tool_call_id")) in skill_calls:
+        message["content"] = HIDDEN
+    elif role == "tool" and isinstance(content, str) and (failed := _TOOL_ERROR.match(content)):
+        message["content"] = f"Error ({failed[1]}): {_error_text(failed[2], failed[1])}"
+    return message
+
+
+def _entry(entry: JsonObject, skill_calls: set[str]) -> JsonObject:
+    head = ("time", "type", "id", "parent_id", "model", "run")
+    shown, kind = {key: entry[key] for key in head if key in entry}, entry["type"]
+    if kind == "session":
+        shown[kind] = {key: entry[kind].get(key) for key in ("id", "version", "owner")}
+    elif kind == "message":
+        shown[kind] = _message(entry[kind], skill_calls)
+    elif kind in ("tool_call", "compaction", "branch", "merge"):
+        shown[kind] = entry.get(kind)
+    return shown
