@@ -61,7 +61,7 @@ class RuntimeConfig:
     limits: Limits = field(default_factory=Limits)
     preflight_mode: Strictness = "error"
     output_validator: Callable[..., object] | None = None
-    output_validation_mode: Strictness = "off"
+    output_validation_mode: Strictness | None = None
 
     approval_provider: Provider | None = None
     human_io: Provider | None = None
@@ -88,6 +88,9 @@ class RuntimeConfig:
                 else "sdk_native"
             )
             object.__setattr__(self, "mode", implied)
+        if self.output_validation_mode is None:
+            strictness = "error" if self.output_validator else "off"
+            object.__setattr__(self, "output_validation_mode", strictness)
         for wrong, message in self._rules():
             if wrong:
                 raise ConfigError(message)

@@ -134,6 +134,10 @@ class ContextWindowError(ModelError):
     """The conversation is too long for the model; a shorter one could succeed."""
 
 
+class ModelOutageError(ModelError):
+    """The model is down, rate-limited, out of quota or refusing the key, whatever it is asked."""
+
+
 class ToolError(RunError):
     """A fault that the caller can act on. A model is shown its text as it is."""
 

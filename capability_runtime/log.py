@@ -1,14 +1,27 @@
-"""Logging through structlog, silent until the host configures it."""
+"""Logs through structlog, which ends in standard `logging` unless the host has configured it."""
 
+import logging
 import sys
 from typing import Literal
 
+_standard = logging.getLogger("capability_runtime")
 
-def enabled() -> bool:
+
+def wants_events() -> bool:
+    """Whether anybody listens below the level of warnings, where each event is logged."""
     # A host that has configured structlog has imported it; others are spared the import.
-    return "structlog" in sys.modules and bool(sys.modules["structlog"].is_configured())
+    structlog = sys.modules.get("structlog")
+    return _standard.isEnabledFor(logging.INFO) or bool(structlog and structlog.is_configured())
 
 
 def log(level: Literal["debug", "info", "warning", "error"], event: str, **fields: object) -> None:
-    if enabled():
-        getattr(sys.modules["structlog"].get_logger("capability_runtime"), level)(event, **fields)
+    import structlog
+
+    if structlog.is_configured():
+        logger = structlog.get_logger(_standard.name)
+    else:
+        as_text = structlog.processors.KeyValueRenderer(key_order=["event"])
+        logger = structlog.wrap_logger(
+            _standard, [structlog.stdlib.filter_by_level, as_text], structlog.stdlib.BoundLogger
+        )
+    getattr(logger, level)(event, **fields)

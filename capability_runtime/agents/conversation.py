@@ -24,6 +24,18 @@ def size_of(message: JsonObject) -> int:
     return size + sum(map(len, texts)) + IMAGE_CHARS * (len(content) - len(texts))
 
 
+def _released(settings: JsonObject) -> JsonObject:
+    """The change that frees the model from having to call a tool, if it has to."""
+    match choice := settings.get("tool_choice"):
+        case None | "auto" | "none" | {"allowed_tools": {"mode": "auto"}} | {"mode": "auto"}:
+            return {}
+        case {"allowed_tools": dict(allowed)}:
+            return {"tool_choice": {**choice, "allowed_tools": {**allowed, "mode": "auto"}}}
+        case {"type": "allowed_tools"}:
+            return {"tool_choice": {**choice, "mode": "auto"}}
+    return {"tool_choice": "auto"}
+
+
 def _from_user(prompt: JsonValue, parts: list[JsonObject]) -> JsonObject:
     return {"role": "user", "content": [*parts_of(prompt), *parts] if parts else prompt}
 
@@ -49,6 +61,8 @@ class Conversation:
         self._system = [{"role": "system", "content": system}] if system else []
         self._tools: list[JsonObject] = []
         self._settings: JsonObject = {}
+        self._released: JsonObject = {}
+        """What takes the place of a forced `tool_choice` once a tool has been called."""
         self._pictures: list[JsonObject] = []
         self._news: JsonObject = {"system": system or None}
         # The default model, like the endpoint, is the host's choice and no part of the request.
@@ -84,15 +98,21 @@ class Conversation:
 
     def add_reply(self, reply: CapabilityResult) -> None:
         self.add(reply.output)
+        if reply.output.get("tool_calls") and (released := _released(self._settings)):
+            # This follows from the reply, so it adds nothing to the hash.
+            self._settings = self._settings | released
+            self._news["settings"] = clone(self._settings)
+            self._released = released
         turn = self.context.run.ledger.effects[self.turns[-1]].outcome
         usage = (turn.usage if isinstance(turn, ModelFinished) else None) or {}
         if "input_tokens" in usage:
             self.tokens = usage["input_tokens"] + usage.get("output_tokens", 0)
 
     def offer(self, tools: list[JsonObject], settings: JsonObject) -> None:
-        self._tools, self._settings = clone(tools), clone({**self.spec.settings, **settings})
-        self._news |= {"tools": tools, "settings": {**self.spec.settings, **settings}}
-        self._chain([tools, self._settings])
+        written = {**self.spec.settings, **settings}
+        self._tools, self._settings = clone(tools), clone(written | self._released)
+        self._news |= {"tools": tools, "settings": written | self._released}
+        self._chain([tools, written])
         if self.window is not None:
             self.tokens += len(canonical(tools)) / CHARS_PER_TOKEN
 

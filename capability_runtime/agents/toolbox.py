@@ -6,6 +6,7 @@ from capability_runtime.agents.artifacts import PAGER, first_page
 from capability_runtime.agents.conversation import Conversation
 from capability_runtime.errors import ErrorCode, suggest
 from capability_runtime.execution.context import Context
+from capability_runtime.execution.doubts import unless_in_doubt
 from capability_runtime.execution.fan import Fan
 from capability_runtime.execution.invoke import invoke, refuse
 from capability_runtime.registry.capability import Capability
@@ -58,7 +59,10 @@ class Toolbox:
         except ValueError as error:
             why = place.fail(ErrorCode.INVALID_INPUT, str(error))
             return refuse(place, tool.id if tool else name[:64], text, call["id"], why)
-        return await invoke(tool.id, arguments, place, call["id"])
+        result = await invoke(tool.id, arguments, place, call["id"])
+        if result.status is FAILED:  # the model must not be told of a failure that may be none
+            return await unless_in_doubt(place.run, place.path, result) or result
+        return result
 
     def _content(self, result: CapabilityResult, place: Context) -> JsonValue:
         limit = place.run.config.limits.tool_result_chars

@@ -28,6 +28,9 @@ def accept_answer(wait: WaitOpened | Wait, value: JsonValue) -> JsonValue:
             return value
         case "approval", dict():
             _fit(_VERDICT, value, "answer")
+            if "input" in value and value.get("remember"):
+                message = "an edited input is for one call only; leave out `remember` or `input`"
+                raise InvalidInputError([Problem(message)])
             if "input" in value:
                 _fit(wait.schema, value["input"], "edited input")
             return value
@@ -40,6 +43,11 @@ def accept_answer(wait: WaitOpened | Wait, value: JsonValue) -> JsonValue:
         case _:
             raise InvalidInputError([Problem(f"wait {wait.id} is a timer; it ends by itself")])
     raise InvalidInputError([Problem(f"wait {wait.id} takes {forms}, not {brief(value)}")])
+
+
+def verdict_of(answer: JsonValue) -> JsonObject:
+    """An approval's answer in its long form."""
+    return answer if isinstance(answer, dict) else {"approved": answer}
 
 
 def _fit(schema: JsonObject | None, value: JsonValue, what: str) -> JsonValue:

@@ -1,82 +1,28 @@
-"""The waits that a run opens: approvals, questions, doubts and timers."""
+"""Questions and timers, and the failure that a person's "no" to any wait becomes."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from capability_runtime.errors import ErrorCode
-from capability_runtime.protocol.events import CallStarted, WaitAnswered, WaitOpened
-from capability_runtime.registry.capability import Capability
+from capability_runtime.execution.causes import DENIED
+from capability_runtime.protocol.events import WaitAnswered, WaitOpened
 from capability_runtime.specs.results import SUCCESS, CapabilityResult
-from capability_runtime.specs.values import JsonObject, brief, canonical, digest
+from capability_runtime.specs.values import JsonObject, canonical, digest
 
 if TYPE_CHECKING:
     from capability_runtime.execution.context import Context
-    from capability_runtime.execution.run import Run
-
-_DENIED = "#denied:"
 
 
-def was_denied(causes: Iterable[str]) -> bool:
-    """Whether a person's "no" is behind a failure. Only `resume` asks them again, never `retry`."""
-    return any(_DENIED in cause for cause in causes)
-
-
-def _denial(answer: WaitAnswered, code: ErrorCode, message: str) -> CapabilityResult:
+def denial(answer: WaitAnswered, code: ErrorCode, message: str) -> CapabilityResult:
     result = CapabilityResult.failure(answer.path, code, message)
-    result.causes = (f"{answer.path}{_DENIED}{answer.id}",)
+    result.causes = (f"{answer.path}{DENIED}{answer.id}",)
     return result
 
 
-def _by(answer: WaitAnswered) -> str:
+def by_whom(answer: WaitAnswered) -> str:
     return f" by {answer.by}" if answer.by else ""
-
-
-async def approve(run: Run, capability: Capability, call: CallStarted) -> CapabilityResult:
-    """On success, the output is the input to go on with. The answer holds for this call alone."""
-    shown = capability.input.with_defaults(call.input) if capability.input else call.input
-    prompt = f"Allow {capability.id} with {brief(shown, 300)}?"
-    schema = capability.input.json if capability.input else None
-    wait = WaitOpened(call.path, "", "approval", prompt, call.hash, shown, capability.id, schema)
-    wait.approver = capability.spec.approver
-    answer = await run.waits.settle(wait)
-    if isinstance(answer, CapabilityResult):
-        return answer
-    verdict = answer.value if isinstance(answer.value, dict) else {"approved": answer.value}
-    if verdict["approved"]:
-        return CapabilityResult(SUCCESS, verdict.get("input", call.input))
-    reason = f": {verdict['reason']}" if verdict.get("reason") else ""
-    return _denial(
-        answer, ErrorCode.APPROVAL_DENIED, f"{capability.id} was denied{_by(answer)}{reason}"
-    )
-
-
-async def resolve_doubt(
-    run: Run, capability: Capability | None, call: CallStarted
-) -> CapabilityResult | None:
-    """Asks about an earlier call that was cut off. `None` means that it may run again."""
-    prompt = (
-        f"{call.capability} was interrupted and may or may not have taken effect. "
-        'Answer "retry" to run it again, "fail" to give up, or {"output": …} if it did its work.'
-    )
-    schema = capability.output.json if capability and capability.output else None
-    wait = WaitOpened(
-        call.path, "", "in_doubt", prompt, str(call.seq), call.input, call.capability, schema
-    )
-    wait.approver = capability.spec.approver if capability else "operator"
-    answer = await run.waits.settle(wait)
-    if isinstance(answer, CapabilityResult):
-        return answer
-    if answer.value == "retry":
-        return None
-    if answer.value == "fail":
-        message = f"{call.capability} was interrupted, and then given up{_by(answer)}"
-        return _denial(answer, ErrorCode.FUNCTION_ERROR, message)
-    return CapabilityResult(
-        SUCCESS, answer.value["output"], metadata={"output_given_by": answer.by}
-    )
 
 
 async def ask(

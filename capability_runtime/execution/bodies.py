@@ -6,15 +6,18 @@ import asyncio
 import inspect
 import traceback
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from capability_runtime.errors import CallFailedError, ErrorCode, RunError
+from capability_runtime.errors import CallFailedError, ErrorCode, OutcomeUnknownError, RunError
 from capability_runtime.execution.commands import run_command
 from capability_runtime.execution.effects import Outcome
 from capability_runtime.execution.host import takes
 from capability_runtime.execution.replay import recorded
 from capability_runtime.execution.run import Cancelled, Run, describe
+from capability_runtime.execution.stragglers import OUTCOME_UNKNOWN
 from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.capabilities import FunctionSpec
 from capability_runtime.specs.results import (
@@ -51,7 +54,13 @@ def body_of(capability: Capability, run: Run, path: str) -> Body | None:
         return _mock if kind == "agent" and run.program.mode == "mock" else None
     if playback and playback.reach.is_test and (playback.reach.update or playback.is_sealed):
         return _played
-    return _sample if run.program.dry_run and capability.effect == "once" else _real(capability)
+    is_sampled = run.program.dry_run and not capability.is_read_only
+    return _sample if is_sampled else _real(capability)
+
+
+def is_real(capability: Capability, run: Run, path: str) -> bool:
+    """Whether the function's own code would run, and no stand-in for it."""
+    return body_of(capability, run, path) is _python
 
 
 async def _played(capability: Capability, input: JsonObject, context: Context) -> object:
@@ -75,17 +84,38 @@ def _real(capability: Capability) -> Body:
 
 
 async def _python(capability: Capability, input: JsonObject, context: Context) -> object:
-    code = capability.code
-    assert code
-    try:
-        arguments = code.arguments(input, context)
-    except Mismatch as mismatch:
-        return context.fail(ErrorCode.INVALID_INPUT, f"bad input for {capability.id}: {mismatch}")
+    code, call = capability.code, context.called
+    assert code and call
+    if isinstance(call.fault, Mismatch):
+        return context.fail(ErrorCode.INVALID_INPUT, f"bad input for {capability.id}: {call.fault}")
+    if call.fault:
+        raise call.fault
+    arguments = call.arguments
+    assert arguments is not None
     if code.context_parameter:
         arguments[code.context_parameter] = context
     if code.is_async:
         return code.output(await code.body(**arguments))
-    return code.output(await context.run.host.call(code.body, **arguments))
+    work, left_behind = partial(code.body, **arguments), partial(_left_behind, context)
+    return code.output(await context.run.host.threads.run(work, left_behind))
+
+
+def _left_behind(context: Context, thread: Future[object]) -> None:
+    """A sync function's call has been cut short. Its thread cannot be, unless it has not begun."""
+    call = context.called
+    assert call and call.capability.code
+    capability, code = call.capability, call.capability.code
+
+    def result() -> CapabilityResult:
+        error = thread.exception()
+        value = _failure(error, context) if error else code.output(thread.result())
+        if isinstance(value, CapabilityResult):
+            return _vetted(value, capability, context)
+        return _success(value, None, capability, context)
+
+    context.has_begun = not thread.cancelled()
+    if context.has_begun and not capability.is_read_only:
+        context.run.host.stragglers.add(context.run, call.intent, thread, result)
 
 
 async def _stub(capability: Capability, input: JsonObject, context: Context) -> object:
@@ -150,7 +180,10 @@ def _failure(error: BaseException, context: Context) -> CapabilityResult:
     if isinstance(error, CallFailedError):
         return CapabilityResult(FAILED, error=str(error), error_code=error.code)
     if isinstance(error, RunError):
-        return CapabilityResult(FAILED, error=f"{context.path}: {error}", error_code=error.code)
+        notes = {OUTCOME_UNKNOWN: True} if isinstance(error, OutcomeUnknownError) else {}
+        return CapabilityResult(
+            FAILED, None, f"{context.path}: {error}", error.code, metadata=notes
+        )
     return CapabilityResult(FAILED, error=f"{context.path}: {describe(error)}")
 
 

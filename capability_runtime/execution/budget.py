@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from typing import TYPE_CHECKING
 
 from capability_runtime.errors import BudgetExceededError
@@ -30,7 +29,7 @@ class Spending:
     def _seconds(self) -> float:
         ledger = self._run.ledger
         queued_s: float = ledger.decisions.get(f"{ledger.started.path}#queued", 0)
-        return ledger.active_s(time.time()) - queued_s
+        return ledger.active_s(self._run.journal.now()) - queued_s
 
     def check_time(self, path: str) -> None:
         if "seconds" in self.budget:
@@ -54,7 +53,7 @@ class Spending:
             self._answered.clear()
 
     def _spent(self) -> dict[str, float]:
-        usage = self._run.ledger.usage
+        usage = self._run.ledger.usage + self._run.ledger.estimated
         return {
             "model_calls": usage.model_calls + self._asking,
             "tokens": usage.total_tokens or 0,

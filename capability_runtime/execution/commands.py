@@ -10,6 +10,7 @@ from anyio.abc import ByteReceiveStream
 
 from capability_runtime.errors import ErrorCode
 from capability_runtime.execution.processes import process_group
+from capability_runtime.execution.stragglers import running
 from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.capabilities import FunctionSpec
 from capability_runtime.specs.expressions import compile_template
@@ -26,18 +27,18 @@ async def run_command(capability: Capability, input: JsonObject, context: Contex
     program = str(capability.folder / name) if capability.folder and "/" in name else name
     env, limit = {**os.environ, **config.env_vars}, config.limits.value_bytes
     stdout, stderr = bytearray(), bytearray()
+    argv, workspace = [program, *arguments], context.run.host.workspace
     try:
-        async with process_group(
-            [program, *arguments], cwd=context.run.host.workspace, env=env
-        ) as process:
-            async with anyio.create_task_group() as group:
-                group.start_soon(_read, process.stdout, stdout, limit)
-                group.start_soon(_read, process.stderr, stderr, limit)
-            exit_code = await process.wait()
+        with running(context.run, context.path) as lock:
+            async with process_group(argv, cwd=workspace, env=env, pass_fds=lock) as process:
+                async with anyio.create_task_group() as group:
+                    group.start_soon(_read, process.stdout, stdout, limit)
+                    group.start_soon(_read, process.stderr, stderr, limit)
+                exit_code = await process.wait()
     except OSError as error:
         message = f"cannot run '{name}': {error.strerror}; is it installed and on PATH?"
-        if not context.run.host.workspace.is_dir():
-            message = f"the workspace {context.run.host.workspace} is gone; set workspace_root"
+        if not workspace.is_dir():
+            message = f"the workspace {workspace} is gone; set workspace_root"
         return context.fail(ErrorCode.FUNCTION_ERROR, message)
     output = {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
     if exit_code and spec.check:

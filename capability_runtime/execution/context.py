@@ -11,6 +11,7 @@ import anyio.from_thread
 from anyio.lowlevel import checkpoint
 
 from capability_runtime.errors import CallFailedError, ErrorCode, LoopBreakerError
+from capability_runtime.execution.calls import Call
 from capability_runtime.execution.guards import Guards
 from capability_runtime.execution.invoke import invoke
 from capability_runtime.execution.run import Run
@@ -28,13 +29,15 @@ class Unwind(BaseException):
 class Context:
     """Implements `ExecutionContext`. Every step has one, so most of it is made on demand."""
 
-    intent: CallStarted | None = None
+    called: Call | None = None
     """The call whose body this is. Contexts that `child` makes find it through `home`."""
     _home: "Context | None" = None
     _calls: "_NestedCalls | None" = None
     _is_over = False
     is_free = False
     """No call has been made at this very path yet."""
+    has_begun = True
+    """False if the body was stopped while it was still waiting for a thread."""
     ticks = 0
     emitted = 0
 
@@ -49,11 +52,11 @@ class Context:
         inner = {"steps": dict(self.scope["steps"]), "results": dict(self.scope["results"])}
         return self.at(path, {**self.scope, **names, **inner})
 
-    def enter(self, id: str, intent: CallStarted) -> "Context":
+    def enter(self, id: str, call: Call) -> "Context":
         """For the body of a call at this path."""
-        scope = {"input": intent.input, "run": self.run.names}
+        scope = {"input": call.given, "run": self.run.names}
         callee = Context(self.run, self.path, (*self.chain, id), scope)
-        callee.intent = intent
+        callee.called = call
         return callee
 
     def fail(self, code: ErrorCode, message: str) -> CapabilityResult:
@@ -62,6 +65,10 @@ class Context:
     @property
     def home(self) -> "Context":
         return self._home or self
+
+    @property
+    def intent(self) -> CallStarted | None:
+        return self.called.intent if self.called else None
 
     @property
     def is_effect(self) -> bool:
@@ -85,7 +92,7 @@ class Context:
 
     @property
     def idempotency_key(self) -> str:
-        hash = self.home.intent and self.home.intent.hash
+        hash = self.home.intent and self.home.intent.given_hash
         ledger = self.run.ledger
         generation = ledger.replaced[self.home.path]
         return digest(canonical([self.run.id, ledger.started.ts, self.path, hash, generation]))
@@ -123,6 +130,7 @@ class Context:
         self.emitted += 1
         if self.is_effect or self.emitted > self.run.ledger.emitted[self.path]:
             self.run.journal.add(event)
+            self.run.note_masking(self.path, event.value)
 
     def place_for(self, id: str, input: JsonValue) -> "Context":
         """A path for a call that was given none, whatever order concurrent calls come in."""
@@ -143,6 +151,7 @@ class Context:
             raise CallFailedError(message, ErrorCode.INVALID_INPUT) from None
         self.run.has_guests = True
         place = self.place_for(id, input) if key is None else self.child(key)
+        self.run.note_masking(place.path, input, "input masked")
         return await self.output_of(invoke(id, input, place), place)
 
     async def output_of(self, work: Awaitable[CapabilityResult], place: "Context") -> JsonValue:

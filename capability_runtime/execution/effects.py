@@ -9,16 +9,17 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from capability_runtime.errors import DivergedError, ErrorCode
-from capability_runtime.execution.asking import resolve_doubt
-from capability_runtime.execution.interrupts import lower_shield, raise_shield
+from capability_runtime.execution.doubts import record_outcome, resolve_doubt
+from capability_runtime.execution.interrupts import lower_shield, raise_shield, stop_if_reading_back
 from capability_runtime.execution.spans import call_ending, result_from
+from capability_runtime.execution.stragglers import OUTCOME_UNKNOWN
 from capability_runtime.protocol.events import CallStarted, ModelStarted
-from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.paths import is_beneath
-from capability_runtime.specs.results import CANCELLED, PENDING, SUCCESS, CapabilityResult
+from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, SUCCESS, CapabilityResult
 from capability_runtime.specs.values import brief
 
 if TYPE_CHECKING:
+    from capability_runtime.execution.context import Context
     from capability_runtime.execution.run import Run
 
 Outcome: TypeAlias = tuple[CapabilityResult, str | None]
@@ -30,7 +31,9 @@ def recall(run: Run, intent: CallStarted | ModelStarted) -> CapabilityResult | N
     effect = run.ledger.effects.get(intent.path)
     if effect is None or effect.outcome is None or not effect.is_settled:
         return None
-    if effect.intent.hash == intent.hash:
+    if effect.intent.given_hash == intent.given_hash or effect.intent.hash == intent.hash:
+        if run.earlier_calls:
+            run.earlier_calls.claim(intent.path)
         return result_from(effect.outcome)
     if run.ledger.may_differ(effect):
         return None
@@ -55,61 +58,81 @@ async def secure(run: Run) -> None:
 
 
 async def perform(
-    run: Run, capability: Capability, intent: CallStarted, act: Callable[[], Awaitable[Outcome]]
-) -> CapabilityResult:
-    """Runs a function or a stand-in, unless an earlier attempt at it is in doubt."""
-    path = intent.path
+    context: Context, intent: CallStarted, act: Callable[[], Awaitable[Outcome]]
+) -> CapabilityResult | None:
+    """Runs a function or a stand-in, unless an earlier attempt at it is in doubt.
+
+    Gives `None` if the function could not tell whether it took effect.
+    """
+    run, path = context.run, intent.path
     if path in run.in_flight:
         return CapabilityResult.failure(
             path, ErrorCode.ENGINE_ERROR, "two calls at once share this path; give each its own key"
         )
-    earlier = run.ledger.effects.get(path)
-    if earlier and earlier.is_in_doubt and isinstance(earlier.intent, CallStarted):
-        verdict = await resolve_doubt(run, capability, earlier.intent)
-        if verdict and verdict.status is SUCCESS:
-            run.journal.add(intent)
-            run.journal.add(call_ending(intent, verdict))
-        elif verdict and verdict.status is not PENDING:
-            run.spans.cut(path, inclusive=True)
-        if verdict:
-            return verdict
-    is_second_go = intent.effect == "once" and (earlier or path in run.ledger.reopened)
-    if is_second_go and (waiting := await _resolve_doubts_beneath(run, path)):
-        return waiting
+    is_second_attempt = path in run.ledger.effects or path in run.ledger.reopened
+    if is_second_attempt and (verdict := await _clear_earlier_attempt(run, intent)):
+        return verdict
+    if run.reading_back:
+        await stop_if_reading_back()
     if run.spending.budget:
         run.spending.check_time(path)
     run.in_flight.add(path)
-    status = "cancelled"
+    may_have_acted = False
     try:
         run.journal.add(intent)
         if run.is_durable:
             await secure(run)
         if intent.effect == "once":
-            status = "abandoned"
+            may_have_acted = True
             result, trace = await (_with_own_grace if run.has_guests else _with_grace)(act)
         else:
             result, trace = await act()
     except BaseException:
         interrupted = call_ending(intent, CapabilityResult(CANCELLED))
-        interrupted.status = status
+        if may_have_acted and context.has_begun:
+            interrupted.status = "abandoned"
+        elif run.host.stragglers.find(run, intent):
+            interrupted.metadata = {"still_running": True}
         run.journal.add(interrupted)
         raise
     finally:
         run.in_flight.discard(path)
         run.end_effect()
-    if result.status is not PENDING:
-        run.journal.add(call_ending(intent, result, trace))
-    return result
+    if result.status is PENDING:
+        return result
+    if run.secrets:
+        run.note_masking(path, [result.output, result.error], unless_in=intent.input)
+    finished = call_ending(intent, result, trace)
+    if is_unknown := may_have_acted and OUTCOME_UNKNOWN in result.metadata:
+        finished.status, finished.metadata = "abandoned", None
+    run.journal.add(finished)
+    return None if is_unknown else result
 
 
-async def _resolve_doubts_beneath(run: Run, path: str) -> CapabilityResult | None:
-    """A function that cannot be unwound cannot wait, so its calls' doubts are asked about first."""
-    for effect in list(run.ledger.effects.values()):
+async def _clear_earlier_attempt(run: Run, intent: CallStarted) -> CapabilityResult | None:
+    """Gives `None` once the call may run again, and else what it comes to instead."""
+    path, earlier = intent.path, run.ledger.effects.get(intent.path)
+    cut_short = earlier.intent if earlier and earlier.is_in_doubt else None
+    if isinstance(cut_short, CallStarted) and (
+        verdict := await resolve_doubt(run, cut_short, intent)
+    ):
+        if verdict.status is FAILED:
+            run.spans.cut(path, inclusive=True)
+        return verdict
+    # A function that cannot be unwound cannot wait, so its calls' doubts are asked about first.
+    for effect in list(run.ledger.effects.values()) if intent.effect == "once" else ():
         call = effect.intent
         if isinstance(call, CallStarted) and effect.is_in_doubt and is_beneath(call.path, path):
-            verdict = await resolve_doubt(run, run.capabilities.get(call.capability), call)
+            verdict = await resolve_doubt(run, call)
             if verdict and verdict.status is PENDING:
                 return verdict
+    await stop_if_reading_back()
+    await run.host.stragglers.wait_for(run, path)
+    # The person who said to retry could not know that the first attempt would yet succeed.
+    late = isinstance(cut_short, CallStarted) and run.host.stragglers.result_of(run, cut_short)
+    if late and late.status is SUCCESS:
+        record_outcome(run, intent, late)
+        return late
     return None
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
@@ -14,7 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import anyio
 
 from capability_runtime.execution.interrupts import Interrupt
-from capability_runtime.specs.results import FAILED, PENDING, SUCCESS, CapabilityResult
+from capability_runtime.specs.results import PENDING, SUCCESS, CapabilityResult
 
 if TYPE_CHECKING:
     from capability_runtime.execution.context import Context
@@ -45,7 +43,8 @@ class Fan:
     ) -> None:
         self.ended: dict[int, CapabilityResult] = {}
         self._names, count = names, len(names)
-        self._cut_at = math.inf
+        self._cut_after: int | None = None
+        """The `seq` of the last event before the first cut."""
         self._context, self._count, self._branch = context, count, branch
         self._limit, self._cutoff, self._wanted = min(limit or count, count), cutoff, count
         self._in_order = limit == 1
@@ -86,12 +85,18 @@ class Fan:
         numbers = {name: n for n, name in enumerate(self._names)} if names and self._cutoff else {}
         return [numbers[name] for name in names if name in numbers]
 
-    def failure(self, result: CapabilityResult) -> CapabilityResult:
-        """`result`, such that a retry runs every failed branch again and is free of the cut."""
-        failed = (branch for branch in self.ended.values() if branch.status is FAILED)
-        causes = (*result.causes, *(cause for branch in failed for cause in branch.causes))
-        late = self._context.run.spans.failures_since(self._cut_at, self._context.path)
-        causes += (*late, f"{self._context.path}#ended")
+    def failure(
+        self, result: CapabilityResult, blamed: Iterable[int] | None = None
+    ) -> CapabilityResult:
+        """`result`, such that a retry is free of the cut and runs the `blamed` branches again.
+
+        By default those are all that failed.
+        """
+        branches = self.ended.values() if blamed is None else (self.ended[n] for n in blamed)
+        causes = [*result.causes, *(cause for branch in branches for cause in branch.causes)]
+        if self._cut_after:
+            causes += self._context.run.spans.failures_since(self._cut_after, self._context.path)
+        causes.append(f"{self._context.path}#ended")
         return replace(result, causes=tuple(dict.fromkeys(causes)))
 
     def _record(self, index: int, result: CapabilityResult) -> None:
@@ -110,7 +115,8 @@ class Fan:
             self._cut_from(first)
 
     def _cut_from(self, first: int) -> None:
-        self._wanted, self._cut_at = min(self._wanted, first), min(self._cut_at, time.time())
+        self._wanted = min(self._wanted, first)
+        self._cut_after = self._cut_after or len(self._context.run.journal.events)
         self._waiting = {n: result for n, result in self._waiting.items() if n < first}
         for index, interrupt in self._running.items():
             if index >= first:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import inspect
 import os
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import anyio.to_thread
-
 from capability_runtime.config import RuntimeConfig
+from capability_runtime.execution.quarantine import Quarantine
 from capability_runtime.execution.resources import Resources
 from capability_runtime.execution.service import Service
+from capability_runtime.execution.stragglers import Stragglers
+from capability_runtime.execution.threads import Threads
 from capability_runtime.journal.playback import Playback
 from capability_runtime.protocol.chat import ModelGateway
 from capability_runtime.protocol.store import Store
@@ -23,6 +23,7 @@ from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.registry import Registry
 from capability_runtime.registry.servers import Server, ToolServers
 from capability_runtime.registry.signatures import is_async
+from capability_runtime.specs.credentials import credentials_in, passwords_in
 from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonObject
@@ -31,10 +32,6 @@ if TYPE_CHECKING:
     from capability_runtime.execution.context import Context
 
 Executor: TypeAlias = "Callable[[Capability, JsonObject, Context], Awaitable[CapabilityResult]]"
-
-MAX_THREADS = 256
-_HAS_PASSWORD = re.compile(r"://[^/]*:.*@|password=")
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,19 +47,15 @@ class Host:
     resources: Resources
     tool_servers: ToolServers
     services: list[Service]
-    # Of our own, so that sync functions neither starve nor wait for the host's thread pool.
-    threads: anyio.CapacityLimiter = field(
-        default_factory=lambda: anyio.CapacityLimiter(MAX_THREADS)
-    )
+    threads: Threads = field(default_factory=Threads)
+    quarantine: Quarantine = field(default_factory=Quarantine)
+    stragglers: Stragglers = field(default_factory=Stragglers)
 
     async def call(self, callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls the host's code: on the event loop if it is async, and else in a thread."""
         if is_async(callback):
             return await callback(*args, **kwargs)
-        value = await anyio.to_thread.run_sync(
-            partial(callback, *args, **kwargs), abandon_on_cancel=True, limiter=self.threads
-        )
-        return await value if inspect.isawaitable(value) else value
+        return await self.threads.run(partial(callback, *args, **kwargs))
 
     def secrets(
         self, models: Mapping[str, ModelSpec], servers: Mapping[str, Server]
@@ -70,17 +63,14 @@ class Host:
         if isinstance(self.config.replay, Playback) and self.config.replay.is_sealed:
             return ()  # no key is used, and the verdict must not depend on which are set
         given = self.config.env_vars
-        values = {value for name, value in given.items() if _SECRET_NAME.search(name)}
-        for name in (name for server in servers.values() for name in server.spec.secret_names()):
-            values.add(given.get(name) or os.environ.get(name, ""))
-        return self.gateway.secrets(models, values | self._own_secrets)
-
-    @cached_property
-    def _own_secrets(self) -> set[str]:
-        """Of a store's URL, the whole: its password alone may well be an ordinary word."""
-        urls = {it for it in (self.config.store, os.environ.get("CAPRT_STORE")) if type(it) is str}
-        names = ("CAPRT_TOKEN", "TEMPORAL_API_KEY")
-        return {*filter(_HAS_PASSWORD.search, urls), *(os.environ.get(it, "") for it in names)}
+        values = {*credentials_in(os.environ), *credentials_in(given)}
+        declared = ["CAPRT_TOKEN", "TEMPORAL_API_KEY"]
+        for spec in (server.spec for server in servers.values()):
+            declared += filter(None, [spec.token_env, *spec.headers_from.values()])
+        values.update(given.get(name) or os.environ.get(name, "") for name in declared)
+        if isinstance(self.config.store, str):
+            values.update(passwords_in(self.config.store))
+        return self.gateway.secrets(models, values)
 
 
 def takes(callback: Callable[..., Any], count: int) -> bool:

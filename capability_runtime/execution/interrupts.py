@@ -6,14 +6,20 @@ with each enclosing `Interrupt`, and one that fires sets the shield's deadline. 
 
 import asyncio
 import math
-import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import anyio
+
+from capability_runtime.journal.writer import Journal
+
+if TYPE_CHECKING:
+    from capability_runtime.execution.run import Run
+
+T = TypeVar("T")
 
 _enclosing: ContextVar[tuple["Interrupt", ...]] = ContextVar("interrupts", default=())
 
@@ -23,7 +29,6 @@ class Interrupt:
 
     def __init__(self, grace_s: float, *, outermost: bool = False) -> None:
         self.fired = False
-        self.fired_at = math.inf
         self.shields: set[anyio.CancelScope] = set()
         self.grace_ends = math.inf
         self.grace_s, self._outermost = grace_s, outermost
@@ -53,7 +58,6 @@ class Interrupt:
     def fire(self) -> None:
         if not self.fired:
             self.fired, self.grace_ends = True, asyncio.get_running_loop().time() + self.grace_s
-            self.fired_at = time.time()
             self._scope.cancel()
             for shield in self.shields:
                 shield.deadline = min(shield.deadline, self.grace_ends)
@@ -62,11 +66,17 @@ class Interrupt:
 class Timeout(Interrupt):
     """Fires when its seconds are spent. Time spent asking a person is not."""
 
-    def __init__(self, seconds: float, grace_s: float) -> None:
+    def __init__(self, seconds: float, grace_s: float, journal: Journal) -> None:
         super().__init__(grace_s)
-        self.left_s = seconds
+        self.left_s, self._journal = seconds, journal
+        self.fired_after = 0
+        """The `seq` of the last event before it fired."""
         self._pauses = 1
         self._timer: asyncio.TimerHandle | None = None
+
+    def fire(self) -> None:
+        self.fired_after = self.fired_after or len(self._journal.events)
+        super().fire()
 
     def go(self) -> None:
         self._pauses -= 1
@@ -78,6 +88,27 @@ class Timeout(Interrupt):
         if self._timer:
             self._timer.cancel()
             self.left_s, self._timer = self._timer.when() - asyncio.get_running_loop().time(), None
+
+
+class _ReadBack(Interrupt):
+    pass
+
+
+async def read_back(run: "Run", walk: Callable[[], Awaitable[T]]) -> T | None:
+    """Walks only through what has ended. Gives `None` at the point where new work would begin."""
+    run.reading_back += 1
+    try:
+        with _ReadBack(run.config.grace_s):
+            return await walk()
+    finally:
+        run.reading_back -= 1
+    return None
+
+
+async def stop_if_reading_back() -> None:
+    if scopes := [outer for outer in _enclosing.get() if isinstance(outer, _ReadBack)]:
+        scopes[-1].fire()
+        await anyio.sleep_forever()
 
 
 @contextmanager

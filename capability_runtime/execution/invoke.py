@@ -8,22 +8,18 @@ from typing import TYPE_CHECKING
 import anyio
 
 from capability_runtime.errors import (
-    ErrorCode,
-    ExpressionError,
     RecursionLimitError,
 )
-from capability_runtime.execution.asking import approve
+from capability_runtime.execution.approvals import approved
 from capability_runtime.execution.bodies import Body, body_of, run_body
+from capability_runtime.execution.calls import Call, call_started, prepare_call
 from capability_runtime.execution.discovery import resolve
 from capability_runtime.execution.effects import Outcome, perform, recall
 from capability_runtime.execution.interrupts import Interrupt
 from capability_runtime.execution.spans import call_ending
-from capability_runtime.protocol.events import CallStarted, ToolStarted
 from capability_runtime.registry.capability import Capability
-from capability_runtime.specs.expressions import holds
-from capability_runtime.specs.results import PENDING, SUCCESS, CapabilityResult
-from capability_runtime.specs.schemas import Mismatch
-from capability_runtime.specs.values import JsonObject, JsonValue, canonical, digest, kind_of
+from capability_runtime.specs.results import PENDING, CapabilityResult
+from capability_runtime.specs.values import JsonObject, JsonValue
 
 if TYPE_CHECKING:
     from capability_runtime.execution.context import Context
@@ -48,23 +44,25 @@ async def invoke(
         message = f"calls are nested deeper than max_depth ({run.config.max_depth}): {chain}"
         raise run.halt(RecursionLimitError(message), path)
 
-    intent = _intent(capability, input, caller, call_id)
-    if isinstance(intent, CallStarted) and (capability.spec.approval or run.ledger.answers):
-        intent = await _approved(capability, intent, caller, call_id)
-    if isinstance(intent, CapabilityResult):
-        return intent if intent.status is PENDING else refuse(caller, id, input, call_id, intent)
+    call = prepare_call(capability, input, caller, call_id)
+    may_ask = capability.spec.approval or run.ledger.answers or run.earlier_calls
+    if may_ask and isinstance(call, Call):
+        call = await approved(call, caller)
+    if isinstance(call, CapabilityResult):
+        return call if call.status is PENDING else refuse(caller, id, input, call_id, call)
+    intent = call.intent
     if path in run.ledger.effects and (recorded := recall(run, intent)):
         return recorded
-
-    context = caller.enter(id, intent)
+    context = caller.enter(id, call)
     if body := body_of(capability, run, path):
         intent.effect = capability.effect
-        act = partial(run_body, body, capability, intent.input, context)
-        return await perform(run, capability, intent, act)
+        act = partial(run_body, body, capability, call.given, context)
+        # With no result the call has just fallen in doubt, which the next pass asks about.
+        return await perform(context, intent, act) or await invoke(id, input, caller, call_id)
     run.spans.begin(intent)
     execute = run_body if len(context.chain) % _CALLS_PER_STACK else _on_a_new_stack
     result, trace = await execute(
-        run.host.executors[capability.kind], capability, intent.input, context
+        run.host.executors[capability.kind], capability, call.given, context
     )
     if result.status is not PENDING:
         run.spans.end(call_ending(intent, result, trace))
@@ -76,64 +74,10 @@ def refuse(
 ) -> CapabilityResult:
     """Journals a call that never began."""
     kind = caller.run.ledger.specs.get(name, {}).get("kind", "unknown")
-    started = _started(caller.path, name, kind, input, "", call_id)
+    started = call_started(caller.path, name, kind, input, "", call_id)
     caller.run.spans.begin(started)
     caller.run.spans.end(call_ending(started, why))
     return why
-
-
-def _started(
-    path: str, id: str, kind: str, input: JsonValue, hash: str, call_id: str | None
-) -> CallStarted:
-    if call_id is None:
-        return CallStarted(path, id, kind, input, hash)
-    return ToolStarted(path, id, kind, input, hash, call_id=call_id)
-
-
-def _intent(
-    capability: Capability, input: JsonValue, caller: Context, call_id: str | None
-) -> CallStarted | CapabilityResult:
-    if type(input) is not dict:
-        if not isinstance(input, str | None):
-            message = f"the input of {capability.id} must be an object, not {kind_of(input)}"
-            return caller.fail(ErrorCode.INVALID_INPUT, message)
-        input = as_input(input)
-    try:
-        input = capability.input.accept(input) if capability.input else input
-    except Mismatch as mismatch:
-        return caller.fail(ErrorCode.INVALID_INPUT, f"bad input for {capability.id}: {mismatch}")
-    hash = digest(capability.identity + canonical(input))
-    return _started(caller.path, capability.id, capability.kind, input, hash, call_id)
-
-
-def as_input(input: JsonValue) -> JsonValue:
-    """Text is short for `{"message": text}`, and nothing for `{}`."""
-    return {"message": input} if isinstance(input, str) else {} if input is None else input
-
-
-async def _approved(
-    capability: Capability, intent: CallStarted, caller: Context, call_id: str | None
-) -> CallStarted | CapabilityResult:
-    """The call to make, which a person may have edited; or else why it cannot be made yet."""
-    run = caller.run
-    asked = run.ledger.waits.get((intent.path, "approval", intent.hash))
-    # What a person has said holds, and what has run has run, whatever the manifest says by now.
-    if not (asked and asked.id in run.ledger.answers):
-        done = run.ledger.effects.get(intent.path)
-        if not capability.spec.approval or (
-            done and done.is_settled and done.intent.hash == intent.hash
-        ):
-            return intent
-        input = capability.input.with_defaults(intent.input) if capability.input else intent.input
-        try:
-            if not holds(capability.spec.approval, {"input": input, "run": {"id": run.id}}):
-                return intent
-        except ExpressionError as error:
-            return caller.fail(error.code, f"the approval condition of {capability.id}: {error}")
-    verdict = await approve(run, capability, intent)
-    if verdict.status is not SUCCESS:
-        return verdict
-    return _intent(capability, verdict.output, caller, call_id)
 
 
 async def _on_a_new_stack(

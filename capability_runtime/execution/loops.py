@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING
 
 from capability_runtime.errors import ErrorCode
+from capability_runtime.execution.causes import was_outage
+from capability_runtime.execution.doubts import unless_in_doubt
 from capability_runtime.execution.fan import Fan
+from capability_runtime.execution.interrupts import read_back
 from capability_runtime.execution.spans import ending
 from capability_runtime.protocol.events import ItemFinished, LoopStarted
 from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult
@@ -37,13 +41,17 @@ class Loop:
             return context.fail(ErrorCode.INVALID_LOOP_INPUT, f"a loop needs a list, not {found}")
         planned = items[: self.max_iterations]
         marks = [digest(canonical(item))[:12] for item in planned] if self.follows_items else None
-        slots = announce(context, len(planned), marks)
+        left_out = len(items) - len(planned)
+        slots = announce(context, len(planned), marks, left_out)
         allowed = 0 if self.fail_strategy == "abort" else self.max_failures
         begun: set[int] = set()
         failed: list[int] = []
+        intolerable: list[int] = []
         outputs: dict[int, JsonValue] = {}
         succeeded = CapabilityResult()
-        run, tick, tolerated = context.run, context.tick, self.fail_strategy != "abort"
+        run, tick, tolerates = context.run, context.tick, self.fail_strategy != "abort"
+        if run.earlier_calls and run.ledger.loops[context.path].slots:
+            await self._claim_earlier_calls(planned, slots, context)
 
         async def run_item(index: int) -> CapabilityResult:
             if index not in begun:
@@ -52,31 +60,66 @@ class Loop:
             if not run.is_clear():
                 await run.checkpoint()
             path = f"{context.path}[{slots[index]}]"
-            result = await self.run_item(planned[index], index, path)
-            end_item(context, path, result, tolerated)
+            result, instead = await self.run_item(planned[index], index, path), None
+            if result.status is FAILED and tolerates:
+                is_outage = was_outage(result.causes)
+                instead = result if is_outage else await unless_in_doubt(run, path, result)
+                intolerable.extend([index] if instead is result else [])
+            end_item(context, path, instead or result, tolerated=tolerates and not instead)
             if result.status is not SUCCESS:
-                return result
+                return instead or result
             outputs[index] = result.output  # and no more, as there may be very many
             return succeeded
 
         def cutoff(index: int, result: CapabilityResult) -> int | None:
             if result.status is FAILED:
                 failed.append(index)
-            return 0 if allowed is not None and len(failed) > allowed else None
+            return 0 if intolerable or (allowed is not None and len(failed) > allowed) else None
 
         fan = Fan(context, slots, run_item, limit=self.concurrency, cutoff=cutoff)
         if waiting := await fan.run():
             return waiting
-        result = self._gathered(fan.ended, outputs, len(planned), len(items) - len(planned))
-        if allowed is None or len(failed) <= allowed:
+        result = self._gathered(fan.ended, outputs, len(planned), left_out)
+        blamed = [index for index in intolerable if index in fan.ended]
+        if (why := self._why_stopped(failed, blamed, len(planned), context)) is None:
             return result
-        last, path = fan.ended[failed[-1]], f"{context.path}[{slots[failed[-1]]}]"
+        index = (blamed or failed)[-1]
+        last, path = fan.ended[index], f"{context.path}[{slots[index]}]"
         error = last.error or "it failed"
-        error = error if error.startswith(path) else f"{path}: {error}"
-        if self.fail_strategy != "abort":
-            error += f" ({len(failed)} items failed, and max_failures is {allowed})"
-        metadata = {**result.metadata, "failed_index": failed[-1], "partial_outputs": result.output}
-        return fan.failure(replace(last, output=result.output, error=error, metadata=metadata))
+        error = (error if error.startswith(path) else f"{path}: {error}") + why
+        metadata = {**result.metadata, "failed_index": index, "partial_outputs": result.output}
+        failure = replace(last, output=result.output, error=error, metadata=metadata)
+        return fan.failure(failure, blamed or None)
+
+    def _why_stopped(
+        self, failed: list[int], blamed: list[int], planned: int, context: Context
+    ) -> str | None:
+        """What to add to the error of a loop that has failed. `None` if it has succeeded."""
+        if self.fail_strategy == "abort":
+            return "" if failed else None
+        if blamed:
+            return " (that is not the item's fault, so the loop has stopped; resume the run)"
+        if self.max_failures is not None:
+            too_many = f" ({len(failed)} items failed, and max_failures is {self.max_failures})"
+            return too_many if len(failed) > self.max_failures else None
+        ended = context.run.ledger.ended.get(("step", context.path))
+        if len(failed) == planned > 1 and not (ended and ended.status == "success"):
+            return f" (all {planned:,} items failed; set max_failures if that is acceptable)"
+        return None
+
+    async def _claim_earlier_calls(
+        self, items: Sequence[JsonValue], slots: Sequence[int], context: Context
+    ) -> None:
+        """Lets each item of a changed list find its finished calls, before any new call is made.
+
+        Otherwise a new item could take them, or be taken for an edit of the item that has them.
+        """
+        ledger, ticks = context.run.ledger, context.home.ticks
+        new = ledger.new_slots[context.path]
+        for index in sorted(range(len(items)), key=lambda index: slots[index] in new):
+            path = f"{context.path}[{slots[index]}]"
+            await read_back(context.run, partial(self.run_item, items[index], index, path))
+        context.home.ticks = ticks
 
     def _gathered(
         self,
@@ -108,23 +151,26 @@ class Loop:
         return CapabilityResult(SUCCESS, outputs, metadata=metadata)
 
 
-def announce(context: Context, total: int, marks: list[str] | None = None) -> Sequence[int]:
+def announce(
+    context: Context, total: int, marks: list[str] | None = None, left_out: int = 0
+) -> Sequence[int]:
     """Journals a loop's start, and gives the number in each item's path."""
-    known = context.run.ledger.loops.get(context.path)
-    if known is None or (known.total, known.marks) != (total, marks):
-        slots = _slots(marks, known) if marks and known and known.marks else None
-        context.run.journal.add(known := LoopStarted(context.path, total, marks, slots))
+    ledger = context.run.ledger
+    known, ever = ledger.loops.get(context.path), ledger.slots.get(context.path)
+    if known is None or (known.total, known.marks, known.left_out) != (total, marks, left_out):
+        slots = _slots(marks, known, ever) if marks and known and ever else None
+        context.run.journal.add(known := LoopStarted(context.path, total, marks, slots, left_out))
     return known.slots or range(total)
 
 
-def _slots(marks: list[str], old: LoopStarted) -> list[int]:
+def _slots(marks: list[str], old: LoopStarted, ever: dict[int, str]) -> list[int]:
     """Were an item to move to another's path, the work that it has had would be done again."""
     places: dict[str, deque[int]] = {}
     old_slots = old.slots or range(old.total)
-    for mark, slot in zip(old.marks or (), old_slots, strict=True):
-        places.setdefault(mark, deque()).append(slot)
+    for slot in dict.fromkeys([*old_slots, *ever]):  # with those of items that have left the list
+        places.setdefault(ever.get(slot, ""), deque()).append(slot)
     kept = [places[mark].popleft() if places.get(mark) else None for mark in marks]
-    taken, fresh = set(kept), count(max(old_slots) + 1)
+    taken, fresh = set(kept), count(max(ever) + 1)
     # An item that has only been edited stays where it was, and its calls' hashes decide.
     edited = {n: slot for n, slot in enumerate(old_slots) if slot not in taken}
     return [

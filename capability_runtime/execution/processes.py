@@ -32,11 +32,18 @@ async def process_group(
     env: Mapping[str, str],
     stdin: int = subprocess.DEVNULL,
     stderr: int = subprocess.PIPE,
+    pass_fds: Sequence[int] = (),
 ) -> AsyncIterator[Process]:
     """A program in a group of its own. If the block is cut short, the whole group is killed."""
     with anyio.CancelScope(shield=True):  # or a process could start that nobody holds
         process = await anyio.open_process(
-            argv, cwd=cwd, env=env, stdin=stdin, stderr=stderr, start_new_session=True
+            argv,
+            cwd=cwd,
+            env=env,
+            stdin=stdin,
+            stderr=stderr,
+            start_new_session=True,
+            pass_fds=pass_fds,
         )
     try:
         yield process

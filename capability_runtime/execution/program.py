@@ -6,6 +6,7 @@ from pathlib import Path
 
 from capability_runtime.errors import CapabilityNotFoundError, ConfigError, ManifestError, suggest
 from capability_runtime.execution.host import Host
+from capability_runtime.execution.providers import approval_rule
 from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.playback import Playback
 from capability_runtime.log import log
@@ -35,6 +36,8 @@ class Program:
     """What the check found, under `preflight_mode="warn"`."""
     bounds: dict[str, int] = field(default_factory=dict)
     trajectory_dir: Path | str | None = None
+    approval_rule: bool = False
+    """Whether the host has a rule that must see each edited or remembered approval."""
 
     @cached_property
     def models_asked(self) -> dict[str, set[str | None]]:
@@ -63,6 +66,7 @@ class Program:
                 "stubs": self.stubs,
                 "bounds": self.bounds,
                 "trajectory_dir": self.trajectory_dir,
+                "approval_rule": self.approval_rule,
                 "manifests": self.manifests,
                 "skill_folders": self.skill_folders,
             }
@@ -132,6 +136,7 @@ class Programs:
             warnings=tuple(map(str, problems)),
             bounds=config.bounds,
             trajectory_dir=self._host.trajectory_dir,
+            approval_rule=approval_rule(config) is not None,
         )
 
     def restore(self, ledger: Ledger, *, latest: bool) -> Program:
@@ -164,6 +169,7 @@ class Programs:
                 mode=settings["mode"],
                 dry_run=settings["dry_run"],
                 trajectory_dir=settings["trajectory_dir"] or today.trajectory_dir,
+                approval_rule=settings.get("approval_rule") or today.approval_rule,
                 recording=recording,
             )
         registry = self._host.registry

@@ -29,28 +29,34 @@ def recorded(run: Run, playback: Playback, intent: CallStarted | ModelStarted) -
     """The line for this very effect. `None` if it is to be done for real."""
     line, reach = playback.effects.get(intent.path), playback.reach
     is_once = isinstance(intent, CallStarted) and intent.effect == "once"
-    same = line if line and line["hash"] == intent.hash else None
+    writes = isinstance(intent, CallStarted) and not _is_harmless(run, intent)
+    same = line if line and line["hash"] == intent.given_hash else None
     if reach.update:
         kind = "call" if isinstance(intent, CallStarted) else "model"
-        same = same or playback.by_hash.get((kind, intent.hash))  # it may only have moved
+        same = same or playback.by_hash.get((kind, intent.given_hash))  # it may only have moved
         if same and not _is_worth_doing_again(same, reach.live_functions and not is_once):
             return same
-        if reach.live_functions or not is_once:
+        if reach.live_functions or not writes:
             return None
     elif same:
         return same
-    flags = "--update --live-functions" if reach.live_functions or is_once else "--update"
+    flags = "--update --live-functions" if reach.live_functions or writes else "--update"
     remedy = (
         f"if that is meant, run `caprt test {flags}`" if reach.is_test else "record the run again"
     )
     if reach.update:
-        remedy = "it is not idempotent, so it is run for real only with --live-functions"
+        remedy = "it is not read_only, so it is run for real only with --live-functions"
     if isinstance(intent, CallStarted):
         what, changes = _other_call(line, intent)
     else:
         what, changes = _other_request(run, playback, line, intent)
     message = f"{playback.path.name} has {what}; {remedy}\n{changes}"
     raise run.halt(DivergedError(message.rstrip()), intent.path)
+
+
+def _is_harmless(run: Run, call: CallStarted) -> bool:
+    capability = run.capabilities.get(call.capability) or run.discovered[call.capability]
+    return capability.is_read_only or capability.kind != "function"
 
 
 def _is_worth_doing_again(line: JsonObject, may_run: bool) -> bool:

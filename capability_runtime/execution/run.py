@@ -2,19 +2,22 @@
 
 import asyncio
 import inspect
+import os
 import threading
 import time
 import weakref
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from capability_runtime.execution.budget import Spending
+from capability_runtime.execution.earlier_calls import EarlierCalls
 from capability_runtime.execution.host import Host
 from capability_runtime.execution.interrupts import Interrupt, is_interrupted
 from capability_runtime.execution.program import Program, Programs
+from capability_runtime.execution.providers import approval_rule
 from capability_runtime.execution.spans import Spans
 from capability_runtime.execution.waits import Waits
 from capability_runtime.journal.writer import Journal
@@ -23,7 +26,15 @@ from capability_runtime.protocol.events import Decided, RunPinned, RunQueued
 from capability_runtime.protocol.store import Mail
 from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.limits import Limits, least_bytes
-from capability_runtime.specs.values import BadValue, JsonValue, encode, scrub, to_json, well_formed
+from capability_runtime.specs.values import (
+    BadValue,
+    JsonValue,
+    encode,
+    is_masked,
+    scrub,
+    to_json,
+    well_formed,
+)
 
 _USUAL_LIMITS = Limits()
 _HOLDERS, _MAY_BE_LARGE = {list, dict}, {str, list, dict}
@@ -59,9 +70,11 @@ class Run:
         self.spans = Spans(journal)
         # Its parts refer back weakly, so that its memory is freed as it ends, with no collection.
         self.spending = Spending(weakref.proxy(self))
-        self.secrets = host.secrets(program.models, program.servers)
+        self._variables, self._secrets = -1, cast(tuple[str, ...], ())
         self.thread = threading.get_ident()
         self.in_flight: set[str] = set()
+        self.reading_back = 0
+        """How many parts of the walk are within `read_back`."""
         self.ticks: dict[str, int] = {}
         self.iterations = 0
         self.halted: Exception | None = None
@@ -73,6 +86,22 @@ class Run:
         self.discovered: dict[str, Capability] = {}
         self._yield_at = 0.0
         journal.on_error = self.halt
+        self.earlier_calls = (
+            EarlierCalls(weakref.proxy(self)) if self.ledger.guards_repeats else None
+        )
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """They are looked up again when a function has added to the environment."""
+        if self._variables != len(os.environ):
+            found = self.host.secrets(self.program.models, self.program.servers)
+            self._variables, self._secrets = len(os.environ), found
+        return self._secrets
+
+    @property
+    def lacks_approval_rule(self) -> bool:
+        """The run began under a host's rule that this process does not have."""
+        return bool(self.ledger.settings.get("approval_rule") and not approval_rule(self.config))
 
     @cached_property
     def waits(self) -> Waits:
@@ -163,6 +192,13 @@ class Run:
         cleaned: str = scrub(well_formed(text), self.secrets)
         return cleaned
 
+    def note_masking(
+        self, path: str, value: JsonValue, key: str = "masked", *, unless_in: JsonValue = None
+    ) -> None:
+        """Makes it a warning if a secret has been masked in `value`."""
+        if self.secrets and is_masked(value) and not is_masked(unless_in):
+            self.decide(path, key, True)
+
     def decide(self, path: str, key: str, value: JsonValue) -> None:
         if self.ledger.decisions.get(f"{path}#{key}", ...) != value:
             self.journal.add(Decided(path, key, value))
@@ -191,7 +227,9 @@ def admit(value: object, limits: Limits, secrets: tuple[str, ...]) -> JsonValue:
     text = admitted if isinstance(admitted, str) else encode(admitted)
     if len(text) * 4 > limits.value_bytes and len(text.encode()) > limits.value_bytes:
         raise _too_large(limits)
-    return scrub(admitted, secrets) if secrets else admitted
+    is_text = isinstance(admitted, str)
+    found = [secret for secret in secrets if (secret if is_text else encode(secret)[1:-1]) in text]
+    return scrub(admitted, found) if found else admitted
 
 
 def _too_large(limits: Limits) -> BadValue:

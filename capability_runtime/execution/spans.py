@@ -1,7 +1,6 @@
 """Journals the start and end of steps and calls once, however often the walk passes them."""
 
 from bisect import bisect_left, insort
-from itertools import takewhile
 from typing import TypeVar
 
 from capability_runtime.errors import ErrorCode
@@ -92,7 +91,9 @@ class Spans:
             if opened.path == path and (not inclusive or isinstance(opened, ev.StepStarted)):
                 continue
             if isinstance(opened, ev.WaitOpened):
-                self._journal.add(ev.WaitWithdrawn(opened.path, opened.id))
+                # A doubt about a call that was cut off is still wanted by what lies further out.
+                if opened.kind != "in_doubt" or (inclusive and path == self._ledger.started.path):
+                    self._journal.add(ev.WaitWithdrawn(opened.path, opened.id))
                 continue
             effect = self._ledger.effects.get(opened.path)
             effect = effect if effect and effect.intent is opened else None
@@ -107,9 +108,9 @@ class Spans:
             event.status = "abandoned" if effect and effect.is_in_doubt else event.status
             self._journal.add(event)
 
-    def failures_since(self, when: float, path: str) -> list[str]:
+    def failures_since(self, seq: int, path: str) -> list[str]:
         """Effects at or beneath `path` that failed in their grace, when nobody was listening."""
-        recent = takewhile(lambda event: event.ts >= when, reversed(self._journal.events))
+        recent = reversed(self._journal.events[seq:])
         failed = (it for it in recent if isinstance(it, ev.CallFinished) and it.status == "failed")
         mine = (it for it in failed if it.path == path or is_beneath(it.path, path))
         return [cause for event in mine for cause in event.causes or ()]

@@ -9,14 +9,15 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import anyio
 
-from capability_runtime.config import Provider, RuntimeConfig
+from capability_runtime.config import Provider
 from capability_runtime.errors import StoreError
 from capability_runtime.execution.answers import accept_answer
-from capability_runtime.execution.interrupts import clocks_paused
+from capability_runtime.execution.interrupts import clocks_paused, stop_if_reading_back
+from capability_runtime.execution.providers import name_of, provider_for
 from capability_runtime.execution.replay import recorded_answer
 from capability_runtime.protocol.events import WaitAnswered, WaitOpened
 from capability_runtime.protocol.store import Mail
@@ -27,36 +28,34 @@ if TYPE_CHECKING:
     from capability_runtime.execution.run import Run
 
 
+Source: TypeAlias = Literal["provider", "remembered"] | None
+
 MAX_TURNS = 16
-
-
-def provider_for(kind: str, config: RuntimeConfig) -> Provider | None:
-    """An approval rule is never asked whether to repeat a side effect. Only a person is."""
-    return (
-        None
-        if kind == "timer"
-        else config.approval_provider
-        if kind == "approval"
-        else config.human_io
-    )
 
 
 class Waits:
     def __init__(self, run: Run) -> None:
         self._run, self._ledger = run, run.ledger
         self._mail: dict[str, Mail] = {}
+        self._posted: dict[str, tuple[Mail, Source]] = {}
         self._offered: set[str] = set()
         self._wakers: dict[str, Callable[[], object]] = {}
         self._alarms: dict[str, asyncio.Task[None]] = {}
         self._turns: dict[str, int] = {}
         self._turn = 0
 
-    async def settle(self, wanted: WaitOpened) -> WaitAnswered | CapabilityResult:
-        """The answer to a wait, which is opened if it is new; or else a `pending` result."""
+    async def settle(
+        self, wanted: WaitOpened, *, anew: bool = False
+    ) -> WaitAnswered | CapabilityResult:
+        """The answer to a wait, which is opened if it is new; or else a `pending` result.
+
+        With `anew`, an earlier wait about the same thing is passed over.
+        """
         await self._run.checkpoint()
-        wait = self._ledger.waits.get((wanted.path, wanted.kind, wanted.about))
+        wait = None if anew else self._ledger.waits.get(wanted.key)
         if wait and wait.id in self._ledger.answers:
             return self._ledger.answers[wait.id]
+        await stop_if_reading_back()
         if not wait or wait.id not in self._ledger.open_waits:
             wait = wanted
             wait.id = digest(f"{self._run.id} {len(self._run.journal.events)}")[:10]
@@ -65,9 +64,12 @@ class Waits:
         if self._is_held(wait.id) or not (mail := await take(wait)):
             return CapabilityResult(PENDING, waits=[wait.to_wait()])
         answer = WaitAnswered(wait.path, wait.id, mail.value, mail.by, mail.expired)
+        posted, source = self._posted.pop(wait.id, (None, None))
+        answer.source = source if posted == mail else None
         self._run.journal.add(answer)
+        self._run.note_masking(wait.path, answer.value, "input masked")
         self._wakers.pop(wait.id, None)
-        if self._ledger.remembered.get(wait.capability or "") is answer:
+        if self._ledger.remembered.get((wait.capability, wait.ran_before)) is answer:
             for other in list(self._ledger.open_waits.values()):
                 if self._is_ready(other.id):
                     self._wake(other.id)
@@ -86,20 +88,31 @@ class Waits:
         return Mail(wait.run_id, wait.id)
 
     async def _answer(self, wait: WaitOpened) -> Mail | None:
-        provider = provider_for(wait.kind, self._run.config)
-        mine = recorded_answer(self._run.program.recording, wait)
-        if provider and wait.id not in self._offered and not self._is_ready(wait.id):
+        provider = provider_for(wait, self._run.config)
+        source: Source = None
+        mine = recorded_answer(self._run.program.recording, wait) or await self._late_result(wait)
+        if provider and not mine and wait.id not in self._offered and not self._is_ready(wait.id):
             self._offered.add(wait.id)
             await self._run.journal.commit()
-            mine = await self._ask(provider, wait)
-        if remembered := self._remembered(wait):
+            mine, source = await self._ask(provider, wait), "provider"
+        if not mine and (remembered := self._remembered(wait)):
             verdict = {key: remembered.value.get(key) for key in ("approved", "reason")}
-            mine = mine or Mail(wait.run_id, wait.id, verdict, remembered.by)
-        elif wait.due_at is not None and wait.due_at <= time.time():
-            mine = mine or Mail(wait.run_id, wait.id, expired=True)
+            mine, source = Mail(wait.run_id, wait.id, verdict, remembered.by), "remembered"
+        elif not mine and wait.due_at is not None and wait.due_at <= time.time():
+            mine, source = Mail(wait.run_id, wait.id, expired=True), None
         if mine and wait.id not in self._mail:
+            self._posted[wait.id] = mine, source
             await self._post(mine)
         return self._mail.pop(wait.id, None)
+
+    async def _late_result(self, wait: WaitOpened) -> Mail | None:
+        """A thread that ends after this looks for the wait in the store, so it is stored first."""
+        if wait.kind != "in_doubt" or not (
+            thread := self._run.host.stragglers.at(self._run, wait.path)
+        ):
+            return None
+        await self._run.journal.commit()
+        return thread.answer_to(wait)
 
     async def _post(self, mail: Mail) -> None:
         await self._run.journal.commit()
@@ -124,8 +137,7 @@ class Waits:
             value = await self._run.host.call(provider, wait.to_wait())
             if value is not None:
                 value = accept_answer(wait, self._run.admit(value))
-                by = getattr(provider, "__name__", type(provider).__name__)
-                return Mail(wait.run_id, wait.id, value, by)
+                return Mail(wait.run_id, wait.id, value, name_of(provider))
         except Exception as error:  # the host's code: the wait stays open for someone else
             self._run.warn("provider.failed", wait.path, error)
         return None
@@ -198,9 +210,10 @@ class Waits:
             wake()
 
     def _remembered(self, wait: WaitOpened) -> WaitAnswered | None:
-        return (
-            self._ledger.remembered.get(wait.capability or "") if wait.kind == "approval" else None
-        )
+        answer = self._ledger.remembered.get((wait.capability, wait.ran_before))
+        if not answer or wait.kind != "approval":
+            return None
+        return None if answer.value["approved"] and self._run.lacks_approval_rule else answer
 
     def _is_ready(self, id: str) -> bool:
         wait = self._ledger.open_waits.get(id)

@@ -1,6 +1,8 @@
 """Chooses the events that a fork inherits."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -10,48 +12,126 @@ from capability_runtime.protocol import events as ev
 from capability_runtime.specs import paths
 
 _STARTS = (ev.StepStarted, ev.CallStarted, ev.ModelStarted, ev.WaitOpened)
+_SOURCES_OWN = ("session", "queued", "alone")  # a fork is told the session, but is no turn of it
+_TOOL_CALLS = re.compile(r"/turn\[\d+\](/[^/\[]*)?$")
 
 
-def inherited(events: Sequence[ev.Event], step: str) -> tuple[str, list[ev.Event]]:
-    """The step's full path, and copies of the events for all that had ended when it began."""
+def inherited(events: Sequence[ev.Event], step: str) -> tuple[ev.RunForked, list[ev.Event]]:
+    """The event that marks a fork at `step`, and copies of the events that the fork starts from.
+
+    Those are of all that lies before the step or beside it, and of what had ended when it began.
+    """
     path = _find(events, step)
     within = (
         n for n, it in enumerate(events) if it.path == path or paths.is_beneath(it.path, path)
     )
     start = next(n for n in within if isinstance(events[n], _STARTS))
-    before = Ledger(events[:start])
-    keep: list[ev.Event] = [*before.retries.values(), *before.loops.values()]
-    for effect in before.effects.values():
-        if effect.outcome and (effect.is_settled or effect.is_in_doubt):
-            keep += [effect.intent, effect.outcome]
-    for at, effect in Ledger(events).effects.items():
-        # It was under way beside the step, and nobody ever learned what came of it.
-        is_beside = at != path and not paths.is_beneath(at, path)
-        if effect.is_in_doubt and is_beside and (effect.intent.seq or 0) <= start:
-            keep.append(effect.intent)
-    for wait in before.waits.values():
+    order, whole, enclosing = _Order(events, path), Ledger(events), set(paths.lineage(path))
+    keep = [
+        *_settled(
+            Ledger(events[:start]), events[:start], lambda at: not order.is_kept(at), is_whole=False
+        ),
+        *_settled(whole, events, order.is_kept, is_whole=True),
+        *(event for event in events if isinstance(event, ev.LoopStarted) and order.has(event.path)),
+    ]
+    around = [at for at in enclosing - {path} if at in whole.effects and whole.effects[at].is_once]
+    # The steps and calls around them, so that the fork's report has the same tree.
+    outer = {outer for event in keep for outer in paths.lineage(event.path)}
+    kept = set(map(id, keep))
+    copies = [
+        replace(event)
+        for n, event in enumerate(events)
+        if id(event) in kept
+        or (
+            event.path in outer
+            and _is_structure(event)
+            and (n < start or order.is_kept(event.path))
+        )
+    ]
+    return ev.RunForked(events[0].path, events[0].run_id, path, sorted(around) or None), copies
+
+
+def _settled(
+    ledger: Ledger, events: Sequence[ev.Event], is_wanted: Callable[[str], bool], *, is_whole: bool
+) -> Iterator[ev.Event]:
+    """The events that hold the ledger's effects, answers and decisions at the wanted paths."""
+    yield from (event for event in ledger.retries.values() if is_wanted(event.path))
+    yield from (event for event in ledger.loops.values() if is_wanted(event.path))
+    for effect in (*ledger.earlier.values(), *ledger.effects.values()):
+        # With no outcome it may only have been under way, which the whole journal would tell.
+        is_in_doubt = effect.is_in_doubt and (effect.outcome or is_whole)
+        if is_wanted(effect.intent.path) and (effect.is_settled or is_in_doubt):
+            yield from filter(None, (effect.intent, effect.outcome))
+    for wait in ledger.waits.values():
         # An approval is for one call: if that must run again, so must the asking.
-        done, ended = before.effects.get(wait.path), before.ended.get(("call", wait.path))
+        done, ended = ledger.effects.get(wait.path), ledger.ended.get(("call", wait.path))
         is_spent = (done and done.is_settled) or (ended and ended.status in ("success", "failed"))
         holds = is_spent if wait.kind == "approval" else wait.kind != "in_doubt"
-        if holds and (answer := before.answers.get(wait.id)):
-            keep += [wait, answer]
-    for event in events[:start]:
-        # A fork is told its source's session, but is no turn of it.
-        if (
-            isinstance(event, ev.Decided)
-            and event.key not in ("session", "queued")
-            and f"{event.path}#{event.key}" in before.decisions
-        ):
-            keep.append(event)
-    # The steps and calls around them, so that the fork's report has the same tree.
-    around = {outer for event in keep for outer in paths.lineage(event.path)}
-    kept = set(map(id, keep))
-    return path, [
-        replace(event)
-        for event in events[:start]
-        if id(event) in kept or (event.path in around and _is_structure(event))
-    ]
+        if holds and is_wanted(wait.path) and (answer := ledger.answers.get(wait.id)):
+            yield from (wait, answer)
+    for decision in (event for event in events if isinstance(event, ev.Decided)):
+        is_current = f"{decision.path}#{decision.key}" in ledger.decisions
+        if is_current and decision.key not in _SOURCES_OWN and is_wanted(decision.path):
+            yield decision
+
+
+class _Order:
+    """Tells what lies before or beside a step from what comes after it."""
+
+    def __init__(self, events: Sequence[ev.Event], step: str) -> None:
+        line = list(paths.lineage(step))
+        self._step, self._toward = step, dict(zip(line[1:], line, strict=False))
+        self._unordered = {at for at in line if _TOOL_CALLS.search(at)}
+        self._places: dict[str, int] = {}
+        # Each revision walks the steps anew, perhaps in another order.
+        self._walks: list[dict[str, tuple[int, int | None]]] = [{}]
+        for n, event in enumerate(events):
+            match event:
+                case ev.RunForked() | ev.RunResumed(revised=True):
+                    self._walks.append({})
+                case ev.StepStarted(kind="parallel"):
+                    self._unordered.add(event.path)
+                case ev.LoopStarted() if event.path in self._toward:
+                    numbered = enumerate(event.slots or range(event.total))
+                    self._places |= {paths.join(event.path, slot): n for n, slot in numbered}
+            if isinstance(event, (*_STARTS, ev.Finished)):
+                self._note(event, n)
+
+    def is_kept(self, path: str) -> bool:
+        """Whether what happened at `path` stands in the fork."""
+        branch = self._branch(path)
+        if branch is None:
+            return False
+        parent = paths.parent(branch) or ""
+        chosen = self._toward[parent]
+        is_earlier_item = self._places.get(branch, math.inf) < self._places.get(chosen, -1)
+        if is_earlier_item or parent in self._unordered:
+            return True
+        for walk in reversed(self._walks):
+            if branch in walk and chosen in walk:
+                ended = walk[chosen][1]
+                return ended is None or walk[branch][0] < ended
+        return True
+
+    def has(self, path: str) -> bool:
+        return path in self._toward or self.is_kept(path)
+
+    def _branch(self, path: str) -> str | None:
+        """Where `path` leaves the way to the step. `None` if it is on that way, or in the step."""
+        inner = None
+        for outer in paths.lineage(path):
+            if outer == self._step:
+                return None
+            if outer in self._toward:
+                return inner
+            inner = outer
+        return None
+
+    def _note(self, event: ev.Event, n: int) -> None:
+        """Notes when each path began, and when it last ended unless it has gone on since."""
+        walk, ended = self._walks[-1], n if isinstance(event, ev.Finished) else None
+        for outer in paths.lineage(event.path):
+            walk[outer] = walk.get(outer, (n,))[0], ended
 
 
 def _is_structure(event: ev.Event) -> bool:

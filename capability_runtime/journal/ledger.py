@@ -37,10 +37,18 @@ class Effect(Struct, gc=False):
         return self.outcome is not None and self.outcome.status in ("success", "failed")
 
     @property
+    def has_succeeded(self) -> bool:
+        return self.outcome is not None and self.outcome.status == "success"
+
+    @property
+    def is_once(self) -> bool:
+        """It is a call that is not safe to repeat."""
+        return isinstance(self.intent, ev.CallStarted) and self.intent.effect == "once"
+
+    @property
     def is_in_doubt(self) -> bool:
         """It may have changed the outside world, and is not safe to repeat."""
-        once = isinstance(self.intent, ev.CallStarted) and self.intent.effect == "once"
-        return once and (self.outcome is None or self.outcome.status == "abandoned")
+        return self.is_once and (self.outcome is None or self.outcome.status == "abandoned")
 
 
 class Ledger:
@@ -54,6 +62,10 @@ class Ledger:
         self.open: dict[Span, ev.Event] = {}
         self.ended: dict[Span, ev.Finished] = {}
         self.loops: dict[str, ev.LoopStarted] = {}
+        self.slots: dict[str, dict[int, str]] = {}
+        """For each loop, the hash of the item that each number was last given to."""
+        self.new_slots: dict[str, set[int]] = {}
+        """For each loop whose list has changed, the numbers of the new and the edited items."""
         self.retries: dict[str, ev.StepRetrying] = {}
         self.decisions: dict[str, JsonValue] = {}
         self.replaced: Counter[str] = Counter()
@@ -62,15 +74,29 @@ class Ledger:
         self.waits: dict[tuple[str, str, str], ev.WaitOpened] = {}
         self.open_waits: dict[str, ev.WaitOpened] = {}
         self.answers: dict[str, ev.WaitAnswered] = {}
-        self.remembered: dict[str, ev.WaitAnswered] = {}
+        self.remembered: dict[tuple[str | None, bool], ev.WaitAnswered] = {}
+        """By capability, and by whether the answer was about a call that had run before."""
         self.artifacts: dict[str, ev.ArtifactAdded] = {}
         self.queued: ev.RunQueued | None = None
         self.usage = Usage()
+        self.estimated = Usage()
+        """What the model calls that reported no usage are taken to have used."""
+        self.abandoned: dict[str, dict[str, None]] = {}
+        """The paths of the calls that were ever abandoned at or beneath each path."""
+        self.left_running: dict[str, None] = {}
+        """The paths of idempotent calls that were cut short while their threads went on."""
+        self.earlier: dict[tuple[str, str], Effect] = {}
+        """By path and hash, the calls from before a fork or `latest`, and any that gave way."""
+        self.forked: ev.RunForked | None = None
+        self.guards_repeats = False
+        """The run is a fork, or has moved to the latest specs, so its calls may have run before."""
         self.revised_at = 0
         self.reopened: dict[str, int] = {}
         """When each effect was last forgotten. What it then does beneath it may well differ."""
         self.crashes = 0
         """Recoveries since an effect last ended."""
+        self.crashes_alone = 0
+        """Those among them that followed a crash in which this was the only suspect at work."""
         self._idle_s = 0.0
         for event in events:
             self.apply(event)
@@ -89,6 +115,21 @@ class Ledger:
         times = (self.reopened.get(outer, 0) for outer in paths.lineage(effect.intent.path))
         return (effect.intent.seq or 0) < max(self.revised_at, *times)
 
+    def abandoned_within(self, path: str) -> list[ev.CallStarted]:
+        """The outermost calls at or beneath `path` that were cut short and are still in doubt."""
+        found = (self.effects.get(at) for at in self.abandoned.get(path, ()))
+        calls = {
+            effect.intent.path: effect.intent
+            for effect in found
+            if effect and effect.outcome and effect.is_in_doubt
+        }
+        return [
+            call
+            for at, call in calls.items()
+            if isinstance(call, ev.CallStarted)
+            and calls.keys().isdisjoint(paths.lineage(paths.parent(at)))
+        ]
+
     def tolerated_failures(self) -> list[str]:
         """The causes behind the items that loops skipped or collected."""
         items = (end for end in self.ended.values() if isinstance(end, ev.ItemFinished))
@@ -102,6 +143,8 @@ class Ledger:
             self.specs = self.specs | event.specs
         else:
             self.specs, self.settings = event.specs, event.settings
+            if self.effects:
+                self._guard_repeats()
 
     def _run_queued(self, event: ev.RunQueued) -> None:
         self.queued = event
@@ -111,11 +154,26 @@ class Ledger:
 
     def _run_forked(self, event: ev.RunForked) -> None:
         self.revised_at, self.usage, self.remembered = event.seq or 0, Usage(), {}
+        self.estimated, self.forked = Usage(), event
         self.ended.clear()
+        self._guard_repeats()
+
+    def _guard_repeats(self) -> None:
+        self.guards_repeats = True
+        for effect in self.effects.values():
+            self._keep_as_earlier(effect)
+
+    def _keep_as_earlier(self, effect: Effect) -> None:
+        if isinstance(effect.intent, ev.CallStarted) and (
+            effect.has_succeeded or effect.is_in_doubt
+        ):
+            self.earlier[effect.intent.path, effect.intent.given_hash] = effect
 
     def _run_resumed(self, event: ev.RunResumed) -> None:
         self._idle_s += event.ts - self.last.ts
+        was_alone = bool(self.decisions.pop(f"{event.path}#alone", False))
         self.crashes = self.crashes + 1 if event.after == "crash" else 0
+        self.crashes_alone = self.crashes_alone + was_alone if self.crashes > 1 else 0
         self._forget(event.forget or (), event)
         if event.revised:
             self.revised_at = event.seq or 0
@@ -130,14 +188,39 @@ class Ledger:
 
     def _loop_started(self, event: ev.LoopStarted) -> None:
         self.loops[event.path] = event
+        if event.marks:
+            ever = self.slots.setdefault(event.path, {})
+            now = dict(zip(event.slots or range(event.total), event.marks, strict=True))
+            if event.slots:
+                self.new_slots[event.path] = {slot for slot in now if ever.get(slot) != now[slot]}
+            ever |= now
 
     def _call_started(self, event: ev.CallStarted | ev.ModelStarted) -> None:
         self.open["call", event.path] = event
         if isinstance(event, ev.ModelStarted) or event.effect:
-            if (old := self.effects.get(event.path)) and old.intent.hash != event.hash:
-                self.waits.pop((event.path, "approval", old.intent.hash), None)  # it is spent
-                self.replaced[event.path] += 1
+            if isinstance(event, ev.CallStarted) and event.reused_from:
+                self._take_earlier(event.reused_from, event.given_hash)
+            if old := self.effects.get(event.path):
+                self._give_way(old, event)
             self.effects[event.path] = Effect(event)
+
+    def _give_way(self, old: Effect, new: ev.CallStarted | ev.ModelStarted) -> None:
+        path, hash = new.path, old.intent.given_hash
+        self.left_running.pop(path, None)
+        self.decisions.pop(f"{path}#masked", None)
+        if hash != new.given_hash:
+            self.waits.pop((path, "approval", hash), None)  # it is spent
+            self.replaced[path] += 1
+        # An item or a tool call may come back. A step's own call has been superseded for good.
+        if hash != new.given_hash and old.is_once and old.has_succeeded and "[" in path:
+            self._keep_as_earlier(old)
+        elif self.earlier:
+            self.earlier.pop((path, hash), None)
+
+    def _take_earlier(self, path: str, hash: str) -> None:
+        if (moved := self.earlier.pop((path, hash), None)) and self.effects.get(path) is moved:
+            del self.effects[path]
+            self.waits.pop((path, "approval", hash), None)
 
     def _item_finished(self, event: ev.ItemFinished) -> None:
         self.ended["item", event.path] = event
@@ -148,6 +231,11 @@ class Ledger:
         effect = self.effects.get(event.path)
         if effect and effect.intent is started:
             effect.outcome, self.crashes = event, 0
+            if event.status == "cancelled" and event.metadata:
+                self.left_running[event.path] = None
+            if event.status == "abandoned":
+                for outer in paths.lineage(event.path):
+                    self.abandoned.setdefault(outer, {})[event.path] = None
 
     def _step_finished(self, event: ev.StepFinished) -> None:
         self.open.pop(span := ("step", event.path), None)
@@ -159,6 +247,8 @@ class Ledger:
         self._call_finished(event)
         if event.usage:
             self.usage += Usage(**event.usage)
+        if event.estimate:
+            self.estimated += Usage(**event.estimate)
 
     def _decided(self, event: ev.Decided) -> None:
         self.decisions[f"{event.path}#{event.key}"] = event.value
@@ -170,16 +260,13 @@ class Ledger:
         self.emitted[event.path] += 1
 
     def _wait_opened(self, event: ev.WaitOpened) -> None:
-        self.waits[event.path, event.kind, event.about] = self.open_waits[event.id] = event
+        self.waits[event.key] = self.open_waits[event.id] = event
 
     def _wait_answered(self, event: ev.WaitAnswered) -> None:
         wait, self.answers[event.id] = self.open_waits.pop(event.id), event
-        if (
-            wait.kind == "approval"
-            and isinstance(event.value, dict)
-            and event.value.get("remember")
-        ):
-            self.remembered.setdefault(wait.capability or "", event)
+        verdict = event.value if wait.kind == "approval" and isinstance(event.value, dict) else {}
+        if verdict.get("remember") and "input" not in verdict:
+            self.remembered.setdefault((wait.capability, wait.ran_before), event)
 
     def _wait_withdrawn(self, event: ev.WaitWithdrawn) -> None:
         del self.open_waits[event.id]
@@ -200,6 +287,7 @@ class Ledger:
                 is_turn = isinstance(effect.intent, ev.ModelStarted)
                 if is_turn or effect.outcome.status == "failed":
                     del self.effects[cause]
+                    self.decisions.pop(f"{cause}#masked", None)
                     self.reopened[cause] = event.seq or 0
             for outer in paths.lineage(path):
                 for family in ("step", "call", "item"):

@@ -19,7 +19,16 @@ from capability_runtime.specs.values import JsonObject, encode
 FORMAT = "caprt.recording"
 VERSION = 1
 
-_NOT_RECORDED = ("session", "session_start", "queued", "trace")
+_NOT_RECORDED = (
+    "session",
+    "session_start",
+    "queued",
+    "trace",
+    "alone",
+    "overdue",
+    "masked",
+    "input masked",
+)
 
 
 def write_recording(events: Sequence[ev.Event], path: Path) -> None:
@@ -160,7 +169,7 @@ def _entries(ledger: Ledger) -> Iterator[JsonObject]:
 def _effect(effect: Effect) -> JsonObject:
     intent, outcome = effect.intent, effect.outcome
     assert outcome
-    line: JsonObject = {"type": "call", "path": intent.path, "hash": intent.hash}
+    line: JsonObject = {"type": "call", "path": intent.path, "hash": intent.given_hash}
     if isinstance(intent, ev.CallStarted):
         return line | {"capability": intent.capability, "input": intent.input} | _outcome(outcome)
     return line | {"type": "model", "request": request_of(intent)} | _outcome(outcome)

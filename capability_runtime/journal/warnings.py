@@ -1,17 +1,123 @@
 """A run's warnings, derived from its events, so that one goes when its cause has been mended."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.leftovers import leftovers
 from capability_runtime.protocol import events as ev
+from capability_runtime.specs.paths import join, lineage, natural_order
 from capability_runtime.specs.results import RunWarning
 
+Found: TypeAlias = Iterator[tuple[str, str]]
 
-def warnings_of(events: Sequence[ev.Event], ledger: Ledger) -> list[RunWarning]:
-    """All that the run has left out, cut short, masked or left unknown so far."""
-    items = (end for end in ledger.ended.values() if isinstance(end, ev.ItemFinished))
-    return [
-        RunWarning(path=end.path, message=f"this item failed, and its loop went on: {end.error}")
-        for end in items
-        if end.tolerated
-    ]
+FAILED_ITEM = "this item failed, and its loop went on"
+_FAILED_STEP = "this step failed, and its workflow went on"
+_MASKED = {
+    "masked": "a credential in what this gave was replaced by [secret]",
+    "input masked": (
+        "a credential in what this was given was replaced by [secret]; "
+        "pass credentials through `deps` or the environment"
+    ),
+}
+
+
+def warnings_of(
+    events: Sequence[ev.Event], ledger: Ledger, last: ev.Event | None = None
+) -> list[RunWarning]:
+    """All that the run has left out, cut short, masked or left unknown, in the order of its paths.
+
+    `last` is the event that the run is about to stop with, if that is not among `events` yet.
+    """
+    found = [*_left_out(ledger), *_masked(ledger), *_of_model_calls(ledger)]
+    if found and ledger.revised_at:
+        gone = leftovers(events, ledger)
+        found = [warning for warning in found if gone.isdisjoint(lineage(warning[0]))]
+    found += [*_cut_short(ledger), *_of_the_host(last or ledger.last)]
+    found.sort(key=lambda warning: natural_order(warning[0]))
+    return [RunWarning(path=path, message=message) for path, message in found]
+
+
+def _left_out(ledger: Ledger) -> Found:
+    for path, loop in ledger.loops.items():
+        if loop.left_out:
+            total = loop.total + loop.left_out
+            yield path, f"max_iterations left out {loop.left_out:,} of {total:,} items"
+    for (family, path), end in ledger.ended.items():
+        if isinstance(end, ev.ItemFinished | ev.StepFinished) and end.tolerated:
+            error = (end.error or "").removeprefix(f"{path}: ")
+            yield path, f"{FAILED_ITEM if family == 'item' else _FAILED_STEP}: {error}"
+        elif end.metadata and family == "step" and end.status == "success":
+            yield from _of_step(end, ledger)
+
+
+def _of_step(end: ev.Finished, ledger: Ledger) -> Found:
+    """A block passes its last step's metadata on, so only the step that it is about counts."""
+    assert end.metadata
+    if end.metadata.get("exhausted") and end.path in ledger.loops:
+        yield end.path, "`until` was still false after max_iterations, so this is the last round"
+    if isinstance(errors := end.metadata.get("errors"), dict):
+        for name, error in errors.items():
+            if str(error).startswith(f"{(branch := join(end.path, name))}/"):
+                yield branch, f"this branch failed, and was left out: {error}"
+
+
+def _masked(ledger: Ledger) -> Found:
+    for place in ledger.decisions:
+        path, _, key = place.partition("#")
+        if key in _MASKED:
+            yield path, _MASKED[key]
+
+
+def _cut_short(ledger: Ledger) -> Found:
+    asked = {wait.path for wait in ledger.open_waits.values() if wait.kind == "in_doubt"}
+    for path in ledger.abandoned.get(ledger.started.path, ()):
+        effect = ledger.effects.get(path)
+        if effect and effect.outcome and effect.is_in_doubt and path not in asked:
+            name = getattr(effect.intent, "capability", "")
+            yield (
+                path,
+                f"{name} was abandoned, and may or may not have taken effect",
+            )
+    for path in ledger.left_running:
+        yield path, "this was cut short, but its thread went on and may have taken effect later"
+
+
+def _of_model_calls(ledger: Ledger) -> Found:
+    if not ledger.usage.model_calls:
+        return
+    unreported: list[str] = []
+    unpriced: list[str] = []
+    for path, effect in ledger.effects.items():
+        if not (isinstance(turn := effect.outcome, ev.ModelFinished) and effect.has_succeeded):
+            continue
+        notes, usage = turn.metadata or {}, turn.usage or {}
+        yield from ((path, warning) for warning in notes.get("warnings", ()))
+        if notes.get("truncated") and not turn.output.get("tool_calls"):
+            yield path, "the answer was cut at the token cap; raise that in the agent's `settings`"
+        if ledger.forked and (turn.seq or 0) < (ledger.forked.seq or 0):
+            continue  # the source paid for it
+        if "input_tokens" not in usage or "output_tokens" not in usage:
+            unreported.append(path)
+        elif "cost" not in usage and ledger.usage.cost is not None:
+            unpriced.append(path)
+    if unreported:
+        yield (
+            unreported[0],
+            f"usage was not reported for {_calls(unreported)}, so totals are low",
+        )
+    if unpriced:
+        yield unpriced[0], f"there is no price for {_calls(unpriced)}, so the cost is too low"
+
+
+def _calls(paths: list[str]) -> str:
+    return "this model call" + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+
+
+def _of_the_host(last: ev.Event) -> Found:
+    if isinstance(last, ev.RunFinished) and last.status == "success" and last.metadata:
+        match last.metadata.get("output_validation"):
+            case {"errors": list(errors)}:
+                yield from ((last.path, f"the output_validator said: {error}") for error in errors)
+        for problem in last.metadata.get("preflight", ()):
+            yield last.path, f"the check found a problem: {problem}"

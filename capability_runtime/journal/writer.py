@@ -38,6 +38,7 @@ class Journal:
         self.held_up = 0
         """How many tasks are waiting for a commit."""
         self._store = store
+        self._clock_offset = max(time.time(), events[-1].ts if events else 0) - time.monotonic()
         self._stored = len(events)
         self._accepting = True
         self._closed = False
@@ -47,12 +48,16 @@ class Journal:
         self._streaming = Streaming()
         self._elsewhere = broadcasting(store)
 
+    def now(self) -> float:
+        """The time of day, but never going back or jumping when the system's clock is set."""
+        return self._clock_offset + time.monotonic()
+
     def add(self, event: Event) -> None:
         """The event counts at once, and is stored soon. `commit` waits for that."""
         if not self._accepting:
             return  # from a thread that has outlived its run
         self.events.append(event)
-        event.run_id, event.seq, event.ts = self.run_id, len(self.events), time.time()
+        event.run_id, event.seq, event.ts = self.run_id, len(self.events), self.now()
         self.ledger.apply(event)
         if self._streaming.turns:
             self._streaming.end(event)
@@ -70,7 +75,7 @@ class Journal:
 
     def publish(self, event: Live) -> None:
         """Hands an event to the watchers only."""
-        event.run_id, event.ts, after = self.run_id, time.time(), len(self.events)
+        event.run_id, event.ts, after = self.run_id, self.now(), len(self.events)
         self._streaming.add(after, event)
         if self._elsewhere:
             self._elsewhere.publish(after, event)
@@ -107,7 +112,7 @@ class Journal:
         assert self.lease
         self._accepting = False
         await self.commit()
-        last.run_id, last.seq, last.ts = self.run_id, len(self.events) + 1, time.time()
+        last.run_id, last.seq, last.ts = self.run_id, len(self.events) + 1, self.now()
         if not await self._store.release(self.lease, [last]):
             self._accepting = True
             return False
@@ -171,4 +176,4 @@ class Journal:
             self._watchers.remove(me)
 
     def _recap(self, heard: int) -> list[tuple[int, Live]]:
-        return self._streaming.recap(heard, self.run_id, time.time())
+        return self._streaming.recap(heard, self.run_id, self.now())

@@ -22,6 +22,15 @@ TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 
+_ACCOUNT = r"quota|billing|credit balance|insufficient.(credit|balance|fund)|api.?key"
+_ACCOUNT_TROUBLE = re.compile(_ACCOUNT, re.IGNORECASE)
+_OUTAGE = re.compile(
+    rf"{_ACCOUNT}|(HTTP|status|code)\W{{0,3}}(40[12348]|429|5\d\d)\b|rate.?limit|too many requests"
+    r"|overloaded|unavailable|unreachable|unauthori[sz]ed|authentication|connect|time.?out"
+    r"|timed out|no end after|internal.?server|bad gateway|\bis down\b",
+    re.IGNORECASE,
+)
+
 # The status that an error inside a stream stands for, when it has a name and no number.
 _STATUS_BY_NAME = {
     "authentication_error": 401,
@@ -47,6 +56,15 @@ class Fault(ModelError):
     def __init__(self, message: str, cause: Cause, *, retryable: bool = False) -> None:
         super().__init__(message, retryable=retryable or cause == "bad_call")
         self.cause = cause
+
+
+def is_outage(error: ModelError) -> bool:
+    """Whether any other request would have failed too. A host's backend is judged by its words."""
+    if isinstance(error, Fault):
+        return error.cause in ("address", "key", "model")
+    words = str(error)[:4000]
+    is_bad_request = words.startswith(("HTTP 400", "HTTP 422"))
+    return error.retryable or bool((_ACCOUNT_TROUBLE if is_bad_request else _OUTAGE).search(words))
 
 
 def refusal(words: str) -> Fault:

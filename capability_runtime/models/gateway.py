@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from capability_runtime.errors import ConfigError, ContextWindowError, ModelError
+from capability_runtime.errors import ConfigError, ContextWindowError, ModelError, ModelOutageError
 from capability_runtime.log import log
 from capability_runtime.models.bridge import FunctionBackend, HostBackend
 from capability_runtime.models.chat import ChatCompletionsBackend
-from capability_runtime.models.faults import Fault
+from capability_runtime.models.faults import Fault, is_outage
 from capability_runtime.models.pool import Pool
 from capability_runtime.models.prices import Prices
 from capability_runtime.models.relay import Relay
@@ -24,7 +24,9 @@ from capability_runtime.models.responses import ResponsesBackend
 from capability_runtime.models.routes import Route, chain, native_route, require_model, setting
 from capability_runtime.models.transport import HttpBackend
 from capability_runtime.protocol.chat import ChatBackend, ChatListener, ChatReply, ChatRequest
+from capability_runtime.specs.credentials import SHORTEST, is_stand_in
 from capability_runtime.specs.models import ModelSpec, Profile, profile_for
+from capability_runtime.specs.results import Usage
 from capability_runtime.specs.values import scrub, well_formed
 
 if TYPE_CHECKING:
@@ -35,7 +37,6 @@ _BACKENDS: dict[str, type[HttpBackend]] = {
     "responses": ResponsesBackend,
 }
 OFFLINE = "CAPRT_OFFLINE"
-_SHORTEST_SECRET = 8  # a shorter one is a placeholder, and blotting it out would mangle text
 _LONGEST_COMPLAINT = 600
 _jitter = random.SystemRandom().uniform  # leaves a host's seeded generator alone
 
@@ -79,6 +80,9 @@ class Gateway:
                     '`models`, or get those of hosted models with: pip install ".[prices]"'
                 )
 
+    def cost(self, name: str | None, models: Mapping[str, ModelSpec], usage: Usage) -> float | None:
+        return self._prices.cost(self._routes(name, models)[0], usage)
+
     def context_window(self, name: str | None, models: Mapping[str, ModelSpec]) -> int | None:
         entry = models.get(self._chosen(name) or "")
         return entry.context_window if entry else None
@@ -87,11 +91,12 @@ class Gateway:
         self, models: Mapping[str, ModelSpec], others: Iterable[str] = ()
     ) -> tuple[str, ...]:
         """Every key that is configured now and `others`, longest first, as one may hold another."""
-        keys = [*others, setting("OPENAI_API_KEY")]
+        keys = [setting("OPENAI_API_KEY")]
         keys += [setting(entry.api_key_env) for entry in models.values() if entry.api_key_env]
         if self._client is not None:  # the headers, since Azure's may hold a token and no key
             keys += [value.removeprefix("Bearer ") for value in self._client.auth_headers.values()]
-        long_enough = {key for key in keys if len(key) >= _SHORTEST_SECRET}
+        keys = [*others, *(key for key in keys if not is_stand_in(key))]
+        long_enough = {key for key in keys if len(key) >= SHORTEST}
         return tuple(sorted(long_enough, key=len, reverse=True))
 
     async def aclose(self) -> None:
@@ -111,8 +116,9 @@ class Gateway:
         try:
             routes = self._routes(request.model, models)
         except ConfigError as error:
-            raise ModelError(str(error)) from None
+            raise ModelOutageError(str(error)) from None
         failures: list[str] = []
+        kind = ModelError
         for route in routes:
             reply = await self._persist(route, request, models, listener, secrets)
             if isinstance(reply, ChatReply):
@@ -125,8 +131,10 @@ class Gateway:
             if isinstance(reply, ContextWindowError):
                 raise ContextWindowError("; then ".join(failures))
             if isinstance(reply, Fault) and reply.cause == "refusal":
-                break  # an answer of a kind, not an outage
-        raise ModelError("; then ".join(failures))
+                raise ModelError("; then ".join(failures))  # an answer of a kind
+            if isinstance(reply, ModelOutageError):
+                kind = ModelOutageError
+        raise kind("; then ".join(failures))
 
     def _chosen(self, name: str | None) -> str | None:
         return name or self._default_model or setting("CAPRT_MODEL") or None
@@ -155,7 +163,8 @@ class Gateway:
         attempt, profile = 0, profile_for(route.profile or self._profile)
         while True:
             attempt += 1
-            secrets = partial(self.secrets, models, (route.key, *others))
+            own_key = () if is_stand_in(route.key) else (route.key,)
+            secrets = partial(self.secrets, models, (*own_key, *others))
             relay = Relay(listener, secrets, profile.max_reply_bytes)
             try:
                 raw = await self._attempt(route, sent, relay)
@@ -250,12 +259,13 @@ def _final(error: ModelError, words: str, route: Route, attempts: int) -> ModelE
         message += f", after {attempts} attempts"
     if error.retry_after_s:
         message += f"; it asks for a wait of {error.retry_after_s:.0f} s"
-    if not isinstance(error, Fault):
-        return (ContextWindowError if isinstance(error, ContextWindowError) else ModelError)(
-            message
-        )
-    remedy = route.remedy(error.cause)
-    return Fault(f"{message}; {remedy}" if remedy else message, error.cause)
+    if isinstance(error, ContextWindowError):
+        return ContextWindowError(message)
+    if isinstance(error, Fault) and (remedy := route.remedy(error.cause)):
+        message += f"; {remedy}"
+    if is_outage(error):
+        return ModelOutageError(message)
+    return Fault(message, error.cause) if isinstance(error, Fault) else ModelError(message)
 
 
 def _one_line(text: str, secrets: tuple[str, ...]) -> str:

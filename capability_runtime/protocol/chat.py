@@ -76,6 +76,9 @@ class ModelGateway(Protocol):
     ) -> None:
         """Raises `ConfigError` if the model lacks a name, a key or, with `priced`, a price."""
 
+    def cost(self, name: str | None, models: Mapping[str, ModelSpec], usage: Usage) -> float | None:
+        """What that usage costs on that model, if it has a price."""
+
     def context_window(self, name: str | None, models: Mapping[str, ModelSpec]) -> int | None: ...
 
     def secrets(

@@ -104,6 +104,8 @@ class RunForked(Event):
     type = "run.forked"
     source: str
     step: str
+    around: list[str] | None = None
+    """The functions around `step` that are not idempotent, and so need approval to run again."""
 
 
 class RunWaiting(Event):
@@ -158,6 +160,8 @@ class StepRetrying(Event):
 class StepFinished(Finished):
     type = "step.finished"
     level = "lite"
+    tolerated: bool = False
+    """It failed, and its `on_error` let the workflow go on."""
 
 
 class LoopStarted(Event):
@@ -167,6 +171,8 @@ class LoopStarted(Event):
     """A short hash of each item."""
     slots: list[int] | None = None
     """The number in each item's path, where a revised run has moved it from that index."""
+    left_out: int = 0
+    """How many items lie past `max_iterations`."""
 
 
 class ItemFinished(Finished):
@@ -187,6 +193,15 @@ class CallStarted(Event):
     hash: str
     effect: Literal["idempotent", "once"] | None = None
     """`None` when the call only leads to other calls, or was refused."""
+    given: str | None = None
+    """The hash of the input as the caller gave it, if converting it for the function changed it."""
+    reused_from: str | None = None
+    """The call did not run: it took over the result that the same call had at that path."""
+
+    @property
+    def given_hash(self) -> str:
+        """Identifies the call whatever the function's defaults and validators are today."""
+        return self.given or self.hash
 
 
 class CallFinished(Finished):
@@ -221,6 +236,10 @@ class ModelStarted(Event):
     tools: list[JsonObject] | None = None
     settings: JsonObject | None = None
 
+    @property
+    def given_hash(self) -> str:
+        return self.hash
+
 
 class ModelFinished(Finished):
     """Its `output` is the assistant's message."""
@@ -229,6 +248,8 @@ class ModelFinished(Finished):
     level = "ui"
     model: str | None = None
     usage: JsonObject | None = None
+    estimate: JsonObject | None = None
+    """The usage that counts toward a budget, where the endpoint reported none."""
 
 
 class ArtifactAdded(Event):
@@ -267,6 +288,11 @@ class WaitOpened(Event):
     ran_before: bool = False
     """The call that this approval is for has run before."""
 
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """Finds the same wait again when the run is resumed."""
+        return self.path, self.kind, self.about
+
     def to_wait(self) -> Wait:
         return Wait(
             id=self.id,
@@ -290,6 +316,8 @@ class WaitAnswered(Event):
     value: JsonValue = None
     by: str | None = None
     expired: bool = False
+    source: Literal["provider", "remembered"] | None = None
+    """Where the answer came from, if it was not sent to the run from outside."""
 
 
 class WaitWithdrawn(Event):

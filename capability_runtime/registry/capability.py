@@ -69,6 +69,7 @@ class Capability:
         is_once = isinstance(self.spec, FunctionSpec) and not self.spec.is_repeatable
         self.effect: Literal["once", "idempotent"] = "once" if is_once else "idempotent"
         """Whether it is safe to repeat, where it is an effect."""
+        self.is_read_only = isinstance(self.spec, FunctionSpec) and self.spec.read_only
         self.description = self.spec.description or (self.code and self.code.description) or ""
         self.input = self._schema("input_schema", self.code.input_schema if self.code else None)
         self.output = self._schema("output_schema", self.code.output_schema if self.code else None)

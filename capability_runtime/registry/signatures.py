@@ -20,6 +20,7 @@ from pydantic.fields import FieldInfo
 
 from capability_runtime.errors import ConfigError
 from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.registry.converted import as_json
 from capability_runtime.specs.schemas import mismatch_from, python_schema
 from capability_runtime.specs.shorthand import allow_null
 from capability_runtime.specs.values import BadValue, JsonObject, encode, to_json
@@ -84,6 +85,14 @@ class PythonCode:
                 arguments[name] = converter.convert(arguments[name], context)
         return arguments
 
+    def input_of(self, arguments: dict[str, Any], given: JsonObject) -> JsonObject:
+        """The `arguments` that were made from `given`, as JSON."""
+        input = {}
+        for name, value in arguments.items():
+            field = self._field_names.get(name, name)
+            input[field] = as_json(value, given.get(field))
+        return input
+
     def output(self, value: object) -> object:
         """A declared set, URL or such, in the JSON form that its schema promises."""
         if self._returns:
@@ -104,6 +113,7 @@ class PythonCode:
         self._validate: Callable[[bytes], dict[str, Any]] = arguments.validator.validate_json
         self.input_schema = python_schema(arguments, "validation")
         self.input_schema.pop("title", None)
+        self._field_names = dict(zip(fields, self.input_schema["properties"], strict=False))
         # Defaults are only shown. The function gets Python's own, which JSON may not do justice.
         for name, default in defaults.items():
             with suppress(BadValue):

@@ -8,8 +8,8 @@ from capability_runtime.errors import NotFoundError, StoreError
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.driving.scheduler import POLL_S
 from capability_runtime.execution.host import Host
+from capability_runtime.execution.providers import provider_for
 from capability_runtime.execution.run import Run
-from capability_runtime.execution.waits import provider_for
 from capability_runtime.protocol.events import (
     Event,
     RunWaiting,
@@ -97,7 +97,7 @@ class _Attendant:
 
     async def _ask(self, wait: WaitOpened) -> None:
         with suppress(NotFoundError, StoreError):  # the wait then stays open for someone else
-            provider = provider_for(wait.kind, self._run.config)
+            provider = provider_for(wait, self._run.config)
             # One that `remember` or a quicker person has settled is not worth asking about.
             if provider and await self._store.waits(run_id=wait.run_id, id=wait.id):
                 if mail := await self._run.waits.consult(provider, wait):

@@ -17,7 +17,7 @@ class Observers(Service):
         self._attended = attended
 
     def watches(self, run: Run) -> bool:
-        return (bool(run.config.on_event) or log.enabled()) and run.id not in self._attended
+        return (bool(run.config.on_event) or log.wants_events()) and run.id not in self._attended
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
         await tell(run, events)
@@ -26,9 +26,10 @@ class Observers(Service):
 async def tell(run: Run, events: AsyncIterator[Event]) -> None:
     callback = run.config.on_event
     wants_context = callback is not None and takes(callback, 2)
+    is_logged = log.wants_events()
     chain = (run.ledger.started.capability,)
     async for event in events:
-        if event.seq is not None:
+        if is_logged and event.seq is not None:
             _log(event)
         try:
             more = [Context(run, event.path, chain, {})] if wants_context else []

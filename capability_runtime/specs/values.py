@@ -24,6 +24,7 @@ JsonValue: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, JsonValue]
 Location: TypeAlias = tuple[str | int, ...]
 
+MASK = "[secret]"
 MAX_DEPTH = 200
 MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
@@ -165,15 +166,27 @@ def clone(value: JsonValue) -> JsonValue:
 
 
 def scrub(value: JsonValue, secrets: Iterable[str]) -> JsonValue:
-    """`value` with every secret in its text blotted out."""
+    """`value` with every secret in its text masked. Keys that become the same are numbered."""
     if type(value) is str:
         for secret in secrets:
-            value = value.replace(secret, "[secret]")
+            value = value.replace(secret, MASK)
     elif type(value) is dict:
-        return {scrub(key, secrets): scrub(item, secrets) for key, item in value.items()}
+        fields: JsonObject = {}
+        for key, item in value.items():
+            name = masked = scrub(key, secrets)
+            number = len(fields)
+            while masked != key and (name in fields or name in value):
+                name = f"{masked} {(number := number + 1)}"
+            fields[name] = scrub(item, secrets)
+        return fields
     elif type(value) is list:
         return [scrub(item, secrets) for item in value]
     return value
+
+
+def is_masked(value: JsonValue) -> bool:
+    """Whether any text in `value` holds the mask that stands for a secret."""
+    return value is not None and MASK in (value if type(value) is str else encode(value))
 
 
 def digest(text: str) -> str:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from capability_runtime.config import limits_from_environment
 from capability_runtime.errors import ErrorCode, ManifestError, Problem, suggest
-from capability_runtime.execution.invoke import as_input
+from capability_runtime.execution.calls import as_input
 from capability_runtime.registry.capability import Origin
 from capability_runtime.registry.document import Document
 from capability_runtime.registry.inputs import VALUE_LIMITS

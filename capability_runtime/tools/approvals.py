@@ -2,20 +2,29 @@
 
 from collections.abc import Callable, Coroutine, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from capability_runtime.errors import ConfigError
+from capability_runtime.execution.providers import READY_MADE
 from capability_runtime.specs.results import Wait
 from capability_runtime.specs.values import JsonObject
 
+P = TypeVar("P")
 Rule: TypeAlias = bool | Callable[[JsonObject], bool | None] | None
 
 
+def _ready_made(provider: P) -> P:
+    setattr(provider, READY_MADE, True)
+    return provider
+
+
+@_ready_made
 async def allow_all(wait: Wait) -> bool:
     """Approves every call."""
     return True
 
 
+@_ready_made
 async def deny_all(wait: Wait) -> bool:
     """Denies every call."""
     return False
@@ -35,4 +44,4 @@ def by_rule(rules: Mapping[str, Rule]) -> Callable[[Wait], Coroutine[Any, Any, b
         rule = next((rules[p] for p in rules if fnmatchcase(wait.capability or "", p)), None)
         return rule(wait.input) if callable(rule) else rule
 
-    return by_rule
+    return _ready_made(by_rule)

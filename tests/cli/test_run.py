@@ -142,11 +142,16 @@ def test_a_fail_step_keeps_its_lines_and_points_to_the_manifest(caprt):
 def test_items_that_were_left_out_are_reported_until_they_succeed(caprt):
     ran = caprt("run", "m.yaml", "batch", "-i", "n=6", "--run-id", "r")
     assert (ran.status, ran.json) == (0, [0, 2, 3, 5])
-    assert "batch/each: 2 of 6 items failed (left out); the first: batch/each[1]" in ran.err
+    assert "warning: batch/each[1]: this item failed, and its loop went on: " in ran.err
+    assert "(and 1 more like it)" in ran.err
+    assert caprt("show", "r", "--all").out.count("this item failed") == 2
+    assert [run["warnings"] for run in caprt("runs", "--warnings", "--json").json] == [2]
+    assert "WARNINGS" in caprt("runs").out
     assert "caprt resume r --retry-failed" in ran.err
     Path("mended").touch()
     again = caprt("resume", "r", "--retry-failed")
     assert (again.json, "warning" in again.err) == (list(range(6)), False)
+    assert caprt("runs", "--warnings", "--json").json == []
 
 
 def test_a_recording_replays_without_the_model(caprt, model):
@@ -165,7 +170,7 @@ def test_a_models_warning_is_passed_on(caprt, model):
     model([{"content": '<tool_call>{"name": "double", "arguments": {"x": 4}}</tool_call>'}, "8"])
     ran = caprt("run", "m.yaml", "helper", "-i", "message=hi", "--json")
     [warning] = ran.json["node_report"]["children"][0]["metadata"]["warnings"]
-    assert f"warning: {warning}" in ran.err
+    assert f"warning: helper/turn[0]: {warning}" in ran.err
 
 
 def test_a_budget_stops_a_run_and_resume_raises_it(caprt, model):

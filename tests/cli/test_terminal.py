@@ -52,7 +52,7 @@ def test_text_streams_in_and_stays_text(terminal, model):
     shown = re.escape(r"So far [bold]\u001b]0;owned\u0007")
     screen.expect(rf"✓ double\(x: 4\)[^\n]*\n +│ {shown}")
     Path("go").touch()
-    screen.expect(rf"\n{shown} and done.\n.*2 model calls")
+    screen.expect(rf"\n{shown} and done.\n.*usage was not reported.*\n.*2 model calls")
     assert screen.wait() == 0
     assert b"\x1b]" not in screen.raw
 

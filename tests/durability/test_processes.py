@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -48,7 +49,7 @@ def release(*processes):
 
 def results(process):
     output, errors = process.communicate()
-    assert (process.returncode, errors) == (0, "")
+    assert (process.returncode, re.sub(r"event='run.stopped' .*\n", "", errors)) == (0, "")
     return [json.loads(line) for line in output.splitlines()]
 
 

@@ -89,18 +89,11 @@ async def test_a_function_that_ends_within_its_grace_is_recorded_and_not_repeate
 
     runtime = world.runtime(charge, "[{id: a, call: charge, timeout_s: 0.05}]", grace_s=60)
     result = await runtime.run("main")
-    assert result.error_code == "TIMEOUT"
-    assert ((await runtime.resume(result.run_id)).output, world.calls) == ("receipt", ["charged"])
+    assert (result.output, result.warnings, world.calls) == ("receipt", [], ["charged"])
 
 
-@pytest.mark.parametrize(
-    "steps",
-    [
-        "[{id: a, call: hold_once, timeout_s: 0.2}]",
-        "[{id: p, parallel: {x: [{id: a, call: hold_once}], y: [{id: b, call: act, input: {value: bad}}]}}]",
-    ],
-)
-async def test_an_interrupted_function_is_abandoned_and_running_it_again_needs_a_person(steps):
+async def test_an_interrupted_function_is_abandoned_and_running_it_again_needs_a_person():
+    steps = "[{id: p, parallel: {x: [{id: a, call: hold_once}], y: [{id: b, call: act, input: {value: bad}}]}}]"
     runtime = (world := World(bad=1)).runtime(steps, grace_s=0.01)
     failed = await runtime.run("main")
     assert [
@@ -154,7 +147,7 @@ async def test_a_run_keeps_its_specs_until_latest_and_then_pays_only_for_what_ch
     failed = await runtime.run("main")
     runtime.register(workflow(chain("a", "B", "c") + "- {id: q, ask: Well}"), override=True)
     assert (await runtime.resume(failed.run_id)).status == "failed"
-    parked = await runtime.resume(failed.run_id, latest=True)
+    parked = await answer(runtime, await runtime.resume(failed.run_id, latest=True), True)
     runtime.register(workflow(chain("z")), override=True)
     assert ((await answer(runtime, parked, "done")).output, world.calls) == (
         "done",
@@ -287,7 +280,8 @@ async def test_a_fork_inside_a_loop_and_with_another_input():
     )
     source = await runtime.run("main", {"xs": ["a", "b", "c"]})
     fork = await runtime.fork(source.run_id, step="main/each[2]", input={"xs": ["a", "B", "c"]})
-    assert ((await fork.result()).output, world.calls[3:]) == (["a", "B", "c"], ["B", "c"])
+    result = await answer(runtime, await fork.result(), True)
+    assert (result.output, world.calls[3:]) == (["a", "B", "c"], ["B", "c"])
     for step, words in [("s", "ran more than once"), ("main/eahc", "did you mean 'main/each'")]:
         with pytest.raises(NotFoundError, match=words):
             await runtime.fork(source.run_id, step=step)

@@ -30,6 +30,8 @@ async def test_items_keep_their_work_when_latest_changes_the_list(items, new):
     first = await runtime.run("main")
     runtime.register(workflow(f"- {{id: got, value: {list(items)}}}" + MAIL), override=True)
     result = await runtime.resume(first.run_id, latest=True)
+    if items == "aXc":  # which may be an edit of b
+        result = await answer(runtime, result, True)
     assert (result.output, world.calls[3:]) == (
         [f"to {it}" for it in items],
         [f"to {it}" for it in new],
@@ -117,7 +119,7 @@ async def test_cancelling_a_function_that_is_being_unwound():
 async def test_a_fork_asks_before_it_repeats_what_was_abandoned():
     steps = "[{id: a, call: hold_once, timeout_s: 0.2, on_error: continue}, {id: last, value: 1}]"
     runtime = (world := World()).runtime(steps, grace_s=0)
-    source = await runtime.run("main")
+    source = await answer(runtime, await runtime.run("main"), "fail")
     runtime.register(workflow(steps.replace("timeout_s: 0.2, ", "")), override=True)
     parked = await (await runtime.fork(source.run_id, step="last")).result()
     assert ([wait.kind for wait in parked.waits], len(world.calls)) == (["in_doubt"], 1)

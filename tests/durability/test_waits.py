@@ -167,11 +167,9 @@ async def test_remember_holds_for_that_capability_within_the_run(stored, concurr
         gated_loop(concurrency) + "- {id: p, call: pay, input: {amount: 500}}", PAY, **stored
     )
     parked = await runtime.run("main")
-    parked = await answer(
-        runtime, parked, {"approved": True, "remember": True, "input": {"value": "edited"}}, -1
-    )
+    parked = await answer(runtime, parked, {"approved": True, "remember": True}, -1)
     assert [wait.capability for wait in parked.waits] == ["pay"]
-    assert parked.node_report.find("main/each").output.count("edited") == 1
+    assert parked.node_report.find("main/each").status == "success"
     assert (await runtime.run("gated")).status == "pending"
 
 

@@ -27,7 +27,7 @@ def refund(amount: int) -> str:
 """
 MANIFEST = """\
 functions:
-  read: {run: "tools.py:read", idempotent: true}
+  read: {run: "tools.py:read", read_only: true}
   lookup: {run: "tools.py:lookup", idempotent: true}
   refund: {run: "tools.py:refund", approval: true}
 agents:

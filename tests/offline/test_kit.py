@@ -68,17 +68,19 @@ async def test_the_crash_helper_finds_a_result_that_depends_on_a_crash():
         await crash_at_every_append(lambda store: runtime_with(count, store=store), "count")
 
 
-async def test_a_dry_run_samples_what_is_not_idempotent_also_when_it_is_resumed(tmp_path):
+async def test_a_dry_run_samples_what_is_not_read_only_also_when_it_is_resumed(tmp_path):
     def pay() -> int:
         raise AssertionError
 
-    steps = "[{id: a, call: hold, input: {value: 1}}, {id: b, call: gated}, {id: c, call: pay}]"
+    @function(read_only=True)
+    def look() -> None:
+        world.calls.append("looked")
+
+    steps = "[{id: a, call: hold}, {id: l, call: look}, {id: b, call: gated}, {id: c, call: pay}]"
     (world := World()).gate.set()
-    parked = await world.runtime(pay, steps, dry_run=True, state_dir=tmp_path).run("main")
-    assert (
-        (await answer(world.runtime(pay, state_dir=tmp_path), parked, True)).output,
-        world.calls,
-    ) == (0, [1])
+    parked = await world.runtime(pay, look, steps, dry_run=True, state_dir=tmp_path).run("main")
+    result = await answer(world.runtime(pay, look, state_dir=tmp_path), parked, True)
+    assert (result.output, world.calls) == (0, ["looked"])
 
 
 def pytest_in(folder, *arguments):

@@ -84,7 +84,7 @@ class Turns:
         skipped = await skipped_skills(cli, self.runtime) if view.progress.has_skills else []
         news = [warning for warning in skipped if warning not in self._skipped]
         self._skipped = skipped
-        for warning in (*news, *warnings(cli, result, view.progress)):
+        for warning in (*news, *warnings(cli, result)):
             lines.append(Text.assemble(("warning: ", "yellow"), styled(warning)))
         if result.status is CapabilityStatus.FAILED:
             lines.append(Text.assemble(("error: ", "bold red"), styled(words.failure(result))))

@@ -11,7 +11,7 @@ from rich.text import Text
 from capability_runtime import CapabilityStatus, ConfigError
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
-from capability_runtime.cli.display.outcome import next_steps
+from capability_runtime.cli.display.outcome import next_steps, warnings
 from capability_runtime.cli.display.report import report_lines
 from capability_runtime.cli.display.table import table
 from capability_runtime.cli.invocation import (
@@ -24,6 +24,7 @@ from capability_runtime.cli.invocation import (
     invocation,
 )
 from capability_runtime.cli.process import blocking
+from capability_runtime.cli.streams import styled
 
 _SHOWN_RUNS = 50
 _EXPORTED_TO = {
@@ -38,6 +39,7 @@ async def runs(
     context: typer.Context,
     status: Annotated[CapabilityStatus | None, typer.Option(help="Only these.")] = None,
     capability: Annotated[str | None, typer.Option(metavar="ID", help="Only runs of this.")] = None,
+    with_warnings: Annotated[bool, flag("--warnings", help="Only runs with warnings.")] = False,
     limit: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="At most N. Default: 50 on a terminal, else all."),
@@ -54,20 +56,24 @@ async def runs(
         owner=cli.scope,
         status=status,
         capability=capability,
+        warnings=with_warnings or None,
         limit=_SHOWN_RUNS + 1 if is_cut else limit and min(limit, 2**62),
     )
     if as_json:
         cli.streams.emit_json([info.to_dict() for info in found])
         return
     if not found:
-        cli.streams.say(f"No {'such ' if status or capability else ''}runs in {cli.place}.")
+        is_filtered = status or capability or with_warnings
+        cli.streams.say(f"No {'such ' if is_filtered else ''}runs in {cli.place}.")
         return
     rows = []
     for info in found[:_SHOWN_RUNS] if is_cut else found:
         state = Text(words.state(info), words.style(words.state(info)))
         times = words.moment(info.created_at), words.age(time.time() - info.updated_at)
-        rows.append((info.run_id, state, info.capability, *times, info.owner))
-    table(cli.streams, ["RUN", "STATUS", "CAPABILITY", "STARTED", "UPDATED", "OWNER"], rows)
+        count = f"{info.warnings:,}" if info.warnings else None
+        rows.append((info.run_id, state, info.capability, *times, info.owner, count))
+    columns = ["RUN", "STATUS", "CAPABILITY", "STARTED", "UPDATED", "OWNER", "WARNINGS"]
+    table(cli.streams, columns, rows)
     if is_cut and len(found) > _SHOWN_RUNS:
         cli.streams.say("There are more; --limit N shows them.", "dim")
 
@@ -93,6 +99,8 @@ async def show(
         cli.streams.emit_json(result.to_dict())
         return
     lines = list(report_lines(info, result, whole=whole))
+    if notes := list(warnings(cli, result, whole=whole)):
+        lines += [Text(), *(Text.assemble(("warning: ", "yellow"), styled(note)) for note in notes)]
     if steps := list(next_steps(cli, info, result, whole=whole)):
         lines += [Text(), *steps]
     cli.streams.page.print(Text("\n").join(lines))

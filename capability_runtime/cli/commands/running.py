@@ -48,7 +48,7 @@ async def run(
     mock: Mock = False,
     dry_run: Annotated[
         bool,
-        flag("--dry-run", help="As --mock, and functions that are not idempotent give samples."),
+        flag("--dry-run", help="As --mock, and functions that are not read_only give samples."),
     ] = False,
     replay: Annotated[
         str | None, typer.Option(metavar="FILE", help="Take the model's answers from a recording.")

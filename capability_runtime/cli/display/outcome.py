@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 
 from rich.text import Text
 
@@ -14,6 +13,8 @@ from capability_runtime.cli.lookup import stored
 from capability_runtime.cli.streams import styled
 from capability_runtime.cli.values import json_or_text
 from capability_runtime.journal import RunInfo
+from capability_runtime.journal.warnings import FAILED_ITEM
+from capability_runtime.specs.results import RunWarning
 
 _MAX_LISTED = 10
 _VERDICTS = {
@@ -48,7 +49,7 @@ async def conclude(
         cli.streams.emit_json(result.to_dict())
     elif status is CapabilityStatus.SUCCESS:
         cli.streams.emit(result.output)
-    for warning in (*skipped, *warnings(cli, result, progress)):
+    for warning in (*skipped, *warnings(cli, result)):
         say(Text.assemble(("warning: ", "yellow"), styled(warning)))
     state = "interrupted" if is_interrupted else status.value
     mode = [progress.mode] if progress.mode else []
@@ -76,27 +77,21 @@ async def skipped_skills(cli: Invocation, runtime: Runtime) -> list[str]:
     return [str(problem) for problem in await runtime.skills.problems(owner=cli.scope)]
 
 
-def warnings(cli: Invocation, result: CapabilityResult, progress: Progress) -> Iterator[str]:
-    has_failed_items = False
-    for path, report in islice(progress.loop_reports.items(), _MAX_LISTED):
-        for key, fate in (("skipped_errors", "left out"), ("collected_errors", "collected")):
-            if errors := report.get(key):
-                has_failed_items = True
-                share = f"{len(errors):,} of {words.count(report['total_planned'], 'item')}"
-                first = words.one_line(str(errors[0]["error"]))
-                yield f"{path}: {share} failed ({fate}); the first: {first}"
-        if left_out := report.get("left_out"):
-            yield f"{path}: max_iterations left out {words.count(left_out, 'item')}"
-    if (more := len(progress.loop_reports) - _MAX_LISTED) > 0:
-        yield f"the same goes for {words.count(more, 'more loop')}"
+def warnings(cli: Invocation, result: CapabilityResult, *, whole: bool = False) -> Iterator[str]:
+    """Unless `whole`, the same warning about many items or turns is given once, with a count."""
+    alike: dict[object, list[RunWarning]] = {}
+    for n, warning in enumerate(result.warnings):
+        kind = re.sub(r"\[\d+\]", "", warning.path), warning.message.partition(":")[0]
+        alike.setdefault(n if whole else kind, []).append(warning)
+    shown = list(alike.values())[: None if whole else _MAX_LISTED]
+    for first, *others in shown:
+        more = f" (and {len(others):,} more like it)" if others else ""
+        yield f"{first.path}: {words.one_line(first.message, 500)}{more}"
+    if len(shown) < len(alike):
+        yield f"to see the others: {cli.command('show', result.run_id, '--all')}"
+    has_failed_items = any(one.message.startswith(FAILED_ITEM) for one in result.warnings)
     if has_failed_items and result.status is CapabilityStatus.SUCCESS:
         yield f"to try failed items again: {cli.command('resume', result.run_id, '--retry-failed')}"
-    for warning, times in progress.warnings.most_common(_MAX_LISTED):
-        yield words.one_line(warning, 500) + (f" ({times:,} times)" if times > 1 else "")
-    for path, capability in islice(progress.abandoned.items(), _MAX_LISTED):
-        yield words.abandoned(path, capability)
-    if (more := len(progress.abandoned) - _MAX_LISTED) > 0:
-        yield f"the same goes for {words.count(more, 'more call')}"
 
 
 def next_steps(

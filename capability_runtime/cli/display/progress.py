@@ -2,10 +2,8 @@
 
 import re
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from capability_runtime import Event, Usage
 from capability_runtime import journal as ev
@@ -62,10 +60,6 @@ class Progress:
         self.mode: str | None = None
         self.session: str | None = None
         self.has_skills = False
-        self.loop_reports: dict[str, dict[str, Any]] = {}
-        """The metadata of each loop that left something out."""
-        self.warnings: Counter[str] = Counter()
-        self.abandoned: dict[str, str | None] = {}
         self._last_ts = 0.0
         self._is_admitted = False
 
@@ -102,7 +96,6 @@ class Progress:
                 node.kind, node.capability = event.kind, event.capability
                 if isinstance(event, ev.ToolStarted):
                     node.arguments = words.arguments(event.input)
-                self.abandoned.pop(event.path, None)
             case ev.ModelStarted() | ev.StreamRestarted():
                 self._enclosing(event.path).text = ""
             case ev.TextDelta() | ev.ReasoningDelta():
@@ -164,7 +157,6 @@ class Progress:
         agent.text, self.usage = "", self.usage + usage
         for node in agent.lineage():
             node.tokens += usage.total_tokens or 0
-        self.warnings.update(map(str, (event.metadata or {}).get("warnings", ())))
 
     def _finished(
         self, event: ev.StepFinished | ev.CallFinished | ev.ItemFinished | ev.RunFinished
@@ -173,18 +165,10 @@ class Progress:
         if node.status != "abandoned":  # whatever the step around it says
             node.status = event.status
         node.ended_at, node.error, node.text = event.ts, event.error, ""
-        if event.status == "abandoned":
-            self.abandoned[node.path] = node.capability
         if isinstance(event, ev.ItemFinished) and (loop := node.parent):
             loop.active.pop(node, None)
             loop.done.add(node.path)
             (loop.failed.add if event.status == "failed" else loop.failed.discard)(node.path)
-        if isinstance(event, ev.StepFinished) and node.kind == "for_each":
-            self.loop_reports.pop(node.path, None)
-            report = event.metadata or {}
-            gaps = ("skipped_errors", "collected_errors", "left_out")
-            if event.status == "success" and any(map(report.get, gaps)):
-                self.loop_reports[node.path] = report
 
 
 def trial_mode(event: ev.RunPinned) -> str | None:

@@ -110,8 +110,6 @@ def _details(node: NodeReport, with_values: bool) -> Iterator[tuple[str, str]]:
             yield f"artifact {artifact['id']}: {words.count(artifact['chars'], 'character')}", "dim"
     if node.status == "abandoned":
         yield "It was cut off while it ran, and may or may not have taken effect.", "yellow"
-    for warning in node.metadata.get("warnings", ()) if node.kind == "model" else ():
-        yield f"warning: {warning}", "yellow"
     if node.error and not any(child.error and child.error in node.error for child in node.children):
         code = f"{node.error_code}: " if node.error_code else ""  # only where it arose
         yield code + node.error.removeprefix(f"{node.path}: "), "red"

@@ -18,8 +18,14 @@ from capability_runtime.execution.driving.dispatcher import Dispatcher
 from capability_runtime.execution.driving.launcher import Launcher, Revision
 from capability_runtime.execution.driving.scheduler import Drive, LocalScheduler
 from capability_runtime.execution.host import Host
+from capability_runtime.execution.providers import (
+    approval_rule,
+    is_ready_made,
+    name_of,
+    provider_for,
+)
 from capability_runtime.execution.run import Cancelled
-from capability_runtime.execution.waits import provider_for
+from capability_runtime.execution.stragglers import Straggler
 from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.reader import QUIET_S, Reader, news_of
 from capability_runtime.journal.report import result_of
@@ -43,6 +49,7 @@ class Control:
         self.launcher = self.dispatcher or self.here
         self.will_recover: Callable[[RunInfo], bool] = lambda info: False
         self._host, self._store = host, host.store
+        host.stragglers.on_result = self._hear_of
 
     async def find(self, run_id: str, owner: OwnerFilter = ANY_OWNER) -> RunInfo:
         info = await self._store.get(run_id)
@@ -162,7 +169,7 @@ class Control:
         config = self._host.config
         soon = time.time() + config.park_after_s
         return revision != Revision() or any(
-            provider_for(wait.kind, config) or (wait.kind == "timer" and (wait.due_at or 0) <= soon)
+            provider_for(wait, config) or (wait.kind == "timer" and (wait.due_at or 0) <= soon)
             for wait in await self._store.waits(run_id=info.run_id)
         )
 
@@ -173,6 +180,8 @@ class Control:
         if wait and (wait.kind == "timer" or not _has_expired(wait)):
             admitted = accept_answer(wait, self.launcher.admit(value, "answer"))
             mail = Mail(info.run_id, wait_id, admitted, self.launcher.admit(by and str(by), "by"))
+            if self.dispatcher or not resume:  # whoever drives the run may lack this rule
+                mail = await self._ruling_on(wait) or mail
             if resume and (self.dispatcher or not info.active):
                 await self.launcher.require_code(info.run_id, deps)
             if await self._store.post(mail):
@@ -180,6 +189,34 @@ class Control:
                     drive.run.receive(mail)
                 return
         raise await self._why_not(info.run_id, wait_id)
+
+    async def _ruling_on(self, wait: WaitOpened) -> Mail | None:
+        """The denial of a ready-made rule, which no answer overrides."""
+        rule = approval_rule(self._host.config)
+        if wait.kind == "approval" and rule and is_ready_made(rule):
+            with suppress(Exception):  # a rule that fails leaves the call to a person
+                if await self._host.call(rule, wait.to_wait()) is False:
+                    return Mail(wait.run_id, wait.id, False, name_of(rule))
+        return None
+
+    def _hear_of(self, straggler: Straggler) -> None:
+        run_id = straggler.intent.run_id
+
+        def settle() -> None:
+            self.scheduler.in_background(f"{run_id} doubt", self.settle_doubt(straggler), run_id)
+
+        with suppress(RuntimeError):
+            straggler.loop.call_soon_threadsafe(settle)
+
+    async def settle_doubt(self, straggler: Straggler) -> None:
+        """Answers the doubt about a call whose thread has ended. An open runtime then goes on."""
+        run_id = straggler.intent.run_id
+        for wait in await self._store.waits(run_id=run_id):
+            if (mail := straggler.answer_to(wait)) and await self._store.post(mail):
+                if drive := self.scheduler.drives.get(run_id):
+                    drive.run.receive(mail)
+                if self.scheduler.entered:
+                    await self.wake(run_id)
 
     async def _why_not(self, run_id: str, wait_id: str) -> RuntimeFrameworkError:
         events = await self._store.read(run_id)
@@ -218,6 +255,7 @@ class Control:
         if not await self._store.delete(info):
             raise ConflictError(f"run {info.run_id} is being driven right now; cancel it first")
         self.scheduler.parked_deps.pop(info.run_id, None)
+        self.launcher.used_ids.discard(info.run_id)
 
     async def prune(self, before: float, owner: OwnerFilter) -> list[str]:
         runs = await self._store.runs(owner=owner)
@@ -225,7 +263,9 @@ class Control:
         gone: list[bool] = []
         for n in range(0, len(old), _PRUNED_AT_ONCE):  # so that they share a commit
             gone += await asyncio.gather(*map(self._store.delete, old[n : n + _PRUNED_AT_ONCE]))
-        return [run.run_id for run in compress(old, gone)]
+        pruned = [run.run_id for run in compress(old, gone)]
+        self.launcher.used_ids.difference_update(pruned)
+        return pruned
 
 
 def _has_expired(wait: WaitOpened) -> bool:

@@ -1,6 +1,5 @@
 """Drives one run, whose lease this process holds, until it ends, parks or is stopped."""
 
-import time
 from contextlib import suppress
 
 from capability_runtime.errors import ErrorCode, RunError, StoreError
@@ -32,7 +31,7 @@ async def drive(run: Run, *, is_new: bool) -> CapabilityResult:
                 result = await _walk(run, gates, collect=not is_new)
             last = _last_event(run, result)
             if isinstance(last, RunWaiting | RunFinished):
-                last.warnings = len(warnings_of(journal.events, run.ledger))
+                last.warnings = len(warnings_of(journal.events, run.ledger, last))
             if isinstance(last, RunFinished):
                 await _before_finish(run, last)
             if await journal.release(last):
@@ -44,6 +43,7 @@ async def drive(run: Run, *, is_new: bool) -> CapabilityResult:
         journal.fail(error)
         raise
     finally:
+        run.host.quarantine.leave(run)
         run.waits.close()
         journal.close()
         if journal.lease:
@@ -57,10 +57,12 @@ async def _walk(run: Run, gates: list[Service], *, collect: bool) -> CapabilityR
     try:
         if collect:
             await run.waits.catch_up()
-        arrived = time.time()
+        arrived = run.journal.now()
+        if run.ledger.crashes > 1 and not run.halted:
+            await run.host.quarantine.enter(run)
         for service in [] if run.halted else gates:
             await service.admit(run)
-        run.spending.excuse(time.time() - arrived)
+        run.spending.excuse(run.journal.now() - arrived)
         while True:
             root = Context(run, started.path, (), {})
             result = await invoke(started.capability, started.input, root)

@@ -23,10 +23,11 @@ from capability_runtime.errors import (
     RunError,
     suggest,
 )
+from capability_runtime.execution.calls import as_input
 from capability_runtime.execution.driving.scheduler import Drive, LocalScheduler
 from capability_runtime.execution.host import Host
-from capability_runtime.execution.invoke import as_input
 from capability_runtime.execution.program import Program, Programs
+from capability_runtime.execution.quarantine import MAX_CRASHES_ALONE
 from capability_runtime.execution.run import Cancelled, Run, admit
 from capability_runtime.journal.fork import inherited
 from capability_runtime.journal.ledger import Ledger
@@ -35,11 +36,17 @@ from capability_runtime.protocol import events as ev
 from capability_runtime.protocol.store import Mail, RunInfo
 from capability_runtime.specs.models import Budget
 from capability_runtime.specs.schemas import Mismatch
-from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, canonical, kind_of
+from capability_runtime.specs.values import (
+    BadValue,
+    JsonObject,
+    JsonValue,
+    canonical,
+    is_masked,
+    kind_of,
+)
 
 BudgetLike = Budget | Mapping[str, float] | None
 
-MAX_RECOVERIES = 3
 _STOPPED_BY = {
     "run.waiting": "waiting",
     "run.suspended": "suspended",
@@ -62,6 +69,8 @@ class Launcher:
         self._host, self._scheduler, self._programs = host, scheduler, Programs(host)
         self._just_read: Journal | None = None
         """What `require_code` has read, for the `resume` that follows it."""
+        self.used_ids: set[str] = set()
+        """The run ids that the host has chosen, if its store drops old runs by itself."""
 
     async def start(
         self,
@@ -96,7 +105,10 @@ class Launcher:
         self._set_budget(journal, self._host.config.budget, budget)
         for decision in program.recording.opening_decisions() if program.recording else ():
             journal.add(decision)
+        _note_masking(journal)
+        await self._refuse_forgotten(run_id)
         if await self._launch(program, journal, deps, 0):
+            self._remember(run_id)
             return journal.run_id
         known = await self._host.store.read(journal.run_id, 0, 3)  # up to its session
         then, now = _identity(Ledger(known)) if known else {}, _identity(journal.ledger)
@@ -115,7 +127,7 @@ class Launcher:
         budget: BudgetLike,
     ) -> str:
         events = await self._host.store.read(source)
-        old, (path, copies) = Ledger(events), inherited(events, step)
+        old, (forked, copies) = Ledger(events), inherited(events, step)
         program, id = await self._restore(old, latest=True), old.started.capability
         program = replace(
             program, trajectory_dir=self._host.trajectory_dir or program.trajectory_dir
@@ -128,10 +140,13 @@ class Launcher:
         )
         if input != old.started.input:  # what timed out on the old input gets its chance
             copies = [it for it in copies if not (isinstance(it, ev.Decided) and it.key == "spent")]
-        for event in (*copies, ev.RunForked(id, source, path)):
+        for event in (*copies, forked):
             journal.add(event)
         self._set_budget(journal, old.decisions.get(f"{id}#budget"), budget)
+        _note_masking(journal)
+        await self._refuse_forgotten(run_id)
         if await self._launch(program, journal, deps, 0):
+            self._remember(run_id)
             return journal.run_id
         raise ConflictError(f"run id '{run_id}' is taken; choose another")
 
@@ -148,7 +163,8 @@ class Launcher:
             journal.add(ev.RunPinned(path, program.specs, program.settings))
         self._set_budget(journal, ledger.decisions.get(f"{path}#budget"), revision.budget)
         halt = None
-        if ledger.crashes > MAX_RECOVERIES:
+        if ledger.crashes_alone >= MAX_CRASHES_ALONE:
+            self._host.quarantine.convict()
             halt = RunError(
                 f"its process died {ledger.crashes} times in a row with no progress between; "
                 "mend what kills it, then resume the run"
@@ -198,6 +214,17 @@ class Launcher:
                 schema.accept(input)
         except Mismatch as mismatch:
             raise InvalidInputError(Problem(f"input: {it}") for it in mismatch.faults) from None
+
+    def _remember(self, run_id: str | None) -> None:
+        if run_id and not self._host.store.durable:
+            self.used_ids.add(run_id)
+
+    async def _refuse_forgotten(self, run_id: str | None) -> None:
+        if run_id in self.used_ids and not await self._host.store.get(run_id):
+            raise ConflictError(
+                f"run '{run_id}' has already run, and memory no longer holds its result; "
+                "set a state_dir to keep every result, or choose another id"
+            )
 
     def _messages(self, history: object, program: Program) -> list[JsonObject]:
         messages = self.admit(history, "history", program)
@@ -285,6 +312,12 @@ class Launcher:
         if halt:
             run.halt(halt)
         return bool(await self._scheduler.launch(run, announced))
+
+
+def _note_masking(journal: Journal) -> None:
+    started = journal.ledger.started
+    if is_masked([started.input, journal.ledger.decisions.get(f"{started.path}#history")]):
+        journal.add(ev.Decided(started.path, "input masked", True))
 
 
 def _check_owner(owner: object) -> None:

@@ -42,15 +42,16 @@ class Recovery:
         epoch = (self._host.registry.revision, time.monotonic() // TRY_AGAIN_S)
         if epoch != self._failed_in:
             self._failed_in, self._unrecoverable = epoch, set()
-        for info in due:
-            if info.run_id in self._drives or info in self._unrecoverable:
-                continue
-            try:
-                if await self._control.here.resume(info, None, Revision()):
-                    taken.append(info.run_id)
-            except Exception as error:  # the host's deps_factory too; the other runs must go on
-                self._unrecoverable.add(info)
-                log("warning", "run.not_recovered", run_id=info.run_id, error=describe(error))
+        with self._host.quarantine.gathering():
+            for info in due:
+                if info.run_id in self._drives or info in self._unrecoverable:
+                    continue
+                try:
+                    if await self._control.here.resume(info, None, Revision()):
+                        taken.append(info.run_id)
+                except Exception as error:  # the host's deps_factory too; the others must go on
+                    self._unrecoverable.add(info)
+                    log("warning", "run.not_recovered", run_id=info.run_id, error=describe(error))
         return taken
 
     async def advance(self, run_id: str, *, give_up: bool) -> float | None:

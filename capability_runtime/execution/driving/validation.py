@@ -6,7 +6,6 @@ from capability_runtime.errors import ErrorCode
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.run import describe
 from capability_runtime.journal.report import report_of
-from capability_runtime.log import log
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import clone
 
@@ -29,8 +28,6 @@ async def validate_output(result: CapabilityResult, root: Context) -> Capability
         result = root.fail(
             ErrorCode.INVALID_OUTPUT, f"the output was rejected: {'; '.join(errors)}"
         )
-    elif errors:
-        log("warning", "output.rejected", run_id=run.id, path=root.path, errors=errors)
     return replace(result, metadata=metadata)
 
 

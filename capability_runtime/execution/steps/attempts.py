@@ -3,14 +3,17 @@
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from capability_runtime.errors import ErrorCode
-from capability_runtime.execution.asking import sleep, was_denied
+from capability_runtime.execution.asking import sleep
+from capability_runtime.execution.causes import was_denied
 from capability_runtime.execution.context import Context
-from capability_runtime.execution.interrupts import Timeout
+from capability_runtime.execution.doubts import has_new_doubts, resolve_doubts_within
+from capability_runtime.execution.interrupts import Timeout, read_back
 from capability_runtime.protocol.events import StepRetrying
-from capability_runtime.specs.results import FAILED, PENDING, CapabilityResult
+from capability_runtime.specs.results import FAILED, PENDING, SUCCESS, CapabilityResult
 from capability_runtime.specs.steps import Retry
 
 Attempt: TypeAlias = Callable[[Context], Awaitable[CapabilityResult]]
@@ -60,34 +63,61 @@ async def with_timeout(limit_s: float, attempt: Attempt, context: Context) -> Ca
     """The time that an attempt has used is journalled when it waits, so parking uses none."""
     run, path = context.run, context.path
     key = f"{path}#spent"
-    spent_s = run.ledger.decisions.get(key, 0)
-    timeout, result = Timeout(limit_s - spent_s, run.config.grace_s), None
+    spent_s, result = run.ledger.decisions.get(key, 0), None
+    timeout = Timeout(limit_s - spent_s, run.config.grace_s, run.journal)
     if spent_s < limit_s:
         ended, playback = run.ledger.ended.get(("step", path)), run.program.recording
         if (ended and ended.status != "cancelled") or (playback and playback.is_sealed):
             result = await attempt(context)  # it ended in time, and is only being read back
         else:
             result = await _timed(timeout, limit_s, attempt, context)
+    if result is None and run.ledger.decisions.get(f"{path}#overdue"):
+        result = await _once_outcomes_are_known(limit_s, attempt, context)
     if result is None:
         run.spans.cut(path, inclusive=True)
         result = context.fail(ErrorCode.TIMEOUT, f"it took longer than timeout_s ({limit_s:g})")
-        result.causes += tuple(run.spans.failures_since(timeout.fired_at, path))
+        if timeout.fired:
+            result.causes += tuple(run.spans.failures_since(timeout.fired_after, path))
     return replace(result, causes=(*result.causes, key)) if result.status is FAILED else result
 
 
 async def _timed(
     timeout: Timeout, limit_s: float, attempt: Attempt, context: Context
 ) -> CapabilityResult | None:
-    result = None
+    run, path, result = context.run, context.path, None
     try:
         with timeout:
             timeout.go()
             result = await attempt(context)
     finally:
         timeout.pause()
+    if result and result.status is SUCCESS:  # be it only within its grace: the work is done
+        return result
     if timeout.fired:
-        context.run.decide(context.path, "spent", limit_s)
+        run.decide(path, "spent", limit_s)
+        run.spans.cut(path, inclusive=True)
+        if has_new_doubts(run, path) or f"{path}#overdue" in run.ledger.decisions:
+            run.decide(path, "overdue", has_new_doubts(run, path))
         return None
     if result and result.status is PENDING:
-        context.run.decide(context.path, "spent", limit_s - max(timeout.left_s, 1e-6))
+        run.decide(path, "spent", limit_s - max(timeout.left_s, 1e-6))
+    return result
+
+
+async def _once_outcomes_are_known(
+    limit_s: float, attempt: Attempt, context: Context
+) -> CapabilityResult | None:
+    """The time ran out in the middle of a call that may have taken effect, so that is asked.
+
+    If the step then has nothing left to do, it has not failed. `None` means that it has timed out.
+    """
+    run, path = context.run, context.path
+    verdict = await resolve_doubts_within(run, path)
+    if isinstance(verdict, CapabilityResult):
+        return verdict
+    if verdict:  # a person wants the call to run again, which takes a new clock
+        run.decide(path, "spent", 0)
+        return await with_timeout(limit_s, attempt, context)
+    if not (result := await read_back(run, partial(attempt, context.at(path)))):
+        run.decide(path, "overdue", False)
     return result

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from capability_runtime.errors import ErrorCode, ExpressionError
 from capability_runtime.execution import asking
 from capability_runtime.execution.context import Context
+from capability_runtime.execution.doubts import unless_in_doubt
 from capability_runtime.execution.fan import Fan
 from capability_runtime.execution.invoke import invoke
 from capability_runtime.execution.loops import Loop, announce, end_item
@@ -68,13 +69,19 @@ class StepRunner:
                 result = await self._KINDS[kind](self, step, context)
         except ExpressionError as error:
             result = context.fail(error.code, str(error))
+        is_tolerated = False
+        if result.status is FAILED and step.on_error == "continue":
+            instead = await unless_in_doubt(block.run, path, result)
+            result, is_tolerated = instead or result, not instead
         if result.status is not PENDING:
-            spans.end(finished := ending(StepFinished, path, result))
+            finished = ending(StepFinished, path, result)
+            finished.tolerated = is_tolerated
+            spans.end(finished)
             is_plain = result.status is SUCCESS and not result.metadata
             scope["results"][id] = _PLAIN_SUCCESS if is_plain else _summary(finished)
         if result.status is SUCCESS:
             scope["steps"][id] = result.output
-        elif result.status is FAILED and step.on_error == "continue":
+        elif is_tolerated:
             return CapabilityResult()
         elif result.causes:
             block.calls.causes += result.causes
@@ -144,10 +151,21 @@ class StepRunner:
     async def _parallel(self, step: ParallelStep, context: Context) -> CapabilityResult:
         names, blocks = list(step.parallel), list(step.parallel.values())
         decisive = {"all_success": FAILED, "any_success": SUCCESS}.get(step.join)
+        intolerable: list[str] = []
+
+        async def run_branch(n: int) -> CapabilityResult:
+            path = paths.join(context.path, names[n])
+            result = await self._block(blocks[n], context.block(path, {}))
+            if result.status is not FAILED or step.join != "best_effort":
+                return result
+            instead = await unless_in_doubt(context.run, path, result)
+            intolerable.extend([names[n]] if instead is result else [])
+            return instead or result
+
         fan = Fan(
             context,
             names,
-            lambda n: self._block(blocks[n], context.block(paths.join(context.path, names[n]), {})),
+            run_branch,
             cutoff=lambda n, result: 0 if result.status is decisive else None,
         )
         if waiting := await fan.run():
@@ -157,7 +175,7 @@ class StepRunner:
             name: result.output for name, result in ended.items() if result.status is SUCCESS
         }
         failed = {name: result for name, result in ended.items() if result.status is FAILED}
-        if (step.join == "all_success" and failed) or (step.join == "any_success" and not outputs):
+        if {"all_success": failed, "any_success": not outputs}.get(step.join, intolerable):
             first, *others = failed.values()
             error = "; ".join(str(result.error) for result in (first, *others))
             return fan.failure(

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from capability_runtime.errors import ToolError
 from capability_runtime.execution.processes import outlast
+from capability_runtime.execution.stragglers import running
 from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
@@ -36,13 +37,15 @@ async def shell(
     """
     workspace = Workspace(context)
     stdout, stderr = (Output(OUTPUT_CHARS, workspace.run.secrets) for _ in range(2))
-    async with (
-        launch(command, workspace.folder(cwd), environment_of(workspace)) as process,
-        anyio.create_task_group() as readers,
-    ):
-        readers.start_soon(stdout.collect, process.stdout)
-        readers.start_soon(stderr.collect, process.stderr)
-        is_in_time = await outlast(process, readers, timeout_s)
+    folder, env = workspace.folder(cwd), environment_of(workspace)
+    with running(workspace.run, context.path) as lock:
+        async with (
+            launch(command, folder, env, pass_fds=lock) as process,
+            anyio.create_task_group() as readers,
+        ):
+            readers.start_soon(stdout.collect, process.stdout)
+            readers.start_soon(stderr.collect, process.stderr)
+            is_in_time = await outlast(process, readers, timeout_s)
     if not is_in_time:
         said = {"stdout": stdout.take(), "stderr": stderr.take()}
         so_far = "".join(f"\n{name} so far:\n{text}" for name, text in said.items() if text)

@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -22,14 +22,21 @@ def environment_of(workspace: Workspace) -> dict[str, str]:
 
 @asynccontextmanager
 async def launch(
-    command: str, cwd: Path, env: dict[str, str], *, interactive: bool = False
+    command: str,
+    cwd: Path,
+    env: dict[str, str],
+    *,
+    interactive: bool = False,
+    pass_fds: Sequence[int] = (),
 ) -> AsyncIterator[Process]:
     """An `interactive` process takes input, and its stderr is merged into its stdout."""
     if not (shell := shutil.which("bash") or shutil.which("sh")):
         raise ToolError("there is no bash or sh on the host's PATH")
     stdin = subprocess.PIPE if interactive else subprocess.DEVNULL
     stderr = subprocess.STDOUT if interactive else subprocess.PIPE
-    group = process_group([shell, "-c", command], cwd=cwd, env=env, stdin=stdin, stderr=stderr)
+    group = process_group(
+        [shell, "-c", command], cwd=cwd, env=env, stdin=stdin, stderr=stderr, pass_fds=pass_fds
+    )
     async with AsyncExitStack() as stack:
         try:
             process = await stack.enter_async_context(group)

@@ -1,0 +1,103 @@
+"""Calls that were cut short and may have taken effect. None is taken for a failure unasked."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from capability_runtime.errors import ErrorCode
+from capability_runtime.execution.asking import by_whom, denial
+from capability_runtime.execution.spans import call_ending
+from capability_runtime.protocol.events import CallStarted, WaitOpened
+from capability_runtime.specs.results import FAILED, PENDING, SUCCESS, CapabilityResult
+
+if TYPE_CHECKING:
+    from capability_runtime.execution.run import Run
+
+
+async def resolve_doubt(
+    run: Run, call: CallStarted, wanted: CallStarted | None = None
+) -> CapabilityResult | None:
+    """Asks what came of `call`. Gives `None` if it is to run again.
+
+    An outcome that becomes known is journalled as that of `wanted`, the call now at its path.
+    """
+    answer = await run.waits.settle(_doubt_about(run, call))
+    if isinstance(answer, CapabilityResult):
+        return answer
+    match answer.value:
+        case "retry":
+            return None
+        case {"output": output}:
+            result = CapabilityResult(SUCCESS, output, metadata={"output_given_by": answer.by})
+        case {"error": error, "error_code": code}:  # from its own thread
+            result = CapabilityResult(FAILED, None, error, ErrorCode(code), causes=(call.path,))
+        case _:
+            message = f"{call.capability} was interrupted, and then given up{by_whom(answer)}"
+            return denial(answer, ErrorCode.FUNCTION_ERROR, message)
+    record_outcome(run, wanted or replace(call), result)
+    return result
+
+
+def record_outcome(run: Run, intent: CallStarted, result: CapabilityResult) -> None:
+    """Journals a call whose result is known without running it."""
+    run.journal.add(intent)
+    run.journal.add(call_ending(intent, result))
+    run.note_masking(intent.path, [result.output, result.error], unless_in=intent.input)
+
+
+def has_new_doubts(run: Run, path: str) -> bool:
+    """Whether a call within `path` was abandoned, and nobody has said what came of it."""
+    asked = (
+        run.ledger.waits.get((call.path, "in_doubt", str(call.seq)))
+        for call in run.ledger.abandoned_within(path)
+    )
+    return not all(wait and wait.id in run.ledger.answers for wait in asked)
+
+
+async def resolve_doubts_within(run: Run, path: str) -> CapabilityResult | bool:
+    """Asks about each call that was abandoned within `path`.
+
+    Gives a `pending` result, or else whether a person wants any of them to run again.
+    """
+    verdicts = [await resolve_doubt(run, call) for call in run.ledger.abandoned_within(path)]
+    if waits := [wait for verdict in verdicts if verdict for wait in verdict.waits]:
+        return CapabilityResult(PENDING, waits=waits)
+    return None in verdicts
+
+
+async def unless_in_doubt(
+    run: Run, path: str, failure: CapabilityResult
+) -> CapabilityResult | None:
+    """Gives `None` if a failure may be tolerated, and else the result to go on with instead.
+
+    That is a wait while a call within it is in doubt, or the failure if that call is to be retried.
+    """
+    verdict = path in run.ledger.abandoned and await resolve_doubts_within(run, path)
+    return verdict if isinstance(verdict, CapabilityResult) else failure if verdict else None
+
+
+def _doubt_about(run: Run, call: CallStarted) -> WaitOpened:
+    capability = run.capabilities.get(call.capability) or run.discovered.get(call.capability)
+    outcome = run.ledger.effects[call.path].outcome
+    happened = "was interrupted"
+    if outcome and outcome.error:
+        happened += f" ({outcome.error.removeprefix(f'{call.path}: ')})"
+    prompt = (
+        f"{call.capability} {happened} and may or may not have taken effect. "
+        'Answer "retry" to run it again, "fail" to give up, or {"output": …} if it did its work.'
+    )
+    if run.host.stragglers.is_running(run, call.path):
+        prompt += " It was still running when this was asked, and a retry waits for it to end."
+    return WaitOpened(
+        call.path,
+        id="",
+        kind="in_doubt",
+        prompt=prompt,
+        about=str(call.seq),
+        input=call.input,
+        capability=call.capability,
+        schema=capability.output.json if capability and capability.output else None,
+        approver=capability.spec.approver if capability else "operator",
+    )

@@ -1,0 +1,143 @@
+"""Keeps a fork, or a run on the latest specs, from repeating a call that now lies elsewhere."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from capability_runtime.execution.calls import Call
+from capability_runtime.execution.doubts import record_outcome
+from capability_runtime.execution.spans import result_from
+from capability_runtime.journal.ledger import Effect
+from capability_runtime.protocol.events import CallStarted
+from capability_runtime.specs.capabilities import WorkflowSpec
+from capability_runtime.specs.paths import lineage, parent
+from capability_runtime.specs.steps import walk
+from capability_runtime.specs.values import JsonValue, Location
+
+if TYPE_CHECKING:
+    from capability_runtime.execution.run import Run
+
+# The parts of a path that a model's reply or a call's own input decide.
+_CHANGEABLE = re.compile(r"/turn\[\d+\]/[^/]*\[\d+\]|/[^/]*-[0-9a-f]{8}\[\d+\]")
+_INDEX = re.compile(r"\[\d+\]")
+
+
+class EarlierCalls:
+    """The calls from before the fork or `latest` that the walk has not come upon again."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._ledger = run, run.ledger
+        self._claimed: set[str] = set()
+        specs = (capability.spec for capability in run.capabilities.values())
+        blocks = (spec.steps for spec in specs if isinstance(spec, WorkflowSpec))
+        self._steps = {step.id for block in blocks for _, step in walk(block)}
+        self._steps.add(self._ledger.started.path)
+        self._by_hash: dict[str, list[Effect]] = defaultdict(list)
+        self._by_caller: dict[tuple[str, str], list[Effect]] = defaultdict(list)
+        self._by_site: dict[str, dict[str, list[Effect]]] = defaultdict(lambda: defaultdict(list))
+        self._by_value: dict[tuple[object, ...], list[Effect]] = defaultdict(list)
+        for effect in reversed(self._ledger.earlier.values()):
+            self._index(effect)
+
+    def claim(self, path: str) -> None:
+        """The result at `path` has been used where it lies, and so have any beneath it."""
+        self._claimed.add(path)
+
+    def reuse(self, call: Call) -> bool:
+        """Moves the result of the same call to this call's path, if there is one to spare."""
+        intent = call.intent
+        if (here := self._ledger.effects.get(intent.path)) and not here.is_settled:
+            return False
+        for effect in self._same_as(intent):
+            if effect.outcome and effect.has_succeeded and self._is_kin(effect, intent):
+                moved = _call_of(effect)
+                intent.input, intent.hash, intent.given = moved.input, moved.hash, moved.given
+                intent.effect, intent.reused_from = moved.effect, moved.path
+                record_outcome(self._run, intent, result_from(effect.outcome))
+                return True
+        return False
+
+    def ran_before(self, call: Call) -> CallStarted | None:
+        """The earlier call that this one would repeat, perhaps with changed input."""
+        intent, effects = call.intent, self._ledger.effects
+        if call.capability.effect != "once" or self._run.program.dry_run:
+            return None
+        if (here := effects.get(intent.path)) and not here.is_settled and here.is_once:
+            return None  # a person is asked about it as a doubt
+        if any(
+            outer in effects and effects[outer].is_once for outer in lineage(parent(intent.path))
+        ):
+            return None  # a function around it has been let run, and could not wait
+        forked = self._ledger.forked
+        if forked and intent.path in (forked.around or ()):
+            return intent
+        return next((_call_of(effect) for effect in self._like(intent) if effect.is_once), None)
+
+    def _like(self, intent: CallStarted) -> Iterator[Effect]:
+        yield from self._same_as(intent)
+        callee, site = intent.capability, _site(intent.path)
+        yield from self._unclaimed(self._by_caller.get((callee, _caller(intent.path)), []))
+        # An item that has moved and been edited is known by a value that no other item had.
+        for leaf in _leaves(intent.input):
+            if len(sharing := self._by_value.get((callee, site, leaf), [])) == 1:
+                yield from self._unclaimed(sharing[:])
+        for other, effects in self._by_site[callee].items():
+            if other != site and effects and self._is_kin(effects[-1], intent):
+                yield from self._unclaimed(effects)
+
+    def _same_as(self, intent: CallStarted) -> Iterator[Effect]:
+        for hash in dict.fromkeys((intent.given_hash, f"converted {intent.hash}")):
+            yield from self._unclaimed(self._by_hash.get(hash, []))
+
+    def _is_kin(self, effect: Effect, intent: CallStarted) -> bool:
+        """Whether it was made by the same step, or by one that has been renamed or removed."""
+        step = _site(effect.intent.path).rpartition("/")[2]
+        return step == _site(intent.path).rpartition("/")[2] or step not in self._steps
+
+    def _unclaimed(self, effects: list[Effect]) -> Iterator[Effect]:
+        """The oldest first. Those that are claimed are dropped, which keeps the work linear."""
+        while effects and self._is_claimed(effects[-1]):
+            effects.pop()
+        return (effect for effect in reversed(effects) if not self._is_claimed(effect))
+
+    def _is_claimed(self, effect: Effect) -> bool:
+        path = effect.intent.path
+        if self._ledger.earlier.get((path, effect.intent.given_hash)) is not effect:
+            return True
+        is_current = self._ledger.effects.get(path) is effect
+        return not self._claimed.isdisjoint(lineage(path if is_current else parent(path)))
+
+    def _index(self, effect: Effect) -> None:
+        call = _call_of(effect)
+        self._by_hash[call.given_hash].append(effect)
+        self._by_hash[f"converted {call.hash}"].append(effect)
+        if effect.is_once:
+            callee, site = call.capability, _site(call.path)
+            self._by_caller[callee, _caller(call.path)].append(effect)
+            self._by_site[callee][site].append(effect)
+            for leaf in _leaves(call.input):
+                self._by_value[callee, site, leaf].append(effect)
+
+
+def _call_of(effect: Effect) -> CallStarted:
+    assert isinstance(effect.intent, CallStarted)
+    return effect.intent
+
+
+def _caller(path: str) -> str:
+    """The step or item that made a call, be it through an agent or a function."""
+    return _CHANGEABLE.sub("", path)
+
+
+def _site(path: str) -> str:
+    """The same for every item of a loop."""
+    return _INDEX.sub("", _caller(path))
+
+
+def _leaves(value: JsonValue, at: Location = ()) -> Iterable[tuple[Location, str | float]]:
+    if isinstance(value, dict):
+        return (leaf for key, item in value.items() for leaf in _leaves(item, (*at, key)))
+    return [(at, value)] if type(value) in (str, int, float) else []

@@ -1,0 +1,65 @@
+"""Tells credentials from ordinary settings, since masking an ordinary word would corrupt data."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+SHORTEST = 8
+"""A shorter value is never masked, as it would turn up by chance in ordinary text."""
+
+_NAMES_ONE = re.compile(
+    r"(PASSW(OR)?D|PASSPHRASE|SECRET|TOKEN|CREDENTIALS?|(^|_)(PASS|PAT)|_PWD"
+    r"|(API|ACCESS|PRIVATE|SECRET|SIGNING|ENCRYPTION|MASTER|AUTH|LICENSE)_?KEY)"
+    r"(_?(BASE|VALUE|\d+))?$"
+)
+_MAY_NAME_ONE = re.compile(
+    r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(AUTH|AUTHORIZATION|COOKIE)(_|$)"
+)
+_NAMES_ADDRESS = re.compile(r"URL|URI|DSN|CONN|PROXY|STORE|DATABASE|BROKER|BACKEND")
+
+_PLAIN_WORDS = re.compile(r"(?!sk-)(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_ ](?:[A-Z]?[a-z]+|[A-Z]+))*")
+_PLACE = re.compile(r"(?:~|\.{0,2})(?:/[\w.@ -]+)+/?|[A-Za-z]:\\.*|\w+://.*|<.*>")
+_RANDOM = re.compile(
+    r"^(?:[sprw]k[-_]|gh[pousr]_|xox.-|glpat-|-----BEGIN)|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}"
+    r"|(?<![A-Za-z0-9])(?=[A-Za-z0-9]{10})(?:[A-Za-z]*+[0-9]++[A-Za-z]|[A-Za-z0-9]{20})"
+)
+_PASSWORD_WITHIN = re.compile(r"://[^/:@\s]*:([^/\s]+)@|(?i:password|accountkey)=([^&;\s]+)")
+
+
+def is_stand_in(value: str) -> bool:
+    """Whether it is a word or two, such as the `anything` that a local server takes for a key."""
+    return len(value) < 16 and bool(_PLAIN_WORDS.fullmatch(value))
+
+
+def credentials_in(variables: Mapping[str, str]) -> Iterator[str]:
+    """The values that look like credentials, both by their variable's name and by themselves."""
+    for name in variables:
+        if _is_suspect(name):
+            yield from _credentials(name.upper(), variables.get(name, "").strip())
+
+
+def passwords_in(address: str) -> tuple[str, ...]:
+    """A URL that holds a password, and that password too unless it is an ordinary word."""
+    if not (found := _PASSWORD_WITHIN.search(address)):
+        return ()
+    password = found[1] or found[2]
+    return (address,) if is_stand_in(password) else (address, password)
+
+
+@lru_cache(maxsize=4096)
+def _is_suspect(name: str) -> bool:
+    return any(kind.search(name.upper()) for kind in (_NAMES_ONE, _MAY_NAME_ONE, _NAMES_ADDRESS))
+
+
+def _credentials(name: str, value: str) -> tuple[str, ...]:
+    if passwords := passwords_in(value):
+        return passwords
+    if is_stand_in(value) or (_PLACE.fullmatch(value) and not _is_base64(value)):
+        return ()
+    is_random = len(value) >= 16 and _MAY_NAME_ONE.search(name) and _RANDOM.search(value)
+    return (value,) if is_random or _NAMES_ONE.search(name) else ()
+
+
+def _is_base64(value: str) -> bool:
+    """Such a key may begin with a slash, as a path does."""
+    return bool(re.fullmatch(r"(?=.*[0-9])(?=.*[A-Z])[A-Za-z0-9/]{32,}", value))

@@ -1,0 +1,196 @@
+"""A fork, or a move to the latest specs, repeats no side effect unless a person says so."""
+
+import asyncio
+import json
+
+import pytest
+
+from capability_runtime import AgentSpec, ExecutionContext, function
+from capability_runtime.testing import tool_call
+from tests.helpers import Model, World, answer, workflow
+
+FORMS = {
+    "call": "call: act, input: {value: '${{ item.to }}'}",
+    "steps": "steps: [{id: s, call: act, input: {value: '${{ item.to }}'}}]",
+}
+BILL = """
+- {id: bill, for_each: "${{ input.accounts }}", call: act, input: {value: "${{ item }}"}}
+- {id: report, call: act, input: {value: report}}
+"""
+
+
+def people(names, **more):
+    return [{"to": name, **more} for name in names]
+
+
+async def revised(runtime, result, steps):
+    runtime.register(workflow(steps), override=True)
+    return await runtime.resume(result.run_id, latest=True)
+
+
+async def forked(runtime, source, step, input=None):
+    return await (await runtime.fork(source.run_id, step=step, input=input)).result()
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("lists", "sent"),
+    [
+        (["abc", "cab"], "abc"),
+        (["aab", "abaa"], "aaab"),
+        (["abc", "bc", "abc"], "abc"),
+        (["abc", "", "cba"], "abc"),
+        (["abc", "cab", "c", "cab"], "abc"),
+        (["abc", "bcd", "dabc"], "abcd"),
+        ([people("abc", seen=1), people("cba", seen=2)], "abc"),
+        ([people("abc", seen=1), people("zabc", seen=2)], "abcz"),
+    ],
+)
+async def test_each_item_is_mailed_once_however_the_list_changes(
+    tmp_path, lists, sent, form, concurrency
+):
+    world, result = World(), None
+    for items in lists:
+        items = people(items) if isinstance(items, str) else items
+        loop = f"for_each: {json.dumps(items)}, concurrency: {concurrency}, {FORMS[form]}"
+        runtime = world.runtime(f"[{{id: l, {loop}}}]", state_dir=tmp_path)
+        result = await (
+            runtime.resume(result.run_id, latest=True) if result else runtime.run("main")
+        )
+        assert result.output == [item["to"] for item in items]
+    assert "".join(sorted(world.calls)) == sent
+
+
+async def test_a_new_item_does_not_take_another_items_result():
+    tickets = iter(range(1, 9))
+    open_ticket = function(lambda: next(tickets), id="ticket")
+    steps = "[{id: l, for_each: %s, call: ticket}]"
+    first = await (runtime := World().runtime(open_ticket, steps % "[a, b]")).run("main")
+    assert (await revised(runtime, first, steps % "[z, a, b]")).output == [3, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "[{id: renamed, call: act, input: {value: 1}}]",
+        "[{id: p, parallel: {x: [{id: a, call: act, input: {value: 1}}]}}]",
+    ],
+)
+async def test_a_step_that_is_renamed_or_moved_keeps_its_result(steps):
+    runtime = (world := World()).runtime("[{id: a, call: act, input: {value: 1}}]")
+    result = await revised(runtime, await runtime.run("main"), steps)
+    assert (result.status, world.calls) == ("success", [1])
+
+
+async def test_a_second_step_with_the_same_call_does_run():
+    step = "- {id: %s, call: act, input: {value: 1}}\n"
+    runtime = (world := World()).runtime(step % "a")
+    result = await revised(runtime, await runtime.run("main"), step % "a" + step % "b")
+    assert (result.status, world.calls) == ("success", [1, 1])
+
+
+@pytest.mark.parametrize("id", ["a", "renamed"])
+@pytest.mark.parametrize(("verdict", "calls"), [(True, [1, 2]), (False, [1])])
+async def test_changed_input_opens_an_approval_that_says_it_ran_before(id, verdict, calls):
+    runtime = (world := World()).runtime("[{id: a, call: act, input: {value: 1}}]")
+    changed = f"[{{id: {id}, call: act, input: {{value: 2}}}}]"
+    parked = await revised(runtime, await runtime.run("main"), changed)
+    [wait] = parked.waits
+    assert (wait.kind, wait.ran_before, wait.input) == ("approval", True, {"value": 2})
+    assert 'act ran before, at main/a with {"value": 1}' in wait.prompt
+    result = await answer(runtime, parked, verdict)
+    assert (result.status, world.calls) == ("success" if verdict else "failed", calls)
+
+
+async def test_an_idempotent_call_with_changed_input_just_runs():
+    runtime = (world := World()).runtime("[{id: a, call: hold, input: {value: 1}}]")
+    world.gate.set()
+    result = await revised(
+        runtime, await runtime.run("main"), "[{id: a, call: hold, input: {value: 2}}]"
+    )
+    assert (result.output, world.calls) == (2, [1, 2])
+
+
+async def test_a_fork_with_changed_input_asks_before_it_bills_again():
+    runtime = (world := World()).runtime(BILL)
+    accounts = [{"id": name, "euros": 5} for name in "abc"]
+    source = await runtime.run("main", {"accounts": accounts})
+    raised = [{**account, "euros": 6} for account in accounts]
+    parked = await forked(runtime, source, "report", {"accounts": raised})
+    assert ([wait.ran_before for wait in parked.waits], len(world.calls)) == ([True], 4)
+    result = await answer(runtime, parked, {"approved": True, "remember": True})
+    assert (result.status, world.calls[4:]) == ("success", [*raised, "report"])
+
+
+async def test_an_item_that_has_both_moved_and_changed_is_asked_about():
+    runtime = (world := World()).runtime(BILL)
+    a, b, c = ({"id": name, "euros": 5} for name in "abc")
+    source = await runtime.run("main", {"accounts": [a, b]})
+    parked = await forked(runtime, source, "report", {"accounts": [b, c, {**a, "euros": 6}]})
+    parked = await answer(runtime, parked, True) if parked.waits[0].input["value"] == c else parked
+    assert parked.waits[0].input == {"value": {"id": "a", "euros": 6}}
+    assert world.calls[3:] == [c]
+
+
+@pytest.mark.parametrize(
+    ("steps", "step", "again"),
+    [
+        (
+            "{id: l, for_each: [3, 2, 1, 0], concurrency: 4, call: slow, input: {n: '${{ item }}'}}",
+            "l[3]",
+            [0],
+        ),
+        ("{id: l, for_each: [0, 1, 2], call: slow, input: {n: '${{ item }}'}}", "l[1]", [1, 2]),
+        (
+            "{id: p, parallel: {x: [{id: a, call: slow, input: {n: 0}}], y: [{id: b, call: slow, input: {n: 2}}, {id: c, call: slow, input: {n: 1}}]}}",
+            "a",
+            [0],
+        ),
+    ],
+)
+async def test_a_fork_runs_its_step_and_what_follows_but_nothing_beside_it(steps, step, again):
+    world = World()
+
+    async def slow(n: int) -> int:
+        await asyncio.sleep(0.01 * n)
+        world.calls.append(n)
+        return n
+
+    runtime = world.runtime(slow, f"[{steps}, {{id: end, call: act, input: {{value: end}}}}]")
+    source = await runtime.run("main")
+    world.calls.clear()
+    assert ((await forked(runtime, source, step)).status, world.calls) == (
+        "success",
+        [*again, "end"],
+    )
+
+
+async def test_a_fork_inside_a_function_asks_before_it_runs_that_function_again():
+    world = World()
+
+    async def outer(context: ExecutionContext):
+        world.calls.append("outer")
+        return await context.call("act", {"value": "inner"}, key="inner")
+
+    source = await (runtime := world.runtime(outer)).run("outer")
+    parked = await forked(runtime, source, "inner")
+    assert ([wait.ran_before for wait in parked.waits], len(world.calls)) == ([True], 2)
+    assert (await answer(runtime, parked, True)).output == "inner"
+
+
+@pytest.mark.parametrize(("value", "calls", "waits"), [("x", ["x"], []), ("y", ["x"], [True])])
+async def test_an_agent_with_new_instructions_does_not_repeat_its_tools(value, calls, waits):
+    model = Model(
+        *(tool_call("act", value="x"), "done"),
+        *(tool_call("hold", value="look"), tool_call("act", value=value), "done"),
+    )
+    (world := World()).gate.set()
+    runtime = world.runtime(AgentSpec(id="a", tools=["act", "hold"]), backend=model)
+    first = await runtime.run("a", "go")
+    runtime.register(
+        AgentSpec(id="a", instructions="Look first.", tools=["act", "hold"]), override=True
+    )
+    result = await runtime.resume(first.run_id, latest=True)
+    assert [wait.ran_before for wait in result.waits] == waits
+    assert [call for call in world.calls if call != "look"] == calls
