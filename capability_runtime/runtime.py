@@ -70,6 +70,9 @@ class Runtime:
         self._registry, self._store = parts.host.registry, parts.host.store
         self._in_use = self._control.scheduler.in_use
         self._lifetime = Lifetime(self._control.scheduler, self._recovery)
+        parts.host.stragglers.on_result = lambda thread: self._lifetime.finish_later(
+            thread.loop, partial(self._control.settle_doubt, thread)
+        )
         self.register(*self.config.custom_tools)
 
     async def __aenter__(self) -> Self:

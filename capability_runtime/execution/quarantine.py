@@ -11,6 +11,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from capability_runtime.errors import StoreError
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import CallStarted
 
 if TYPE_CHECKING:
@@ -28,6 +29,10 @@ class Quarantine:
     """
 
     def __init__(self) -> None:
+        self._empty()
+        after_fork(self._empty)
+
+    def _empty(self) -> None:
         self._queue: list[tuple[bool, int, asyncio.Future[bool], Run]] = []
         self._arrivals = count()
         self._turn: tuple[Run, asyncio.Task[None]] | None = None

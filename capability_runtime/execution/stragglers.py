@@ -9,6 +9,7 @@ import asyncio
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,6 +22,7 @@ import anyio
 from capability_runtime.execution.interrupts import clocks_paused
 from capability_runtime.journal import SQLiteStore
 from capability_runtime.log import log
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import CallStarted, WaitOpened
 from capability_runtime.protocol.store import Mail
 from capability_runtime.specs.results import SUCCESS, CapabilityResult
@@ -61,6 +63,10 @@ class Stragglers:
     def __init__(self) -> None:
         self.on_result: Callable[[Straggler], object] | None = None
         """Called in a thread that has ended with a result that a run may be waiting for."""
+        self._forget()
+        after_fork(self._forget)
+
+    def _forget(self) -> None:
         self._threads: dict[str, Straggler] = {}
 
     def add(
@@ -87,7 +93,8 @@ class Stragglers:
                         straggler.result = late
                 finally:
                     straggler.has_ended = True
-            if straggler.result and self.on_result:
+            # One that had ended already is found when the doubt is opened.
+            if straggler.result and self.on_result and threading.get_ident() != run.thread:
                 self.on_result(straggler)
 
         thread.add_done_callback(end)

@@ -3,12 +3,13 @@
 import asyncio
 import inspect
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 import anyio.to_thread
+
+from capability_runtime.os_fork import after_fork
 
 MAX_THREADS = 256
 
@@ -17,15 +18,12 @@ class Threads:
     """A pool of our own, so that sync functions neither starve nor wait for the host's."""
 
     def __init__(self) -> None:
-        self._process_id: int | None = None
+        self._start_empty()
+        after_fork(self._start_empty)
 
-    @property
-    def limiter(self) -> anyio.CapacityLimiter:
-        if self._process_id != os.getpid():  # no thread survives a fork
-            self._process_id = os.getpid()
-            self._limiter = anyio.CapacityLimiter(MAX_THREADS)
-            self._unlimited = anyio.CapacityLimiter(math.inf)
-        return self._limiter
+    def _start_empty(self) -> None:
+        self.limiter = anyio.CapacityLimiter(MAX_THREADS)
+        self._unlimited = anyio.CapacityLimiter(math.inf)
 
     async def run(
         self, work: Callable[[], Any], on_cancel: Callable[[Future[Any]], object] | None = None

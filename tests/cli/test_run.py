@@ -201,8 +201,14 @@ def test_what_an_agent_has_learned_is_said(caprt, model):
     Path("l.yaml").write_text(
         f"{{functions: {{double: 'tools.py:double'}}, agents: {{a: {agent}}}}}"
     )
-    lesson = {"title": "Double it", "problem": "P", "solution": "S", "steps": list("abc")}
+    lesson = {
+        "title": "Double it",
+        "problem": "P",
+        "solution": "S",
+        "steps": list("abc"),
+        "confidence": 0.9,
+    }
     model([call("double", x=1), "2", json.dumps(lesson), call("double", x=1), "2", "null"])
     first, second = (caprt("run", "l.yaml", "a", "-i", "message=go").err for _ in range(2))
-    assert "looking for a skill" in first and "learned the skill double-it (published)" in first
+    assert "looking for a skill" in first and "learned the skill double-it (draft)" in first
     assert "no new skill" in second

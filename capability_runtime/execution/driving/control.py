@@ -49,7 +49,6 @@ class Control:
         self.launcher = self.dispatcher or self.here
         self.will_recover: Callable[[RunInfo], bool] = lambda info: False
         self._host, self._store = host, host.store
-        host.stragglers.on_result = self._hear_of
 
     async def find(self, run_id: str, owner: OwnerFilter = ANY_OWNER) -> RunInfo:
         info = await self._store.get(run_id)
@@ -198,15 +197,6 @@ class Control:
                 if await self._host.call(rule, wait.to_wait()) is False:
                     return Mail(wait.run_id, wait.id, False, name_of(rule))
         return None
-
-    def _hear_of(self, straggler: Straggler) -> None:
-        run_id = straggler.intent.run_id
-
-        def settle() -> None:
-            self.scheduler.in_background(f"{run_id} doubt", self.settle_doubt(straggler), run_id)
-
-        with suppress(RuntimeError):
-            straggler.loop.call_soon_threadsafe(settle)
 
     async def settle_doubt(self, straggler: Straggler) -> None:
         """Answers the doubt about a call whose thread has ended. An open runtime then goes on."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import anyio
 from anyio.from_thread import BlockingPortalProvider
@@ -32,6 +33,7 @@ class Lifetime:
         self._recovering: dict[OwnerFilter, asyncio.Task[None]] = {}
         self._closing = asyncio.Event()
         self._portal = BlockingPortalProvider()
+        self._portal_loops: WeakSet[asyncio.AbstractEventLoop] = WeakSet()
 
     def open(self) -> None:
         self._scheduler.enter()
@@ -81,6 +83,7 @@ class Lifetime:
         require_no_loop()
 
         async def on_the_right_loop() -> T:
+            self._portal_loops.add(asyncio.get_running_loop())
             loop = self._scheduler.loop
             if loop and loop is not asyncio.get_running_loop() and loop.is_running():
                 return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), loop))
@@ -89,6 +92,23 @@ class Lifetime:
         with self._portal as portal:
             result: T = portal.call(on_the_right_loop)
         return result
+
+    def finish_later(
+        self, loop: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, None]]
+    ) -> None:
+        """From a thread that has outlived its call on `loop`, which may have ended since."""
+
+        async def logged() -> None:
+            try:
+                async with self._scheduler.in_use():
+                    await work()
+            except Exception as error:  # nobody awaits this
+                log("warning", "late_result.failed", error=str(error))
+
+        if loop.is_running() and loop not in self._portal_loops:
+            asyncio.run_coroutine_threadsafe(logged(), loop)
+        else:
+            self.call_from_thread(logged)
 
 
 def require_no_loop() -> None:
