@@ -3,6 +3,9 @@
 import re
 from fnmatch import translate
 
+IF_CREDENTIAL_FILE = "${{ input.path is credential_file }}"
+"""The `approval` of the built-in tools that read files."""
+
 # Everything beneath these counts.
 _FOLDERS = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".config/gcloud", ".config/gh"),

@@ -136,8 +136,3 @@ class McpServerSpec(Spec):
 
     def is_read_only(self, tool: str) -> bool:
         return _includes(self.read_only, tool)
-
-    def secret_names(self) -> list[str]:
-        """The variables whose values must be kept out of the journal."""
-        token = [self.token_env] if self.token_env else []
-        return [*self.env_from, *self.headers_from.values(), *token]

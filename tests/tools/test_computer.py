@@ -8,12 +8,14 @@ import sys
 import pytest
 
 from capability_runtime.tools.computer import tool
+from tests.helpers import eventually
 from tests.tools.support import PIXEL, Tools
 
 
 class Notebook:
     def __init__(self):
         self.notes = []
+        self.answers = asyncio.Event()
 
     async def screenshot(self):
         self.notes.append("screenshot")
@@ -23,10 +25,11 @@ class Notebook:
         await asyncio.sleep(0.01)
         if text == "fail":
             raise OSError("the keyboard is gone")
+        if text == "time out":
+            raise TimeoutError
+        if text == "hang":
+            await self.answers.wait()
         self.notes.append(text)
-
-    async def wait(self):
-        await asyncio.Event().wait()
 
 
 def typing(*texts):
@@ -60,15 +63,39 @@ async def test_one_bad_action_keeps_all_from_starting(action, why):
     assert why in result.error
 
 
-async def test_a_failure_says_how_far_the_actions_got(monkeypatch):
+async def test_a_failure_says_how_far_the_actions_got():
     tools = Tools(computer=(screen := Notebook()))
     error = await tools.error("computer", actions=typing("a", "fail", "b"))
     assert error.endswith(
         "action 2 (type) failed; those before it were done: OSError: the keyboard is gone"
     )
     assert screen.notes == ["a"]
-    monkeypatch.setattr(tool, "ACTION_S", 0.01)
-    assert "did not respond" in await tools.error("computer", actions=[{"type": "wait"}])
+
+
+@pytest.mark.parametrize("text", ["hang", "time out"])
+async def test_an_action_that_does_not_respond_is_in_doubt(monkeypatch, text):
+    monkeypatch.setattr(tool, "ACTION_S", 0.2)
+    tools = Tools(computer=(screen := Notebook()))
+    await tools.doubt("computer", actions=typing(text, "b"))
+    assert screen.notes == []
+
+
+async def test_each_owner_takes_turns_on_a_screen_of_their_own():
+    class Desks(Notebook):
+        def for_owner(self, owner):
+            return screens[owner]
+
+    screens = {None: Desks(), "ann": Notebook(), "bob": Notebook()}
+    async with Tools(computer=screens[None]) as tools:
+        await tools.start("computer", owner="ann", actions=typing("ann", "hang"))
+        await eventually(lambda: screens["ann"].notes)
+        calls = [(None, "nobody"), ("bob", "a"), ("bob", "b")]
+        await asyncio.gather(
+            *(tools("computer", owner=owner, actions=typing(text, text)) for owner, text in calls)
+        )
+        screens["ann"].answers.set()
+    assert screens[None].notes == ["nobody", "nobody", "screenshot"]
+    assert screens["bob"].notes == ["a", "a", "screenshot", "b", "b", "screenshot"]
 
 
 def test_extras_are_not_imported_until_used_and_a_missing_one_gives_the_command():

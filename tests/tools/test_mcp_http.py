@@ -70,14 +70,26 @@ async def test_a_call_has_a_deadline_and_two_misses_bring_a_new_connection(older
     await using(older)("about")  # so that no deadline below includes the server's start
     async with using(older, timeout_s=2) as tools:
         first = (await tools("about"))["headers"]["mcp-session-id"]
-        for error in await asyncio.gather(tools.error("hang"), tools.error("hang")):
-            assert "no answer within its timeout_s of 2 (the call may have taken effect" in error
+        await asyncio.gather(tools.doubt("hang"), tools.doubt("hang"))
         assert (await tools("about"))["headers"]["mcp-session-id"] != first
 
 
-async def test_a_slip_in_a_tools_name_does_not_waive_its_approval(port):
-    error = await using(port, approval=["ad"]).error("add", a=1, b=2)
-    assert error.endswith("names 'ad', which is not one of its tools; did you mean 'add'?")
+@pytest.mark.parametrize("key", ["approval", "idempotent", "read_only"])
+async def test_a_slip_in_a_tools_name_is_an_error(port, key):
+    error = await using(port, **{key: ["ad"]}).error("add", a=1, b=2)
+    assert f"the {key} of MCP server 'shop' names 'ad'" in error
+    assert error.endswith("which is not one of its tools; did you mean 'add'?")
+
+
+async def test_a_dry_run_calls_only_what_is_read_only(port, root):
+    (root / "report").write_text("real")
+    config = {"dry_run": True, "workspace_root": root}
+    async with using(port, config, read_only=["add"], idempotent=["echo"]) as tools:
+        assert await tools("add", a=1, b=2) == {"sum": 3}
+        assert [await tools("echo", text="sent"), await tools("about")] == [None, None]
+        tools.prefix = "builtin"
+        await tools("write_file", path="report", content="trial")
+        assert await tools("read_file", path="report") == "real"
 
 
 async def test_approval_can_be_a_condition(port):
@@ -111,6 +123,6 @@ async def test_a_server_that_restarts_and_forgets_its_sessions(tmp_path):
             first = (await tools("about"))["headers"]["mcp-session-id"]
         with serving(tmp_path, port, "--sessions"):
             assert (await tools("about"))["headers"]["mcp-session-id"] != first
-            assert "may have taken effect" in await tools.error("crash")
+            await tools.doubt("crash")
             assert "cannot connect to MCP server 'shop'" in await tools.error("about")
     assert (tmp_path / "calls.log").read_text() == "crash\n"

@@ -57,12 +57,12 @@ async def test_an_agent_is_offered_every_page_of_tools_and_gets_each_kind_of_res
 
 
 async def test_a_manifests_server_runs_once_in_its_folder_and_leaves_nothing(tmp_path, monkeypatch):
-    monkeypatch.setenv("SHOP_LOGIN", SECRET)
+    monkeypatch.setenv("SHOP_TOKEN", SECRET)
     monkeypatch.setenv("HOSTS_OWN", "private")
     (folder := tmp_path / "project").mkdir()
     (folder / "shop.yaml").write_text(
         f"mcp_servers:\n  shop:\n    command: {SERVER}\n"
-        "    env: {MODE: test}\n    env_from: [SHOP_LOGIN]\n    approval: [spawn]\n"
+        "    env: {MODE: test}\n    env_from: [SHOP_TOKEN]\n    approval: [spawn]\n"
     )
     async with Tools(prefix="shop", approval_provider=None, env_vars={"REGION": "eu"}) as tools:
         tools.runtime.load(folder / "shop.yaml")
@@ -72,7 +72,7 @@ async def test_a_manifests_server_runs_once_in_its_folder_and_leaves_nothing(tmp
         child = int((await answer(tools.runtime, await tools.result("spawn"), True)).output)
         assert is_alive(child)
     about = results[0].output
-    seen = [about["env"].get(name) for name in ("MODE", "REGION", "SHOP_LOGIN", "HOSTS_OWN")]
+    seen = [about["env"].get(name) for name in ("MODE", "REGION", "SHOP_TOKEN", "HOSTS_OWN")]
     assert (about["cwd"], seen) == (str(folder), ["test", "eu", "[secret]", None])
     assert not is_alive(pid)
     await has_ended(child)
@@ -81,9 +81,8 @@ async def test_a_manifests_server_runs_once_in_its_folder_and_leaves_nothing(tmp
 async def test_a_dead_server_is_replaced_at_the_next_call_and_no_call_is_sent_twice(tmp_path):
     async with using(SERVER) as tools:
         child = int(await tools("spawn"))
-        error = await tools.error("crash")
-        assert "may have taken effect" in error
-        assert error.endswith("exited with status 3. Its stderr ends:\nout of cheese")
+        wait = await tools.doubt("crash")
+        assert "exited with status 3. Its stderr ends:\nout of cheese" in wait.prompt
         await has_ended(child)
 
         idle, child = (await tools("about"))["pid"], int(await tools("spawn"))
@@ -99,18 +98,19 @@ async def test_a_server_that_closes_its_stdout_is_not_waited_for(tmp_path):
 
 
 async def test_a_start_up_error_quotes_stderr_without_secrets(monkeypatch, capfd):
-    monkeypatch.setenv("LOGIN", SECRET)
-    script = 'seq 100000 >&2; echo "bad login $LOGIN" >&2; exit 2'
-    error = await using(["sh", "-c", script], env_from=["LOGIN"]).error("any")
+    monkeypatch.setenv("TOKEN", SECRET)
+    monkeypatch.setenv("STAGE", "production")
+    script = 'seq 100000 >&2; echo "bad $STAGE login $TOKEN" >&2; exit 2'
+    error = await using(["sh", "-c", script], env_from=["TOKEN", "STAGE"]).error("any")
     assert "cannot connect to MCP server 'shop': it exited with status 2" in error
-    assert error.endswith("100000\nbad login [secret]") and error.count("\n") == 12
+    assert error.endswith("100000\nbad production login [secret]") and error.count("\n") == 12
     assert capfd.readouterr() == ("", "")
 
 
 async def test_what_is_missing_is_named(monkeypatch):
-    monkeypatch.delenv("SHOP_LOGIN", raising=False)
+    monkeypatch.delenv("SHOP_TOKEN", raising=False)
     assert "cannot run './absent'" in await using(["./absent"]).error("any")
-    assert "needs SHOP_LOGIN" in await using(SERVER, env_from=["SHOP_LOGIN"]).error("any")
+    assert "needs SHOP_TOKEN" in await using(SERVER, env_from=["SHOP_TOKEN"]).error("any")
 
 
 SILENT = ["sh", "-c", "sleep 600 & echo $! > child; echo starting >&2; wait"]

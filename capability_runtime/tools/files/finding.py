@@ -21,16 +21,11 @@ from capability_runtime.execution.processes import kill_group, minimal_environme
 from capability_runtime.execution.workspace import Workspace, explained
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
-from capability_runtime.specs.credential_files import is_credential_file
+from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE, is_credential_file
 from capability_runtime.specs.values import scrub
 from capability_runtime.tools.files import grep
 from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
-from capability_runtime.tools.files.paths import (
-    IF_CREDENTIAL_FILE,
-    PathToRead,
-    RealPath,
-    locate_to_read,
-)
+from capability_runtime.tools.files.paths import PathToRead, RealPath, locate_to_read
 from capability_runtime.tools.files.walking import walk
 
 DEADLINE_S = 20.0

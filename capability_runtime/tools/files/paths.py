@@ -9,9 +9,7 @@ from capability_runtime.execution.context import Context
 from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.signatures import ConvertInContext
-from capability_runtime.specs.credential_files import is_credential_file
-
-IF_CREDENTIAL_FILE = "${{ input.path is credential_file }}"
+from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE, is_credential_file
 
 
 def _real_path(path: str, context: ExecutionContext) -> str:

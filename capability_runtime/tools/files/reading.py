@@ -13,9 +13,10 @@ from capability_runtime.execution.workspace import Workspace, explained
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.specs.content import image_part, image_type
+from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE
 from capability_runtime.specs.limits import MIB
 from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
-from capability_runtime.tools.files.paths import IF_CREDENTIAL_FILE, PathToRead, locate_to_read
+from capability_runtime.tools.files.paths import PathToRead, locate_to_read
 from capability_runtime.tools.output import Scrubber
 
 _MAX_IMAGE_BYTES = 10 * MIB

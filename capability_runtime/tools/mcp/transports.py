@@ -24,6 +24,7 @@ from capability_runtime.execution.processes import (
     outlast,
     process_group,
 )
+from capability_runtime.specs.credentials import SHORTEST, credentials_in
 from capability_runtime.specs.limits import MIB
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.tools.output import Output
@@ -67,10 +68,11 @@ class StdioLink:
     """
 
     def __init__(self, spec: McpServerSpec, folder: Path, env_vars: Mapping[str, str]) -> None:
-        secrets = _variables(spec, env_vars)
         self._id, self._argv, self._folder = spec.id, spec.command or [], folder
-        self._env = {**minimal_environment(), **env_vars, **spec.env, **secrets}
-        self._stderr = Output(8000, [value for value in secrets.values() if len(value) >= 8])
+        self._env = {**minimal_environment(), **env_vars, **spec.env, **_variables(spec, env_vars)}
+        self._stderr = Output(
+            8000, [value for value in credentials_in(self._env) if len(value) >= SHORTEST]
+        )
         self._said = self._ending = ""
         self.is_broken = False
 
