@@ -8,7 +8,7 @@ from pathlib import Path
 from capability_runtime.errors import StoreError
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Service
-from capability_runtime.protocol.events import Event, RunPinned
+from capability_runtime.protocol.events import Event, RunFinished, RunPinned
 
 
 def _recorder(folder: Path) -> Service:
@@ -43,6 +43,10 @@ class Recorders(Service):
         # Another process may have deleted the run while its last files were being written here.
         if run.is_durable and not await run.host.store.get(run.id):
             await self.remove(run.journal.events)
+
+    async def before_finish(self, run: Run, last: RunFinished) -> None:
+        if recorder := self._of(run):
+            await recorder.before_finish(run, last)
 
     def folders_of(self, events: Iterable[Event]) -> set[Path]:
         """Return the folders in which a run with these events may have trajectories."""

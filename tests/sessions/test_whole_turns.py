@@ -1,6 +1,7 @@
 """A session holds every turn that finished, and no answer that was rejected."""
 
 import asyncio
+import json
 import signal
 import sys
 
@@ -29,7 +30,7 @@ async def release_and_die(store, lease, events):
     os.kill(os.getpid(), signal.SIGKILL)
 
 SQLiteStore.release = release_and_die
-runtime = Cast().runtime(agent(learn=True), state_dir=sys.argv[1])
+runtime = Cast().runtime(agent(learn=True), state_dir=sys.argv[1], trajectory_dir=sys.argv[1])
 runtime.run_sync("clerk", TASK, run_id="first", session="s")
 """
 
@@ -41,7 +42,7 @@ async def kill_as_it_ends(request, state_dir, when):
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-async def test_a_kill_as_a_run_ends_loses_neither_its_turn_nor_its_lesson(request, tmp_path, when):
+async def test_a_kill_as_a_run_ends_loses_no_turn_lesson_or_trajectory(request, tmp_path, when):
     await kill_as_it_ends(request, tmp_path, when)
     cast = Cast(acts=[])
     async with cast.runtime(agent(learn=True), state_dir=tmp_path) as host:
@@ -50,6 +51,8 @@ async def test_a_kill_as_a_run_ends_loses_neither_its_turn_nor_its_lesson(reques
     said = words((await host.sessions.get("s")).messages)
     assert said == [TASK, "lookup", "order A1 has two payments", "Done."]
     assert (host.skills.catalog.known_names(), len(cast.asked["extracts"])) == ({NAME}, 1)
+    [metadata] = tmp_path.glob("*/metadata.json")
+    assert json.loads(metadata.read_bytes())["output"] == "Done."
 
 
 async def test_an_answer_that_is_rejected_after_a_kill_is_taken_back(request, tmp_path):

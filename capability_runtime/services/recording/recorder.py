@@ -11,7 +11,7 @@ from capability_runtime.config import FilePath
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Service
-from capability_runtime.protocol.events import Event
+from capability_runtime.protocol.events import Event, RunFinished
 from capability_runtime.services.recording.calls import AgentCall, Calls, stored
 from capability_runtime.services.recording.files import as_path
 from capability_runtime.services.recording.folder import Folder
@@ -19,6 +19,8 @@ from capability_runtime.services.recording.trajectory import Trajectory
 
 THREADS = 4
 PAUSE_S = 0.05
+FLUSH_S = 1.0
+"""How long a run's end waits for its files. A disk that hangs must not keep a run from ending."""
 
 
 class Recorder(Service):
@@ -28,22 +30,19 @@ class Recorder(Service):
         self.folder = as_path(folder).absolute()
         # Of its own, so that a slow disk takes no thread from the run's functions.
         self._threads = anyio.CapacityLimiter(THREADS)
+        self._live: dict[Run, _LiveWriter] = {}
 
     def watches(self, run: Run) -> bool:
         return True  # any function may call an agent
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
-        writer, unwritten, over = _Writer(self.folder), list(past), asyncio.Event()
+        live = self._live[run] = _LiveWriter(run, _Writer(self.folder), self._threads)
+        heard, over = len(past), asyncio.Event()
 
         async def write() -> None:
             """Events that come during one write, or the pause after it, share the next."""
-            while unwritten:
-                batch, unwritten[:] = unwritten[:], []
-                had_failed = bool(writer.faults)
-                await anyio.to_thread.run_sync(writer.write, batch, limiter=self._threads)
-                if writer.faults and not had_failed:
-                    call, fault = next(iter(writer.faults.items()))
-                    run.warn("trajectory.failed", call.path, fault)
+            while live.written < heard:
+                await live.write(heard)
                 with anyio.move_on_after(PAUSE_S):
                     await over.wait()
 
@@ -51,7 +50,7 @@ class Recorder(Service):
         try:
             async for event in events:
                 if event.seq is not None:
-                    unwritten.append(event)
+                    heard = event.seq
                     if writing.done():
                         writing.result()
                         writing = asyncio.create_task(write())
@@ -59,8 +58,46 @@ class Recorder(Service):
             await writing
         finally:
             writing.cancel()
-        if writer.faults:
-            await anyio.to_thread.run_sync(writer.update, [*writer.faults], limiter=self._threads)
+            del self._live[run]
+        await live.close()
+
+    async def before_finish(self, run: Run, last: RunFinished) -> None:
+        """Nobody resumes a run that has ended, so a kill just after that must find its files."""
+        if run.is_durable and (live := self._live.get(run)):
+            await run.journal.commit()
+            await live.flush()
+
+
+class _LiveWriter:
+    """Writes the stored events of a run that is being driven, in a thread."""
+
+    def __init__(self, run: Run, writer: "_Writer", threads: anyio.CapacityLimiter) -> None:
+        self.written = 0
+        self._run, self._writer, self._threads = run, writer, threads
+        self._writing = asyncio.Lock()
+        self._flushing: asyncio.Task[None] | None = None
+
+    async def write(self, up_to: int) -> None:
+        async with self._writing:
+            if not (batch := self._run.journal.events[self.written : up_to]):
+                return
+            writer, self.written = self._writer, up_to
+            had_failed = bool(writer.faults)
+            await anyio.to_thread.run_sync(writer.write, batch, limiter=self._threads)
+            if writer.faults and not had_failed:
+                call, fault = next(iter(writer.faults.items()))
+                self._run.warn("trajectory.failed", call.path, fault)
+
+    async def flush(self) -> None:
+        self._flushing = asyncio.create_task(self.write(len(self._run.journal.events)))
+        await asyncio.wait([self._flushing], timeout=FLUSH_S)
+
+    async def close(self) -> None:
+        """Wait for the last write, and try once more what has failed."""
+        if self._flushing:
+            await self._flushing
+        if failed := list(self._writer.faults):
+            await anyio.to_thread.run_sync(self._writer.update, failed, limiter=self._threads)
 
 
 def write_trajectories(events: Iterable[Event], folder: FilePath) -> list[Path]:
