@@ -127,8 +127,11 @@ class Store(Protocol):
 class Compacting(Protocol):
     """A store whose files keep the space, or the text, of what has been deleted from it."""
 
-    async def compact(self) -> None:
-        """Gives that space back, and leaves none of that text in any of the store's files."""
+    async def compact(self, *, rewrite: bool = False) -> None:
+        """Gives that space back, and overwrites that text.
+
+        With `rewrite`, no stray copy may stay in any file, even if that holds up other writers.
+        """
 
 
 class Feed(Protocol):

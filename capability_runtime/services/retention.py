@@ -42,6 +42,7 @@ class Retention:
             raise ConflictError(f"run {run.run_id} is being driven right now; cancel it first")
         await self._remove_derived(run)
         await self._control.delete(run)
+        await self._compact()
 
     async def prune(self, before: float, owner: OwnerFilter) -> list[str]:
         """Remove the runs that had ended by then as `delete` does, and return their ids."""
@@ -66,7 +67,7 @@ class Retention:
         for start in range(0, len(runs), _DELETED_AT_ONCE):  # so that they share a commit
             await asyncio.gather(*map(self._control.delete, runs[start : start + _DELETED_AT_ONCE]))
         await self._recorders.erase(owner, folders)  # another process may have been writing one
-        await self._compact()
+        await self._compact(rewrite=True)
 
     async def _end_all(self, owner: str | None) -> list[RunInfo]:
         """Return the owner's runs once none is unfinished. One that ends may start another."""
@@ -106,9 +107,9 @@ class Retention:
             log("warning", "run.unreadable", run_id=run.run_id, error=str(error))
             return []
 
-    async def _compact(self) -> None:
+    async def _compact(self, *, rewrite: bool = False) -> None:
         if isinstance(self._store, Compacting):
-            await self._store.compact()
+            await self._store.compact(rewrite=rewrite)
 
 
 def _is_unfinished(run: RunInfo) -> bool:

@@ -43,7 +43,7 @@ def to_message(line: Line) -> dict[str, Any]:
     return {"role": "assistant", "content": line.text, "tool_calls": calls}
 
 
-@function(idempotent=True)
+@function(read_only=True)
 def count_stock(item: str) -> str:
     """How many of an item the warehouse holds."""
     stock = {"lamp": 17, "mug": 230, "chair": 4}

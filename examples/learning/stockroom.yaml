@@ -1,6 +1,6 @@
 functions:
-  count_stock: {run: "stockroom.py:count_stock", idempotent: true}
-  find_part: {run: "stockroom.py:find_part", idempotent: true}
+  count_stock: {run: "stockroom.py:count_stock", read_only: true}
+  find_part: {run: "stockroom.py:find_part", read_only: true}
 
 agents:
   storekeeper:

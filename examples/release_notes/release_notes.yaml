@@ -1,6 +1,6 @@
 functions:
   git_log:
-    idempotent: true
+    read_only: true
     input_schema: {repo: string, range: string, limit: integer}
     # No shell is involved, and after --end-of-options git cannot take the range for an option.
     command:
@@ -17,8 +17,8 @@ functions:
       - --end-of-options
       - ${{ input.range }}
       - --
-  parse_log: {run: "notes.py:parse_log", idempotent: true}
-  write_notes: {run: "notes.py:write_notes", idempotent: true}
+  parse_log: {run: "notes.py:parse_log", read_only: true}
+  write_notes: {run: "notes.py:write_notes", read_only: true}
 
 agents:
   sort_commit:

@@ -1,5 +1,5 @@
 functions:
-  lookup_order: {run: "tools.py:lookup_order", idempotent: true}
+  lookup_order: {run: "tools.py:lookup_order", read_only: true}
   refund:
     run: tools.py:refund
     idempotent: true  # it pays once for each idempotency key

@@ -198,6 +198,17 @@ def during_a_turn():
     join(child)
 
 
+def parent_dies_during_a_turn():
+    in_background("talk", "Wait.", session="chat")
+    until(Path("holding").exists)
+
+    def child():
+        os.kill(os.getppid(), signal.SIGKILL)
+        print(runtime.run_sync("talk", "Next.", session="chat").status)
+
+    join(forked(child))
+
+
 def with_workers():
     from capability_runtime.temporal import TemporalScheduler, TemporalWorker
 

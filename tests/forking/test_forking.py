@@ -109,6 +109,16 @@ def test_both_go_on_talking_to_the_model(config, model):
     assert sorted(host("during_a_turn", "other")) == ["Next.", "Wait."]
 
 
+@DURABLE
+def test_a_child_waits_for_its_parents_turn_in_a_session(config, model):
+    assert sorted(host("during_a_turn", "chat")) == ["Wait.", "Wait. Next."]
+
+
+@DURABLE
+def test_a_child_does_not_keep_its_dead_parents_session_locked(config, model):
+    assert host("parent_dies_during_a_turn", status=-signal.SIGKILL) == ["success"]
+
+
 @pytest.mark.parametrize("config", ["postgres"], indirect=True)
 def test_a_child_can_use_temporal_after_its_parent_has(config, temporal):
     host("with_workers", temporal.address, temporal.new_queue())

@@ -73,14 +73,27 @@ def another_process(path, *statements):
         yield
 
 
-async def test_no_trace_of_a_deleted_run_is_left_while_others_have_the_file_open(store, tmp_path):
+async def test_a_large_file_gives_disk_back_without_a_rewrite(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("capability_runtime.journal.sqlite.compaction.REWRITTEN_UP_TO", 0)
+    await fill(store, range(200))
+    await store.compact()
+    before = len(stored_bytes(tmp_path))
+    await delete(store, range(150))
+    await store.compact()
+    assert len(stored_bytes(tmp_path)) < before / 2
+
+
+async def test_a_rewrite_leaves_no_trace_while_others_have_the_file_open(
+    store, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("capability_runtime.journal.sqlite.compaction.REWRITTEN_UP_TO", 0)
     await fill(store, range(600))
     gone = random.Random(2).sample(range(600), 300)
     kept = {n: await store.read(str(n)) for n in set(range(600)) - set(gone)}
     with another_process(store.path):
         before = store.path.stat().st_size
         await delete(store, gone)
-        await store.compact()
+        await store.compact(rewrite=True)
         assert traces(tmp_path) == set(kept)
         assert len(stored_bytes(tmp_path)) < before * 0.7
         await delete(store, [kept.popitem()[0] for _ in range(100)])  # pages that were cached
@@ -96,6 +109,14 @@ async def test_a_plain_delete_overwrites_the_text(store, tmp_path):
     await delete(store, [0])
     await store.close()
     assert traces(tmp_path) == set()
+
+
+async def test_a_runtime_compacts_after_a_delete(tmp_path):
+    async with World().runtime(state_dir=tmp_path) as runtime:
+        for n in range(2):
+            await runtime.run("act", {"value": f"text-{n};"}, owner=f"owner-{n};", run_id=str(n))
+        await runtime.delete("0")
+        assert traces(tmp_path) == {1}
 
 
 async def test_runs_go_on_while_the_store_is_compacted(store, tmp_path):

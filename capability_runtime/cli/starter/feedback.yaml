@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=manifest.schema.json
 
 functions:
-  search_help: {run: "tools.py:search_help", idempotent: true}
+  search_help: {run: "tools.py:search_help", read_only: true}
   # Each call waits for a person's approval, for as long as that takes.
   file_bug: {run: "tools.py:file_bug", approval: true}
 

@@ -175,10 +175,10 @@ class PostgresStore:
     async def delete(self, run: RunInfo) -> bool:
         return any(await self._write(operation("delete", run.run_id, last_seq=run.last_seq)))
 
-    async def compact(self) -> None:
+    async def compact(self, *, rewrite: bool = False) -> None:
         from capability_runtime.journal.postgres.compaction import compact
 
-        await self.database.call(lambda link: compact(link.pool))
+        await self.database.call(lambda link: compact(link.pool, rewrite=rewrite))
 
     async def close(self) -> None:
         for lease in list(self._held):

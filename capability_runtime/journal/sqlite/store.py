@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -15,7 +13,8 @@ from typing import TypeVar
 
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.index import can_move, changes, lost
-from capability_runtime.journal.sqlite import compaction, rows
+from capability_runtime.journal.sqlite import rows
+from capability_runtime.journal.sqlite.compaction import compact
 from capability_runtime.journal.sqlite.presence import Presence
 from capability_runtime.journal.sqlite.worker import NO_FORK, Worker
 from capability_runtime.os_fork import after_fork
@@ -44,8 +43,6 @@ class SQLiteStore:
 
     def _forget_threads(self) -> None:
         self._workers: dict[str, Worker] = {}
-        self._compactor = ThreadPoolExecutor(1, "caprt-compaction")  # its thread ends when dropped
-        self._compaction: Future[None] | None = None
 
     async def create(self, events: Sequence[Event], lease_s: float) -> Lease | None:
         first = events[0]
@@ -190,24 +187,15 @@ class SQLiteStore:
 
         return await self._write(job)
 
-    async def compact(self) -> None:
-        if not await self._read(lambda db: [True]):  # this also checks the file, and migrates it
+    async def compact(self, *, rewrite: bool = False) -> None:
+        if not (self._workers or self.path.exists()):
             return
-        # Callers share a compaction that has not yet begun.
-        if not (shared := self._compaction) or shared.running() or shared.done():
-            shared = self._compaction = self._compactor.submit(self._compact)
-        await asyncio.shield(asyncio.wrap_future(shared))
-
-    def _compact(self) -> None:
-        command = [sys.executable, "-IS", compaction.__file__, str(self.path), str(self._timeout_s)]
-        try:
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            cause = getattr(error, "stderr", b"").decode(errors="replace").strip() or error
+        job = partial(compact, timeout_s=self._timeout_s, rewrite=rewrite)
+        if not await self._worker("").run(job):
             raise StoreError(
-                f"what was deleted cannot yet be wiped from {self.path} ({cause}); "
-                "the next delete, prune or erase tries again"
-            ) from None
+                f"what was deleted cannot yet be wiped from {self.path}, as another program is in "
+                "the middle of reading it; the next delete, prune or erase tries again"
+            )
 
     async def close(self) -> None:
         workers = self._workers

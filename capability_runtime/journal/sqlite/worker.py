@@ -32,6 +32,7 @@ _WORKERS: set["Worker"] = set()
 
 class Worker:
     def __init__(self, path: Path, timeout_s: float, begin: str) -> None:
+        """`begin` is the statement that opens a transaction. If it is empty, there is none."""
         self._path, self._timeout_s, self._begin = path, timeout_s, begin
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._db: sqlite3.Connection | None = None
@@ -107,7 +108,7 @@ class Worker:
                     outcomes.append(job(db))
                 except StoreError as refusal:
                     outcomes.append(refusal)
-            db.execute("COMMIT")
+            db.commit()
             self._has_written |= db.total_changes > 0
         except Exception as error:  # the thread must outlive any fault, or its callers hang
             if self._db:

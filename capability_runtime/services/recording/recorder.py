@@ -12,6 +12,7 @@ from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Service
 from capability_runtime.protocol.events import Event, RunFinished
+from capability_runtime.os_fork import after_fork
 from capability_runtime.services.recording.calls import AgentCall, Calls, stored
 from capability_runtime.services.recording.files import as_path
 from capability_runtime.services.recording.folder import Folder
@@ -28,6 +29,10 @@ class Recorder(Service):
 
     def __init__(self, folder: FilePath) -> None:
         self.folder = as_path(folder).absolute()
+        self._reset_locks()
+        after_fork(self._reset_locks)
+
+    def _reset_locks(self) -> None:
         # Of its own, so that a slow disk takes no thread from the run's functions.
         self._threads = anyio.CapacityLimiter(THREADS)
         self._live: dict[Run, _LiveWriter] = {}

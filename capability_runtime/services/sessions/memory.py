@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from capability_runtime.errors import StoreError
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.sessions import (
     OPENING_LINES,
     SessionKey,
@@ -46,6 +47,10 @@ class MemorySessionStore:
         self._workspaces: set[str] = set()
         self._locked: set[SessionKey] = set()
         self._queues = Queues()
+        self._reset_locks()
+        after_fork(self._reset_locks)
+
+    def _reset_locks(self) -> None:
         self._changing = threading.RLock()  # callers may be on several event loops
 
     async def lock(self, key: SessionKey) -> None:

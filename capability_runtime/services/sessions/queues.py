@@ -6,6 +6,7 @@ from collections import deque
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.sessions import SessionKey
 
 
@@ -13,6 +14,10 @@ class Queues:
     """First come, first served. A session that nobody wants costs no memory."""
 
     def __init__(self) -> None:
+        self._reset_locks()
+        after_fork(self._reset_locks)
+
+    def _reset_locks(self) -> None:
         self._queues: dict[SessionKey, deque[Future[None]]] = {}
         self._changing = threading.Lock()
 

@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from capability_runtime.errors import ConfigError
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.skills import SkillListing, SkillStore
 from capability_runtime.services.skills.matching import Index, rank
 from capability_runtime.services.skills.storage.folder import CACHES, Folder
@@ -52,7 +53,8 @@ class Catalog:
         self._store, self._root = store, root
         self._folders: dict[Path, Folder] = {}
         self._indexes: dict[object, Index] = {}
-        self._indexing = threading.Lock()
+        self._reset_locks()
+        after_fork(self._reset_locks)
         by_owner: dict[str | None, dict[str, Skill]] = {}
         for skill in given:
             if not isinstance(skill, Skill):
@@ -60,6 +62,9 @@ class Catalog:
             if by_owner.setdefault(skill.owner, {}).setdefault(skill.name, skill) is not skill:
                 raise ConfigError(f"in_memory_skills has two skills named '{skill.name}'")
         self._given = {owner: SkillListing(skills) for owner, skills in by_owner.items()}
+
+    def _reset_locks(self) -> None:
+        self._indexing = threading.Lock()
 
     def add_folder(self, path: str | PathLike[str]) -> None:
         real, root = Path(path).expanduser().resolve(), self._root

@@ -10,6 +10,7 @@ import anyio
 
 from capability_runtime.errors import ConflictError
 from capability_runtime.execution.context import Context
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import SkillAdded, SkillDropped
 from capability_runtime.services.skills.learning import proposals
@@ -26,6 +27,10 @@ MAX_AT_ONCE = 16
 class Extractor:
     def __init__(self, skills: Skills) -> None:
         self._skills, self._config = skills, skills.config
+        self._reset_locks()
+        after_fork(self._reset_locks)
+
+    def _reset_locks(self) -> None:
         self._asking = anyio.CapacityLimiter(MAX_AT_ONCE)
 
     async def learn_skill(

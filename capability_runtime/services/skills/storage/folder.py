@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from capability_runtime.errors import ConfigError, Problem
 from capability_runtime.log import log
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.skills import SkillListing
 from capability_runtime.services.skills.storage.disk import write_whole
 from capability_runtime.specs.skills import Skill
@@ -47,6 +48,10 @@ class Folder:
         self._listing = SkillListing()
         self._stamp: object = None
         self._swept_at = 0.0
+        self._reset_locks()
+        after_fork(self._reset_locks)
+
+    def _reset_locks(self) -> None:
         self._lock = threading.Lock()
 
     def listing(self, *, fresh: bool = False) -> SkillListing:

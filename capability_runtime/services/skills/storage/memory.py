@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from dataclasses import replace
 
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.skills import SkillChange, SkillListing
 from capability_runtime.specs.skills import Skill, SkillRecord
 
@@ -17,6 +18,10 @@ class MemorySkillStore:
     def __init__(self) -> None:
         self._listings: dict[str | None, SkillListing] = {}
         self._records = defaultdict[tuple[str | None, str], dict[object, SkillRecord]](dict)
+        self._reset_locks()
+        after_fork(self._reset_locks)
+
+    def _reset_locks(self) -> None:
         self._lock = threading.Lock()
 
     def names(self, *, shared: bool = False) -> set[str]:
