@@ -15,6 +15,7 @@ from capability_runtime.execution.interrupts import clocks_paused
 from capability_runtime.execution.providers import approval_rule, is_ready_made, name_of
 from capability_runtime.protocol.events import CallStarted, WaitAnswered, WaitOpened
 from capability_runtime.registry.converted import covers, unconverted
+from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE
 from capability_runtime.specs.expressions import holds
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonObject, brief
@@ -37,6 +38,8 @@ async def approved(call: Call, caller: Context) -> Call | CapabilityResult:
         return call
     if call.fault and is_real(capability, run, caller.path):
         return call  # it fails before its function is called, so nobody need be asked
+    if _was_recorded_unasked(call, caller):
+        return call
     ran_before = run.earlier_calls.ran_before(call) if run.earlier_calls else None
     if not (ran_before or capability.spec.approval):
         return call
@@ -132,6 +135,15 @@ def _approval_of(call: Call, ran_before: CallStarted | None) -> WaitOpened:
 def _denied(call: Call, answer: WaitAnswered, by: str, verdict: JsonObject) -> CapabilityResult:
     reason = f": {verdict['reason']}" if verdict.get("reason") else ""
     return denial(answer, ErrorCode.APPROVAL_DENIED, f"{call.capability.id} was denied{by}{reason}")
+
+
+def _was_recorded_unasked(call: Call, caller: Context) -> bool:
+    """Whether a recording plays a call that was refused, or a read that 0.1.0 did not ask about."""
+    playback = caller.run.program.recording
+    if not (playback and playback.is_sealed) or (caller.path, "approval") in playback.answers:
+        return False
+    is_same = playback.effects.get(caller.path, {}).get("hash") == call.intent.given_hash
+    return is_same and bool(call.fault or call.capability.spec.approval == IF_CREDENTIAL_FILE)
 
 
 def _answer_to(call: Call, caller: Context) -> WaitAnswered | None:

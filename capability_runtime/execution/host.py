@@ -23,7 +23,7 @@ from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.registry import Registry
 from capability_runtime.registry.servers import Server, ToolServers
 from capability_runtime.registry.signatures import is_async
-from capability_runtime.specs.credentials import credentials_in, passwords_in
+from capability_runtime.specs.credentials import credentials_in, may_be_credential, passwords_in
 from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonObject
@@ -67,6 +67,8 @@ class Host:
         declared = ["CAPRT_TOKEN", "TEMPORAL_API_KEY"]
         for spec in (server.spec for server in servers.values()):
             declared += filter(None, [spec.token_env, *spec.headers_from.values()])
+            passed_on = (given.get(name) or os.environ.get(name, "") for name in spec.env_from)
+            values.update(filter(may_be_credential, passed_on))
         values.update(given.get(name) or os.environ.get(name, "") for name in declared)
         if isinstance(self.config.store, str):
             values.update(passwords_in(self.config.store))

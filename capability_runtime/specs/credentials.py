@@ -18,6 +18,7 @@ _MAY_NAME_ONE = re.compile(
 _NAMES_ADDRESS = re.compile(r"URL|URI|DSN|CONN|PROXY|STORE|DATABASE|BROKER|BACKEND")
 
 _PLAIN_WORDS = re.compile(r"(?!sk-)(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_ ](?:[A-Z]?[a-z]+|[A-Z]+))*")
+_WORDS = re.compile(r"[a-z]{1,12}[0-9]{0,4}(?:[-_. ](?:[a-z]{1,12}[0-9]{0,4}|[0-9]{1,4}))*", re.I)
 _PLACE = re.compile(r"(?:~|\.{0,2})(?:/[\w.@ -]+)+/?|[A-Za-z]:\\.*|\w+://.*|<.*>")
 _RANDOM = re.compile(
     r"^(?:[sprw]k[-_]|gh[pousr]_|xox.-|glpat-|-----BEGIN)|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}"
@@ -36,6 +37,12 @@ def credentials_in(variables: Mapping[str, str]) -> Iterator[str]:
     for name in variables:
         if _is_suspect(name):
             yield from _credentials(name.upper(), variables.get(name, "").strip())
+
+
+def may_be_credential(value: str) -> bool:
+    """Whether a value that is passed on under any name could be one, unlike `eu-west-1`."""
+    is_long = len(value) >= 16 and not _PLACE.fullmatch(value) and not _WORDS.fullmatch(value)
+    return is_long or bool(_RANDOM.search(value) or passwords_in(value))
 
 
 def passwords_in(address: str) -> tuple[str, ...]:

@@ -63,12 +63,11 @@ def _differences(playback: Playback, lines: list[JsonObject], ending: JsonObject
             what = {"model": "a model turn", "answer": "an answer"}.get(old["type"])
             what = what or f"a call of {old['capability']} with {brief(old.get('input'))}"
             yield f"{path}: the recording has {what}, which the run never came to"
-        elif (
-            new
-            and old["type"] == "call"
-            and (changes := _changes(old, new, ("hash", "input", *_OUTCOME)))
-        ):
-            yield f"{path}: {old['capability']} went another way\n{changes}"
+        elif new and old["type"] == "call":
+            # The hash is of the input as given. How that is converted depends on the workspace.
+            call = () if old["hash"] == new["hash"] else ("hash", "input")
+            if changes := _changes(old, new, (*call, *_OUTCOME)):
+                yield f"{path}: {old['capability']} went another way\n{changes}"
     if playback.reach.live_functions:
         extra = (it for it in lines if it["type"] == "call" and it["path"] not in playback.effects)
         yield from (

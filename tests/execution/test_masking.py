@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from capability_runtime import AgentSpec, FunctionSpec
+from capability_runtime import AgentSpec, FunctionSpec, McpServerSpec
 from capability_runtime.testing import tool_call
 from tests.helpers import Model, World, runtime_with
 
@@ -71,3 +71,12 @@ async def test_a_masked_input_is_a_warning_and_its_keys_stay_apart():
     result = await World().runtime(**config).run("act", {"value": {TOKEN: 1, TOKEN[::-1]: 2}})
     assert result.output == {"[secret]": 1, "[secret] 2": 2}
     assert ["was given" in warning.message for warning in result.warnings] == [True]
+
+
+@pytest.mark.parametrize(("value", "shown"), [(TOKEN, "[secret]"), ("ap-southeast-2-staging",) * 2])
+async def test_what_is_passed_to_an_mcp_server_is_judged_by_its_value(monkeypatch, value, shown):
+    monkeypatch.setenv("SHOP_LOGIN", value)
+    server = McpServerSpec(id="shop", command=["shop"], env_from=["SHOP_LOGIN"])
+    assert (
+        await runtime_with(server, FunctionSpec(id="f", run=lambda: value)).run("f")
+    ).output == shown

@@ -167,3 +167,15 @@ async def test_a_link_that_changes_while_a_person_decides_does_not_move_the_writ
         (root / "draft").symlink_to("ledger.db")
         await answer(tools.runtime, parked, True)
     assert (root / "ledger.db").read_text() == "kept"
+
+
+async def test_a_recording_of_a_refused_path_passes(root, tmp_path):
+    steps = workflow("""
+        - {id: read, call: builtin.read_file, input: {path: ../.env}, on_error: continue}
+        - {id: write, call: builtin.write_file, input: {path: ../a, content: b}, on_error: continue}
+    """)
+    async with runtime_with(steps, workspace_root=root) as runtime:
+        done = await runtime.run("main")
+        await runtime.export(done.run_id, recording := tmp_path / "refused.recording.jsonl")
+    verdict = await asyncio.to_thread(replay, recording, steps)
+    assert (done.status, verdict.passed) == ("success", True), verdict

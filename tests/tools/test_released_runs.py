@@ -5,12 +5,18 @@ from pathlib import Path
 
 import pytest
 
+from capability_runtime.testing import replay
 from tests.helpers import Model, answer, runtime_with
 
 
 @pytest.fixture
 def project(tmp_path):
     return shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "project")
+
+
+def test_its_recording_passes(project):
+    verdict = replay(project / "recording.jsonl")
+    assert verdict.passed, verdict
 
 
 async def test_its_parked_run_goes_on_though_it_read_a_credential_file(project, root):

@@ -1,9 +1,8 @@
 """Events and runs as rows. Everything here runs on a worker's thread, inside its transaction."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from sqlite3 import Connection
-from typing import Any
+from sqlite3 import Connection, Cursor
 
 from capability_runtime.journal.codec import damaged, decode, pack, unpack
 from capability_runtime.journal.index import Changes
@@ -69,7 +68,7 @@ def select(db: Connection, run_id: str, after: int, limit: int | None) -> list[E
     return []
 
 
-def to_events(db: Connection, rows: Iterable[tuple[Any, ...]]) -> list[Event]:
+def to_events(db: Connection, rows: Cursor) -> list[Event]:
     """Each row is a run's id and then a row of `events`."""
 
     def read_blob(hash: str) -> JsonValue:
@@ -78,7 +77,8 @@ def to_events(db: Connection, rows: Iterable[tuple[Any, ...]]) -> list[Event]:
     blob: Callable[[str], JsonValue] = cache(read_blob)
     return [
         unpack(run_id, key & LAST_SEQ, ts, type, path, data, blob)
-        for run_id, key, ts, type, path, data in rows
+        # All at once, or an error would leave the statement open, and with it a read lock.
+        for run_id, key, ts, type, path, data in rows.fetchall()
     ]
 
 
