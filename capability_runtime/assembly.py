@@ -107,6 +107,8 @@ def _kept_beside(store: Store, config: RuntimeConfig, workspace: Path) -> tuple[
             open_skills(None, *skills, store=PostgresSkillStore(store.database)),
         )
     state_dir = None if config.state_dir is None else Path(config.state_dir).absolute()
+    if state_dir is None and isinstance(store, SQLiteStore):
+        state_dir = Path(f"{store.path}-state")  # or a restart would begin each session anew
     sessions = open_sessions(state_dir, workspace, any_workspace=any_workspace)
     return sessions, open_skills(state_dir, *skills)
 

@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from typing import Literal
+from collections.abc import MutableMapping
+from typing import Any, Literal
 
 _standard = logging.getLogger("capability_runtime")
 
@@ -20,8 +21,11 @@ def log(level: Literal["debug", "info", "warning", "error"], event: str, **field
     if structlog.is_configured():
         logger = structlog.get_logger(_standard.name)
     else:
-        as_text = structlog.processors.KeyValueRenderer(key_order=["event"])
         logger = structlog.wrap_logger(
-            _standard, [structlog.stdlib.filter_by_level, as_text], structlog.stdlib.BoundLogger
+            _standard, [structlog.stdlib.filter_by_level, _as_text], structlog.stdlib.BoundLogger
         )
     getattr(logger, level)(event, **fields)
+
+
+def _as_text(logger: object, level: str, entry: MutableMapping[str, Any]) -> str:
+    return " ".join([entry.pop("event"), *(f"{name}={value!r}" for name, value in entry.items())])

@@ -4,6 +4,7 @@ import os
 
 import pytest
 import sniffio
+import structlog
 
 from tests.servers import Postgres, Temporal
 
@@ -28,6 +29,13 @@ def no_ambient_settings(request, monkeypatch):
     if not request.node.get_closest_marker("live"):
         for name in ("CAPRT_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
             monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def unconfigured_structlog():
+    """Its `capture_logs` leaves it configured, to print to stdout."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")

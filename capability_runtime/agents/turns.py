@@ -60,7 +60,7 @@ async def ask_model(
         run.spending.end_turn()
         run.end_effect()
     run.journal.add(finished)
-    run.note_masking(path, result.output)
+    run.note_masked_output(path, result.output)
     return result
 
 

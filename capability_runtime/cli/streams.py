@@ -4,6 +4,7 @@ import codecs
 import errno
 import io
 import json
+import logging
 import os
 import re
 import sys
@@ -63,6 +64,9 @@ class _Outlet(io.TextIOBase):
         super().close()
 
 
+_SAID_BY_COMMANDS = ("skill.skipped", "run.stopped")
+
+
 class Streams:
     def __init__(self, cleanup: ExitStack) -> None:
         self.out = cleanup.enter_context(_Outlet(sys.stdout))
@@ -70,6 +74,9 @@ class Streams:
         self.page, self.console = _console(self.out), _console(self.err)
         self._cleanup = cleanup
         self._prints: _Prints | None = None
+        logger, handler = logging.getLogger("capability_runtime"), _Warnings(self)
+        logger.addHandler(handler)
+        cleanup.callback(logger.removeHandler, handler)
 
     def emit(self, value: object) -> None:
         """Text as text, and anything else as JSON."""
@@ -110,6 +117,18 @@ class Streams:
             self._prints.is_held = False
             if rest := self._prints.take(whole_lines=False):
                 self.say(rest.removesuffix("\n"))
+
+
+class _Warnings(logging.Handler):
+    """Shows what the runtime logs, such as a failing service, among the command's own warnings."""
+
+    def __init__(self, streams: Streams) -> None:
+        super().__init__(logging.WARNING)
+        self._streams = streams
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not (message := record.getMessage()).startswith(_SAID_BY_COMMANDS):
+            self._streams.say(Text.assemble(("warning: ", "yellow"), styled(message)))
 
 
 class _Prints(io.BytesIO):

@@ -130,7 +130,7 @@ class Context:
         self.emitted += 1
         if self.is_effect or self.emitted > self.run.ledger.emitted[self.path]:
             self.run.journal.add(event)
-            self.run.note_masking(self.path, event.value)
+            self.run.note_masked_output(self.path, event.value)
 
     def place_for(self, id: str, input: JsonValue) -> "Context":
         """A path for a call that was given none, whatever order concurrent calls come in."""
@@ -151,7 +151,7 @@ class Context:
             raise CallFailedError(message, ErrorCode.INVALID_INPUT) from None
         self.run.has_guests = True
         place = self.place_for(id, input) if key is None else self.child(key)
-        self.run.note_masking(place.path, input, "input masked")
+        self.run.note_masked_input(place.path, input)
         return await self.output_of(invoke(id, input, place), place)
 
     async def output_of(self, work: Awaitable[CapabilityResult], place: "Context") -> JsonValue:

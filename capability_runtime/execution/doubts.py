@@ -44,7 +44,7 @@ def record_outcome(run: Run, intent: CallStarted, result: CapabilityResult) -> N
     """Journals a call whose result is known without running it."""
     run.journal.add(intent)
     run.journal.add(call_ending(intent, result))
-    run.note_masking(intent.path, [result.output, result.error], unless_in=intent.input)
+    run.note_masked_output(intent.path, [result.output, result.error], intent.input)
 
 
 def has_new_doubts(run: Run, path: str) -> bool:

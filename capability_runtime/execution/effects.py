@@ -101,7 +101,7 @@ async def perform(
     if result.status is PENDING:
         return result
     if run.secrets:
-        run.note_masking(path, [result.output, result.error], unless_in=intent.input)
+        run.note_masked_output(path, [result.output, result.error], intent.input)
     finished = call_ending(intent, result, trace)
     if is_unknown := may_have_acted and OUTCOME_UNKNOWN in result.metadata:
         finished.status, finished.metadata = "abandoned", None

@@ -20,6 +20,8 @@ from capability_runtime.execution.program import Program, Programs
 from capability_runtime.execution.providers import approval_rule
 from capability_runtime.execution.spans import Spans
 from capability_runtime.execution.waits import Waits
+from capability_runtime.journal.ledger import WARNING
+from capability_runtime.journal.warnings import INPUT_MASKED, MASKED
 from capability_runtime.journal.writer import Journal
 from capability_runtime.log import log
 from capability_runtime.protocol.events import Decided, RunPinned, RunQueued
@@ -192,12 +194,17 @@ class Run:
         cleaned: str = scrub(well_formed(text), self.secrets)
         return cleaned
 
-    def note_masking(
-        self, path: str, value: JsonValue, key: str = "masked", *, unless_in: JsonValue = None
-    ) -> None:
-        """Makes it a warning if a secret has been masked in `value`."""
-        if self.secrets and is_masked(value) and not is_masked(unless_in):
-            self.decide(path, key, True)
+    def add_warning(self, path: str, about: str, message: str) -> None:
+        """Adds to the result's warnings, once for each path and subject."""
+        self.decide(path, WARNING + about, self.clean(message))
+
+    def note_masked_input(self, path: str, value: JsonValue) -> None:
+        if self.secrets and is_masked(value):
+            self.add_warning(path, "input", INPUT_MASKED)
+
+    def note_masked_output(self, path: str, value: JsonValue, input: JsonValue = None) -> None:
+        if self.secrets and is_masked(value) and not is_masked(input):
+            self.add_warning(path, "output", MASKED)
 
     def decide(self, path: str, key: str, value: JsonValue) -> None:
         if self.ledger.decisions.get(f"{path}#{key}", ...) != value:

@@ -67,7 +67,7 @@ class Waits:
         posted, source = self._posted.pop(wait.id, (None, None))
         answer.source = source if posted == mail else None
         self._run.journal.add(answer)
-        self._run.note_masking(wait.path, answer.value, "input masked")
+        self._run.note_masked_input(wait.path, answer.value)
         self._wakers.pop(wait.id, None)
         if self._ledger.remembered.get((wait.capability, wait.ran_before)) is answer:
             for other in list(self._ledger.open_waits.values()):

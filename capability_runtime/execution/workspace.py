@@ -14,7 +14,7 @@ from capability_runtime.specs.values import brief
 
 _DEFAULT_STATE = ".caprt"
 _STATE_FOLDERS = (".", "sessions", "skills")  # the last two count where the first is the workspace
-_JOURNAL_ENDINGS = ("", "-wal", "-shm", "-journal", "-holders")
+_JOURNAL_ENDINGS = ("", "-wal", "-shm", "-journal", "-holders", "-state")
 
 
 class Workspace:

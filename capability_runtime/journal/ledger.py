@@ -18,6 +18,9 @@ from capability_runtime.specs.values import JsonObject, JsonValue
 Span: TypeAlias = tuple[str, str]
 """`step`, `call` or `item`, and a path. A step and the call that it makes share their path."""
 
+WARNING = "warning: "
+"""Begins the key of a decision whose value is a warning. The rest says what that is about."""
+
 SPANS: dict[type[ev.Event], str] = {
     **dict.fromkeys((ev.StepStarted, ev.StepFinished), "step"),
     **dict.fromkeys((ev.CallStarted, ev.ToolStarted, ev.ModelStarted), "call"),
@@ -207,7 +210,7 @@ class Ledger:
     def _give_way(self, old: Effect, new: ev.CallStarted | ev.ModelStarted) -> None:
         path, hash = new.path, old.intent.given_hash
         self.left_running.pop(path, None)
-        self.decisions.pop(f"{path}#masked", None)
+        self.decisions.pop(f"{path}#{WARNING}output", None)
         if hash != new.given_hash:
             self.waits.pop((path, "approval", hash), None)  # it is spent
             self.replaced[path] += 1
@@ -287,7 +290,7 @@ class Ledger:
                 is_turn = isinstance(effect.intent, ev.ModelStarted)
                 if is_turn or effect.outcome.status == "failed":
                     del self.effects[cause]
-                    self.decisions.pop(f"{cause}#masked", None)
+                    self.decisions.pop(f"{cause}#{WARNING}output", None)
                     self.reopened[cause] = event.seq or 0
             for outer in paths.lineage(path):
                 for family in ("step", "call", "item"):

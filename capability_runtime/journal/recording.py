@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from capability_runtime.errors import ConfigError, StoreError
-from capability_runtime.journal.ledger import Effect, Ledger
+from capability_runtime.journal.ledger import WARNING, Effect, Ledger
 from capability_runtime.journal.leftovers import leftovers
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.paths import lineage, natural_order
@@ -19,16 +19,7 @@ from capability_runtime.specs.values import JsonObject, encode
 FORMAT = "caprt.recording"
 VERSION = 1
 
-_NOT_RECORDED = (
-    "session",
-    "session_start",
-    "queued",
-    "trace",
-    "alone",
-    "overdue",
-    "masked",
-    "input masked",
-)
+_NOT_RECORDED = ("session", "session_start", "queued", "trace", "alone", "overdue")
 
 
 def write_recording(events: Sequence[ev.Event], path: Path) -> None:
@@ -162,7 +153,7 @@ def _entries(ledger: Ledger) -> Iterator[JsonObject]:
             continue  # a time, and one that decided nothing
         if key == "budget":
             value = {name: figure for name, figure in value.items() if name != "seconds"}
-        if key not in _NOT_RECORDED:
+        if key not in _NOT_RECORDED and not key.startswith(WARNING):
             yield {"type": "decision", "path": path, "key": key, "value": value}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.ledger import WARNING, Ledger
 from capability_runtime.journal.leftovers import leftovers
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.paths import join, lineage, natural_order
@@ -13,13 +13,11 @@ Found: TypeAlias = Iterator[tuple[str, str]]
 
 FAILED_ITEM = "this item failed, and its loop went on"
 _FAILED_STEP = "this step failed, and its workflow went on"
-_MASKED = {
-    "masked": "a credential in what this gave was replaced by [secret]",
-    "input masked": (
-        "a credential in what this was given was replaced by [secret]; "
-        "pass credentials through `deps` or the environment"
-    ),
-}
+MASKED = "a credential in what this gave was replaced by [secret]"
+INPUT_MASKED = (
+    "a credential in what this was given was replaced by [secret]; "
+    "pass credentials through `deps` or the environment"
+)
 
 
 def warnings_of(
@@ -29,7 +27,7 @@ def warnings_of(
 
     `last` is the event that the run is about to stop with, if that is not among `events` yet.
     """
-    found = [*_left_out(ledger), *_masked(ledger), *_of_model_calls(ledger)]
+    found = [*_left_out(ledger), *_stated(ledger), *_of_model_calls(ledger)]
     if found and ledger.revised_at:
         gone = leftovers(events, ledger)
         found = [warning for warning in found if gone.isdisjoint(lineage(warning[0]))]
@@ -62,11 +60,11 @@ def _of_step(end: ev.Finished, ledger: Ledger) -> Found:
                 yield branch, f"this branch failed, and was left out: {error}"
 
 
-def _masked(ledger: Ledger) -> Found:
-    for place in ledger.decisions:
+def _stated(ledger: Ledger) -> Found:
+    for place, message in ledger.decisions.items():
         path, _, key = place.partition("#")
-        if key in _MASKED:
-            yield path, _MASKED[key]
+        if key.startswith(WARNING):
+            yield path, message
 
 
 def _cut_short(ledger: Ledger) -> Found:

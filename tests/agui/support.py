@@ -65,7 +65,9 @@ class FrontEnd:
 
     @property
     def warnings(self):
-        return [it["value"] for it in self.of("CUSTOM") if it["name"] == "caprt.warning"]
+        """Less the one that a scripted model causes by reporting no usage."""
+        found = [it["value"] for it in self.of("CUSTOM") if it["name"] == "caprt.warning"]
+        return [text for text in found if "usage was not reported" not in text]
 
     @property
     def shown(self):

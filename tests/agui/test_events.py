@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from unittest.mock import ANY
 
 from capability_runtime import AgentSpec, ExecutionContext, function
 from capability_runtime.models import ModelError
@@ -171,4 +172,7 @@ async def test_a_tools_pictures_and_its_own_events_reach_the_client(front_end):
         assert outcome(await page.say("Look")) == "success"
     source = {"type": "data", "value": PIXEL, "mimeType": "image/png"}
     assert page.messages[2]["content"] == [{"type": "image", "source": source}]
-    assert [(it["name"], it["value"]) for it in page.of("CUSTOM")] == [("progress", {"done": 1})]
+    assert [(it["name"], it["value"]) for it in page.of("CUSTOM")] == [
+        ("progress", {"done": 1}),
+        ("caprt.warning", ANY),
+    ]

@@ -49,7 +49,7 @@ def release(*processes):
 
 def results(process):
     output, errors = process.communicate()
-    assert (process.returncode, re.sub(r"event='run.stopped' .*\n", "", errors)) == (0, "")
+    assert (process.returncode, re.sub(r"run.stopped .*\n", "", errors)) == (0, "")
     return [json.loads(line) for line in output.splitlines()]
 
 

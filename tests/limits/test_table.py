@@ -9,8 +9,8 @@ import pytest
 
 from capability_runtime import AgentSpec, ConfigError, Limits, RuntimeConfig, ValueStep
 from capability_runtime.cli import main
-from capability_runtime.execution.driving.launcher import MAX_RECOVERIES
-from capability_runtime.execution.host import MAX_THREADS
+from capability_runtime.execution.quarantine import MAX_CRASHES_ALONE
+from capability_runtime.execution.threads import MAX_THREADS
 from capability_runtime.services.skills.storage.markdown import MAX_BYTES
 from capability_runtime.specs import allowance
 from capability_runtime.specs.limits import CEILINGS, MIB
@@ -52,7 +52,7 @@ def test_the_table_has_each_limit_with_its_default():
 def test_the_fixed_bounds_are_the_codes():
     assert [amount(row[1]) for row in table("What")] == [
         *(allowance.BASE, MAX_INT_BITS, MAX_BYTES, _MAX_IMAGE_BYTES),
-        *(MAX_SESSIONS, _MAX_MESSAGE_BYTES, MAX_RECOVERIES, MAX_THREADS),
+        *(MAX_SESSIONS, _MAX_MESSAGE_BYTES, MAX_CRASHES_ALONE + 1, MAX_THREADS),
     ]
     assert f"plus {allowance.TIMES_DATA} times" in PAGE
 

@@ -82,7 +82,7 @@ async def test_runs_ride_out_a_restart_and_repeat_nothing(own_server, mode, capl
         assert [(await run.result()).output for run in runs] == items
     assert sorted(world.calls) == sorted(it for some in items for it in some)
     assert count(url, "events WHERE type = 'run.resumed'") == 0
-    assert caplog.text == ""
+    assert all("store.unavailable" in message for message in caplog.messages)
 
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from structlog.testing import capture_logs
 
-from capability_runtime import NotFoundError
-from tests.helpers import Model, World, answer
+from capability_runtime import AgentSpec, NotFoundError
+from tests.helpers import Model, World, answer, runtime_with
 from tests.model_server import call
 from tests.released.freeze import HERE, model
 from tests.servers import query
@@ -135,3 +135,13 @@ async def test_an_explicit_none_means_no_owner(deploy):
     assert await sessions.store.sessions(sessions.workspace, None) == []
     assert await sessions.latest(owner=None) is None
     assert (await sessions.get("s")).owner == "ann"
+
+
+async def test_a_sqlite_store_alone_keeps_its_sessions(tmp_path):
+    for expected in ("1", "3"):
+        config = {
+            "store": f"sqlite:///{tmp_path}/j.db",
+            "backend": lambda it: str(len(it.messages)),
+        }
+        runtime = runtime_with(AgentSpec(id="a"), **config)
+        assert (await runtime.run("a", "hi", session="s")).output == expected

@@ -30,7 +30,8 @@ from capability_runtime.execution.program import Program, Programs
 from capability_runtime.execution.quarantine import MAX_CRASHES_ALONE
 from capability_runtime.execution.run import Cancelled, Run, admit
 from capability_runtime.journal.fork import inherited
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.ledger import WARNING, Ledger
+from capability_runtime.journal.warnings import INPUT_MASKED
 from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol import events as ev
 from capability_runtime.protocol.store import Mail, RunInfo
@@ -317,7 +318,7 @@ class Launcher:
 def _note_masking(journal: Journal) -> None:
     started = journal.ledger.started
     if is_masked([started.input, journal.ledger.decisions.get(f"{started.path}#history")]):
-        journal.add(ev.Decided(started.path, "input masked", True))
+        journal.add(ev.Decided(started.path, f"{WARNING}input", INPUT_MASKED))
 
 
 def _check_owner(owner: object) -> None:

@@ -152,7 +152,7 @@ class Server:
         now, known = time.monotonic(), self.outage
         if known and now - known.last < 2 * CONNECT_S:
             began = min(began, known.began)
-        else:
+        elif self._was_reached:  # or else the caller gets the error at once
             log("warning", "store.unavailable", store=self.place, error=cause)
         self.outage = outage = Outage(began, now, cause)
         return outage

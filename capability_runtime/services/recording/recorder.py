@@ -11,8 +11,8 @@ from capability_runtime.config import FilePath
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.service import Service
-from capability_runtime.protocol.events import Event, RunFinished
 from capability_runtime.os_fork import after_fork
+from capability_runtime.protocol.events import Event, RunFinished
 from capability_runtime.services.recording.calls import AgentCall, Calls, stored
 from capability_runtime.services.recording.files import as_path
 from capability_runtime.services.recording.folder import Folder

@@ -10,7 +10,6 @@ from typing import cast
 from capability_runtime.errors import ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.service import Briefing
-from capability_runtime.log import log
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import SkillUsed
 from capability_runtime.services.skills.skills import Skills
@@ -65,6 +64,7 @@ class Offering:
             chosen = await self._choose(agent, task, context)
         except Exception as error:  # a host's own store may raise anything
             context.run.warn("skills.unavailable", context.path, error)
+            context.run.add_warning(context.path, "skills", "its skills could not be read")
             chosen = []
         offered = {it.name: _one_line(it.description)[:_DESCRIPTION_CHARS] for it in chosen}
         pairs = list(offered.items())
@@ -84,7 +84,8 @@ class Offering:
             if (skill := view.find(name)) and skill.status == "published":
                 chosen.append(skill)
             else:
-                log("warning", "skill.not_offered", run_id=context.run_id, name=name)
+                message = f"the skill '{name}' was left out, as it is a draft or is not there"
+                context.run.add_warning(context.path, f"skill {name}", message)
         return chosen
 
     async def load_skill(self, name: str, context: ExecutionContext, file: str = "") -> str:
