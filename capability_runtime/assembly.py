@@ -12,7 +12,7 @@ from capability_runtime.errors import ConfigError
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.driving.recovery import Recovery
 from capability_runtime.execution.driving.scheduler import LocalScheduler
-from capability_runtime.execution.host import Host
+from capability_runtime.execution.environment import RuntimeEnv
 from capability_runtime.execution.resources import Resources
 from capability_runtime.execution.workflows import Workflows
 from capability_runtime.journal import MemoryStore, PostgresStore, SQLiteStore, Store
@@ -35,7 +35,7 @@ JOURNAL_FILE = "journal.db"
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    host: Host
+    host: RuntimeEnv
     control: Control
     recovery: Recovery
     sessions: Sessions
@@ -53,7 +53,7 @@ def assemble(config: RuntimeConfig) -> Parts:
     builtins |= session_service.builtins | skill_service.builtins
     trajectory_dir = Path(config.trajectory_dir).absolute() if config.trajectory_dir else None
     recorders, resources = Recorders(trajectory_dir), Resources()
-    host = Host(
+    host = RuntimeEnv(
         config=config,
         registry=Registry(builtins, skills.catalog, config.limits),
         store=store,

@@ -14,8 +14,7 @@ from capability_runtime.errors import ConfigError, Problem
 from capability_runtime.execution.driving.handle import RunHandle, check_watching, tied_to
 from capability_runtime.execution.driving.launcher import BudgetLike, Revision
 from capability_runtime.execution.driving.lifetime import Lifetime
-from capability_runtime.journal.ledger import Ledger
-from capability_runtime.journal.report import report_of
+from capability_runtime.journal.state import RunState
 from capability_runtime.protocol.events import Event, Level
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.registry.descriptor import CapabilityDescriptor, describe, matching
@@ -30,6 +29,7 @@ from capability_runtime.specs.results import (
     status_named,
 )
 from capability_runtime.specs.values import JsonObject
+from capability_runtime.views.report import report_of
 
 
 class RunOptions(TypedDict, total=False):
@@ -332,7 +332,7 @@ class Runtime:
 
     async def manifests(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> list[Path]:
         """The manifests that were loaded when the run started, or last took `latest` specs."""
-        return list(map(Path, Ledger(await self._events(run_id, owner)).settings["manifests"]))
+        return list(map(Path, RunState(await self._events(run_id, owner)).settings["manifests"]))
 
     async def export(
         self,

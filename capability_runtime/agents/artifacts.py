@@ -21,7 +21,7 @@ PAGER = "builtin.read_artifact"
 def first_page(text: str, place: Context) -> str:
     """Journals the artifact for the call at `place`, and gives what the model sees of it."""
     id = digest(place.path)[:8]
-    known = place.run.ledger.artifacts.get(id)
+    known = place.run.state.artifacts.get(id)
     if known is None or known.chars != len(text):
         place.run.journal.add(ArtifactAdded(place.path, id, len(text)))
     return _page(text, id, 0, place.run.config.limits.tool_result_chars)
@@ -44,12 +44,12 @@ def pager() -> Callable[..., Any]:
 async def read_artifact(id: str, offset: int, context: ExecutionContext) -> str:
     """Read on in a tool result that was too long to show, from a character offset."""
     run = cast(Context, context).run
-    artifact = run.ledger.artifacts.get(id)
+    artifact = run.state.artifacts.get(id)
     if artifact is None or agent_of(artifact.path) != agent_of(context.path):
         raise ToolError(f"there is no artifact '{id}'; use the id from the end of a cut result")
     if not 0 <= offset < artifact.chars:
         raise ToolError(f"the offset must be from 0 to {artifact.chars - 1}")
-    effect = run.ledger.effects.get(artifact.path)
-    ended = run.ledger.ended.get(("call", artifact.path)) or (effect and effect.outcome)
+    effect = run.state.effects.get(artifact.path)
+    ended = run.state.ended.get(("call", artifact.path)) or (effect and effect.outcome)
     assert ended
     return _page(text_in(ended.output), id, offset, run.config.limits.tool_result_chars)

@@ -6,11 +6,11 @@ import anyio.to_thread
 
 from capability_runtime.errors import ErrorCode, RunError, ToolError
 from capability_runtime.execution.context import Context
-from capability_runtime.execution.workspace import Workspace, explained
+from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.content import file_part
 from capability_runtime.specs.expressions import compile_template
-from capability_runtime.specs.values import JsonObject, JsonValue, brief
+from capability_runtime.specs.values import JsonObject, JsonValue, short_repr
 
 
 class _Unusable(RunError):
@@ -22,11 +22,11 @@ async def attachments_of(spec: AgentSpec, context: Context) -> dict[str, JsonObj
     run, parts = context.run, {}
     for name in _names(compile_template(spec.attachments)(context.scope)):
         key = f"attachment {name}"
-        if f"{context.path}#{key}" not in run.ledger.decisions:
+        if (context.path, key) not in run.state.decisions:
             limit = run.config.limits.value_bytes
             part = await anyio.to_thread.run_sync(_read, name, Workspace(context), limit)
             run.decide(context.path, key, part)
-        parts[name] = run.ledger.decisions[f"{context.path}#{key}"]
+        parts[name] = run.state.decisions[context.path, key]
     return parts
 
 
@@ -34,7 +34,7 @@ def _names(value: JsonValue) -> list[str]:
     if isinstance(value, list):
         return [name for item in value for name in _names(item)]
     if not isinstance(value, str | None):
-        raise _Unusable(f"an attachment is the path of a file, not {brief(value)}")
+        raise _Unusable(f"an attachment is the path of a file, not {short_repr(value)}")
     return [value] if value else []
 
 
@@ -42,7 +42,7 @@ def _read(name: str, workspace: Workspace, limit: int) -> JsonObject:
     try:
         if not (path := workspace.locate(name)).is_file():
             raise ToolError(f"'{name}' is not a file in the workspace")
-        with explained("read", name), path.open("rb") as file:
+        with map_os_errors("read", name), path.open("rb") as file:
             data = file.read(limit + 1)
     except (ToolError, OSError) as error:
         raise _Unusable(f"attachments: {error}") from None

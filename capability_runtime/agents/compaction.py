@@ -12,6 +12,7 @@ from capability_runtime.agents.turns import ask_model, recorded_hash
 from capability_runtime.errors import ErrorCode
 from capability_runtime.protocol.chat import ChatRequest
 from capability_runtime.protocol.events import ModelStarted
+from capability_runtime.specs import paths
 from capability_runtime.specs.content import appended, parts_of
 from capability_runtime.specs.results import SUCCESS, CapabilityResult
 from capability_runtime.specs.values import JsonObject, digest
@@ -51,7 +52,7 @@ def _is_due(conversation: Conversation) -> bool:
     recorded = recorded_hash(run, _summary_path(conversation))
     if recorded and recorded == _summary_hash(conversation):
         return True
-    is_replay = run.program.recording and not run.program.recording.reach.update
+    is_replay = run.pinned.recording and not run.pinned.recording.reach.update
     if is_replay or recorded_hash(run, conversation.next_path) == conversation.hash:
         return False
     return (
@@ -60,7 +61,7 @@ def _is_due(conversation: Conversation) -> bool:
 
 
 def _summary_path(conversation: Conversation) -> str:
-    return f"{conversation.context.path}/compaction[{conversation.summaries}]"
+    return paths.compaction(conversation.context.path, conversation.summaries)
 
 
 def _summary_hash(conversation: Conversation) -> str:

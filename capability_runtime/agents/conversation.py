@@ -6,6 +6,7 @@ from capability_runtime.protocol.chat import ChatRequest
 from capability_runtime.protocol.events import ModelFinished, ModelStarted
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.content import appended, images_in, parts_of, text_part
+from capability_runtime.specs.paths import Turn
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.schemas import Schema
 from capability_runtime.specs.values import JsonObject, JsonValue, canonical, clone, digest
@@ -47,9 +48,7 @@ class Conversation:
         self, spec: AgentSpec, schema: Schema | None, context: Context, system: str
     ) -> None:
         self.spec, self.schema, self.context = spec, schema, context
-        self.window = context.run.host.gateway.context_window(
-            spec.model, context.run.program.models
-        )
+        self.window = context.run.env.gateway.context_window(spec.model, context.run.pinned.models)
         self.messages: list[JsonObject] = []
         """What the next request holds after the system message."""
         self.task: JsonObject = {}
@@ -66,7 +65,7 @@ class Conversation:
         self._pictures: list[JsonObject] = []
         self._news: JsonObject = {"system": system or None}
         # The default model, like the endpoint, is the host's choice and no part of the request.
-        entry = context.run.program.models.get(spec.model or "")
+        entry = context.run.pinned.models.get(spec.model or "")
         self.model = (entry and entry.model) or spec.model
         self.hash = digest(canonical([self.model, system]))
 
@@ -103,7 +102,7 @@ class Conversation:
             self._settings = self._settings | released
             self._news["settings"] = clone(self._settings)
             self._released = released
-        turn = self.context.run.ledger.effects[self.turns[-1]].outcome
+        turn = self.context.run.state.effects[self.turns[-1]].outcome
         usage = (turn.usage if isinstance(turn, ModelFinished) else None) or {}
         if "input_tokens" in usage:
             self.tokens = usage["input_tokens"] + usage.get("output_tokens", 0)
@@ -124,7 +123,7 @@ class Conversation:
 
     @property
     def next_path(self) -> str:
-        return f"{self.context.path}/turn[{len(self.turns)}]"
+        return Turn(self.context.path, len(self.turns)).path
 
     def next_turn(self) -> tuple[ModelStarted, ChatRequest]:
         self.turns.append(self.next_path)

@@ -82,7 +82,7 @@ class Toolbox:
 
 def _arguments(text: str, place: Context) -> JsonObject:
     try:
-        arguments = place.run.admit(json.loads(text))
+        arguments = place.run.sanitize_json(json.loads(text))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"the arguments are not valid JSON ({error}); send them again") from None
     if not isinstance(arguments, dict):

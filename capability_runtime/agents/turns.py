@@ -13,6 +13,7 @@ from capability_runtime.execution.run import Run
 from capability_runtime.execution.spans import ending
 from capability_runtime.protocol.chat import ChatReply, ChatRequest
 from capability_runtime.protocol.events import ModelFinished, ModelStarted
+from capability_runtime.specs.paths import DecisionKey
 from capability_runtime.specs.results import SUCCESS, CapabilityResult, Usage
 from capability_runtime.specs.values import JsonObject, canonical
 
@@ -34,21 +35,21 @@ async def ask_model(
         return known
     if run.reading_back:
         await stop_if_reading_back()
-    path, models = intent.path, run.program.models
+    path, models = intent.path, run.pinned.models
     await run.spending.begin_turn(path)
     try:
         run.journal.add(intent)
         if run.is_durable:
             await secure(run)
-        if run.program.recording and (line := recorded(run, run.program.recording, intent)):
+        if run.pinned.recording and (line := recorded(run, run.pinned.recording, intent)):
             reply = _played(line, stream)
         else:
-            reply = await run.host.gateway.ask(request, models, stream, run.secrets, call_ids)
+            reply = await run.env.gateway.ask(request, models, stream, run.secrets, call_ids)
     except ModelError as error:
-        result = CapabilityResult.failure(path, ErrorCode.MODEL_ERROR, run.clean(str(error)))
+        result = CapabilityResult.failure(path, ErrorCode.MODEL_ERROR, run.redact(str(error)))
         result.metadata = {note: True for note, kind in _FAILURES.items() if type(error) is kind}
         if isinstance(error, ModelOutageError):
-            result.causes += (path + OUTAGE,)
+            result.causes += (DecisionKey(path, OUTAGE).cause,)
         finished = ending(ModelFinished, path, result)
     else:
         result = CapabilityResult(SUCCESS, reply.message, metadata=_notes(reply))
@@ -75,17 +76,17 @@ def _estimate(run: Run, request: ChatRequest, reply: ChatReply) -> JsonObject | 
         if reply.usage.output_tokens
         else -(-size_of(reply.message) // CHARS_PER_TOKEN),
     )
-    if "cost" in run.spending.budget and reply.usage.cost is None and not run.program.recording:
-        cost = run.host.gateway.cost(request.model, run.program.models, usage + reply.usage)
+    if "cost" in run.spending.budget and reply.usage.cost is None and not run.pinned.recording:
+        cost = run.env.gateway.cost(request.model, run.pinned.models, usage + reply.usage)
         usage = replace(usage, cost=cost)
     return usage.known()
 
 
 def recorded_hash(run: Run, path: str) -> str | None:
     """That of the request which the journal or the recording holds for a path."""
-    if effect := run.ledger.effects.get(path):
+    if effect := run.state.effects.get(path):
         return effect.intent.hash
-    line = run.program.recording and run.program.recording.effects.get(path)
+    line = run.pinned.recording and run.pinned.recording.effects.get(path)
     return line["hash"] if line else None
 
 

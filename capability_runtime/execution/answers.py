@@ -4,7 +4,7 @@ from capability_runtime.errors import InvalidInputError, Problem
 from capability_runtime.protocol.events import WaitOpened
 from capability_runtime.specs.results import Wait
 from capability_runtime.specs.schemas import Mismatch, Schema
-from capability_runtime.specs.values import JsonObject, JsonValue, brief
+from capability_runtime.specs.values import JsonObject, JsonValue, short_repr
 
 _VERDICT = {
     "type": "object",
@@ -42,7 +42,7 @@ def accept_answer(wait: WaitOpened | Wait, value: JsonValue) -> JsonValue:
             forms = '"retry", "fail" or {"output": …}'
         case _:
             raise InvalidInputError([Problem(f"wait {wait.id} is a timer; it ends by itself")])
-    raise InvalidInputError([Problem(f"wait {wait.id} takes {forms}, not {brief(value)}")])
+    raise InvalidInputError([Problem(f"wait {wait.id} takes {forms}, not {short_repr(value)}")])
 
 
 def verdict_of(answer: JsonValue) -> JsonObject:

@@ -17,8 +17,9 @@ from capability_runtime.protocol.events import CallStarted, WaitAnswered, WaitOp
 from capability_runtime.registry.converted import covers, unconverted
 from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE
 from capability_runtime.specs.expressions import holds
+from capability_runtime.specs.paths import DecisionKey
 from capability_runtime.specs.results import CapabilityResult
-from capability_runtime.specs.values import JsonObject, brief
+from capability_runtime.specs.values import JsonObject, short_repr
 
 if TYPE_CHECKING:
     from capability_runtime.execution.context import Context
@@ -55,7 +56,7 @@ async def _ask(
     call: Call, caller: Context, ran_before: CallStarted | None, *, depth: int = 0
 ) -> Call | CapabilityResult:
     run, wanted = caller.run, _approval_of(call, ran_before)
-    asked, earlier = run.ledger.waits.get(wanted.key), _answer_to(call, caller)
+    asked, earlier = run.state.waits.get(wanted.key), _answer_to(call, caller)
     # A "yes" holds only for the values that were shown. New code may have converted them otherwise.
     is_outdated = bool(asked and not (call.fault or covers(wanted.input, asked.input)))
     if earlier and (not (said := verdict_of(earlier.value))["approved"] or "input" in said):
@@ -63,7 +64,7 @@ async def _ask(
     answer = await run.waits.settle(wanted, anew=is_outdated or depth > _MOST_EDITS)
     if isinstance(answer, CapabilityResult):
         return answer
-    verdict, asked = verdict_of(answer.value), run.ledger.waits[wanted.key]
+    verdict, asked = verdict_of(answer.value), run.state.waits[wanted.key]
     if not verdict["approved"]:
         return _denied(call, answer, by_whom(answer), verdict)
     edit = unconverted(verdict["input"], asked.input, call.given) if "input" in verdict else None
@@ -88,7 +89,7 @@ async def _unless_ruled_out(
 ) -> Call | CapabilityResult:
     """The host's rule has the last word on an approved call that it may not have seen."""
     run, rule, key = caller.run, approval_rule(caller.run.config), f"ruled out {asked.about}"
-    origin = run.ledger.remembered.get((asked.capability, asked.ran_before))
+    origin = run.state.remembered.get((asked.capability, asked.ran_before))
     is_own = (origin if answer.source == "remembered" and origin else answer).source == "provider"
     is_unseen = is_edited or asked.ran_before or answer.source == "remembered"
     # Any other provider may be a prompt or send a notice, so it is not asked the same thing twice.
@@ -98,25 +99,27 @@ async def _unless_ruled_out(
     if rule and is_due and not _has_begun(call, caller):
         try:
             with clocks_paused():
-                said = await run.host.call(rule, replace(asked, input=call.shown).to_wait())
-            verdict = verdict_of(True if said is None else run.admit(said))
+                said = await run.env.call_user_code(
+                    rule, replace(asked, input=call.shown).to_wait()
+                )
+            verdict = verdict_of(True if said is None else run.sanitize_json(said))
         except Exception as error:  # the host's code
             run.warn("provider.failed", caller.path, error)
             verdict = {"approved": not is_unseen, "reason": "the rule raised an error"}
         if not verdict.get("approved"):
             run.decide(caller.path, key, {"by": name_of(rule), "reason": verdict.get("reason")})
-    if ruling := run.ledger.decisions.get(f"{caller.path}#{key}"):
+    if ruling := run.state.decisions.get((caller.path, key)):
         result = _denied(call, answer, f" by {ruling['by']}", ruling)
-        result.causes += (f"{caller.path}#{key}",)
+        result.causes += (DecisionKey(caller.path, key).cause,)
         return result
     return call
 
 
 def _approval_of(call: Call, ran_before: CallStarted | None) -> WaitOpened:
     capability, shown = call.capability, call.shown
-    prompt = f"Allow {capability.id} with {brief(shown, 300)}?"
+    prompt = f"Allow {capability.id} with {short_repr(shown, 300)}?"
     if ran_before:
-        then = f"at {ran_before.path} with {brief(ran_before.input, 300)}"
+        then = f"at {ran_before.path} with {short_repr(ran_before.input, 300)}"
         prompt = f"{capability.id} ran before, {then}, and is not idempotent. {prompt}"
     return WaitOpened(
         call.intent.path,
@@ -139,7 +142,7 @@ def _denied(call: Call, answer: WaitAnswered, by: str, verdict: JsonObject) -> C
 
 def _was_recorded_unasked(call: Call, caller: Context) -> bool:
     """Whether a recording plays a call that was refused, or a read that 0.1.0 did not ask about."""
-    playback = caller.run.program.recording
+    playback = caller.run.pinned.recording
     if not (playback and playback.is_sealed) or (caller.path, "approval") in playback.answers:
         return False
     is_same = playback.effects.get(caller.path, {}).get("hash") == call.intent.given_hash
@@ -147,20 +150,20 @@ def _was_recorded_unasked(call: Call, caller: Context) -> bool:
 
 
 def _answer_to(call: Call, caller: Context) -> WaitAnswered | None:
-    ledger = caller.run.ledger
-    asked = ledger.waits.get((caller.path, "approval", call.intent.given_hash))
-    return ledger.answers.get(asked.id) if asked else None
+    state = caller.run.state
+    asked = state.waits.get((caller.path, "approval", call.intent.given_hash))
+    return state.answers.get(asked.id) if asked else None
 
 
 def _has_ended_as_converted(call: Call, caller: Context) -> bool:
-    effect = caller.run.ledger.effects.get(caller.path)
+    effect = caller.run.state.effects.get(caller.path)
     return bool(effect and effect.is_settled and effect.intent.hash == call.intent.hash)
 
 
 def _has_begun(call: Call, caller: Context) -> bool:
     """Whether the walk is only passing through a call that was let through earlier."""
-    ledger, span = caller.run.ledger, ("call", caller.path)
-    if isinstance(begun := ledger.open.get(span), CallStarted):
+    state, span = caller.run.state, ("call", caller.path)
+    if isinstance(begun := state.open.get(span), CallStarted):
         return begun.given_hash == call.intent.given_hash
-    ended = ledger.ended.get(span)
+    ended = state.ended.get(span)
     return call.capability.kind != "function" and bool(ended and ended.status == "success")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from capability_runtime.errors import ErrorCode
 from capability_runtime.execution.causes import DENIED
 from capability_runtime.protocol.events import WaitAnswered, WaitOpened
+from capability_runtime.specs.paths import DecisionKey
 from capability_runtime.specs.results import SUCCESS, CapabilityResult
 from capability_runtime.specs.values import JsonObject, canonical, digest
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 def denial(answer: WaitAnswered, code: ErrorCode, message: str) -> CapabilityResult:
     result = CapabilityResult.failure(answer.path, code, message)
-    result.causes = (f"{answer.path}{DENIED}{answer.id}",)
+    result.causes = (DecisionKey(answer.path, DENIED + answer.id).cause,)
     return result
 
 
@@ -36,7 +37,7 @@ async def ask(
     if not answer.expired:
         return CapabilityResult(SUCCESS, answer.value, metadata={"by": answer.by})
     result = context.fail(ErrorCode.TIMEOUT, "the question expired before anyone answered it")
-    result.causes = (f"{context.path}#expired:{answer.id}",)
+    result.causes = (DecisionKey(context.path, f"expired:{answer.id}").cause,)
     return result
 
 

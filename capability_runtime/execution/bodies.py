@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, TypeAlias
 from capability_runtime.errors import CallFailedError, ErrorCode, OutcomeUnknownError, RunError
 from capability_runtime.execution.commands import run_command
 from capability_runtime.execution.effects import Outcome
-from capability_runtime.execution.host import takes
+from capability_runtime.execution.environment import accepts_positional
 from capability_runtime.execution.replay import recorded
-from capability_runtime.execution.run import Cancelled, Run, describe
+from capability_runtime.execution.run import Cancelled, Run, format_exception
 from capability_runtime.execution.stragglers import OUTCOME_UNKNOWN
 from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.capabilities import FunctionSpec
@@ -41,7 +41,7 @@ _PACKAGE = str(Path(__file__).parent.parent)
 
 def body_of(capability: Capability, run: Run, path: str) -> Body | None:
     """What makes this call an effect. A real agent or workflow has none: it only calls others."""
-    kind, playback = capability.kind, run.program.recording
+    kind, playback = capability.kind, run.pinned.recording
     if capability.id in run.config.stubs:
         return _stub
     if kind != "function":
@@ -51,10 +51,10 @@ def body_of(capability: Capability, run: Run, path: str) -> Body | None:
             and playback.effects.get(path, {}).get("type") == "call"
         ):
             return _played  # it was mocked or stubbed when it was recorded
-        return _mock if kind == "agent" and run.program.mode == "mock" else None
+        return _mock if kind == "agent" and run.pinned.mode == "mock" else None
     if playback and playback.reach.is_test and (playback.reach.update or playback.is_sealed):
         return _played
-    is_sampled = run.program.dry_run and not capability.is_read_only
+    is_sampled = run.pinned.dry_run and not capability.is_read_only
     return _sample if is_sampled else _real(capability)
 
 
@@ -64,7 +64,7 @@ def is_real(capability: Capability, run: Run, path: str) -> bool:
 
 
 async def _played(capability: Capability, input: JsonObject, context: Context) -> object:
-    playback, intent = context.run.program.recording, context.intent
+    playback, intent = context.run.pinned.recording, context.intent
     assert playback and intent
     if (line := recorded(context.run, playback, intent)) is None:
         if isinstance(capability.spec, FunctionSpec):
@@ -97,7 +97,7 @@ async def _python(capability: Capability, input: JsonObject, context: Context) -
     if code.is_async:
         return code.output(await code.body(**arguments))
     work, left_behind = partial(code.body, **arguments), partial(_left_behind, context)
-    return code.output(await context.run.host.threads.run(work, left_behind))
+    return code.output(await context.run.env.threads.run(work, left_behind))
 
 
 def _left_behind(context: Context, thread: Future[object]) -> None:
@@ -115,24 +115,26 @@ def _left_behind(context: Context, thread: Future[object]) -> None:
 
     context.has_begun = not thread.cancelled()
     if context.has_begun and not capability.is_read_only:
-        context.run.host.stragglers.add(context.run, call.intent, thread, result)
+        context.run.env.stragglers.add(context.run, call.intent, thread, result)
 
 
 async def _stub(capability: Capability, input: JsonObject, context: Context) -> object:
-    stub, host = context.run.config.stubs[capability.id], context.run.host
+    stub, host = context.run.config.stubs[capability.id], context.run.env
     if not callable(stub):
         return stub
     try:
         inspect.signature(stub).bind(**input)
     except (TypeError, ValueError):
-        return await host.call(stub, clone(input), *([context] if takes(stub, 2) else ()))
-    return await host.call(stub, **clone(input))
+        return await host.call_user_code(
+            stub, clone(input), *([context] if accepts_positional(stub, 2) else ())
+        )
+    return await host.call_user_code(stub, **clone(input))
 
 
 async def _mock(capability: Capability, input: JsonObject, context: Context) -> object:
     if handler := context.run.config.mock_handler:
-        more = [context] if takes(handler, 3) else []
-        return await context.run.host.call(handler, capability.spec, clone(input), *more)
+        more = [context] if accepts_positional(handler, 3) else []
+        return await context.run.env.call_user_code(handler, capability.spec, clone(input), *more)
     return await _sample(capability, input, context)
 
 
@@ -159,7 +161,7 @@ async def run_body(
             if context.run.halted and context.is_unwound_by(error):
                 raise context.run.halted from None
             raise
-        value, trace = _failure(error, context), context.run.clean(_trace(error))
+        value, trace = _failure(error, context), context.run.redact(_trace(error))
     if context.close() and (waiting := await context.finish_calls()):
         return waiting, None
     if isinstance(value, CapabilityResult):
@@ -184,7 +186,7 @@ def _failure(error: BaseException, context: Context) -> CapabilityResult:
         return CapabilityResult(
             FAILED, None, f"{context.path}: {error}", error.code, metadata=notes
         )
-    return CapabilityResult(FAILED, error=f"{context.path}: {describe(error)}")
+    return CapabilityResult(FAILED, error=f"{context.path}: {format_exception(error)}")
 
 
 def _trace(error: BaseException) -> str:
@@ -198,7 +200,7 @@ def _trace(error: BaseException) -> str:
 def _vetted(result: CapabilityResult, capability: Capability, context: Context) -> CapabilityResult:
     run, path = context.run, context.path
     if result.status is CANCELLED:
-        raise run.halt(Cancelled(run.clean(f"{path}: {result.error or 'cancelled'}")))
+        raise run.halt(Cancelled(run.redact(f"{path}: {result.error or 'cancelled'}")))
     if result.status is PENDING and result.waits and all(map(run.waits.knows, result.waits)):
         return result
     if result.status is SUCCESS:
@@ -207,10 +209,13 @@ def _vetted(result: CapabilityResult, capability: Capability, context: Context) 
         message = f"{capability.id} gave a '{result.status}' result with no wait of this run"
         return context.fail(ErrorCode.ENGINE_ERROR, message)
     try:
-        output, metadata = run.admit(result.output), run.admit(result.metadata or {})
+        output, metadata = (
+            run.sanitize_json(result.output),
+            run.sanitize_json(result.metadata or {}),
+        )
     except BadValue as fault:
         return _bad_output(fault, capability, context)
-    error = run.clean(str(result.error or f"{capability.id} failed"))
+    error = run.redact(str(result.error or f"{capability.id} failed"))
     own_code = ErrorCode.FUNCTION_ERROR if context.is_effect else ErrorCode.ENGINE_ERROR
     return CapabilityResult(
         FAILED,
@@ -226,17 +231,17 @@ def _success(
     value: object, metadata: object, capability: Capability, context: Context
 ) -> CapabilityResult:
     try:
-        output = context.run.admit(value)
+        output = context.run.sanitize_json(value)
         result = CapabilityResult(
             SUCCESS, capability.output.accept(output) if capability.output else output
         )
         if metadata:
-            result.metadata = context.run.admit(metadata)
+            result.metadata = context.run.sanitize_json(metadata)
     except (BadValue, Mismatch) as fault:
         return _bad_output(fault, capability, context)
     return result
 
 
 def _bad_output(fault: Exception, capability: Capability, context: Context) -> CapabilityResult:
-    message = context.run.clean(f"bad output from {capability.id}: {fault}")
+    message = context.run.redact(f"bad output from {capability.id}: {fault}")
     return context.fail(ErrorCode.INVALID_OUTPUT, message)

@@ -14,22 +14,20 @@ if TYPE_CHECKING:
 class Spending:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.budget: dict[str, float] = run.ledger.decisions.get(
-            f"{run.ledger.started.path}#budget", {}
-        )
+        self.budget: dict[str, float] = run.state.decision("budget", {})
         self._asking = 0
         self._answered: asyncio.Event | None = None
 
     def excuse(self, seconds: float) -> None:
         """Time in a queue, such as a busy session's, is not the run's own."""
-        run, path = self._run, self._run.ledger.started.path
+        run, path = self._run, self._run.state.started.path
         if "seconds" in self.budget and seconds > 0.01:
-            run.decide(path, "queued", run.ledger.decisions.get(f"{path}#queued", 0) + seconds)
+            run.decide(path, "queued", run.state.decisions.get((path, "queued"), 0) + seconds)
 
     def _seconds(self) -> float:
-        ledger = self._run.ledger
-        queued_s: float = ledger.decisions.get(f"{ledger.started.path}#queued", 0)
-        return ledger.active_s(self._run.journal.now()) - queued_s
+        state = self._run.state
+        queued_s: float = state.decision("queued", 0)
+        return state.active_s(self._run.journal.now()) - queued_s
 
     def check_time(self, path: str) -> None:
         if "seconds" in self.budget:
@@ -53,7 +51,7 @@ class Spending:
             self._answered.clear()
 
     def _spent(self) -> dict[str, float]:
-        usage = self._run.ledger.usage + self._run.ledger.estimated
+        usage = self._run.state.usage + self._run.state.estimated
         return {
             "model_calls": usage.model_calls + self._asking,
             "tokens": usage.total_tokens or 0,

@@ -52,9 +52,9 @@ def prepare_call(
         input = capability.input.accept(input) if capability.input else input
     except Mismatch as mismatch:
         return caller.fail(ErrorCode.INVALID_INPUT, f"bad input for {capability.id}: {mismatch}")
-    hash, ledger = digest(capability.identity + canonical(input)), caller.run.ledger
+    hash, state = digest(capability.identity + canonical(input)), caller.run.state
     intent = call_started(caller.path, capability.id, capability.kind, input, hash, call_id)
-    call, effect = Call(capability, input, intent), ledger.effects.get(caller.path)
+    call, effect = Call(capability, input, intent), state.effects.get(caller.path)
     if effect and effect.intent.given_hash != hash:
         effect = None
     if effect and effect.is_settled:
@@ -62,7 +62,7 @@ def prepare_call(
     elif capability.code:
         _convert(call, input, hash, caller)
         # A default such as a new id stays what an approver saw, or an earlier attempt had.
-        earlier = effect.intent if effect else ledger.waits.get((caller.path, "approval", hash))
+        earlier = effect.intent if effect else state.waits.get((caller.path, "approval", hash))
         if earlier and isinstance(earlier, CallStarted | WaitOpened) and not call.fault:
             pinned = with_defaults_from(earlier.input, input, call.shown)
             if pinned != input:
@@ -77,7 +77,7 @@ def _convert(call: Call, input: JsonObject, given_hash: str, caller: Context) ->
         call.arguments = code.arguments(input, caller)
         converted = code.input_of(call.arguments, input)
         if converted != intent.input:
-            intent.input = caller.run.admit(converted)
+            intent.input = caller.run.sanitize_json(converted)
             intent.hash = digest(call.capability.identity + canonical(intent.input))
             intent.given = None if intent.hash == given_hash else given_hash
     except Exception as error:  # a validator is the host's code

@@ -27,7 +27,7 @@ async def run_command(capability: Capability, input: JsonObject, context: Contex
     program = str(capability.folder / name) if capability.folder and "/" in name else name
     env, limit = {**os.environ, **config.env_vars}, config.limits.value_bytes
     stdout, stderr = bytearray(), bytearray()
-    argv, workspace = [program, *arguments], context.run.host.workspace
+    argv, workspace = [program, *arguments], context.run.env.workspace
     try:
         with running(context.run, context.path) as lock:
             async with process_group(argv, cwd=workspace, env=env, pass_fds=lock) as process:
@@ -42,7 +42,7 @@ async def run_command(capability: Capability, input: JsonObject, context: Contex
         return context.fail(ErrorCode.FUNCTION_ERROR, message)
     output = {"stdout": stdout.decode(errors="replace"), "stderr": stderr.decode(errors="replace")}
     if exit_code and spec.check:
-        said = context.run.clean(output["stderr"] or output["stdout"]).strip()[-2000:]
+        said = context.run.redact(output["stderr"] or output["stdout"]).strip()[-2000:]
         message = f"'{name}' exited with status {exit_code}: {said}".removesuffix(": ")
         return context.fail(ErrorCode.FUNCTION_ERROR, message)
     return {**output, "exit_code": exit_code}

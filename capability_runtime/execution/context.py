@@ -84,7 +84,7 @@ class Context:
 
     @property
     def owner(self) -> str | None:
-        return self.run.ledger.started.owner
+        return self.run.state.started.owner
 
     @property
     def deps(self) -> Any:
@@ -93,9 +93,9 @@ class Context:
     @property
     def idempotency_key(self) -> str:
         hash = self.home.intent and self.home.intent.given_hash
-        ledger = self.run.ledger
-        generation = ledger.replaced[self.home.path]
-        return digest(canonical([self.run.id, ledger.started.ts, self.path, hash, generation]))
+        state = self.run.state
+        generation = state.replaced[self.home.path]
+        return digest(canonical([self.run.id, state.started.ts, self.path, hash, generation]))
 
     @cached_property
     def guards(self) -> Guards:
@@ -119,7 +119,7 @@ class Context:
         return child
 
     def emit(self, name: str, data: JsonValue = None) -> None:
-        event = Custom(self.path, self.run.clean(str(name)), self.run.admit(data))
+        event = Custom(self.path, self.run.redact(str(name)), self.run.sanitize_json(data))
         if threading.get_ident() != self.run.thread:
             anyio.from_thread.run_sync(self._emit, event)
         else:
@@ -128,7 +128,7 @@ class Context:
     def _emit(self, event: Custom) -> None:
         # An effect that runs again says it again. An engine that is only walked again does not.
         self.emitted += 1
-        if self.is_effect or self.emitted > self.run.ledger.emitted[self.path]:
+        if self.is_effect or self.emitted > self.run.state.emitted[self.path]:
             self.run.journal.add(event)
             self.run.note_masked_output(self.path, event.value)
 
@@ -145,7 +145,7 @@ class Context:
         if self.home._is_over:
             raise CallFailedError(f"{self.path} has ended, so its context can call nothing more")
         try:
-            input = self.run.admit(input)
+            input = self.run.sanitize_json(input)
         except BadValue as fault:
             message = f"{self.path}: bad input for {id}: {fault}"
             raise CallFailedError(message, ErrorCode.INVALID_INPUT) from None

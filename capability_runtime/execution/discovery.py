@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from capability_runtime.errors import DivergedError, ErrorCode, RuntimeFrameworkError, suggest
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.servers import Server
+from capability_runtime.specs.paths import DecisionKey
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue
 
@@ -20,7 +21,7 @@ async def resolve(ids: Iterable[str], context: Context) -> list[Capability] | Ca
     run, found = context.run, {}
     for id in ids:
         prefix, _, name = id.partition(".")
-        if id in run.capabilities or not (name and (server := run.program.servers.get(prefix))):
+        if id in run.capabilities or not (name and (server := run.pinned.servers.get(prefix))):
             try:
                 found[id] = run.capability(id)
             except RuntimeFrameworkError as error:
@@ -32,7 +33,7 @@ async def resolve(ids: Iterable[str], context: Context) -> list[Capability] | Ca
         for tool in tools:
             full = f"{prefix}.{tool['name']}"
             if full not in run.discovered:
-                run.discovered[full] = server.capability(tool, run.host.tool_servers)
+                run.discovered[full] = server.capability(tool, run.env.tool_servers)
             found[full] = run.capabilities.get(full) or run.discovered[full]
     return list(found.values())
 
@@ -41,9 +42,9 @@ async def _tools(
     server: Server, name: str, context: Context
 ) -> list[JsonObject] | CapabilityResult:
     """The first listing holds for the whole run. A failure or a second look has one place."""
-    run, decisions, id = context.run, context.run.ledger.decisions, server.spec.id
-    key, playback = f"tools {id}", run.program.recording
-    shared, own = f"{run.ledger.started.path}#{key}", f"{context.path}#own {key}"
+    run, decisions, id = context.run, context.run.state.decisions, server.spec.id
+    key, playback = f"tools {id}", run.pinned.recording
+    shared, own = (run.state.started.path, key), DecisionKey(context.path, f"own {key}")
 
     def chosen(listing: list[JsonObject]) -> list[JsonObject]:
         return [tool for tool in listing if name in ("*", tool["name"])]
@@ -62,7 +63,7 @@ async def _tools(
             )
         listing = await _list(server, context)
         if shared not in decisions and serves(listing):
-            run.decide(run.ledger.started.path, key, listing)
+            run.decide(run.state.started.path, key, listing)
         elif not serves(decisions.get(shared)):
             run.decide(context.path, f"own {key}", listing)
     listing = decisions[own if own in decisions else shared]
@@ -73,13 +74,15 @@ async def _tools(
             return chosen(listing)
         listing = f"{id} has no tool '{missing[0]}'{suggest(missing[0], names)}"
     result = context.fail(ErrorCode.FUNCTION_ERROR, listing)
-    result.causes += (own,)
+    result.causes += (own.cause,)
     return result
 
 
 async def _list(server: Server, context: Context) -> list[JsonObject] | str:
     """The server's tools, or why it gave none."""
     try:
-        return list(context.run.admit(await context.run.host.tool_servers.list_tools(server)))
+        return list(
+            context.run.sanitize_json(await context.run.env.tool_servers.list_tools(server))
+        )
     except (RuntimeFrameworkError, BadValue) as error:
-        return context.run.clean(str(error))
+        return context.run.redact(str(error))

@@ -50,10 +50,10 @@ def record_outcome(run: Run, intent: CallStarted, result: CapabilityResult) -> N
 def has_new_doubts(run: Run, path: str) -> bool:
     """Whether a call within `path` was abandoned, and nobody has said what came of it."""
     asked = (
-        run.ledger.waits.get((call.path, "in_doubt", str(call.seq)))
-        for call in run.ledger.abandoned_within(path)
+        run.state.waits.get((call.path, "in_doubt", str(call.seq)))
+        for call in run.state.abandoned_within(path)
     )
-    return not all(wait and wait.id in run.ledger.answers for wait in asked)
+    return not all(wait and wait.id in run.state.answers for wait in asked)
 
 
 async def resolve_doubts_within(run: Run, path: str) -> CapabilityResult | bool:
@@ -61,7 +61,7 @@ async def resolve_doubts_within(run: Run, path: str) -> CapabilityResult | bool:
 
     Gives a `pending` result, or else whether a person wants any of them to run again.
     """
-    verdicts = [await resolve_doubt(run, call) for call in run.ledger.abandoned_within(path)]
+    verdicts = [await resolve_doubt(run, call) for call in run.state.abandoned_within(path)]
     if waits := [wait for verdict in verdicts if verdict for wait in verdict.waits]:
         return CapabilityResult(PENDING, waits=waits)
     return None in verdicts
@@ -74,13 +74,13 @@ async def unless_in_doubt(
 
     That is a wait while a call within it is in doubt, or the failure if that call is to be retried.
     """
-    verdict = path in run.ledger.abandoned and await resolve_doubts_within(run, path)
+    verdict = path in run.state.abandoned and await resolve_doubts_within(run, path)
     return verdict if isinstance(verdict, CapabilityResult) else failure if verdict else None
 
 
 def _doubt_about(run: Run, call: CallStarted) -> WaitOpened:
     capability = run.capabilities.get(call.capability) or run.discovered.get(call.capability)
-    outcome = run.ledger.effects[call.path].outcome
+    outcome = run.state.effects[call.path].outcome
     happened = "was interrupted"
     if outcome and outcome.error:
         happened += f" ({outcome.error.removeprefix(f'{call.path}: ')})"
@@ -88,7 +88,7 @@ def _doubt_about(run: Run, call: CallStarted) -> WaitOpened:
         f"{call.capability} {happened} and may or may not have taken effect. "
         'Answer "retry" to run it again, "fail" to give up, or {"output": …} if it did its work.'
     )
-    if run.host.stragglers.is_running(run, call.path):
+    if run.env.stragglers.is_running(run, call.path):
         prompt += " It was still running when this was asked, and a retry waits for it to end."
     return WaitOpened(
         call.path,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -10,36 +9,32 @@ from typing import TYPE_CHECKING
 from capability_runtime.execution.calls import Call
 from capability_runtime.execution.doubts import record_outcome
 from capability_runtime.execution.spans import result_from
-from capability_runtime.journal.ledger import Effect
+from capability_runtime.journal.state import Effect
 from capability_runtime.protocol.events import CallStarted
 from capability_runtime.specs.capabilities import WorkflowSpec
-from capability_runtime.specs.paths import lineage, parent
+from capability_runtime.specs.paths import caller_of, lineage, parent, without_indexes
 from capability_runtime.specs.steps import walk
 from capability_runtime.specs.values import JsonValue, Location
 
 if TYPE_CHECKING:
     from capability_runtime.execution.run import Run
 
-# The parts of a path that a model's reply or a call's own input decide.
-_CHANGEABLE = re.compile(r"/turn\[\d+\]/[^/]*\[\d+\]|/[^/]*-[0-9a-f]{8}\[\d+\]")
-_INDEX = re.compile(r"\[\d+\]")
-
 
 class EarlierCalls:
     """The calls from before the fork or `latest` that the walk has not come upon again."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._ledger = run, run.ledger
+        self._run, self._state = run, run.state
         self._claimed: set[str] = set()
         specs = (capability.spec for capability in run.capabilities.values())
         blocks = (spec.steps for spec in specs if isinstance(spec, WorkflowSpec))
         self._steps = {step.id for block in blocks for _, step in walk(block)}
-        self._steps.add(self._ledger.started.path)
+        self._steps.add(self._state.started.path)
         self._by_hash: dict[str, list[Effect]] = defaultdict(list)
         self._by_caller: dict[tuple[str, str], list[Effect]] = defaultdict(list)
         self._by_site: dict[str, dict[str, list[Effect]]] = defaultdict(lambda: defaultdict(list))
         self._by_value: dict[tuple[object, ...], list[Effect]] = defaultdict(list)
-        for effect in reversed(self._ledger.earlier.values()):
+        for effect in reversed(self._state.earlier.values()):
             self._index(effect)
 
     def claim(self, path: str) -> None:
@@ -49,7 +44,7 @@ class EarlierCalls:
     def reuse(self, call: Call) -> bool:
         """Moves the result of the same call to this call's path, if there is one to spare."""
         intent = call.intent
-        if (here := self._ledger.effects.get(intent.path)) and not here.is_settled:
+        if (here := self._state.effects.get(intent.path)) and not here.is_settled:
             return False
         for effect in self._same_as(intent):
             if effect.outcome and effect.has_succeeded and self._is_kin(effect, intent):
@@ -62,8 +57,8 @@ class EarlierCalls:
 
     def ran_before(self, call: Call) -> CallStarted | None:
         """The earlier call that this one would repeat, perhaps with changed input."""
-        intent, effects = call.intent, self._ledger.effects
-        if call.capability.effect != "once" or self._run.program.dry_run:
+        intent, effects = call.intent, self._state.effects
+        if call.capability.effect != "once" or self._run.pinned.dry_run:
             return None
         if (here := effects.get(intent.path)) and not here.is_settled and here.is_once:
             return None  # a person is asked about it as a doubt
@@ -71,7 +66,7 @@ class EarlierCalls:
             outer in effects and effects[outer].is_once for outer in lineage(parent(intent.path))
         ):
             return None  # a function around it has been let run, and could not wait
-        forked = self._ledger.forked
+        forked = self._state.forked
         if forked and intent.path in (forked.around or ()):
             return intent
         return next((_call_of(effect) for effect in self._like(intent) if effect.is_once), None)
@@ -79,7 +74,7 @@ class EarlierCalls:
     def _like(self, intent: CallStarted) -> Iterator[Effect]:
         yield from self._same_as(intent)
         callee, site = intent.capability, _site(intent.path)
-        yield from self._unclaimed(self._by_caller.get((callee, _caller(intent.path)), []))
+        yield from self._unclaimed(self._by_caller.get((callee, caller_of(intent.path)), []))
         # An item that has moved and been edited is known by a value that no other item had.
         for leaf in _leaves(intent.input):
             if len(sharing := self._by_value.get((callee, site, leaf), [])) == 1:
@@ -105,9 +100,9 @@ class EarlierCalls:
 
     def _is_claimed(self, effect: Effect) -> bool:
         path = effect.intent.path
-        if self._ledger.earlier.get((path, effect.intent.given_hash)) is not effect:
+        if self._state.earlier.get((path, effect.intent.given_hash)) is not effect:
             return True
-        is_current = self._ledger.effects.get(path) is effect
+        is_current = self._state.effects.get(path) is effect
         return not self._claimed.isdisjoint(lineage(path if is_current else parent(path)))
 
     def _index(self, effect: Effect) -> None:
@@ -116,7 +111,7 @@ class EarlierCalls:
         self._by_hash[f"converted {call.hash}"].append(effect)
         if effect.is_once:
             callee, site = call.capability, _site(call.path)
-            self._by_caller[callee, _caller(call.path)].append(effect)
+            self._by_caller[callee, caller_of(call.path)].append(effect)
             self._by_site[callee][site].append(effect)
             for leaf in _leaves(call.input):
                 self._by_value[callee, site, leaf].append(effect)
@@ -127,14 +122,9 @@ def _call_of(effect: Effect) -> CallStarted:
     return effect.intent
 
 
-def _caller(path: str) -> str:
-    """The step or item that made a call, be it through an agent or a function."""
-    return _CHANGEABLE.sub("", path)
-
-
 def _site(path: str) -> str:
     """The same for every item of a loop."""
-    return _INDEX.sub("", _caller(path))
+    return without_indexes(caller_of(path))
 
 
 def _leaves(value: JsonValue, at: Location = ()) -> Iterable[tuple[Location, str | float]]:

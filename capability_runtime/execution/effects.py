@@ -16,7 +16,7 @@ from capability_runtime.execution.stragglers import OUTCOME_UNKNOWN
 from capability_runtime.protocol.events import CallStarted, ModelStarted
 from capability_runtime.specs.paths import is_beneath
 from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, SUCCESS, CapabilityResult
-from capability_runtime.specs.values import brief
+from capability_runtime.specs.values import short_repr
 
 if TYPE_CHECKING:
     from capability_runtime.execution.context import Context
@@ -28,14 +28,14 @@ Outcome: TypeAlias = tuple[CapabilityResult, str | None]
 
 def recall(run: Run, intent: CallStarted | ModelStarted) -> CapabilityResult | None:
     """The recorded result of this very effect. Another one at its path ends the run."""
-    effect = run.ledger.effects.get(intent.path)
+    effect = run.state.effects.get(intent.path)
     if effect is None or effect.outcome is None or not effect.is_settled:
         return None
     if effect.intent.given_hash == intent.given_hash or effect.intent.hash == intent.hash:
         if run.earlier_calls:
             run.earlier_calls.claim(intent.path)
         return result_from(effect.outcome)
-    if run.ledger.may_differ(effect):
+    if run.state.may_differ(effect):
         return None
     message = (
         f"the journal has {_words(effect.intent)} here, but the run now wants {_words(intent)}; "
@@ -46,7 +46,7 @@ def recall(run: Run, intent: CallStarted | ModelStarted) -> CapabilityResult | N
 
 def _words(intent: CallStarted | ModelStarted) -> str:
     if isinstance(intent, CallStarted):
-        return f"{intent.capability} with {brief(intent.input, 200)}"
+        return f"{intent.capability} with {short_repr(intent.input, 200)}"
     return f"the model request {intent.hash[:8]}"
 
 
@@ -69,7 +69,7 @@ async def perform(
         return CapabilityResult.failure(
             path, ErrorCode.ENGINE_ERROR, "two calls at once share this path; give each its own key"
         )
-    is_second_attempt = path in run.ledger.effects or path in run.ledger.reopened
+    is_second_attempt = path in run.state.effects or path in run.state.reopened
     if is_second_attempt and (verdict := await _clear_earlier_attempt(run, intent)):
         return verdict
     if run.reading_back:
@@ -91,7 +91,7 @@ async def perform(
         interrupted = call_ending(intent, CapabilityResult(CANCELLED))
         if may_have_acted and context.has_begun:
             interrupted.status = "abandoned"
-        elif run.host.stragglers.find(run, intent):
+        elif run.env.stragglers.find(run, intent):
             interrupted.metadata = {"still_running": True}
         run.journal.add(interrupted)
         raise
@@ -111,7 +111,7 @@ async def perform(
 
 async def _clear_earlier_attempt(run: Run, intent: CallStarted) -> CapabilityResult | None:
     """Gives `None` once the call may run again, and else what it comes to instead."""
-    path, earlier = intent.path, run.ledger.effects.get(intent.path)
+    path, earlier = intent.path, run.state.effects.get(intent.path)
     cut_short = earlier.intent if earlier and earlier.is_in_doubt else None
     if isinstance(cut_short, CallStarted) and (
         verdict := await resolve_doubt(run, cut_short, intent)
@@ -120,16 +120,16 @@ async def _clear_earlier_attempt(run: Run, intent: CallStarted) -> CapabilityRes
             run.spans.cut(path, inclusive=True)
         return verdict
     # A function that cannot be unwound cannot wait, so its calls' doubts are asked about first.
-    for effect in list(run.ledger.effects.values()) if intent.effect == "once" else ():
+    for effect in list(run.state.effects.values()) if intent.effect == "once" else ():
         call = effect.intent
         if isinstance(call, CallStarted) and effect.is_in_doubt and is_beneath(call.path, path):
             verdict = await resolve_doubt(run, call)
             if verdict and verdict.status is PENDING:
                 return verdict
     await stop_if_reading_back()
-    await run.host.stragglers.wait_for(run, path)
+    await run.env.stragglers.wait_for(run, path)
     # The person who said to retry could not know that the first attempt would yet succeed.
-    late = isinstance(cut_short, CallStarted) and run.host.stragglers.result_of(run, cut_short)
+    late = isinstance(cut_short, CallStarted) and run.env.stragglers.result_of(run, cut_short)
     if late and late.status is SUCCESS:
         record_outcome(run, intent, late)
         return late

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import anyio
 
 from capability_runtime.execution.interrupts import Interrupt
+from capability_runtime.specs.paths import DecisionKey
 from capability_runtime.specs.results import PENDING, SUCCESS, CapabilityResult
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class Fan:
 
     def _ended_before(self) -> list[int]:
         """By name, since a revised run may have its branches in another order."""
-        names = self._context.run.ledger.decisions.get(f"{self._context.path}#ended", ())
+        names = self._context.run.state.decisions.get((self._context.path, "ended"), ())
         numbers = {name: n for n, name in enumerate(self._names)} if names and self._cutoff else {}
         return [numbers[name] for name in names if name in numbers]
 
@@ -96,7 +97,7 @@ class Fan:
         causes = [*result.causes, *(cause for branch in branches for cause in branch.causes)]
         if self._cut_after:
             causes += self._context.run.spans.failures_since(self._cut_after, self._context.path)
-        causes.append(f"{self._context.path}#ended")
+        causes.append(DecisionKey(self._context.path, "ended").cause)
         return replace(result, causes=tuple(dict.fromkeys(causes)))
 
     def _record(self, index: int, result: CapabilityResult) -> None:

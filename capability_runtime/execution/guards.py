@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, get_args
 
 from capability_runtime.errors import CallFailedError, ErrorCode
 from capability_runtime.execution.loops import Loop
-from capability_runtime.execution.run import describe
+from capability_runtime.execution.run import format_exception
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.steps import FailStrategy
 from capability_runtime.specs.values import JsonValue
@@ -60,7 +60,9 @@ class Guards:
                 if self._run.halted:
                     raise
                 code = error.code if isinstance(error, CallFailedError) else ErrorCode.ENGINE_ERROR
-                result = CapabilityResult.failure(path, code, self._run.clean(describe(error)))
+                result = CapabilityResult.failure(
+                    path, code, self._run.redact(format_exception(error))
+                )
                 result.causes += tuple(context.home.nested_causes)
             return (
                 result if isinstance(result, CapabilityResult) else CapabilityResult(output=result)

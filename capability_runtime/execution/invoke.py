@@ -45,13 +45,13 @@ async def invoke(
         raise run.halt(RecursionLimitError(message), path)
 
     call = prepare_call(capability, input, caller, call_id)
-    may_ask = capability.spec.approval or run.ledger.answers or run.earlier_calls
+    may_ask = capability.spec.approval or run.state.answers or run.earlier_calls
     if may_ask and isinstance(call, Call):
         call = await approved(call, caller)
     if isinstance(call, CapabilityResult):
         return call if call.status is PENDING else refuse(caller, id, input, call_id, call)
     intent = call.intent
-    if path in run.ledger.effects and (recorded := recall(run, intent)):
+    if path in run.state.effects and (recorded := recall(run, intent)):
         return recorded
     context = caller.enter(id, call)
     if body := body_of(capability, run, path):
@@ -62,7 +62,7 @@ async def invoke(
     run.spans.begin(intent)
     execute = run_body if len(context.chain) % _CALLS_PER_STACK else _on_a_new_stack
     result, trace = await execute(
-        run.host.executors[capability.kind], capability, call.given, context
+        run.env.executors[capability.kind], capability, call.given, context
     )
     if result.status is not PENDING:
         run.spans.end(call_ending(intent, result, trace))
@@ -73,7 +73,7 @@ def refuse(
     caller: Context, name: str, input: JsonValue, call_id: str | None, why: CapabilityResult
 ) -> CapabilityResult:
     """Journals a call that never began."""
-    kind = caller.run.ledger.specs.get(name, {}).get("kind", "unknown")
+    kind = caller.run.state.specs.get(name, {}).get("kind", "unknown")
     started = call_started(caller.path, name, kind, input, "", call_id)
     caller.run.spans.begin(started)
     caller.run.spans.end(call_ending(started, why))

@@ -37,7 +37,7 @@ class Loop:
 
     async def run(self, items: Sequence[JsonValue], context: Context) -> CapabilityResult:
         if not isinstance(items, list | tuple | range):
-            found = "text" if isinstance(items, str) else kind_of(context.run.admit(items))
+            found = "text" if isinstance(items, str) else kind_of(context.run.sanitize_json(items))
             return context.fail(ErrorCode.INVALID_LOOP_INPUT, f"a loop needs a list, not {found}")
         planned = items[: self.max_iterations]
         marks = [digest(canonical(item))[:12] for item in planned] if self.follows_items else None
@@ -50,7 +50,7 @@ class Loop:
         outputs: dict[int, JsonValue] = {}
         succeeded = CapabilityResult()
         run, tick, tolerates = context.run, context.tick, self.fail_strategy != "abort"
-        if run.earlier_calls and run.ledger.loops[context.path].slots:
+        if run.earlier_calls and run.state.loops[context.path].slots:
             await self._claim_earlier_calls(planned, slots, context)
 
         async def run_item(index: int) -> CapabilityResult:
@@ -102,7 +102,7 @@ class Loop:
         if self.max_failures is not None:
             too_many = f" ({len(failed)} items failed, and max_failures is {self.max_failures})"
             return too_many if len(failed) > self.max_failures else None
-        ended = context.run.ledger.ended.get(("step", context.path))
+        ended = context.run.state.ended.get(("step", context.path))
         if len(failed) == planned > 1 and not (ended and ended.status == "success"):
             return f" (all {planned:,} items failed; set max_failures if that is acceptable)"
         return None
@@ -114,8 +114,8 @@ class Loop:
 
         Otherwise a new item could take them, or be taken for an edit of the item that has them.
         """
-        ledger, ticks = context.run.ledger, context.home.ticks
-        new = ledger.new_slots[context.path]
+        state, ticks = context.run.state, context.home.ticks
+        new = state.new_slots[context.path]
         for index in sorted(range(len(items)), key=lambda index: slots[index] in new):
             path = f"{context.path}[{slots[index]}]"
             await read_back(context.run, partial(self.run_item, items[index], index, path))
@@ -155,8 +155,8 @@ def announce(
     context: Context, total: int, marks: list[str] | None = None, left_out: int = 0
 ) -> Sequence[int]:
     """Journals a loop's start, and gives the number in each item's path."""
-    ledger = context.run.ledger
-    known, ever = ledger.loops.get(context.path), ledger.slots.get(context.path)
+    state = context.run.state
+    known, ever = state.loops.get(context.path), state.slots.get(context.path)
     if known is None or (known.total, known.marks, known.left_out) != (total, marks, left_out):
         slots = _slots(marks, known, ever) if marks and known and ever else None
         context.run.journal.add(known := LoopStarted(context.path, total, marks, slots, left_out))

@@ -55,7 +55,9 @@ async def process_group(
             await process.aclose()
 
 
-async def outlast(process: Process, readers: TaskGroup, timeout_s: float | None = None) -> bool:
+async def wait_then_kill_group(
+    process: Process, readers: TaskGroup, timeout_s: float | None = None
+) -> bool:
     """Waits for the program, then kills what is left of its group. False if it ran out of time."""
     with anyio.move_on_after(timeout_s) as waiting:
         await process.wait()

@@ -55,13 +55,13 @@ class Quarantine:
 
     async def enter(self, run: Run) -> None:
         """Returns when the run may go on."""
-        unfinished = (effect.intent for effect in run.ledger.effects.values() if not effect.outcome)
+        unfinished = (effect.intent for effect in run.state.effects.values() if not effect.outcome)
         was_in_function = any(isinstance(intent, CallStarted) for intent in unfinished)
         has_turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         heapq.heappush(self._queue, (not was_in_function, next(self._arrivals), has_turn, run))
         self._next()
         if await has_turn:
-            run.decide(run.ledger.started.path, "alone", True)
+            run.decide(run.state.started.path, "alone", True)
             await run.journal.commit()
 
     def leave(self, run: Run) -> None:
@@ -82,11 +82,11 @@ class Quarantine:
         self._has_culprit = False
 
     async def _end_turn(self, run: Run) -> None:
-        ledger = run.ledger
-        deadline = time.monotonic() + run.config.lease_s * 2 ** min(ledger.crashes - 2, 20)
-        while ledger.crashes and time.monotonic() < deadline:
+        state = run.state
+        deadline = time.monotonic() + run.config.lease_s * 2 ** min(state.crashes - 2, 20)
+        while state.crashes and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_S)
-        run.decide(ledger.started.path, "alone", False)
+        run.decide(state.started.path, "alone", False)
         with suppress(StoreError):  # which stops the run too
             await run.journal.commit()
         self.leave(run)

@@ -11,7 +11,7 @@ from capability_runtime.protocol.events import CallStarted, ModelStarted, WaitOp
 from capability_runtime.protocol.store import Mail
 from capability_runtime.specs.diffs import diff, equal
 from capability_runtime.specs.paths import is_beneath
-from capability_runtime.specs.values import JsonObject, brief
+from capability_runtime.specs.values import JsonObject, short_repr
 
 if TYPE_CHECKING:
     from capability_runtime.execution.run import Run
@@ -68,7 +68,9 @@ def _is_worth_doing_again(line: JsonObject, may_run: bool) -> bool:
 def _other_call(line: JsonObject | None, intent: CallStarted) -> tuple[str, str]:
     """What the recording has in this call's place, and a diff."""
     if line is None:
-        what = f"no call here, but the run calls {intent.capability} with {brief(intent.input)}"
+        what = (
+            f"no call here, but the run calls {intent.capability} with {short_repr(intent.input)}"
+        )
         return what, ""
     then = {line.get("capability", "the model"): line.get("input")}
     changes = diff(then, {intent.capability: intent.input})
@@ -85,7 +87,7 @@ def _other_request(
         old, new = ({_PARTS[key]: side.get(key) for key in changed} for side in (then, now))
         return f"another request here (changed: {', '.join(old)})", diff(old, new)
     agent = intent.path.rpartition("/")[0]
-    for path, effect in run.ledger.effects.items():
+    for path, effect in run.state.effects.items():
         was, ended = playback.effects.get(path), effect.outcome
         if was and ended and was["type"] == "call" and is_beneath(path, agent):
             before, after = was.get("error", was["output"]), ended.error or ended.output

@@ -14,13 +14,13 @@ from anyio.lowlevel import checkpoint_if_cancelled
 
 from capability_runtime.execution.budget import Spending
 from capability_runtime.execution.earlier_calls import EarlierCalls
-from capability_runtime.execution.host import Host
+from capability_runtime.execution.environment import RuntimeEnv
 from capability_runtime.execution.interrupts import Interrupt, is_interrupted
-from capability_runtime.execution.program import Program, Programs
+from capability_runtime.execution.pinned import PinnedSpecs, SpecResolver
 from capability_runtime.execution.providers import approval_rule
 from capability_runtime.execution.spans import Spans
 from capability_runtime.execution.waits import Waits
-from capability_runtime.journal.ledger import WARNING
+from capability_runtime.journal.state import WARNING
 from capability_runtime.journal.warnings import INPUT_MASKED, MASKED
 from capability_runtime.journal.writer import Journal
 from capability_runtime.log import log
@@ -53,13 +53,18 @@ class Suspended(Exception):
 
 class Run:
     def __init__(
-        self, host: Host, programs: Programs, program: Program, journal: Journal, deps: Any
+        self,
+        host: RuntimeEnv,
+        programs: SpecResolver,
+        program: PinnedSpecs,
+        journal: Journal,
+        deps: Any,
     ) -> None:
         if program.workspace and program.workspace != host.workspace:
             host = replace(host, workspace=program.workspace)
         if (program.bounds or host.config.limits != _USUAL_LIMITS) and program.capabilities:
             host = replace(host, config=host.config.with_bounds(program.bounds, guards=False))
-        if (queued := journal.ledger.queued) and program.capabilities:
+        if (queued := journal.state.queued) and program.capabilities:
             host = _as_sent(host, queued, program)
         self.id = journal.run_id
         self.names = {"id": self.id}
@@ -67,8 +72,8 @@ class Run:
         self.is_durable = host.store.durable
         self.has_guests = bool(host.config.workflow_engine)
         """Others' code makes calls here, perhaps from within cancel scopes of its own."""
-        self.host, self.config, self.program, self.deps = host, host.config, program, deps
-        self.journal, self.ledger = journal, journal.ledger
+        self.env, self.config, self.pinned, self.deps = host, host.config, program, deps
+        self.journal, self.state = journal, journal.state
         self.spans = Spans(journal)
         # Its parts refer back weakly, so that its memory is freed as it ends, with no collection.
         self.spending = Spending(weakref.proxy(self))
@@ -80,7 +85,7 @@ class Run:
         self.ticks: dict[str, int] = {}
         self.iterations = 0
         self.halted: Exception | None = None
-        self.halted_at = self.ledger.started.path
+        self.halted_at = self.state.started.path
         self._interrupt: Interrupt | None = None
         self._programs = programs
         self.capabilities = program.capabilities
@@ -89,21 +94,21 @@ class Run:
         self._yield_at = 0.0
         journal.on_error = self.halt
         self.earlier_calls = (
-            EarlierCalls(weakref.proxy(self)) if self.ledger.guards_repeats else None
+            EarlierCalls(weakref.proxy(self)) if self.state.guards_repeats else None
         )
 
     @property
     def secrets(self) -> tuple[str, ...]:
         """They are looked up again when a function has added to the environment."""
         if self._variables != len(os.environ):
-            found = self.host.secrets(self.program.models, self.program.servers)
+            found = self.env.secrets(self.pinned.models, self.pinned.servers)
             self._variables, self._secrets = len(os.environ), found
         return self._secrets
 
     @property
     def lacks_approval_rule(self) -> bool:
         """The run began under a host's rule that this process does not have."""
-        return bool(self.ledger.settings.get("approval_rule") and not approval_rule(self.config))
+        return bool(self.state.settings.get("approval_rule") and not approval_rule(self.config))
 
     @cached_property
     def waits(self) -> Waits:
@@ -172,31 +177,31 @@ class Run:
             verdict = self.config.cancel_checker and self.config.cancel_checker()
             return bool(await verdict if inspect.isawaitable(verdict) else verdict)
         except Exception as error:  # the host's code
-            self.warn("cancel_checker.failed", self.ledger.started.path, error)
+            self.warn("cancel_checker.failed", self.state.started.path, error)
             return False
 
     def capability(self, id: str) -> Capability:
         """One that only code names is checked and pinned when it is first called."""
         if id not in self.capabilities:
             found = self._programs.today(id)
-            as_run = replace(self.program, capabilities=found.capabilities)
+            as_run = replace(self.pinned, capabilities=found.capabilities)
             self._programs.require_models(as_run, id, priced="cost" in self.spending.budget)
             new = {id: pinned for id, pinned in found.specs.items() if id not in self.capabilities}
             self.capabilities = found.capabilities | self.capabilities
-            self.journal.add(RunPinned(self.ledger.started.path, new))
+            self.journal.add(RunPinned(self.state.started.path, new))
         return self.capabilities[id]
 
-    def admit(self, value: object) -> JsonValue:
-        return admit(value, self.config.limits, self.secrets)
+    def sanitize_json(self, value: object) -> JsonValue:
+        return sanitize_json(value, self.config.limits, self.secrets)
 
-    def clean(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         """Text from outside, such as an exception's, made fit for the journal."""
         cleaned: str = scrub(well_formed(text), self.secrets)
         return cleaned
 
     def add_warning(self, path: str, about: str, message: str) -> None:
         """Adds to the result's warnings, once for each path and subject."""
-        self.decide(path, WARNING + about, self.clean(message))
+        self.decide(path, WARNING + about, self.redact(message))
 
     def note_masked_input(self, path: str, value: JsonValue) -> None:
         if self.secrets and is_masked(value):
@@ -207,14 +212,14 @@ class Run:
             self.add_warning(path, "output", MASKED)
 
     def decide(self, path: str, key: str, value: JsonValue) -> None:
-        if self.ledger.decisions.get(f"{path}#{key}", ...) != value:
+        if self.state.decisions.get((path, key), ...) != value:
             self.journal.add(Decided(path, key, value))
 
     def warn(self, what: str, path: str, error: BaseException) -> None:
-        log("warning", what, run_id=self.id, path=path, error=self.clean(describe(error)))
+        log("warning", what, run_id=self.id, path=path, error=self.redact(format_exception(error)))
 
 
-def _as_sent(host: Host, queued: RunQueued, program: Program) -> Host:
+def _as_sent(host: RuntimeEnv, queued: RunQueued, program: PinnedSpecs) -> RuntimeEnv:
     """A worker holds a run to the guards of whoever sent it."""
     config = host.config
     if queued.bounds:
@@ -224,7 +229,7 @@ def _as_sent(host: Host, queued: RunQueued, program: Program) -> Host:
     return host if config is host.config else replace(host, config=config)
 
 
-def admit(value: object, limits: Limits, secrets: tuple[str, ...]) -> JsonValue:
+def sanitize_json(value: object, limits: Limits, secrets: tuple[str, ...]) -> JsonValue:
     """A value from outside as the journal will hold it. Raises `BadValue`."""
     if type(value) in _HOLDERS and least_bytes(value, limits.value_depth, {}) > limits.value_bytes:
         raise _too_large(limits)
@@ -243,7 +248,7 @@ def _too_large(limits: Limits) -> BadValue:
     return BadValue(f"it is larger than {limits.value_bytes:,} bytes (limits.value_bytes)")
 
 
-def describe(error: BaseException) -> str:
+def format_exception(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from typing import TypeVar
 
 from capability_runtime.errors import ErrorCode
-from capability_runtime.journal.ledger import SPANS
+from capability_runtime.journal.state import SPANS
 from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.paths import is_beneath
@@ -57,23 +57,23 @@ def result_from(event: ev.Finished) -> CapabilityResult:
 
 class Spans:
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._ledger = journal, journal.ledger
+        self._journal, self._state = journal, journal.state
         self._by_path: list[tuple[str, int]] = []
         self._indexed = 0
 
     def begin(self, event: ev.StepStarted | ev.CallStarted) -> None:
         span = SPANS[type(event)], event.path
-        if known := self._ledger.open.get(span):
+        if known := self._state.open.get(span):
             is_new = isinstance(known, ev.CallStarted) and known.data != event.data
         else:
-            ended = self._ledger.ended.get(span)
+            ended = self._state.ended.get(span)
             is_new = ended is None or ended.status == "cancelled"
         if is_new:
             self._journal.add(event)
 
     def end(self, event: ev.Finished) -> None:
         span = SPANS[type(event)], event.path
-        ended = None if span in self._ledger.open else self._ledger.ended.get(span)
+        ended = None if span in self._state.open else self._state.ended.get(span)
         if not ended or ended.status != event.status:
             self._journal.add(event)
 
@@ -84,7 +84,7 @@ class Spans:
 
         With `inclusive`, so is the call at `path` itself. What led to `failure` ends with it.
         """
-        if not (self._ledger.open or self._ledger.open_waits):
+        if not (self._state.open or self._state.open_waits):
             return
         origin = failure.causes[0] if failure and failure.causes else ""
         for opened in self._open_within(path):
@@ -92,10 +92,10 @@ class Spans:
                 continue
             if isinstance(opened, ev.WaitOpened):
                 # A doubt about a call that was cut off is still wanted by what lies further out.
-                if opened.kind != "in_doubt" or (inclusive and path == self._ledger.started.path):
+                if opened.kind != "in_doubt" or (inclusive and path == self._state.started.path):
                     self._journal.add(ev.WaitWithdrawn(opened.path, opened.id))
                 continue
-            effect = self._ledger.effects.get(opened.path)
+            effect = self._state.effects.get(opened.path)
             effect = effect if effect and effect.intent is opened else None
             led_there = (
                 failure
@@ -129,5 +129,5 @@ class Spans:
 
     def _is_open(self, event: ev.Event) -> bool:
         if isinstance(event, ev.WaitOpened):
-            return event.id in self._ledger.open_waits
-        return self._ledger.open.get((SPANS.get(type(event), ""), event.path)) is event
+            return event.id in self._state.open_waits
+        return self._state.open.get((SPANS.get(type(event), ""), event.path)) is event

@@ -160,10 +160,10 @@ def _is_locked(file: Path) -> bool:
 
 
 def _key(run: Run, path: str) -> str:
-    return digest(canonical([run.id, run.ledger.started.ts, path]))
+    return digest(canonical([run.id, run.state.started.ts, path]))
 
 
 def _lock_file(run: Run, path: str) -> Path:
-    store = run.host.store
+    store = run.env.store
     folder = f"{store.path}-holders" if isinstance(store, SQLiteStore) else tempfile.gettempdir()
     return Path(folder) / f"caprt-call-{_key(run, path)}"

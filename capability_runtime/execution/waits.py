@@ -35,7 +35,7 @@ MAX_TURNS = 16
 
 class Waits:
     def __init__(self, run: Run) -> None:
-        self._run, self._ledger = run, run.ledger
+        self._run, self._state = run, run.state
         self._mail: dict[str, Mail] = {}
         self._posted: dict[str, tuple[Mail, Source]] = {}
         self._offered: set[str] = set()
@@ -52,11 +52,11 @@ class Waits:
         With `anew`, an earlier wait about the same thing is passed over.
         """
         await self._run.checkpoint()
-        wait = None if anew else self._ledger.waits.get(wanted.key)
-        if wait and wait.id in self._ledger.answers:
-            return self._ledger.answers[wait.id]
+        wait = None if anew else self._state.waits.get(wanted.key)
+        if wait and wait.id in self._state.answers:
+            return self._state.answers[wait.id]
         await stop_if_reading_back()
-        if not wait or wait.id not in self._ledger.open_waits:
+        if not wait or wait.id not in self._state.open_waits:
             wait = wanted
             wait.id = digest(f"{self._run.id} {len(self._run.journal.events)}")[:10]
             self._run.journal.add(wait)
@@ -69,8 +69,8 @@ class Waits:
         self._run.journal.add(answer)
         self._run.note_masked_input(wait.path, answer.value)
         self._wakers.pop(wait.id, None)
-        if self._ledger.remembered.get((wait.capability, wait.ran_before)) is answer:
-            for other in list(self._ledger.open_waits.values()):
+        if self._state.remembered.get((wait.capability, wait.ran_before)) is answer:
+            for other in list(self._state.open_waits.values()):
                 if self._is_ready(other.id):
                     self._wake(other.id)
         return answer
@@ -78,7 +78,7 @@ class Waits:
     async def _sleep(self, wait: WaitOpened) -> Mail | None:
         if skipped := self._mail.pop(wait.id, None):  # by a test case
             return skipped
-        if (playback := self._run.program.recording) and playback.reach.is_test:
+        if (playback := self._run.pinned.recording) and playback.reach.is_test:
             is_open = (wait.path, wait.kind) in playback.open_waits
             return None if is_open else Mail(wait.run_id, wait.id)
         left_s = (wait.due_at or 0) - time.time()
@@ -90,7 +90,7 @@ class Waits:
     async def _answer(self, wait: WaitOpened) -> Mail | None:
         provider = provider_for(wait, self._run.config)
         source: Source = None
-        mine = recorded_answer(self._run.program.recording, wait) or await self._late_result(wait)
+        mine = recorded_answer(self._run.pinned.recording, wait) or await self._late_result(wait)
         if provider and not mine and wait.id not in self._offered and not self._is_ready(wait.id):
             self._offered.add(wait.id)
             await self._run.journal.commit()
@@ -108,7 +108,7 @@ class Waits:
     async def _late_result(self, wait: WaitOpened) -> Mail | None:
         """A thread that ends after this looks for the wait in the store, so it is stored first."""
         if wait.kind != "in_doubt" or not (
-            thread := self._run.host.stragglers.at(self._run, wait.path)
+            thread := self._run.env.stragglers.at(self._run, wait.path)
         ):
             return None
         await self._run.journal.commit()
@@ -117,7 +117,7 @@ class Waits:
     async def _post(self, mail: Mail) -> None:
         await self._run.journal.commit()
         try:
-            if await self._run.host.store.post(mail):
+            if await self._run.env.store.post(mail):
                 self.deliver(mail)
             else:
                 await self.collect()
@@ -134,16 +134,16 @@ class Waits:
 
     async def consult(self, provider: Provider, wait: WaitOpened) -> Mail | None:
         try:
-            value = await self._run.host.call(provider, wait.to_wait())
+            value = await self._run.env.call_user_code(provider, wait.to_wait())
             if value is not None:
-                value = accept_answer(wait, self._run.admit(value))
+                value = accept_answer(wait, self._run.sanitize_json(value))
                 return Mail(wait.run_id, wait.id, value, name_of(provider))
         except Exception as error:  # the host's code: the wait stays open for someone else
             self._run.warn("provider.failed", wait.path, error)
         return None
 
     async def collect(self) -> None:
-        for mail in await self._run.host.store.inbox([self._run.id]):
+        for mail in await self._run.env.store.inbox([self._run.id]):
             self._run.receive(mail)
 
     async def catch_up(self) -> None:
@@ -154,7 +154,7 @@ class Waits:
         """
         await self.collect()
         came = [(mail.sent_at, id) for id, mail in self._mail.items()]
-        timed = (it for it in self._ledger.open_waits.values() if it.id not in self._mail)
+        timed = (it for it in self._state.open_waits.values() if it.id not in self._mail)
         came += [(it.due_at, it.id) for it in timed if it.due_at and it.due_at <= time.time()]
         self._turns, self._turn, turn, last = {}, 0, -1, False
         for _, id in sorted(came):
@@ -171,12 +171,12 @@ class Waits:
         return self._turns.get(id, 0) > self._turn
 
     def deliver(self, mail: Mail) -> None:
-        if mail.wait_id in self._ledger.open_waits and mail.wait_id not in self._mail:
+        if mail.wait_id in self._state.open_waits and mail.wait_id not in self._mail:
             self._mail[mail.wait_id] = mail
             self._wake(mail.wait_id)
 
     def knows(self, wait: Wait) -> bool:
-        return wait.id in self._ledger.open_waits or wait.id in self._ledger.answers
+        return wait.id in self._state.open_waits or wait.id in self._state.answers
 
     def can_go_on(self, waits: Iterable[Wait]) -> bool:
         return any(self._is_ready(wait.id) for wait in waits)
@@ -210,13 +210,13 @@ class Waits:
             wake()
 
     def _remembered(self, wait: WaitOpened) -> WaitAnswered | None:
-        answer = self._ledger.remembered.get((wait.capability, wait.ran_before))
+        answer = self._state.remembered.get((wait.capability, wait.ran_before))
         if not answer or wait.kind != "approval":
             return None
         return None if answer.value["approved"] and self._run.lacks_approval_rule else answer
 
     def _is_ready(self, id: str) -> bool:
-        wait = self._ledger.open_waits.get(id)
+        wait = self._state.open_waits.get(id)
         if wait and self._is_held(id):
             return False
         if wait is None or id in self._mail or self._remembered(wait):

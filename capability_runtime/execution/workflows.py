@@ -97,7 +97,7 @@ class Services:
     ) -> CapabilityResult:
         own = _own(context)
         try:
-            input = own.run.admit(input)
+            input = own.run.sanitize_json(input)
         except BadValue as fault:
             return own.fail(ErrorCode.INVALID_INPUT, f"bad input for {id}: {fault}")
         result = await own.calls.track(invoke(id, input, _claim(own, id, input)))
@@ -155,7 +155,7 @@ class Services:
         expires_s: float | None = None,
     ) -> CapabilityResult:
         own, faults = _own(context), list[BadValue]()
-        prompt, schema = own.run.clean(prompt), expand_type(answer, faults)
+        prompt, schema = own.run.redact(prompt), expand_type(answer, faults)
         if faults:
             return own.fail(ErrorCode.ENGINE_ERROR, f"bad answer type: {faults[0]}")
         result = await own.calls.track(
@@ -167,9 +167,9 @@ class Services:
         self, key: str, choose: Callable[[], JsonValue], context: ExecutionContext
     ) -> JsonValue:
         run, path, key = _own(context).run, context.path, f"engine.{key}"
-        if f"{path}#{key}" not in run.ledger.decisions:
-            run.decide(path, key, run.admit(choose()))
-        return clone(run.ledger.decisions[f"{path}#{key}"])
+        if (path, key) not in run.state.decisions:
+            run.decide(path, key, run.sanitize_json(choose()))
+        return clone(run.state.decisions[path, key])
 
     def emit(self, name: str, data: JsonValue, context: ExecutionContext) -> None:
         context.emit(name, data)

@@ -10,7 +10,7 @@ from capability_runtime.errors import ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.journal import SQLiteStore
 from capability_runtime.protocol.context import ExecutionContext
-from capability_runtime.specs.values import brief
+from capability_runtime.specs.values import short_repr
 
 _DEFAULT_STATE = ".caprt"
 _STATE_FOLDERS = (".", "sessions", "skills")  # the last two count where the first is the workspace
@@ -22,12 +22,12 @@ class Workspace:
 
     def __init__(self, context: ExecutionContext) -> None:
         self.run = run = cast(Context, context).run
-        self.root = run.host.workspace
+        self.root = run.env.workspace
         private: list[Path | str] = [self.root / _DEFAULT_STATE]
         if state := run.config.state_dir:
             private += [Path(state, name) for name in _STATE_FOLDERS]
-        if isinstance(run.host.store, SQLiteStore):
-            journal = os.path.realpath(run.host.store.path)
+        if isinstance(run.env.store, SQLiteStore):
+            journal = os.path.realpath(run.env.store.path)
             private += [journal + ending for ending in _JOURNAL_ENDINGS]
         real = (Path(os.path.realpath(path)) for path in private)
         self._private = tuple(_folded(it) for it in real if not self.root.is_relative_to(it))
@@ -38,7 +38,7 @@ class Workspace:
     def locate(self, path: str) -> Path:
         """Where `path` really leads, whether or not anything is there yet."""
         if "\0" in path or len(path) > 4096:
-            raise ToolError(f"{brief(path)} is not a valid path")
+            raise ToolError(f"{short_repr(path)} is not a valid path")
         real = self.root / path
         if real.drive.casefold() != self.root.drive.casefold():
             raise _outside(path)  # unresolved, or Windows would log in to the share that it names
@@ -75,7 +75,7 @@ def _folded(path: Path | str) -> str:
 
 
 @contextmanager
-def explained(action: str, path: str) -> Iterator[None]:
+def map_os_errors(action: str, path: str) -> Iterator[None]:
     """Words what the operating system refuses, without the host's absolute paths."""
     try:
         yield

@@ -1,19 +1,17 @@
 """Chooses the events that a fork inherits."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from capability_runtime.errors import NotFoundError, suggest
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.state import RunState
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs import paths
 
 _STARTS = (ev.StepStarted, ev.CallStarted, ev.ModelStarted, ev.WaitOpened)
 _SOURCES_OWN = ("session", "queued", "alone")  # a fork is told the session, but is no turn of it
-_TOOL_CALLS = re.compile(r"/turn\[\d+\](/[^/\[]*)?$")
 
 
 def inherited(events: Sequence[ev.Event], step: str) -> tuple[ev.RunForked, list[ev.Event]]:
@@ -26,10 +24,13 @@ def inherited(events: Sequence[ev.Event], step: str) -> tuple[ev.RunForked, list
         n for n, it in enumerate(events) if it.path == path or paths.is_beneath(it.path, path)
     )
     start = next(n for n in within if isinstance(events[n], _STARTS))
-    order, whole, enclosing = _Order(events, path), Ledger(events), set(paths.lineage(path))
+    order, whole, enclosing = _Order(events, path), RunState(events), set(paths.lineage(path))
     keep = [
         *_settled(
-            Ledger(events[:start]), events[:start], lambda at: not order.is_kept(at), is_whole=False
+            RunState(events[:start]),
+            events[:start],
+            lambda at: not order.is_kept(at),
+            is_whole=False,
         ),
         *_settled(whole, events, order.is_kept, is_whole=True),
         *(event for event in events if isinstance(event, ev.LoopStarted) and order.has(event.path)),
@@ -52,25 +53,25 @@ def inherited(events: Sequence[ev.Event], step: str) -> tuple[ev.RunForked, list
 
 
 def _settled(
-    ledger: Ledger, events: Sequence[ev.Event], is_wanted: Callable[[str], bool], *, is_whole: bool
+    state: RunState, events: Sequence[ev.Event], is_wanted: Callable[[str], bool], *, is_whole: bool
 ) -> Iterator[ev.Event]:
-    """The events that hold the ledger's effects, answers and decisions at the wanted paths."""
-    yield from (event for event in ledger.retries.values() if is_wanted(event.path))
-    yield from (event for event in ledger.loops.values() if is_wanted(event.path))
-    for effect in (*ledger.earlier.values(), *ledger.effects.values()):
+    """The events that hold the state's effects, answers and decisions at the wanted paths."""
+    yield from (event for event in state.retries.values() if is_wanted(event.path))
+    yield from (event for event in state.loops.values() if is_wanted(event.path))
+    for effect in (*state.earlier.values(), *state.effects.values()):
         # With no outcome it may only have been under way, which the whole journal would tell.
         is_in_doubt = effect.is_in_doubt and (effect.outcome or is_whole)
         if is_wanted(effect.intent.path) and (effect.is_settled or is_in_doubt):
             yield from filter(None, (effect.intent, effect.outcome))
-    for wait in ledger.waits.values():
+    for wait in state.waits.values():
         # An approval is for one call: if that must run again, so must the asking.
-        done, ended = ledger.effects.get(wait.path), ledger.ended.get(("call", wait.path))
+        done, ended = state.effects.get(wait.path), state.ended.get(("call", wait.path))
         is_spent = (done and done.is_settled) or (ended and ended.status in ("success", "failed"))
         holds = is_spent if wait.kind == "approval" else wait.kind != "in_doubt"
-        if holds and is_wanted(wait.path) and (answer := ledger.answers.get(wait.id)):
+        if holds and is_wanted(wait.path) and (answer := state.answers.get(wait.id)):
             yield from (wait, answer)
     for decision in (event for event in events if isinstance(event, ev.Decided)):
-        is_current = f"{decision.path}#{decision.key}" in ledger.decisions
+        is_current = (decision.path, decision.key) in state.decisions
         if is_current and decision.key not in _SOURCES_OWN and is_wanted(decision.path):
             yield decision
 
@@ -81,7 +82,9 @@ class _Order:
     def __init__(self, events: Sequence[ev.Event], step: str) -> None:
         line = list(paths.lineage(step))
         self._step, self._toward = step, dict(zip(line[1:], line, strict=False))
-        self._unordered = {at for at in line if _TOOL_CALLS.search(at)}
+        # The calls of one reply run at the same time, be they of one tool or of several.
+        calls = filter(paths.as_tool_call, line)
+        self._unordered = {outer for call in calls for outer in list(paths.lineage(call))[1:3]}
         self._places: dict[str, int] = {}
         # Each revision walks the steps anew, perhaps in another order.
         self._walks: list[dict[str, tuple[int, int | None]]] = [{}]

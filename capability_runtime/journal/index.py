@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from capability_runtime.errors import LeaseLostError
 from capability_runtime.journal.codec import damaged
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.state import RunState
 from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol import events as ev
 from capability_runtime.protocol.store import Lease
@@ -56,7 +56,7 @@ def count_warnings(events: Sequence[ev.Event]) -> int:
     if not (past := events[: max(filter(None, stops), default=0)]):
         return 0
     try:
-        return len(warnings_of(past, Ledger(past)))
+        return len(warnings_of(past, RunState(past)))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise damaged(f"the events of run {past[0].run_id} do not fit ({error!r})") from None
 

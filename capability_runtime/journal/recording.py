@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from capability_runtime.errors import ConfigError, StoreError
-from capability_runtime.journal.ledger import WARNING, Effect, Ledger
-from capability_runtime.journal.leftovers import leftovers
+from capability_runtime.journal.state import WARNING, Effect, RunState
+from capability_runtime.journal.superseded import superseded_paths
 from capability_runtime.protocol import events as ev
-from capability_runtime.specs.paths import lineage, natural_order
+from capability_runtime.specs.paths import DecisionKey, lineage, natural_order
 from capability_runtime.specs.values import JsonObject, encode
 
 FORMAT = "caprt.recording"
@@ -54,25 +54,25 @@ def write_text(text: str, path: Path) -> None:
 
 def lines_of(events: Sequence[ev.Event], path: Path) -> list[JsonObject]:
     """The header, the entries and the result of a recording that is to be at `path`."""
-    ledger = Ledger(events)
-    if ledger.decisions.get(f"{ledger.started.path}#session_start", {}).get("has_history"):
+    state = RunState(events)
+    if state.decision("session_start", {}).get("has_history"):
         raise ConfigError(
             "this run was told a session's earlier turns, which a recording does not hold; "
             "record a run that has no session, or the first of one"
         )
-    gone = leftovers(events, ledger)
-    lines = [line for line in _entries(ledger) if gone.isdisjoint(lineage(line["path"]))]
-    lines.append(_result(ledger))
-    return [_header(ledger, path, encode(lines)), *lines]
+    gone = superseded_paths(events, state)
+    lines = [line for line in _entries(state) if gone.isdisjoint(lineage(line["path"]))]
+    lines.append(_result(state))
+    return [_header(state, path, encode(lines)), *lines]
 
 
-def _header(ledger: Ledger, path: Path, body: str) -> JsonObject:
-    started, settings = ledger.started, ledger.settings
+def _header(state: RunState, path: Path, body: str) -> JsonObject:
+    started, settings = state.started, state.settings
     manifests, workspace = list(map(Path, settings["manifests"])), Path(settings["workspace"])
     is_in_project = any(it.is_relative_to(workspace) for it in manifests)
     # Each only where the run depended on it.
     optional = {
-        "run_id": ("run.id" in encode(ledger.specs) or started.run_id in body) and started.run_id,
+        "run_id": ("run.id" in encode(state.specs) or started.run_id in body) and started.run_id,
         "workspace": is_in_project
         and workspace != path.resolve().parent
         and _relative(workspace, path),
@@ -89,8 +89,8 @@ def _header(ledger: Ledger, path: Path, body: str) -> JsonObject:
     }
 
 
-def _result(ledger: Ledger) -> JsonObject:
-    last, waits = ledger.last, ledger.open_waits.values()
+def _result(state: RunState) -> JsonObject:
+    last, waits = state.last, state.open_waits.values()
     line: JsonObject = {"type": "result", "status": "running"}
     if isinstance(last, ev.RunFinished):
         line |= _outcome(last)
@@ -103,20 +103,20 @@ def _result(ledger: Ledger) -> JsonObject:
             "status": "pending",
             "waits": sorted(asked, key=lambda it: natural_order(it["path"])),
         }
-    why = _why_unrepeatable(ledger, line)
+    why = _why_unrepeatable(state, line)
     return {**line, "unrepeatable": why} if why else line
 
 
-def _why_unrepeatable(ledger: Ledger, result: JsonObject) -> str | None:
-    doubts = [it.id for it in ledger.waits.values() if it.kind == "in_doubt"]
-    given_up = (ledger.answers[id].value == "fail" for id in doubts if id in ledger.answers)
+def _why_unrepeatable(state: RunState, result: JsonObject) -> str | None:
+    doubts = [it.id for it in state.waits.values() if it.kind == "in_doubt"]
+    given_up = (state.answers[id].value == "fail" for id in doubts if id in state.answers)
     if result["status"] in ("running", "cancelled"):
         return "was stopped from outside"
     if result.get("error_code") == "BUDGET_EXCEEDED":
         return "ran out of budget"
-    if any(given_up) or ledger.open_waits.keys() & doubts:
+    if any(given_up) or state.open_waits.keys() & doubts:
         return "has a call that was left in doubt"
-    match ledger.last:
+    match state.last:
         case ev.RunFinished(status="failed", metadata={"output_validation": _}):
             return "was rejected by the host's validator"
     return None
@@ -130,10 +130,10 @@ def _relative(target: Path, recording: Path) -> str:
     return Path(os.path.relpath(target, recording.resolve().parent)).as_posix()
 
 
-def _entries(ledger: Ledger) -> Iterator[JsonObject]:
-    yield from (_effect(effect) for effect in ledger.effects.values() if effect.is_settled)
-    for wait in ledger.waits.values():
-        if wait.kind in ("approval", "question") and (answer := ledger.answers.get(wait.id)):
+def _entries(state: RunState) -> Iterator[JsonObject]:
+    yield from (_effect(effect) for effect in state.effects.values() if effect.is_settled)
+    for wait in state.waits.values():
+        if wait.kind in ("approval", "question") and (answer := state.answers.get(wait.id)):
             line: JsonObject = {
                 "type": "answer",
                 "path": wait.path,
@@ -142,11 +142,11 @@ def _entries(ledger: Ledger) -> Iterator[JsonObject]:
             }
             line |= {"expired": True} if answer.expired else {"value": answer.value}
             yield line | ({"by": answer.by} if answer.by else {})  # a denial's text names them
-    for path, retry in ledger.retries.items():
+    for path, retry in state.retries.items():
         yield {"type": "retry", "path": path, "attempt": retry.attempt, "after": retry.error_code}
-    for place, value in ledger.decisions.items():
-        path, _, key = place.partition("#")
-        step = ledger.ended.get(("step", path))
+    for (path, key), value in state.decisions.items():
+        place = DecisionKey(path, key).cause
+        step = state.ended.get(("step", path))
         if key == "spent" and not (
             step and step.error_code == "TIMEOUT" and place in (step.causes or ())
         ):

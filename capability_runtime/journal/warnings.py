@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from capability_runtime.journal.ledger import WARNING, Ledger
-from capability_runtime.journal.leftovers import leftovers
+from capability_runtime.journal.state import WARNING, RunState
+from capability_runtime.journal.superseded import superseded_paths
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.paths import join, lineage, natural_order
 from capability_runtime.specs.results import RunWarning
@@ -21,38 +21,38 @@ INPUT_MASKED = (
 
 
 def warnings_of(
-    events: Sequence[ev.Event], ledger: Ledger, last: ev.Event | None = None
+    events: Sequence[ev.Event], state: RunState, last: ev.Event | None = None
 ) -> list[RunWarning]:
     """All that the run has left out, cut short, masked or left unknown, in the order of its paths.
 
     `last` is the event that the run is about to stop with, if that is not among `events` yet.
     """
-    found = [*_left_out(ledger), *_stated(ledger), *_of_model_calls(ledger)]
-    if found and ledger.revised_at:
-        gone = leftovers(events, ledger)
+    found = [*_left_out(state), *_stated(state), *_of_model_calls(state)]
+    if found and state.revised_at:
+        gone = superseded_paths(events, state)
         found = [warning for warning in found if gone.isdisjoint(lineage(warning[0]))]
-    found += [*_cut_short(ledger), *_of_the_host(last or ledger.last)]
+    found += [*_cut_short(state), *_of_the_host(last or state.last)]
     found.sort(key=lambda warning: natural_order(warning[0]))
     return [RunWarning(path=path, message=message) for path, message in found]
 
 
-def _left_out(ledger: Ledger) -> Found:
-    for path, loop in ledger.loops.items():
+def _left_out(state: RunState) -> Found:
+    for path, loop in state.loops.items():
         if loop.left_out:
             total = loop.total + loop.left_out
             yield path, f"max_iterations left out {loop.left_out:,} of {total:,} items"
-    for (family, path), end in ledger.ended.items():
+    for (family, path), end in state.ended.items():
         if isinstance(end, ev.ItemFinished | ev.StepFinished) and end.tolerated:
             error = (end.error or "").removeprefix(f"{path}: ")
             yield path, f"{FAILED_ITEM if family == 'item' else _FAILED_STEP}: {error}"
         elif end.metadata and family == "step" and end.status == "success":
-            yield from _of_step(end, ledger)
+            yield from _of_step(end, state)
 
 
-def _of_step(end: ev.Finished, ledger: Ledger) -> Found:
+def _of_step(end: ev.Finished, state: RunState) -> Found:
     """A block passes its last step's metadata on, so only the step that it is about counts."""
     assert end.metadata
-    if end.metadata.get("exhausted") and end.path in ledger.loops:
+    if end.metadata.get("exhausted") and end.path in state.loops:
         yield end.path, "`until` was still false after max_iterations, so this is the last round"
     if isinstance(errors := end.metadata.get("errors"), dict):
         for name, error in errors.items():
@@ -60,44 +60,43 @@ def _of_step(end: ev.Finished, ledger: Ledger) -> Found:
                 yield branch, f"this branch failed, and was left out: {error}"
 
 
-def _stated(ledger: Ledger) -> Found:
-    for place, message in ledger.decisions.items():
-        path, _, key = place.partition("#")
+def _stated(state: RunState) -> Found:
+    for (path, key), message in state.decisions.items():
         if key.startswith(WARNING):
             yield path, message
 
 
-def _cut_short(ledger: Ledger) -> Found:
-    asked = {wait.path for wait in ledger.open_waits.values() if wait.kind == "in_doubt"}
-    for path in ledger.abandoned.get(ledger.started.path, ()):
-        effect = ledger.effects.get(path)
+def _cut_short(state: RunState) -> Found:
+    asked = {wait.path for wait in state.open_waits.values() if wait.kind == "in_doubt"}
+    for path in state.abandoned.get(state.started.path, ()):
+        effect = state.effects.get(path)
         if effect and effect.outcome and effect.is_in_doubt and path not in asked:
             name = getattr(effect.intent, "capability", "")
             yield (
                 path,
                 f"{name} was abandoned, and may or may not have taken effect",
             )
-    for path in ledger.left_running:
+    for path in state.left_running:
         yield path, "this was cut short, but its thread went on and may have taken effect later"
 
 
-def _of_model_calls(ledger: Ledger) -> Found:
-    if not ledger.usage.model_calls:
+def _of_model_calls(state: RunState) -> Found:
+    if not state.usage.model_calls:
         return
     unreported: list[str] = []
     unpriced: list[str] = []
-    for path, effect in ledger.effects.items():
+    for path, effect in state.effects.items():
         if not (isinstance(turn := effect.outcome, ev.ModelFinished) and effect.has_succeeded):
             continue
         notes, usage = turn.metadata or {}, turn.usage or {}
         yield from ((path, warning) for warning in notes.get("warnings", ()))
         if notes.get("truncated") and not turn.output.get("tool_calls"):
             yield path, "the answer was cut at the token cap; raise that in the agent's `settings`"
-        if ledger.forked and (turn.seq or 0) < (ledger.forked.seq or 0):
+        if state.forked and (turn.seq or 0) < (state.forked.seq or 0):
             continue  # the source paid for it
         if "input_tokens" not in usage or "output_tokens" not in usage:
             unreported.append(path)
-        elif "cost" not in usage and ledger.usage.cost is not None:
+        elif "cost" not in usage and state.usage.cost is not None:
             unpriced.append(path)
     if unreported:
         yield (

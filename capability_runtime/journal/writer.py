@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 
 from capability_runtime.errors import StoreError
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.state import RunState
 from capability_runtime.journal.streaming import Streaming
 from capability_runtime.protocol.events import Event, Live
 from capability_runtime.protocol.store import Lease, Store, broadcasting
@@ -31,7 +31,7 @@ class Journal:
         """`events` are those that the store already has."""
         self.run_id = run_id
         self.events = events
-        self.ledger = Ledger(events)
+        self.state = RunState(events)
         self.lease: Lease | None = None
         self.error: StoreError | None = None
         self.on_error: Callable[[StoreError], object] | None = None
@@ -58,7 +58,7 @@ class Journal:
             return  # from a thread that has outlived its run
         self.events.append(event)
         event.run_id, event.seq, event.ts = self.run_id, len(self.events), self.now()
-        self.ledger.apply(event)
+        self.state.apply(event)
         if self._streaming.turns:
             self._streaming.end(event)
         if self._writing is None and self.lease:
@@ -118,7 +118,7 @@ class Journal:
             return False
         self.lease = None
         self.events.append(last)
-        self.ledger.apply(last)
+        self.state.apply(last)
         self._announce(len(self.events))
         return True
 

@@ -17,7 +17,7 @@ from capability_runtime.specs.steps import (
     Step,
     needs_of,
 )
-from capability_runtime.specs.values import JsonValue, as_text, brief
+from capability_runtime.specs.values import JsonValue, as_text, short_repr
 
 _WIDTH = 60
 
@@ -140,7 +140,7 @@ def arrows_into(block: Branch, dataflow: bool) -> dict[str, set[str]]:
 def labels_of(step: AnyStep) -> list[str]:
     """What the arrow into each of its blocks says."""
     if isinstance(step, ConditionalStep):
-        return [*(brief(value, _WIDTH) for value, _ in step.cases), "default"]
+        return [*(short_repr(value, _WIDTH) for value, _ in step.cases), "default"]
     return list(map(_short, step.parallel)) if isinstance(step, ParallelStep) else [""]
 
 

@@ -16,7 +16,7 @@ from capability_runtime.specs.capabilities import SPEC_KINDS
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec
-from capability_runtime.specs.values import JsonObject, JsonValue, brief
+from capability_runtime.specs.values import JsonObject, JsonValue, short_repr
 from capability_runtime.textfiles import Unreadable, read_text
 
 _CALLABLE = {f"{kind}s": spec for kind, spec in SPEC_KINDS.items()}
@@ -58,7 +58,7 @@ class Manifest:
             if isinstance(name, str) and os.path.isdir(path.parent / name):
                 self.skill_folders.append((path.parent / name).resolve())
             else:
-                message = f"there is no folder {brief(name)} beside this manifest"
+                message = f"there is no folder {short_repr(name)} beside this manifest"
                 self.problems.append(document.problem(message, ("skill_folders", n)))
         for section, kind in SECTIONS.items():
             for id, data, origin in self._entries(document, top, section):
@@ -84,8 +84,10 @@ class Manifest:
             self.problems.append(document.problem(message, (key,), key=True))
             if closest(key, SECTIONS) and isinstance(top[key], dict):
                 self.unreadable.update(top[key])
-        if brief(top.get("version", 1)) != "1":
-            message = f"manifest version {brief(top['version'])} is not known; the only one is 1"
+        if short_repr(top.get("version", 1)) != "1":
+            message = (
+                f"manifest version {short_repr(top['version'])} is not known; the only one is 1"
+            )
             self.problems.append(document.problem(message, ("version",)))
         return top
 
@@ -93,7 +95,7 @@ class Manifest:
         for n, name in enumerate(_listed(names)):
             path = Path(os.path.normpath(chain[-1].parent / str(name)))
             if not isinstance(name, str) or not os.path.isfile(path):
-                message = f"cannot include {brief(name)}: there is no file {path}"
+                message = f"cannot include {short_repr(name)}: there is no file {path}"
             elif path.resolve() in [link.resolve() for link in chain]:
                 message = f"include cycle: {' -> '.join(link.name for link in (*chain, path))}"
             elif len(chain) > (most := self._limits.manifest_depth):

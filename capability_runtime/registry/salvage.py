@@ -11,7 +11,14 @@ from capability_runtime.registry.capability import Origin
 from capability_runtime.specs.base import Spec
 from capability_runtime.specs.models import Price
 from capability_runtime.specs.steps import STEP_KINDS, Retry
-from capability_runtime.specs.values import JsonObject, JsonValue, Location, brief, digest, spell
+from capability_runtime.specs.values import (
+    JsonObject,
+    JsonValue,
+    Location,
+    digest,
+    short_repr,
+    spell,
+)
 
 S = TypeVar("S", bound=Spec)
 
@@ -139,9 +146,9 @@ class _Fault:
                 choices = (
                     str(context["expected"]).replace(" or ", ", ").replace("'", "").split(", ")
                 )
-                return f"{name} cannot be {brief(given)}{suggest(str(given), choices)}"
+                return f"{name} cannot be {short_repr(given)}{suggest(str(given), choices)}"
         wanted = _EXPECTED.get(self.type) or self.details["msg"].removeprefix("Input should be ")
-        return f"{name} must be {wanted}, not {brief(given)}"
+        return f"{name} must be {wanted}, not {short_repr(given)}"
 
     def mend(self) -> bool:
         if self.spelling:

@@ -7,12 +7,12 @@ from fastapi import HTTPException
 from capability_runtime import NotFoundError, Wait
 from capability_runtime.execution.driving.launcher import figures_of
 from capability_runtime.journal.fork import inherited
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.state import RunState
 from capability_runtime.protocol import events as ev
 from capability_runtime.server.access import Access
 from capability_runtime.server.redaction import CONVERSATION_ROLES
 from capability_runtime.specs.models import Budget
-from capability_runtime.specs.values import JsonObject, brief
+from capability_runtime.specs.values import JsonObject, short_repr
 
 
 def require_operator(caller: Access, action: str) -> None:
@@ -34,10 +34,10 @@ def check_budget(caller: Access, wanted: Budget | None) -> None:
 def check_messages(caller: Access, messages: Iterable[JsonObject]) -> None:
     for message in messages:
         if "role" in message and message["role"] not in CONVERSATION_ROLES:
-            require_operator(caller, f"send a message whose role is {brief(message['role'])}")
+            require_operator(caller, f"send a message whose role is {short_repr(message['role'])}")
         # These hold items that go to the model's provider as they are, whatever their role.
         if private := next((key for key in message if key.startswith("_")), None):
-            require_operator(caller, f"send a message that has the key {brief(private)}")
+            require_operator(caller, f"send a message that has the key {short_repr(private)}")
 
 
 def allowed_history(
@@ -83,9 +83,9 @@ async def check_resume(caller: Access, run_id: str, *, latest: bool, retry_faile
     events = await caller.runtime.events(run_id, owner=caller.scope)
     if latest:
         require_operator(caller, "resume a run on the latest specs")
-    ledger = Ledger(events)
-    causes = list(ledger.last.causes or ()) if isinstance(ledger.last, ev.RunFinished) else []
-    causes += ledger.tolerated_failures() if retry_failed else []
+    state = RunState(events)
+    causes = list(state.last.causes or ()) if isinstance(state.last, ev.RunFinished) else []
+    causes += state.tolerated_failures() if retry_failed else []
     forgotten = {cause.rpartition(":")[2] for cause in causes}
     if any(wait.id in forgotten and needs_operator(wait) for wait in _waits_in(events)):
         require_operator(caller, "resume a run that failed because an operator refused a call")

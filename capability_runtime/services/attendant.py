@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from capability_runtime.errors import NotFoundError, StoreError
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.driving.scheduler import POLL_S
-from capability_runtime.execution.host import Host
+from capability_runtime.execution.environment import RuntimeEnv
 from capability_runtime.execution.providers import provider_for
 from capability_runtime.execution.run import Run
 from capability_runtime.protocol.events import (
@@ -20,7 +20,7 @@ from capability_runtime.protocol.events import (
 from capability_runtime.services.observers import tell
 
 
-async def attend(host: Host, control: Control, run_id: str, after: int) -> None:
+async def attend(host: RuntimeEnv, control: Control, run_id: str, after: int) -> None:
     """It goes on until the run has stopped, and nobody here is being asked about it."""
     config, here = host.config, control.scheduler
     callbacks = config.on_event, config.cancel_checker, config.approval_provider, config.human_io
@@ -34,7 +34,7 @@ async def attend(host: Host, control: Control, run_id: str, after: int) -> None:
 class _Attendant:
     def __init__(self, run: Run, control: Control, after: int) -> None:
         self._run, self._control, self._after = run, control, after
-        self._store, self._owner = run.host.store, run.ledger.started.owner
+        self._store, self._owner = run.env.store, run.state.started.owner
         self._asking: dict[str, asyncio.Task[None]] = {}
 
     async def serve(self, leave: Callable[[], object]) -> None:
@@ -46,7 +46,7 @@ class _Attendant:
             with suppress(StoreError):
                 await tell(self._run, self._stored())
         except (StoreError, NotFoundError) as error:  # whoever awaits the run meets it too
-            self._run.warn("service.failed", self._run.ledger.started.path, error)
+            self._run.warn("service.failed", self._run.state.started.path, error)
         finally:
             if tasks := [*polling, *self._asking.values()]:
                 for task in tasks:

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Container, Sequence
 
 from capability_runtime import log
 from capability_runtime.execution.context import Context
-from capability_runtime.execution.host import takes
+from capability_runtime.execution.environment import accepts_positional
+from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.run import Run
-from capability_runtime.execution.service import Service
 from capability_runtime.protocol.events import Event, Finished
 
 
-class Observers(Service):
+class Observers(Plugin):
     def __init__(self, attended: Container[str]) -> None:
         """Runs that are `attended` have their events passed on already."""
         self._attended = attended
@@ -25,9 +25,9 @@ class Observers(Service):
 
 async def tell(run: Run, events: AsyncIterator[Event]) -> None:
     callback = run.config.on_event
-    wants_context = callback is not None and takes(callback, 2)
+    wants_context = callback is not None and accepts_positional(callback, 2)
     is_logged = log.wants_events()
-    chain = (run.ledger.started.capability,)
+    chain = (run.state.started.capability,)
     async for event in events:
         if is_logged and event.seq is not None:
             _log(event)

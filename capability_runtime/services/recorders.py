@@ -6,24 +6,24 @@ from functools import cache, partial
 from pathlib import Path
 
 from capability_runtime.errors import StoreError
+from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.run import Run
-from capability_runtime.execution.service import Service
 from capability_runtime.protocol.events import Event, RunFinished, RunPinned
 
 
-def _recorder(folder: Path) -> Service:
+def _recorder(folder: Path) -> Plugin:
     from capability_runtime.services.recording.recorder import Recorder  # only if hosts record
 
     return Recorder(folder)
 
 
-class Recorders(Service):
+class Recorders(Plugin):
     def __init__(self, folder: Path | None) -> None:
         self._folder, self._recorder = folder, cache(_recorder)
         self._writing: dict[str, asyncio.Event] = {}
 
-    def _of(self, run: Run) -> Service | None:
-        folder = run.ledger.settings["trajectory_dir"] or self._folder
+    def _of(self, run: Run) -> Plugin | None:
+        folder = run.state.settings["trajectory_dir"] or self._folder
         return self._recorder(Path(folder)) if folder else None
 
     def watches(self, run: Run) -> bool:
@@ -41,7 +41,7 @@ class Recorders(Service):
             if self._writing.get(run.id) is written:
                 del self._writing[run.id]
         # Another process may have deleted the run while its last files were being written here.
-        if run.is_durable and not await run.host.store.get(run.id):
+        if run.is_durable and not await run.env.store.get(run.id):
             await self.remove(run.journal.events)
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:

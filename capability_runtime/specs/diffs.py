@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from capability_runtime.specs.values import JsonValue, brief, same
+from capability_runtime.specs.values import JsonValue, same, short_repr
 
 MAX_LINES = 60
 _WIDTH = 100
@@ -43,6 +43,6 @@ def _lines(value: JsonValue) -> Iterator[str]:
                 yield from (label, *(f"  {line}" for line in inner))
     elif isinstance(value, str) and ("\n" in value or len(value) > _WIDTH):
         # Each line in quotes, so that a change of white space shows. Long ones break at sentences.
-        yield from (brief(piece, 10_000) for piece in _PIECE.findall(value))
+        yield from (short_repr(piece, 10_000) for piece in _PIECE.findall(value))
     else:
-        yield brief(value, 10_000)
+        yield short_repr(value, 10_000)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from capability_runtime.errors import ExpressionError
 from capability_runtime.specs.allowance import TIMES_DATA, Allowance
-from capability_runtime.specs.values import JsonObject, JsonValue, as_text, brief, kind_of
+from capability_runtime.specs.values import JsonObject, JsonValue, as_text, kind_of, short_repr
 
 if TYPE_CHECKING:
     from jinja2 import nodes
@@ -157,6 +157,6 @@ def holds(condition: str | bool, scope: Scope) -> bool:
     if not isinstance(value, bool):
         raise ExpressionError(
             f"{condition}: a condition must be true or false, not the {kind_of(value)} "
-            f"{brief(value)}; compare it with something"
+            f"{short_repr(value)}; compare it with something"
         )
     return value

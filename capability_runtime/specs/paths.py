@@ -1,29 +1,111 @@
-"""Paths address everything in a run by structure: `triage/replies[3]/sorted/turn[0]`."""
+"""Paths address everything in a run by its structure, as in `triage/replies[3]/sorted/turn[0]`.
+
+Paths are stored as text. This is the only module that builds or parses their parts.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 from urllib.parse import quote
 
 from capability_runtime.specs.values import JsonObject, well_formed
 
 _RESERVED = re.compile(r"[/\[\]#%\x00-\x1f\x7f]")
 _LAST_PART = re.compile(r"(?:/[^/\[]*|\[-?\d+\])\Z")
+_INDEX = re.compile(r"\[(\d+)\]")
+_TURN = re.compile(r"(.*)/turn\[(\d+)\]")
+_TOOL_CALL = re.compile(rf"{_TURN.pattern}/[^/]*\[(\d+)\]")
+_COMPACTION = re.compile(r"(.*)/compaction\[\d+\]")
+_CHANGEABLE = re.compile(r"/turn\[\d+\]/[^/]*\[\d+\]|/[^/]*-[0-9a-f]{8}\[\d+\]")
+
+
+class Turn(NamedTuple):
+    """One request that an agent call makes to its model."""
+
+    agent: str
+    number: int
+
+    @property
+    def path(self) -> str:
+        return f"{self.agent}/turn[{self.number}]"
+
+
+class ToolCall(NamedTuple):
+    """One call in a model's reply. It is addressed by position, since a provider's ids vary."""
+
+    turn: Turn
+    position: int
+
+
+class DecisionKey(NamedTuple):
+    """Names a decision by the path at which it was made, and by what it is about."""
+
+    path: str
+    key: str
+
+    @property
+    def cause(self) -> str:
+        """The form in which a failure lists it among its `causes`."""
+        return f"{self.path}#{self.key}"
+
+    @classmethod
+    def of(cls, cause: str) -> "DecisionKey":
+        """Parse a cause. Its `key` is empty if it names an effect or a step."""
+        path, _, key = cause.partition("#")
+        return cls(path, key)
 
 
 def join(path: str, key: str | int) -> str:
-    """Characters that would give a key a structure of its own are escaped."""
+    """Return `path/key`, or `path[key]` for a number. Characters with a meaning are escaped."""
     if isinstance(key, int):
         return f"{path}[{key}]"
     return f"{path}/{_RESERVED.sub(lambda match: quote(match.group(), safe=''), well_formed(key))}"
 
 
+def as_turn(path: str) -> Turn | None:
+    """Return the turn that a model's request at `path` is, or `None` for any other path."""
+    found = _TURN.fullmatch(path)
+    return Turn(found[1], int(found[2])) if found else None
+
+
+def as_tool_call(path: str) -> ToolCall | None:
+    found = _TOOL_CALL.fullmatch(path)
+    return ToolCall(Turn(found[1], int(found[2])), int(found[3])) if found else None
+
+
+def compaction(agent: str, number: int) -> str:
+    """Return the path of the request with which an agent sums up its conversation."""
+    return f"{agent}/compaction[{number}]"
+
+
+def compacting_agent(path: str) -> str | None:
+    """Return the agent call whose summary is at `path`, or `None` for any other path."""
+    found = _COMPACTION.fullmatch(path)
+    return found[1] if found else None
+
+
 def tool_calls(turn: str, calls: Iterable[JsonObject]) -> list[str]:
-    """By position, since a provider's ids may differ each time the same reply is asked for."""
+    """Return the path of each tool call in the reply at `turn`."""
     return [join(join(turn, call["function"]["name"][:64]), n) for n, call in enumerate(calls)]
 
 
 def agent_of(tool_call: str) -> str:
     return tool_call.rsplit("/", 2)[0]
+
+
+def is_in_turn(path: str) -> bool:
+    """Whether `path` is a model's turn, or lies within one of a turn's tool calls."""
+    return "/turn[" in path
+
+
+def caller_of(path: str) -> str:
+    """Return the step or item behind a call, less the parts that a reply or an input decides."""
+    return _CHANGEABLE.sub("", path)
+
+
+def without_indexes(path: str) -> str:
+    """Return what the paths of all items of a loop have in common."""
+    return _INDEX.sub("", path)
 
 
 def parent(path: str) -> str | None:
@@ -44,5 +126,5 @@ def is_beneath(path: str, outer: str) -> bool:
 
 def natural_order(path: str) -> list[str | int]:
     """A sort key under which `[2]` comes before `[10]`."""
-    parts = re.split(r"\[(\d+)\]", path)
+    parts = _INDEX.split(path)
     return [int(part) if n % 2 else part for n, part in enumerate(parts)]

@@ -16,10 +16,10 @@ from capability_runtime.specs.values import (
     BadValue,
     JsonObject,
     JsonValue,
-    brief,
     clone,
     encode,
     kind_of,
+    short_repr,
     to_json,
 )
 
@@ -108,11 +108,11 @@ class Schema:
                     )
             case "type":
                 wanted = " or ".join(details["types"])
-                found = "null" if value is None else f"{kind_of(value)} {brief(value)}"
+                found = "null" if value is None else f"{kind_of(value)} {short_repr(value)}"
                 yield BadValue(f"expected {wanted}, got {found}", at)
             case "anyOf":
-                wanted = brief(self._at(error.schema_path), 200)
-                yield BadValue(f"{brief(value)} fits none of {wanted}", at)
+                wanted = short_repr(self._at(error.schema_path), 200)
+                yield BadValue(f"{short_repr(value)} fits none of {wanted}", at)
             case _ if len(error.message) > 300:  # it quotes the whole value
                 yield BadValue(f"{error.message[:100]} … {error.message[-150:]}", at)
             case _:

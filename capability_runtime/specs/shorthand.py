@@ -3,7 +3,7 @@
 import jsonschema_rs
 
 from capability_runtime.errors import suggest
-from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, Location, brief
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, Location, short_repr
 
 WORDS = ("string", "integer", "number", "boolean", "object", "array", "any")
 _SLIPS = {"str": "string", "text": "string", "int": "integer", "float": "number"}
@@ -95,7 +95,9 @@ class _Expander:
                 "a list type has one item, as in [string]; for a choice write {enum: [...]}", at
             )
         if not isinstance(type_, dict):
-            return self.fault(f"{brief(type_)} is not a type; use one of {', '.join(WORDS)}", at)
+            return self.fault(
+                f"{short_repr(type_)} is not a type; use one of {', '.join(WORDS)}", at
+            )
         schema: JsonObject = {}
         for key, value in type_.items():
             schema |= self.keyword(key, value, (*at, key))

@@ -18,7 +18,7 @@ from capability_runtime.specs.base import (
     Whole,
 )
 from capability_runtime.specs.expressions import Template, compile_template
-from capability_runtime.specs.values import JsonValue, Location, brief, same
+from capability_runtime.specs.values import JsonValue, Location, same, short_repr
 
 FailStrategy: TypeAlias = Literal["abort", "skip", "collect"]
 
@@ -171,9 +171,11 @@ class ConditionalStep(BaseStep):
     def _has_distinct_cases(self) -> Self:
         for n, (value, _) in enumerate(self.cases):
             if isinstance(value, dict | list):
-                raise ValueError(f"case {brief(value)} must be text, a number, a boolean or null")
+                raise ValueError(
+                    f"case {short_repr(value)} must be text, a number, a boolean or null"
+                )
             if any(same(value, earlier) for earlier, _ in self.cases[:n]):
-                raise ValueError(f"duplicate case {brief(value)}")
+                raise ValueError(f"duplicate case {short_repr(value)}")
         return self
 
     def blocks(self) -> Iterator[tuple[Location, "Block"]]:

@@ -201,7 +201,7 @@ def as_text(value: JsonValue) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def brief(value: JsonValue, width: int = 80) -> str:
+def short_repr(value: JsonValue, width: int = 80) -> str:
     """A value as JSON, cut to fit in a message."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= width else text[: width - 1] + "…"

@@ -11,7 +11,7 @@ from capability_runtime.journal import CallStarted, Event
 from capability_runtime.registry.capability import Origin
 from capability_runtime.specs.diffs import diff, equal
 from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult, Wait
-from capability_runtime.specs.values import JsonObject, JsonValue, Location, brief
+from capability_runtime.specs.values import JsonObject, JsonValue, Location, short_repr
 from capability_runtime.testing.case_files import Case, Expect
 from capability_runtime.testing.offline import Verdict, run_offline
 
@@ -69,7 +69,7 @@ def _misses(
         wanted = expect.error_code or status
         yield ("status",), f"expected {wanted}, but the run ended as {result.status}{_how(result)}"
     elif expect.error and expect.error not in (result.error or ""):
-        yield ("error",), f"the error does not say {brief(expect.error)}\n{result.error}"
+        yield ("error",), f"the error does not say {short_repr(expect.error)}\n{result.error}"
     elif expect.error_code and result.error_code != expect.error_code:
         yield (
             ("error_code",),
@@ -93,7 +93,7 @@ def _how(result: CapabilityResult) -> str:
             f"\nit waits at {it.path}: {it.prompt} (see `answers`)" for it in result.waits
         )
     if not (result.error and result.node_report):
-        return f", with {brief(result.output, 200)}"
+        return f", with {short_repr(result.output, 200)}"
     nodes = result.node_report.walk()
     traces = (it.traceback for it in nodes if it.traceback and it.error == result.error)
     return f"\n{result.error}\n{next(traces, '')}".rstrip()

@@ -12,7 +12,7 @@ from capability_runtime.registry.registry import in_order
 from capability_runtime.specs import paths
 from capability_runtime.specs.capabilities import AgentSpec, WorkflowSpec
 from capability_runtime.specs.steps import ConditionalStep, walk
-from capability_runtime.specs.values import Location, brief
+from capability_runtime.specs.values import Location, short_repr
 from capability_runtime.testing.offline import OfflineTest, Verdict, load_registry
 
 _Mark = tuple[str, str, str]
@@ -78,7 +78,9 @@ def _parts(capability: Capability) -> Iterator[tuple[Location, str, list[tuple[s
         yield at, f"step '{step.id}'", [("ran", step.id)]
         if isinstance(step, ConditionalStep):
             for n, (place, block) in enumerate(step.blocks()):
-                name = f"case {brief(step.cases[n][0])}" if n < len(step.cases) else "the default"
+                name = (
+                    f"case {short_repr(step.cases[n][0])}" if n < len(step.cases) else "the default"
+                )
                 signs = [(how, inner.id) for inner in block for how in ("ran", "met")]
                 signs.append(("empty", f"{step.id} {n}"))
                 yield (*at, *place[:2]), f"{name} of '{step.id}'", signs

@@ -10,8 +10,9 @@ from capability_runtime.journal.playback import Playback
 from capability_runtime.journal.recording import lines_of, write_lines
 from capability_runtime.specs import paths
 from capability_runtime.specs.diffs import diff, equal
+from capability_runtime.specs.paths import is_in_turn
 from capability_runtime.specs.results import CapabilityResult
-from capability_runtime.specs.values import JsonObject, brief
+from capability_runtime.specs.values import JsonObject, short_repr
 from capability_runtime.testing.offline import Verdict, run_offline
 
 _OUTCOME = ("status", "output", "error", "error_code")
@@ -61,7 +62,7 @@ def _differences(playback: Playback, lines: list[JsonObject], ending: JsonObject
             yield f"{path}: it took {old['attempt']} attempts, which today's `retry` does not give"
         elif new is None and not _was_passed_over(old, playback, now):
             what = {"model": "a model turn", "answer": "an answer"}.get(old["type"])
-            what = what or f"a call of {old['capability']} with {brief(old.get('input'))}"
+            what = what or f"a call of {old['capability']} with {short_repr(old.get('input'))}"
             yield f"{path}: the recording has {what}, which the run never came to"
         elif new and old["type"] == "call":
             # The hash is of the input as given. How that is converted depends on the workspace.
@@ -149,4 +150,4 @@ def _is_unexpected(failed: JsonObject) -> bool:
     """A tool's error is the model's to deal with, and too long a request is compaction's."""
     if failed["type"] == "model":
         return "too_long" not in failed.get("metadata", ())
-    return "/turn[" not in failed["path"]
+    return not is_in_turn(failed["path"])

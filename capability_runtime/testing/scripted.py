@@ -8,7 +8,7 @@ from typing import TypeAlias
 from capability_runtime.errors import ModelError
 from capability_runtime.models.gateway import OFFLINE
 from capability_runtime.protocol.chat import ChatListener, ChatReply, ChatRequest
-from capability_runtime.specs.values import JsonObject, as_text, brief, to_json
+from capability_runtime.specs.values import JsonObject, as_text, short_repr, to_json
 
 Reply: TypeAlias = str | JsonObject | list[JsonObject] | Exception
 
@@ -38,7 +38,7 @@ class ScriptedBackend:
     async def complete(self, request: ChatRequest, listener: ChatListener) -> ChatReply:
         self.requests.append(request)
         if not self.unused:
-            last = brief(request.messages[-1].get("content"))
+            last = short_repr(request.messages[-1].get("content"))
             raise ModelError(f"the script has no reply to request {len(self.requests)}: {last}")
         is_standing = len(self.unused) == 1 and callable(self.unused[0])
         reply = self.unused[0] if is_standing else self.unused.pop(0)

@@ -14,6 +14,7 @@ from capability_runtime.cli.streams import styled
 from capability_runtime.cli.values import json_or_text
 from capability_runtime.journal import RunInfo
 from capability_runtime.journal.warnings import FAILED_ITEM
+from capability_runtime.specs.paths import without_indexes
 from capability_runtime.specs.results import RunWarning
 
 _MAX_LISTED = 10
@@ -81,7 +82,7 @@ def warnings(cli: Invocation, result: CapabilityResult, *, whole: bool = False) 
     """Unless `whole`, the same warning about many items or turns is given once, with a count."""
     alike: dict[object, list[RunWarning]] = {}
     for n, warning in enumerate(result.warnings):
-        kind = re.sub(r"\[\d+\]", "", warning.path), warning.message.partition(":")[0]
+        kind = without_indexes(warning.path), warning.message.partition(":")[0]
         alike.setdefault(n if whole else kind, []).append(warning)
     shown = list(alike.values())[: None if whole else _MAX_LISTED]
     for first, *others in shown:

@@ -17,7 +17,7 @@ from capability_runtime.execution.answers import accept_answer
 from capability_runtime.execution.driving.dispatcher import Dispatcher
 from capability_runtime.execution.driving.launcher import Launcher, Revision
 from capability_runtime.execution.driving.scheduler import Drive, LocalScheduler
-from capability_runtime.execution.host import Host
+from capability_runtime.execution.environment import RuntimeEnv
 from capability_runtime.execution.providers import (
     approval_rule,
     is_ready_made,
@@ -26,13 +26,13 @@ from capability_runtime.execution.providers import (
 )
 from capability_runtime.execution.run import Cancelled
 from capability_runtime.execution.stragglers import Straggler
-from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.reader import QUIET_S, Reader, news_of
-from capability_runtime.journal.report import result_of
+from capability_runtime.journal.state import RunState
 from capability_runtime.protocol.events import Event, RunFinished, WaitOpened
 from capability_runtime.protocol.store import Mail, RunInfo
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, RUNNING, CapabilityResult
+from capability_runtime.views.report import result_of
 
 FOLLOW_S = 0.05
 _PRUNED_AT_ONCE = 50
@@ -42,13 +42,13 @@ _LOOK_EVERY_S = 0.02  # a busy run has news all the time, and only its end matte
 class Control:
     """Callers hold `scheduler.in_use()` around each method."""
 
-    def __init__(self, host: Host, scheduler: LocalScheduler) -> None:
+    def __init__(self, host: RuntimeEnv, scheduler: LocalScheduler) -> None:
         workers = host.config.scheduler
         self.scheduler, self.here = scheduler, Launcher(host, scheduler)
         self.dispatcher = Dispatcher(host, scheduler, workers) if workers else None
         self.launcher = self.dispatcher or self.here
         self.will_recover: Callable[[RunInfo], bool] = lambda info: False
-        self._host, self._store = host, host.store
+        self._env, self._store = host, host.store
 
     async def find(self, run_id: str, owner: OwnerFilter = ANY_OWNER) -> RunInfo:
         info = await self._store.get(run_id)
@@ -58,7 +58,7 @@ class Control:
 
     def driven_here(self, run_id: str, owner: OwnerFilter = ANY_OWNER) -> Drive | None:
         drive = self.scheduler.drives.get(run_id)
-        return drive if drive and owner in (ANY_OWNER, drive.run.ledger.started.owner) else None
+        return drive if drive and owner in (ANY_OWNER, drive.run.state.started.owner) else None
 
     def drive_of(self, run_id: str, owner: OwnerFilter = ANY_OWNER) -> Drive | None:
         """A runtime that is also one of its own workers knows no more of a run than the others."""
@@ -121,13 +121,13 @@ class Control:
 
         while True:
             if drive := self.driven_here(run_id, owner):
-                require_same(drive.run.ledger.started.ts)
+                require_same(drive.run.state.started.ts)
                 async with aclosing(drive.run.journal.watch(after)) as events:
                     async for event in events:
                         after = event.seq or after
                         yield event
                 await drive.stopped.wait()
-                if isinstance(drive.run.ledger.last, RunFinished):
+                if isinstance(drive.run.state.last, RunFinished):
                     return
             async with news_of(self._store, run_id) as feed:
                 reader = Reader(self._store, feed, run_id, after)
@@ -163,9 +163,9 @@ class Control:
         if info.due or info.status is FAILED or revision.latest:
             return True
         if info.status is not PENDING:
-            ledger = Ledger(await self._store.read(info.run_id))
-            return revision.retry_failed and bool(ledger.tolerated_failures())
-        config = self._host.config
+            state = RunState(await self._store.read(info.run_id))
+            return revision.retry_failed and bool(state.tolerated_failures())
+        config = self._env.config
         soon = time.time() + config.park_after_s
         return revision != Revision() or any(
             provider_for(wait, config) or (wait.kind == "timer" and (wait.due_at or 0) <= soon)
@@ -191,10 +191,10 @@ class Control:
 
     async def _ruling_on(self, wait: WaitOpened) -> Mail | None:
         """The denial of a ready-made rule, which no answer overrides."""
-        rule = approval_rule(self._host.config)
+        rule = approval_rule(self._env.config)
         if wait.kind == "approval" and rule and is_ready_made(rule):
             with suppress(Exception):  # a rule that fails leaves the call to a person
-                if await self._host.call(rule, wait.to_wait()) is False:
+                if await self._env.call_user_code(rule, wait.to_wait()) is False:
                     return Mail(wait.run_id, wait.id, False, name_of(rule))
         return None
 
@@ -211,15 +211,15 @@ class Control:
     async def _why_not(self, run_id: str, wait_id: str) -> RuntimeFrameworkError:
         events = await self._store.read(run_id)
         wait = next((e for e in events if isinstance(e, WaitOpened) and e.id == wait_id), None)
-        ledger = Ledger(events)
+        state = RunState(events)
         if wait is None:
-            known = [f"{it.id} at {it.path}" for it in ledger.open_waits.values()]
+            known = [f"{it.id} at {it.path}" for it in state.open_waits.values()]
             hint = f"; it has {', '.join(known)}" if 0 < len(known) <= 5 else ""
             return NotFoundError(f"run {run_id} has no wait '{wait_id}'{hint}")
-        answer = ledger.answers.get(wait_id)
+        answer = state.answers.get(wait_id)
         if answer.expired if answer else _has_expired(wait):
             return ConflictError(f"wait {wait_id} has expired")
-        if answer or wait_id in ledger.open_waits:
+        if answer or wait_id in state.open_waits:
             by = f" by {answer.by}" if answer and answer.by else ""
             return ConflictError(f"wait {wait_id} has already been answered{by}")
         return ConflictError(f"wait {wait_id} is closed: the run no longer needs its answer")
@@ -236,7 +236,7 @@ class Control:
             if drive := drive or (None if info.active else await self.here.end(info, reason)):
                 drive.run.halt(reason)
                 await drive.wait()
-                if self.dispatcher and any(it.due_at for it in drive.run.ledger.waits.values()):
+                if self.dispatcher and any(it.due_at for it in drive.run.state.waits.values()):
                     await self.dispatcher.schedule(run_id)  # which then drops its timer
             else:
                 await asyncio.sleep(FOLLOW_S)

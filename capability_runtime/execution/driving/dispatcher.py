@@ -12,9 +12,9 @@ import anyio
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.execution.driving.launcher import Launcher
 from capability_runtime.execution.driving.scheduler import LocalScheduler
-from capability_runtime.execution.host import Host
-from capability_runtime.execution.program import Program
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.execution.environment import RuntimeEnv
+from capability_runtime.execution.pinned import PinnedSpecs
+from capability_runtime.journal.state import RunState
 from capability_runtime.journal.writer import Journal
 from capability_runtime.log import log
 from capability_runtime.protocol.events import RunPinned, RunQueued
@@ -32,7 +32,7 @@ class Dispatcher(Launcher):
     attend: Callable[[str, int], Awaitable[None]]
     """Begins to serve a run with this process's callbacks, from after that `seq`."""
 
-    def __init__(self, host: Host, local: LocalScheduler, workers: Scheduler) -> None:
+    def __init__(self, host: RuntimeEnv, local: LocalScheduler, workers: Scheduler) -> None:
         super().__init__(host, local)
         self._workers = workers
         self.asleep: dict[str, tuple[int, float]] = {}
@@ -80,7 +80,7 @@ class Dispatcher(Launcher):
         found: _Found = "not ours"
         try:
             queue, ours = await self._queue_of(info.run_id), self._workers.queue
-            if queue == ours if queue else self._host.registry.find(info.capability):
+            if queue == ours if queue else self._env.registry.find(info.capability):
                 found = "waiting"
                 return "lost" if await self._workers.schedule(info.run_id, ours) else found
         except StoreError as error:  # one run's trouble must not hold up the others
@@ -88,7 +88,7 @@ class Dispatcher(Launcher):
         return found
 
     async def _queue_of(self, run_id: str) -> str | None:
-        pins = await self._host.store.read(run_id, 1, 1)
+        pins = await self._env.store.read(run_id, 1, 1)
         return next((it.queue for it in pins if isinstance(it, RunPinned)), None)
 
     async def schedule(self, run_id: str, queue: str | None = None) -> None:
@@ -98,26 +98,26 @@ class Dispatcher(Launcher):
         except StoreError as error:  # the run is stored, and a worker will find it
             log("warning", "scheduler.unavailable", run_id=run_id, error=str(error))
 
-    def _pin(self, path: str, program: Program) -> RunPinned:
+    def _pin(self, path: str, program: PinnedSpecs) -> RunPinned:
         return RunPinned(path, program.specs, program.settings, self._workers.queue)
 
-    async def _restore(self, ledger: Ledger, *, latest: bool) -> Program:
+    async def _restore(self, state: RunState, *, latest: bool) -> PinnedSpecs:
         """To go on with a run's own specs takes no code here."""
-        return await super()._restore(ledger, latest=True) if latest else Program()
+        return await super()._restore(state, latest=True) if latest else PinnedSpecs()
 
     async def _launch(
         self,
-        program: Program,
+        program: PinnedSpecs,
         journal: Journal,
         deps: Any,
         announced: int,
         halt: Exception | None = None,
     ) -> bool:
-        config, path = self._host.config, journal.ledger.started.path
+        config, path = self._env.config, journal.state.started.path
         self._programs.refuse_secrets(program)
         await self.connect(deps)
-        for service in self._host.services:
-            service.hand_over(journal)
+        for service in self._env.services:
+            service.before_enqueue(journal)
         needs = [name for name in _CODE if getattr(config, name)]
         needs += ["workspace_root"] if callable(config.workspace_root) else []
         validation = (
@@ -128,7 +128,7 @@ class Dispatcher(Launcher):
             if not await journal.acquire(config.lease_s):
                 return False
             assert journal.lease
-            await self._host.store.release(journal.lease, [])
+            await self._env.store.release(journal.lease, [])
             await self.attend(journal.run_id, announced)
             await self.schedule(journal.run_id, None if announced else self._workers.queue)
         return True

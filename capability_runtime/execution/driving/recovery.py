@@ -6,8 +6,8 @@ from contextlib import suppress
 from capability_runtime.errors import LeaseLostError, RunError, StoreError
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.driving.launcher import Revision
-from capability_runtime.execution.host import Host
-from capability_runtime.execution.run import describe
+from capability_runtime.execution.environment import RuntimeEnv
+from capability_runtime.execution.run import format_exception
 from capability_runtime.log import log
 from capability_runtime.protocol.events import RunWaiting
 from capability_runtime.protocol.store import RunInfo
@@ -23,9 +23,9 @@ SWEEP_S = 5.0
 class Recovery:
     """Callers hold `scheduler.in_use()` around each method."""
 
-    def __init__(self, host: Host, control: Control) -> None:
+    def __init__(self, host: RuntimeEnv, control: Control) -> None:
         self.every_s = min(SWEEP_S, host.config.lease_s) if control.dispatcher else RECOVER_S
-        self._host, self._control, self._store = host, control, host.store
+        self._env, self._control, self._store = host, control, host.store
         self.owners: set[OwnerFilter] = set()
         """Those whose runs are being recovered all the time."""
         control.will_recover = self._will_recover
@@ -39,10 +39,10 @@ class Recovery:
         if dispatcher := self._control.dispatcher:
             return await dispatcher.sweep(due)
         taken = []
-        epoch = (self._host.registry.revision, time.monotonic() // TRY_AGAIN_S)
+        epoch = (self._env.registry.revision, time.monotonic() // TRY_AGAIN_S)
         if epoch != self._failed_in:
             self._failed_in, self._unrecoverable = epoch, set()
-        with self._host.quarantine.gathering():
+        with self._env.quarantine.gathering():
             for info in due:
                 if info.run_id in self._drives or info in self._unrecoverable:
                     continue
@@ -51,7 +51,12 @@ class Recovery:
                         taken.append(info.run_id)
                 except Exception as error:  # the host's deps_factory too; the others must go on
                     self._unrecoverable.add(info)
-                    log("warning", "run.not_recovered", run_id=info.run_id, error=describe(error))
+                    log(
+                        "warning",
+                        "run.not_recovered",
+                        run_id=info.run_id,
+                        error=format_exception(error),
+                    )
         return taken
 
     async def advance(self, run_id: str, *, give_up: bool) -> float | None:
@@ -60,12 +65,12 @@ class Recovery:
         if drive := self._drives.get(run_id):
             with suppress(LeaseLostError):
                 await drive.result()
-            if drive.run.ledger.last.type == "run.finished":
+            if drive.run.state.last.type == "run.finished":
                 return None
         if not (info := await self._store.get(run_id)):
             return None
         if info.active or info.due:  # whoever drives it may die without a word
-            return 0 if info.due else min(self._host.config.lease_s / 4, SWEEP_S)
+            return 0 if info.due else min(self._env.config.lease_s / 4, SWEEP_S)
         last = await self._store.read(run_id, info.last_seq - 1) if info.status is PENDING else []
         match last:
             case [RunWaiting(due_at=due_at)]:

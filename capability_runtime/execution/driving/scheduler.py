@@ -10,9 +10,9 @@ import anyio
 
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.execution.driving.drive import drive
-from capability_runtime.execution.host import Host
-from capability_runtime.execution.run import Run, Suspended, describe
-from capability_runtime.execution.service import Service
+from capability_runtime.execution.environment import RuntimeEnv
+from capability_runtime.execution.plugins import Plugin
+from capability_runtime.execution.run import Run, Suspended, format_exception
 from capability_runtime.journal.index import lost
 from capability_runtime.log import log
 from capability_runtime.os_fork import after_fork, leave_to_parent
@@ -47,12 +47,12 @@ class Drive:
 class LocalScheduler:
     """Connections are opened on demand, and closed by `closers` when the last user has left."""
 
-    def __init__(self, host: Host, closers: Sequence[Callable[[], Awaitable[None]]]) -> None:
+    def __init__(self, host: RuntimeEnv, closers: Sequence[Callable[[], Awaitable[None]]]) -> None:
         self.drives: dict[str, Drive] = {}
         self.attended: dict[str, asyncio.Task[None]] = {}
         """Runs in workers' hands, each with the task that serves it with the host's callbacks."""
         self.parked_deps: dict[str, Any] = {}
-        self._host, self._closers = host, closers
+        self._env, self._closers = host, closers
         self._start_idle()
         after_fork(self._forget_parent)
 
@@ -105,18 +105,16 @@ class LocalScheduler:
     async def launch(self, run: Run, announced: int) -> Drive | None:
         """Becomes the run's owner, and tells services of all after `announced`. Or `None`."""
         with anyio.CancelScope(shield=True):  # or a lease could be taken that nobody uses
-            if not await run.journal.acquire(self._host.config.lease_s):
+            if not await run.journal.acquire(self._env.config.lease_s):
                 return None
         self.enter()
         self.drives[run.id] = started = Drive(run)
         self.parked_deps.pop(run.id, None)
         for scope in self._expecting.get(run.id, ()):
             scope.cancel()
-        watching = (service for service in self._host.services if service.watches(run))
+        watching = (service for service in self._env.services if service.watches(run))
         started.watchers = [asyncio.create_task(_watch(it, run, announced)) for it in watching]
-        task = asyncio.create_task(
-            self._drive(started, is_new=not (announced or run.ledger.queued))
-        )
+        task = asyncio.create_task(self._drive(started, is_new=not (announced or run.state.queued)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         if self._minder is None or self._minder.done():
@@ -152,7 +150,7 @@ class LocalScheduler:
                     self.parked_deps[run.id] = run.deps
             except Exception as error:  # a store's fault, which belongs to whoever awaits the run
                 it.outcome = error
-                run.warn("run.stopped", run.ledger.started.path, error)
+                run.warn("run.stopped", run.state.started.path, error)
             finally:
                 if polling:
                     polling.cancel()
@@ -201,7 +199,7 @@ class LocalScheduler:
             try:
                 await work
             except Exception as error:  # a service cannot break its host
-                log("warning", "service.failed", run_id=run_id, error=describe(error))
+                log("warning", "service.failed", run_id=run_id, error=format_exception(error))
             finally:
                 await self.leave()
 
@@ -238,7 +236,7 @@ class LocalScheduler:
                 await asyncio.wait(tasks, timeout=POLL_S)
 
     async def _mind(self) -> None:
-        lease_s = self._host.config.lease_s
+        lease_s = self._env.config.lease_s
         renewed = time.monotonic()
         while self.drives:
             await asyncio.sleep(min(POLL_S, lease_s / 4))
@@ -246,7 +244,7 @@ class LocalScheduler:
                 if time.monotonic() - renewed > lease_s / 4:
                     renewed = time.monotonic()
                     await self._renew(lease_s)
-                for mail in await self._host.store.inbox(list(self.drives)):
+                for mail in await self._env.store.inbox(list(self.drives)):
                     if it := self.drives.get(mail.run_id):
                         it.run.receive(mail)
             except StoreError as error:  # if it lasts, each run meets it at its next append
@@ -260,14 +258,14 @@ class LocalScheduler:
 
     async def _renew(self, lease_s: float) -> None:
         journals = {j.lease: j for it in self.drives.values() if (j := it.run.journal).lease}
-        for lease in await self._host.store.renew([lease for lease in journals if lease], lease_s):
+        for lease in await self._env.store.renew([lease for lease in journals if lease], lease_s):
             if journals[lease].lease:
                 journals[lease].fail(lost(lease))
 
 
-async def _watch(service: Service, run: Run, after: int) -> None:
+async def _watch(service: Plugin, run: Run, after: int) -> None:
     try:
         async with aclosing(run.journal.watch(after)) as events:
             await service.watch(run, run.journal.events[:after], events)
     except Exception as error:  # a service cannot break a run
-        run.warn("service.failed", run.ledger.started.path, error)
+        run.warn("service.failed", run.state.started.path, error)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from capability_runtime.errors import ErrorCode
 from capability_runtime.execution.context import Context
-from capability_runtime.execution.run import describe
-from capability_runtime.journal.report import report_of
+from capability_runtime.execution.run import format_exception
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import clone
+from capability_runtime.views.report import report_of
 
 
 async def validate_output(result: CapabilityResult, root: Context) -> CapabilityResult:
@@ -16,13 +16,13 @@ async def validate_output(result: CapabilityResult, root: Context) -> Capability
     is_a_services_own = root.path.startswith("builtin.")
     if validator is None or mode == "off" or is_a_services_own:
         return result
-    context = Context(run, root.path, (run.ledger.started.capability,), {})
+    context = Context(run, root.path, (run.state.started.capability,), {})
     given = {"final_output": clone(result.output), "node_report": report_of(run.journal.events)}
     try:
-        errors = _objections(await run.host.call(validator, **given, context=context))
+        errors = _objections(await run.env.call_user_code(validator, **given, context=context))
     except Exception as error:  # the host's code
-        errors = [describe(error)]
-    errors = [run.clean(error) for error in errors]
+        errors = [format_exception(error)]
+    errors = [run.redact(error) for error in errors]
     metadata = {**result.metadata, "output_validation": {"ok": not errors, "errors": errors}}
     if errors and mode == "error":
         result = root.fail(

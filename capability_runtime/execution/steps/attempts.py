@@ -13,6 +13,7 @@ from capability_runtime.execution.context import Context
 from capability_runtime.execution.doubts import has_new_doubts, resolve_doubts_within
 from capability_runtime.execution.interrupts import Timeout, read_back
 from capability_runtime.protocol.events import StepRetrying
+from capability_runtime.specs.paths import DecisionKey
 from capability_runtime.specs.results import FAILED, PENDING, SUCCESS, CapabilityResult
 from capability_runtime.specs.steps import Retry
 
@@ -25,11 +26,11 @@ async def with_retries(retry: Retry, attempt: Attempt, context: Context) -> Capa
     """Attempts share their paths. Each forgets only what made the last one fail."""
     run, path = context.run, context.path
     # A recording holds a step's last attempt, so a test starts there if today's rule allows it.
-    then = run.program.recording and run.program.recording.retries.get(path)
-    if then and path not in run.ledger.retries and _allows(retry, then["attempt"], then["after"]):
+    then = run.pinned.recording and run.pinned.recording.retries.get(path)
+    if then and path not in run.state.retries and _allows(retry, then["attempt"], then["after"]):
         run.journal.add(StepRetrying(path, then["attempt"], None, then["after"], []))
     while True:
-        last = run.ledger.retries.get(path)
+        last = run.state.retries.get(path)
         if last and last.until:
             prompt = f"Wait before attempt {last.attempt}."
             backoff = await sleep(context, f"retry {last.until}", last.until, prompt)
@@ -62,23 +63,25 @@ def _allows(retry: Retry, attempt: int, after: str | None) -> bool:
 async def with_timeout(limit_s: float, attempt: Attempt, context: Context) -> CapabilityResult:
     """The time that an attempt has used is journalled when it waits, so parking uses none."""
     run, path = context.run, context.path
-    key = f"{path}#spent"
-    spent_s, result = run.ledger.decisions.get(key, 0), None
+    key = DecisionKey(path, "spent")
+    spent_s, result = run.state.decisions.get(key, 0), None
     timeout = Timeout(limit_s - spent_s, run.config.grace_s, run.journal)
     if spent_s < limit_s:
-        ended, playback = run.ledger.ended.get(("step", path)), run.program.recording
+        ended, playback = run.state.ended.get(("step", path)), run.pinned.recording
         if (ended and ended.status != "cancelled") or (playback and playback.is_sealed):
             result = await attempt(context)  # it ended in time, and is only being read back
         else:
             result = await _timed(timeout, limit_s, attempt, context)
-    if result is None and run.ledger.decisions.get(f"{path}#overdue"):
+    if result is None and run.state.decisions.get((path, "overdue")):
         result = await _once_outcomes_are_known(limit_s, attempt, context)
     if result is None:
         run.spans.cut(path, inclusive=True)
         result = context.fail(ErrorCode.TIMEOUT, f"it took longer than timeout_s ({limit_s:g})")
         if timeout.fired:
             result.causes += tuple(run.spans.failures_since(timeout.fired_after, path))
-    return replace(result, causes=(*result.causes, key)) if result.status is FAILED else result
+    return (
+        replace(result, causes=(*result.causes, key.cause)) if result.status is FAILED else result
+    )
 
 
 async def _timed(
@@ -96,7 +99,7 @@ async def _timed(
     if timeout.fired:
         run.decide(path, "spent", limit_s)
         run.spans.cut(path, inclusive=True)
-        if has_new_doubts(run, path) or f"{path}#overdue" in run.ledger.decisions:
+        if has_new_doubts(run, path) or (path, "overdue") in run.state.decisions:
             run.decide(path, "overdue", has_new_doubts(run, path))
         return None
     if result and result.status is PENDING:

@@ -32,7 +32,7 @@ from capability_runtime.specs.steps import (
     Step,
     ValueStep,
 )
-from capability_runtime.specs.values import BadValue, JsonValue, as_text, brief, same
+from capability_runtime.specs.values import BadValue, JsonValue, as_text, same, short_repr
 
 MAX_SLEEP_S = 100 * 365 * 24 * 3600
 
@@ -136,7 +136,7 @@ class StepRunner:
             if result.status is not SUCCESS:
                 return result
             try:  # only here can a value feed on itself, and grow without end
-                names["previous"] = context.run.admit(result.output)
+                names["previous"] = context.run.sanitize_json(result.output)
             except BadValue as fault:
                 return round.fail(ErrorCode.INVALID_OUTPUT, f"the round's output: {fault}")
             if is_done := step.until is not None and holds(step.until, round.scope):
@@ -188,8 +188,10 @@ class StepRunner:
         value = step.subject(context.scope)
         block = next((block for case, block in step.cases if same(case, value)), step.default)
         if block is None:
-            cases = ", ".join(brief(case) for case, _ in step.cases)
-            message = f"no case matches {brief(value)} (there are {cases}); add one, or a default"
+            cases = ", ".join(short_repr(case) for case, _ in step.cases)
+            message = (
+                f"no case matches {short_repr(value)} (there are {cases}); add one, or a default"
+            )
             return context.fail(ErrorCode.NO_MATCHING_CASE, message)
         if not block:  # no step will show which way it went
             number = next(
@@ -208,7 +210,7 @@ class StepRunner:
     async def _sleep(self, step: SleepStep, context: Context) -> CapabilityResult:
         seconds = step.subject(context.scope)
         if type(seconds) not in (int, float) or not 0 <= seconds <= MAX_SLEEP_S:
-            message = f"sleep takes seconds, from 0 up to a century, not {brief(seconds)}"
+            message = f"sleep takes seconds, from 0 up to a century, not {short_repr(seconds)}"
             return context.fail(ErrorCode.EXPRESSION_ERROR, message)
         return await asking.sleep(
             context, f"sleep {seconds:g}", time.time() + seconds, f"Sleep for {seconds:g} s."

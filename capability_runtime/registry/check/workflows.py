@@ -27,7 +27,7 @@ from capability_runtime.specs.steps import (
     ValueStep,
     walk,
 )
-from capability_runtime.specs.values import BadValue, Location, as_text, brief, kind_of, same
+from capability_runtime.specs.values import BadValue, Location, as_text, kind_of, same, short_repr
 
 
 class WorkflowCheck:
@@ -161,7 +161,7 @@ class WorkflowCheck:
         values = shapes.choices(subject)
         missed = [value for value in values or () if not any(same(value, case) for case in cases)]
         if missed and step.default is None and not (tree and view.narrows(tree)):
-            names = ", ".join(map(brief, missed))
+            names = ", ".join(map(short_repr, missed))
             self._report(
                 f"the switch has no case for {names}; add one, or a default", (*at, "switch")
             )
@@ -174,7 +174,7 @@ class WorkflowCheck:
             is_foreign = shapes.clash({"type": kind_of(case)}, subject) and case is not None
             if is_foreign or (values and not any(same(case, value) for value in values)):
                 hint = suggest(str(case), map(as_text, values or ()))
-                self._report(f"case {brief(case)} can never match{hint}", (*at, "cases", n, 0))
+                self._report(f"case {short_repr(case)} can never match{hint}", (*at, "cases", n, 0))
             test, truth = _case_test(tree, case)
             inner, otherwise = view.assuming(test, truth), otherwise.assuming(test, not truth)
             outputs.append(self._block(block, (*at, "cases", n, 1), inner.inside())[0])

@@ -11,7 +11,7 @@ from capability_runtime.server.agui.content import chat_content, words_in
 from capability_runtime.services.sessions.names import check_session_name
 from capability_runtime.specs.content import appended
 from capability_runtime.specs.schemas import Mismatch, Schema
-from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, brief, to_json
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, short_repr, to_json
 
 CONTEXT_HEADING = "Context from the application:"
 
@@ -44,7 +44,9 @@ class Request:
         props = body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
         self.fields: JsonValue = props.get("input")
         if not isinstance(self.fields, dict | None):
-            raise refusal(f"forwardedProps.input: expected an object, got {brief(self.fields)}")
+            raise refusal(
+                f"forwardedProps.input: expected an object, got {short_repr(self.fields)}"
+            )
         self._note_unused(props.keys() - {"input"} if props else body.forwarded_props)
 
     def warn(self, field: str, words: str) -> None:

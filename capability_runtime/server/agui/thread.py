@@ -13,7 +13,7 @@ from capability_runtime.server.agui.interrupts import answer_from, interrupt_id,
 from capability_runtime.server.agui.names import mark_in, mark_of, run_id_for, thread_prefix
 from capability_runtime.server.agui.request import Request, refusal
 from capability_runtime.specs.results import PENDING, RUNNING, Wait
-from capability_runtime.specs.values import JsonValue, brief
+from capability_runtime.specs.values import JsonValue, short_repr
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class Thread:
                         f"answered, or cancel run {run.run_id}"
                     )
                 raise ConflictError(
-                    f"this thread has open interrupts ({brief(ids, 400)}); answer or cancel them "
+                    f"this thread has open interrupts ({short_repr(ids, 400)}); answer or cancel them "
                     "in `resume` first. A request with no new message or input gets them again"
                 )
             return run

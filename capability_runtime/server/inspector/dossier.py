@@ -4,13 +4,13 @@ from collections import defaultdict, deque
 from functools import partial
 
 from capability_runtime.errors import NotFoundError
-from capability_runtime.journal.transcripts import Transcripts
 from capability_runtime.protocol import events as ev
 from capability_runtime.server.inspector.screens import Screens
 from capability_runtime.services.ui import Snapshot
 from capability_runtime.specs.content import images_in, said_in, text_in
 from capability_runtime.specs.results import NodeReport
 from capability_runtime.specs.values import JsonObject
+from capability_runtime.views.transcripts import Transcripts
 
 LOG_LINES = 200
 _LOGGED = (

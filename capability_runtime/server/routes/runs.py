@@ -21,7 +21,6 @@ from capability_runtime import (
 )
 from capability_runtime.journal import RunFinished, RunInfo
 from capability_runtime.journal.recording import lines_of, text_of
-from capability_runtime.journal.report import report_of, result_of
 from capability_runtime.server import permissions
 from capability_runtime.server.access import Access, Caller, RunId
 from capability_runtime.server.models import (
@@ -39,6 +38,7 @@ from capability_runtime.services.ui import MEDIA_TYPES
 from capability_runtime.specs.owners import ANY_OWNER
 from capability_runtime.specs.results import PENDING, RUNNING
 from capability_runtime.specs.values import JsonObject
+from capability_runtime.views.report import report_of, result_of
 
 router = APIRouter(tags=["runs"])
 

@@ -9,8 +9,8 @@ import anyio.to_thread
 
 from capability_runtime.config import FilePath
 from capability_runtime.errors import ConfigError, StoreError
+from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.run import Run
-from capability_runtime.execution.service import Service
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunFinished
 from capability_runtime.services.recording.calls import AgentCall, Calls, stored
@@ -24,7 +24,7 @@ FLUSH_S = 1.0
 """How long a run's end waits for its files. A disk that hangs must not keep a run from ending."""
 
 
-class Recorder(Service):
+class Recorder(Plugin):
     """Keeps a trajectory of every agent call under `folder`. A fault in that is only logged."""
 
     def __init__(self, folder: FilePath) -> None:

@@ -1,6 +1,6 @@
 """What a run's journal says about its session."""
 
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.state import RunState
 from capability_runtime.protocol.sessions import SessionKey
 from capability_runtime.specs.values import JsonObject, JsonValue
 
@@ -14,17 +14,17 @@ Until a worker admits a run that was sent to it, this has only the sender's `cwd
 """
 
 
-def decided(ledger: Ledger, key: str) -> JsonValue:
-    return ledger.decisions.get(f"{ledger.started.path}#{key}")
+def decided(state: RunState, key: str) -> JsonValue:
+    return state.decision(key)
 
 
-def start_of(ledger: Ledger) -> JsonObject:
+def start_of(state: RunState) -> JsonObject:
     """Return where in its session the run began. It is empty until the run has been admitted."""
-    start = decided(ledger, START) or {}
+    start = decided(state, START) or {}
     return start if "leaf" in start else {}
 
 
-def key_of(ledger: Ledger) -> SessionKey:
+def key_of(state: RunState) -> SessionKey:
     """An admitted run stays with the session that it began in, whichever host takes it up."""
-    start = start_of(ledger)
-    return SessionKey(start["cwd"], ledger.started.owner, start["session"])
+    start = start_of(state)
+    return SessionKey(start["cwd"], state.started.owner, start["session"])

@@ -8,8 +8,8 @@ from typing import Any
 from capability_runtime.errors import RunError, StoreError
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.driving.control import Control
+from capability_runtime.execution.plugins import AgentAdditions, Plugin
 from capability_runtime.execution.run import Run
-from capability_runtime.execution.service import Briefing, Service
 from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol.events import Decided, Event, RunFinished
 from capability_runtime.protocol.sessions import SessionKey
@@ -34,8 +34,8 @@ class _TurnWriter:
     def __init__(self, run: Run, log: Log, cwd: str) -> None:
         self.log = log
         self._events, self._applied = run.journal.events, 0
-        self._turn = Turn(run.ledger.started)
-        self._scribe = Scribe(log, self._turn, start_of(run.ledger)["leaf"], cwd)
+        self._turn = Turn(run.state.started)
+        self._scribe = Scribe(log, self._turn, start_of(run.state)["leaf"], cwd)
         self._writing = asyncio.Lock()
 
     async def write(self, up_to: int, last: RunFinished | None = None) -> None:
@@ -48,7 +48,7 @@ class _TurnWriter:
             await self._scribe.catch_up()
 
 
-class SessionService(Service):
+class SessionService(Plugin):
     def __init__(self, sessions: Sessions, store: Store) -> None:
         self._sessions, self._unsaved = sessions, UnsavedTurns(sessions, store)
         self._admitted: dict[Run, _TurnWriter] = {}
@@ -61,46 +61,46 @@ class SessionService(Service):
     def connect(self, control: Control) -> None:
         self._unsaved.connect(control)
 
-    def hand_over(self, journal: Journal) -> None:
+    def before_enqueue(self, journal: Journal) -> None:
         """The sender's `workspace_root` decides which session a name means, not the worker's."""
-        ledger, sessions = journal.ledger, self._sessions
-        if decided(ledger, NAME) is not None and decided(ledger, START) is None:
+        state, sessions = journal.state, self._sessions
+        if decided(state, NAME) is not None and decided(state, START) is None:
             sender = {"cwd": sessions.workspace, "any_workspace": sessions.any_workspace}
-            journal.add(Decided(ledger.started.path, START, sender))
+            journal.add(Decided(state.started.path, START, sender))
 
     def watches(self, run: Run) -> bool:
-        return decided(run.ledger, NAME) is not None and not run.program.dry_run
+        return decided(run.state, NAME) is not None and not run.pinned.dry_run
 
-    async def admit(self, run: Run) -> None:
-        if (name := decided(run.ledger, NAME)) is None:
+    async def before_run(self, run: Run) -> None:
+        if (name := decided(run.state, NAME)) is None:
             return
         cwd, any_workspace = self._origin(run)
-        key = SessionKey(cwd, run.ledger.started.owner, name)
+        key = SessionKey(cwd, run.state.started.owner, name)
         try:
-            if not run.program.dry_run:
+            if not run.pinned.dry_run:
                 await self._take_turn(run, key, any_workspace)
-            elif not start_of(run.ledger):
+            elif not start_of(run.state):
                 key = await self._sessions.locate(key, any_workspace=any_workspace)
                 _decide_start(run, await self._read(run, key))
         except StoreError as error:  # as such, it would be taken for the journal's
-            raise RunError(run.clean(str(error))) from error
+            raise RunError(run.redact(str(error))) from error
 
     def _origin(self, run: Run) -> tuple[str, bool]:
         """Return the run's workspace, and whether its session may have begun in another."""
-        sender = decided(run.ledger, START) or {}
+        sender = decided(run.state, START) or {}
         if "any_workspace" in sender:
             return sender["cwd"], sender["any_workspace"]
         is_owners_folder = callable(run.config.workspace_root)
-        cwd = self._sessions.workspace if is_owners_folder else run.ledger.settings["workspace"]
+        cwd = self._sessions.workspace if is_owners_folder else run.state.settings["workspace"]
         return cwd, self._sessions.any_workspace
 
     async def _take_turn(self, run: Run, key: SessionKey, any_workspace: bool) -> None:
-        if start_of(run.ledger):
-            log = await self._sessions.hold(key_of(run.ledger))
+        if start_of(run.state):
+            log = await self._sessions.hold(key_of(run.state))
         else:
             log = await self._sessions.hold_named(key, any_workspace=any_workspace)
         try:
-            if not start_of(run.ledger):
+            if not start_of(run.state):
                 await self._unsaved.restore(log)
                 _decide_start(run, log.tree)
             _start_in(log.tree, run)
@@ -109,25 +109,25 @@ class SessionService(Service):
             raise
         self._admitted[run] = _TurnWriter(run, log, key.workspace)
 
-    async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
+    async def prepare_agent(self, agent: AgentSpec, context: Context) -> AgentAdditions | None:
         run = context.run
-        if context.path != run.ledger.started.path or not (start := start_of(run.ledger)):
+        if context.path != run.state.started.path or not (start := start_of(run.state)):
             return None
         if not start["has_history"]:
-            return Briefing([])
+            return AgentAdditions([])
         writer = self._admitted.get(run)
-        tree = writer.log.tree if writer else await self._read(run, key_of(run.ledger))
+        tree = writer.log.tree if writer else await self._read(run, key_of(run.state))
         leaf, limit = _start_in(tree, run), run.config.limits.tool_result_chars
         # In a thread, or a long session would hold up every other run.
         told = await asyncio.to_thread(lambda: [_within(limit, it) for it in history(tree, leaf)])
-        return Briefing(told)
+        return AgentAdditions(told)
 
     async def _read(self, run: Run, key: SessionKey) -> Tree:
         """For a fork or a dry run, which write nothing and so need no lock."""
         try:
             return await Log(self._sessions.store, key).refresh()
         except StoreError as error:
-            raise RunError(run.clean(str(error))) from error
+            raise RunError(run.redact(str(error))) from error
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
         fault = None
@@ -161,11 +161,11 @@ class SessionService(Service):
 
 def _decide_start(run: Run, tree: Tree) -> None:
     place = {"session": tree.key.id, "cwd": tree.key.workspace, "leaf": tree.leaf}
-    run.decide(run.ledger.started.path, START, {**place, "has_history": tree.has_history()})
+    run.decide(run.state.started.path, START, {**place, "has_history": tree.has_history()})
 
 
 def _start_in(tree: Tree, run: Run) -> str | None:
-    leaf: str | None = start_of(run.ledger)["leaf"]
+    leaf: str | None = start_of(run.state)["leaf"]
     if leaf is not None and leaf not in tree.positions:
         raise RunError(
             f"session '{tree.key.id}' no longer has the entry that this run started from ({leaf}); "

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from capability_runtime.journal.transcripts import Transcripts
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.content import said_in
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, digest
+from capability_runtime.views.transcripts import Transcripts
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from itertools import count
 from capability_runtime.errors import ConflictError, StoreError, ToolError
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.run import Run
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.state import RunState
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import Event
 from capability_runtime.protocol.sessions import SessionKey
@@ -39,7 +39,7 @@ class UnsavedTurns:
 
     async def add(self, run: Run) -> None:
         """Store a run that will save this run's turn."""
-        started, key = run.ledger.started, key_of(run.ledger)
+        started, key = run.state.started, key_of(run.state)
         input = {"source": run.id, "turn": turn_id(started)}
         run_id = _run_id(key, len(await self._runs_for(key)))
         await self._control.here.start(_CAPABILITY, input, run_id=run_id, owner=started.owner)
@@ -49,11 +49,11 @@ class UnsavedTurns:
         """Writes a run's turn into its session. Only the runtime starts this."""
         if context.depth:
             raise ToolError(f"{_CAPABILITY} is a run of its own, and cannot be a tool or a step")
-        ledger = _ledger_of(await self._events(source), turn)
-        if not ledger or ledger.started.owner != context.owner:
+        state = _ledger_of(await self._events(source), turn)
+        if not state or state.started.owner != context.owner:
             return
         try:
-            log = await self._sessions.hold(key_of(ledger))
+            log = await self._sessions.hold(key_of(state))
             try:
                 await self._write(log, source, turn)
             finally:
@@ -97,18 +97,18 @@ class UnsavedTurns:
         if (run.capability, run.owner) != (_CAPABILITY, log.key.owner):
             return False
         events = await self._store.read(run.run_id, 0, 1)
-        return not events or await self._write(log, **Ledger(events).started.input)
+        return not events or await self._write(log, **RunState(events).started.input)
 
     async def _write(self, log: Log, source: str, turn: str | None) -> bool:
         """Return False if the turn belongs to another workspace's session of this name."""
         events = await self._events(source)
-        if not (ledger := _ledger_of(events, turn)):
+        if not (state := _ledger_of(events, turn)):
             return True
-        if key_of(ledger) != log.key:
+        if key_of(state) != log.key:
             return False
-        leaf = start_of(ledger)["leaf"]
+        leaf = start_of(state)["leaf"]
         if leaf is None or leaf in log.tree.positions:  # or else the session has been deleted since
-            folded = Turn(ledger.started)
+            folded = Turn(state.started)
             for event in events:
                 folded.apply(event)
             await Scribe(log, folded, leaf).catch_up()
@@ -122,11 +122,11 @@ class UnsavedTurns:
             await drive.result()
 
 
-def _ledger_of(events: list[Event], turn: str | None) -> Ledger | None:
+def _ledger_of(events: list[Event], turn: str | None) -> RunState | None:
     """Return `None` if the run has been deleted, even if another has its id now."""
-    ledger = Ledger(events)
-    is_that_run = events and turn_id(ledger.started) == turn
-    return ledger if is_that_run and decided(ledger, NAME) and start_of(ledger) else None
+    state = RunState(events)
+    is_that_run = events and turn_id(state.started) == turn
+    return state if is_that_run and decided(state, NAME) and start_of(state) else None
 
 
 def _run_id(key: SessionKey, number: int) -> str:

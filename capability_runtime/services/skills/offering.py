@@ -9,7 +9,7 @@ from typing import cast
 
 from capability_runtime.errors import ToolError
 from capability_runtime.execution.context import Context
-from capability_runtime.execution.service import Briefing
+from capability_runtime.execution.plugins import AgentAdditions
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import SkillUsed
 from capability_runtime.services.skills.skills import Skills
@@ -20,9 +20,9 @@ from capability_runtime.specs.skills import Skill
 from capability_runtime.specs.values import (
     JsonObject,
     JsonValue,
-    brief,
     canonical,
     digest,
+    short_repr,
     well_formed,
 )
 from capability_runtime.textfiles import Unreadable
@@ -36,22 +36,22 @@ class Offering:
     def __init__(self, skills: Skills) -> None:
         self._skills = skills
 
-    async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
-        run, key = context.run, f"{context.path}#skills"
+    async def prepare_agent(self, agent: AgentSpec, context: Context) -> AgentAdditions | None:
+        run, key = context.run, (context.path, "skills")
         task = _task(agent, context) if agent.skills == "auto" else ""
         # A fork, or a resume on the latest specs, may come here with another question.
         about = digest(canonical([agent.skills, task]))
-        if run.ledger.decisions.get(key, {}).get("about") != about:
+        if run.state.decisions.get(key, {}).get("about") != about:
             choice = _recorded_choice(context)
-            is_update = run.program.recording and run.program.recording.reach.update
+            is_update = run.pinned.recording and run.pinned.recording.reach.update
             # What has been learned since, perhaps from that very run, must not change a replay.
             if is_update or choice.get("about") != about:
                 kept = choice if is_update and agent.skills == "auto" else {}
                 choice = {"about": about, **await self._offer(agent, task, context, kept)}
             run.decide(context.path, "skills", choice)
-        lines = [f"- {name}: {text}" for name, text in run.ledger.decisions[key]["offered"]]
+        lines = [f"- {name}: {text}" for name, text in run.state.decisions[key]["offered"]]
         note = "\n".join([_PREFACE, *lines])
-        return Briefing(note=note, tools=["builtin.load_skill"]) if lines else None
+        return AgentAdditions(note=note, tools=["builtin.load_skill"]) if lines else None
 
     async def _offer(
         self, agent: AgentSpec, task: str, context: Context, recorded: JsonObject
@@ -73,7 +73,7 @@ class Offering:
             if name in recorded.get("learned", ()) and name not in offered:
                 pairs.insert(at, (name, text))
                 learned.add(name)
-        choice = {"offered": [list(map(context.run.clean, pair)) for pair in pairs]}
+        choice = {"offered": [list(map(context.run.redact, pair)) for pair in pairs]}
         return {**choice, "learned": sorted(learned)} if learned else choice
 
     async def _choose(self, agent: AgentSpec, task: str, context: Context) -> list[Skill]:
@@ -91,10 +91,10 @@ class Offering:
     async def load_skill(self, name: str, context: ExecutionContext, file: str = "") -> str:
         """Read the instructions of a skill that you were offered, or else one of its files."""
         run, agent = cast(Context, context).run, context.path.rpartition("/turn[")[0]
-        offered = dict(run.ledger.decisions.get(f"{agent}#skills", {}).get("offered", ()))
+        offered = dict(run.state.decisions.get((agent, "skills"), {}).get("offered", ()))
         if name not in offered:
             known = f"choose from: {', '.join(offered)}" if offered else "give the agent `skills`"
-            raise ToolError(f"no skill {brief(name)} is on offer here; {known}")
+            raise ToolError(f"no skill {short_repr(name)} is on offer here; {known}")
         skill = (await self._skills.catalog.view(context.owner)).find(name)
         if not skill or skill.status != "published":
             raise ToolError(f"skill '{name}' has been withdrawn; go on without it")
@@ -128,7 +128,7 @@ def _texts(value: JsonValue) -> Iterator[str]:
 
 
 def _recorded_choice(context: Context) -> JsonObject:
-    recording = context.run.program.recording
+    recording = context.run.pinned.recording
     choice = recording and recording.decided.get((context.path, "skills"))
     return choice if isinstance(choice, dict) and isinstance(choice.get("offered"), list) else {}
 
@@ -169,9 +169,11 @@ def _file(skill: Skill, path: str) -> str:
 
     if not (real := skill.folder and _inside(skill.folder, path)):
         raise ToolError(
-            f"skill '{skill.name}' has no file {brief(path)}; leave out `file` to see what it has"
+            f"skill '{skill.name}' has no file {short_repr(path)}; leave out `file` to see what it has"
         )
     try:
         return text_of(real)
     except Unreadable as fault:
-        raise ToolError(f"{brief(path)} cannot be shown as text: {fault.problem.message}") from None
+        raise ToolError(
+            f"{short_repr(path)} cannot be shown as text: {fault.problem.message}"
+        ) from None

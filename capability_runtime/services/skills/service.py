@@ -10,8 +10,8 @@ from capability_runtime.execution.context import Context
 from capability_runtime.execution.driving.control import FOLLOW_S, Control
 from capability_runtime.execution.driving.launcher import Revision
 from capability_runtime.execution.driving.scheduler import Drive
+from capability_runtime.execution.plugins import AgentAdditions, Plugin
 from capability_runtime.execution.run import Run
-from capability_runtime.execution.service import Briefing, Service
 from capability_runtime.protocol.events import RunFinished, SkillUsed
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.functions import function
@@ -27,7 +27,7 @@ from capability_runtime.specs.results import FAILED, SUCCESS
 _LEARN = "builtin.learn_skill"
 
 
-class SkillService(Service):
+class SkillService(Plugin):
     def __init__(self, skills: Skills) -> None:
         self._skills, self._offering, self._auditor = skills, Offering(skills), Auditor(skills)
         self.builtins: dict[str, Callable[[], Callable[..., Any]]] = {
@@ -40,8 +40,8 @@ class SkillService(Service):
         self._control = control
         self._skills.judge = lambda *what: self._auditor.judge(control, *what)
 
-    async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
-        return await self._offering.brief(agent, context) if agent.skills else None
+    async def prepare_agent(self, agent: AgentSpec, context: Context) -> AgentAdditions | None:
+        return await self._offering.prepare_agent(agent, context) if agent.skills else None
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:
         """Uses and learning runs are stored before the run's end is, so a kill loses neither."""
@@ -53,7 +53,7 @@ class SkillService(Service):
             await asyncio.gather(*(self._start(lesson, run) for lesson in lessons_of(run)))
         used = (event.name for event in run.journal.events if isinstance(event, SkillUsed))
         for name in dict.fromkeys(used):
-            await self._skills.count_use(name, run.id, last.status, owner=run.ledger.started.owner)
+            await self._skills.count_use(name, run.id, last.status, owner=run.state.started.owner)
 
     async def _start(self, lesson: Lesson, source: Run) -> None:
         control, run_id = self._control, lesson.run_id
@@ -67,15 +67,15 @@ class SkillService(Service):
         if drive := control.scheduler.drives.get(run_id):
             control.scheduler.in_background(run_id, _until_over(drive), source.id)
 
-    async def admit(self, run: Run) -> None:
+    async def before_run(self, run: Run) -> None:
         """A learning run is stored just before its source ends, so it waits to see that end."""
-        started = run.ledger.started
+        started = run.state.started
         if started.capability != _LEARN:
             return
         source = str(started.input.get("source"))
         if drive := self._control.driven_here(source):
             await drive.stopped.wait()
-        while (info := await run.host.store.get(source)) and info.status is not SUCCESS:
+        while (info := await run.env.store.get(source)) and info.status is not SUCCESS:
             if not info.active:
                 raise RunError(f"run {source} has not succeeded; it is learned from when it does")
             await asyncio.sleep(FOLLOW_S)

@@ -2,12 +2,12 @@
 
 import json
 
-from capability_runtime.journal.transcripts import Transcripts
 from capability_runtime.protocol import events as ev
 from capability_runtime.services.tracing.conventions import Attributes, finish_reason
 from capability_runtime.services.tracing.spans import Span
 from capability_runtime.specs.content import images_in, parts_of
 from capability_runtime.specs.values import JsonObject, JsonValue, encode
+from capability_runtime.views.transcripts import Transcripts
 
 
 class Content:

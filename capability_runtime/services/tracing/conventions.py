@@ -41,7 +41,7 @@ def describe(span: Span, run: Run) -> tuple[str, Attributes]:
         "caprt.run.id": run.id,
         "caprt.path": span.path,
         "caprt.status": span.status,
-        "gen_ai.conversation.id": run.ledger.decisions.get(f"{run.ledger.started.path}#session"),
+        "gen_ai.conversation.id": run.state.decision("session"),
         "error.type": _error_type(span),
         **own,
     }
@@ -81,7 +81,7 @@ def _identify(span: Span, run: Run) -> tuple[str, Attributes]:
             return _turn(span, run)
         case _, ev.CallStarted() as call:
             return _call(call, span, run)
-    return f"run {run.ledger.started.capability}", {"caprt.mode": run.ledger.settings.get("mode")}
+    return f"run {run.state.started.capability}", {"caprt.mode": run.state.settings.get("mode")}
 
 
 def _verdict(span: Span) -> bool | None:
@@ -132,7 +132,7 @@ def _agent_around(span: Span) -> str | None:
 
 def _spec(id: str | None, run: Run) -> JsonObject:
     """As the journal has it, since a process that only cancels a run loads no code."""
-    spec: JsonObject = run.ledger.specs.get(id or "", {}).get("spec", {})
+    spec: JsonObject = run.state.specs.get(id or "", {}).get("spec", {})
     return spec
 
 
@@ -140,12 +140,12 @@ def _model_of(agent: str | None, run: Run) -> Attributes:
     """The model that an agent asks first."""
     name = _spec(agent, run).get("model")
     name = name or run.config.model or setting("CAPRT_MODEL") or None
-    route = Route(name, run.program.models.get(name or ""))
+    route = Route(name, run.pinned.models.get(name or ""))
     own: Attributes = {"gen_ai.request.model": route.model}
-    if name is None or run.program.mode != "sdk_native":
-        return own | {"gen_ai.provider.name": run.program.mode or "openai"}
+    if name is None or run.pinned.mode != "sdk_native":
+        return own | {"gen_ai.provider.name": run.pinned.mode or "openai"}
     try:
-        url = native_route(name, run.program.models).url
+        url = native_route(name, run.pinned.models).url
     except ConfigError:  # a replay needs no key, nor does the process that only cancels a run
         url = ""
     profile = profile_for(route.profile, url).extends or "generic"

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator, Sequence
 
+from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.run import Run
-from capability_runtime.execution.service import Service
 from capability_runtime.extras import require_extra
 from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol.events import Decided, Event, RunForked
@@ -16,14 +16,14 @@ from capability_runtime.specs.values import JsonObject
 DECISION = "trace"
 
 
-class Tracer(Service):
+class Tracer(Plugin):
     def __init__(self, tracing: Tracing) -> None:
         require_extra("opentelemetry.sdk.trace", "otel")
         from capability_runtime.services.tracing.sdk import Sdk
 
         self._sdk, self._has_content = Sdk(tracing.provider), tracing.content
 
-    def hand_over(self, journal: Journal) -> None:
+    def before_enqueue(self, journal: Journal) -> None:
         if self._sdk.is_set_up:
             self._place(journal)
 
@@ -58,7 +58,7 @@ class Tracer(Service):
         """A run that has no trace yet is put beneath the current span."""
         forked_at, source, origin = _heritage(journal.events)
         if origin is None:
-            started = journal.ledger.started
+            started = journal.state.started
             origin = self._sdk.begin_trace(f"run {started.capability}")
             journal.add(Decided(started.path, DECISION, origin))
         return forked_at, source, origin

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from capability_runtime.journal.ledger import SPANS
+from capability_runtime.journal.state import SPANS
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs import paths
 

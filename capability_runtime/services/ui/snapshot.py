@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 
 from capability_runtime.errors import ConfigError
-from capability_runtime.journal.ledger import Ledger
+from capability_runtime.journal.state import RunState
 from capability_runtime.journal.streaming import Streaming
-from capability_runtime.journal.tree import UNDER_WAY, Tree
 from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.results import (
@@ -18,6 +17,7 @@ from capability_runtime.specs.results import (
     Wait,
 )
 from capability_runtime.specs.values import JsonObject
+from capability_runtime.views.tree import UNDER_WAY, Tree
 
 
 class Snapshot:
@@ -69,7 +69,7 @@ class Snapshot:
     @property
     def warnings(self) -> list[RunWarning]:
         """Those of the run's result, once it has parked or ended. They need `raw` events."""
-        return [] if self.status is RUNNING else warnings_of(self._events, Ledger(self._events))
+        return [] if self.status is RUNNING else warnings_of(self._events, RunState(self._events))
 
     def report(self) -> NodeReport:
         """The whole tree, with inputs and outputs."""

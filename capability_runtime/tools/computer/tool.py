@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from capability_runtime.errors import OutcomeUnknownError, ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.resources import Resource
-from capability_runtime.execution.run import describe
+from capability_runtime.execution.run import format_exception
 from capability_runtime.protocol.computer import Button, Computer
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
@@ -102,9 +102,11 @@ async def computer(
         )
     for_owner = getattr(screen, "for_owner", None)
     owner = context.owner if for_owner else None
-    async with run.host.resources.get(_Turns).lock_for(owner):
+    async with run.env.resources.get(_Turns).lock_for(owner):
         if for_owner and owner is not None:
-            screen = await _attempt(run.host.call(for_owner, owner), "no screen could be opened")
+            screen = await _attempt(
+                run.env.call_user_code(for_owner, owner), "no screen could be opened"
+            )
         for n, action in enumerate(actions, 1):
             name, done = f"action {n} ({action['type']})", "; those before it were done" * (n > 1)
             doubt = f"{name} may have taken effect{done}"
@@ -123,7 +125,7 @@ async def _attempt(work: Awaitable[T], failure: str, doubt: str | None = None) -
             return await work
         raise OutcomeUnknownError(f"the screen did not respond within {ACTION_S:g} s")
     except Exception as error:
-        reason = error if isinstance(error, ToolError) else describe(error)
+        reason = error if isinstance(error, ToolError) else format_exception(error)
         if doubt and isinstance(error, OutcomeUnknownError | TimeoutError):
             raise OutcomeUnknownError(f"{doubt}: {reason}") from error
         raise ToolError(f"{failure}: {reason}") from error

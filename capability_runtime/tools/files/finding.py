@@ -18,7 +18,7 @@ from typing_extensions import TypedDict
 
 from capability_runtime.errors import ToolError
 from capability_runtime.execution.processes import kill_group, minimal_environment, process_group
-from capability_runtime.execution.workspace import Workspace, explained
+from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE, is_credential_file
@@ -64,10 +64,10 @@ def list_files(
         glob: `*` is the folder's own entries, `**` is all below it, `**/*.py` all Python files.
     """
     workspace = Workspace(context)
-    with explained("list", path):
+    with map_os_errors("list", path):
         found = list(islice(_walk(workspace, workspace.folder(path), glob), limit + 1))
     files = [workspace.name_of(entry) + "/" * is_folder for entry, is_folder in found[:limit]]
-    return {"files": list(map(workspace.run.clean, files)), "truncated": len(found) > limit}
+    return {"files": list(map(workspace.run.redact, files)), "truncated": len(found) > limit}
 
 
 @function(read_only=True, approval=IF_CREDENTIAL_FILE)
@@ -87,7 +87,7 @@ async def search_files(
         glob: Which files to search, such as `*.py` or `src/**/*.{js,ts}`.
     """
     workspace = Workspace(context)
-    files, left_out = await workspace.run.host.call(_text_files, context, path, glob)
+    files, left_out = await workspace.run.env.call_user_code(_text_files, context, path, glob)
     request = {"pattern": pattern, "ignore_case": ignore_case, "seconds": int(DEADLINE_S) + 5}
     sent = json.dumps({**request, "files": list(files.values())}).encode()
     argv = [sys.executable, "-I", "-S", "-W", "ignore", grep.__file__]
@@ -106,7 +106,7 @@ async def search_files(
     if left_out:
         more = len(left_out) - _SHOWN_NAMES
         names = ", ".join(left_out[:_SHOWN_NAMES]) + f" and {more:,} more" * (more > 0)
-        result["note"] = workspace.run.clean(
+        result["note"] = workspace.run.redact(
             f"Files that may hold credentials were left out: {names}. "
             "To ask for approval to search one, give it as the path."
         )
@@ -135,9 +135,9 @@ def _text_files(
         with open_regular(real, name) as file:
             if not (found := encoding_of(file.read(HEAD_BYTES))):
                 raise ToolError(f"'{name}' is not a text file")
-        files[workspace.run.clean(workspace.name_of(entry))] = (str(real), found[0], len(found[1]))
+        files[workspace.run.redact(workspace.name_of(entry))] = (str(real), found[0], len(found[1]))
 
-    with explained("search", path):
+    with map_os_errors("search", path):
         if not (top := locate_to_read(path, context)).is_dir():
             add(top, top, path)
             return files, []

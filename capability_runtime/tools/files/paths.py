@@ -55,7 +55,7 @@ def require_approval_of_credentials(path: str, context: ExecutionContext) -> Non
     """Whether an edit finds its text tells what a file holds, so no waiver covers credentials."""
     if not is_credential_file(path):
         return
-    waits = cast(Context, context).run.ledger.waits.values()
+    waits = cast(Context, context).run.state.waits.values()
     if not any(wait.kind == "approval" and wait.path == context.path for wait in waits):
         raise ToolError(
             f"'{path}' holds credentials, so an edit must be approved; "

@@ -9,7 +9,7 @@ from typing import Annotated, Any, BinaryIO
 from pydantic import Field
 
 from capability_runtime.errors import ToolError
-from capability_runtime.execution.workspace import Workspace, explained
+from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.specs.content import image_part, image_type
@@ -42,7 +42,7 @@ def read_file(
         max_chars: How many characters to read at most.
     """
     workspace = Workspace(context)
-    with explained("read", path), open_regular(locate_to_read(path, context), path) as file:
+    with map_os_errors("read", path), open_regular(locate_to_read(path, context), path) as file:
         head = file.read(HEAD_BYTES)
         if media_type := image_type(head):
             return [image_part(media_type, _image(head + file.read(_MAX_IMAGE_BYTES), path))]

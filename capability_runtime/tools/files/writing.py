@@ -18,7 +18,7 @@ from pydantic import Field
 
 from capability_runtime.errors import ToolError
 from capability_runtime.execution.resources import Resource
-from capability_runtime.execution.workspace import Workspace, explained
+from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.tools.files.opening import encoding_of, open_regular
@@ -103,10 +103,10 @@ async def _in_turn(
     change: Callable[[Workspace, Path], str], path: str, context: ExecutionContext
 ) -> str:
     workspace = Workspace(context)
-    with explained("write", path):
+    with map_os_errors("write", path):
         return await anyio.to_thread.run_sync(
             lambda: change(workspace, workspace.locate(path)),
-            limiter=workspace.run.host.resources.get(_Turns).limiter,
+            limiter=workspace.run.env.resources.get(_Turns).limiter,
         )
 
 

@@ -21,8 +21,8 @@ from capability_runtime.errors import ToolError
 from capability_runtime.execution.processes import (
     kill_group,
     minimal_environment,
-    outlast,
     process_group,
+    wait_then_kill_group,
 )
 from capability_runtime.specs.credentials import SHORTEST, credentials_in
 from capability_runtime.specs.limits import MIB
@@ -115,7 +115,7 @@ class StdioLink:
             readers.start_soon(self._stderr.collect, process.stderr)
             readers.start_soon(self._read, process, deliver)
             try:
-                await outlast(process, readers)
+                await wait_then_kill_group(process, readers)
             finally:
                 self.is_broken = True
             self._ending = self._ending or f"it exited with status {process.returncode}"

@@ -7,7 +7,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from capability_runtime.errors import ToolError
-from capability_runtime.execution.processes import outlast
+from capability_runtime.execution.processes import wait_then_kill_group
 from capability_runtime.execution.stragglers import running
 from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
@@ -45,7 +45,7 @@ async def shell(
         ):
             readers.start_soon(stdout.collect, process.stdout)
             readers.start_soon(stderr.collect, process.stderr)
-            is_in_time = await outlast(process, readers, timeout_s)
+            is_in_time = await wait_then_kill_group(process, readers, timeout_s)
     if not is_in_time:
         said = {"stdout": stdout.take(), "stderr": stderr.take()}
         so_far = "".join(f"\n{name} so far:\n{text}" for name, text in said.items() if text)

@@ -11,12 +11,12 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from capability_runtime.errors import ToolError
-from capability_runtime.execution.processes import kill_group, outlast
+from capability_runtime.execution.processes import kill_group, wait_then_kill_group
 from capability_runtime.execution.resources import Resource
 from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
-from capability_runtime.specs.values import brief, digest
+from capability_runtime.specs.values import digest, short_repr
 from capability_runtime.tools.output import Output
 from capability_runtime.tools.shell.launch import OUTPUT_CHARS, environment_of, launch
 
@@ -63,7 +63,7 @@ async def exec_session(
             "give either `command`, to start a process, or `session`, to go on with one"
         )
     workspace = Workspace(context)
-    sessions = workspace.run.host.resources.get(Sessions)
+    sessions = workspace.run.env.resources.get(Sessions)
     # From the path, so that it is the same in a replay and never names a later process.
     id = session or digest(context.path)[:8]
     if command:
@@ -149,7 +149,7 @@ class Session:
             ):
                 readers.start_soon(self.output.collect, self._process.stdout)
                 self._started.set()
-                if not await outlast(self._process, readers, self._timeout_s):
+                if not await wait_then_kill_group(self._process, readers, self._timeout_s):
                     self._note = f"It was killed after {self._timeout_s:g} s (timeout_s)."
             self.exit_code = self._process.returncode
         except ToolError as error:
@@ -176,7 +176,7 @@ class Sessions(Resource):
         if session := dict(self._by_run.get(run_id, ())).get(id):
             return session
         raise ToolError(
-            f"this run has no session {brief(id)} now. A process does not survive a restart "
+            f"this run has no session {short_repr(id)} now. A process does not survive a restart "
             "of the runtime or the end of its run; start it again with `command`"
         )
 

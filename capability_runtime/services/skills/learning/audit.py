@@ -3,7 +3,6 @@
 from capability_runtime.errors import ConfigError, ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.driving.control import Control
-from capability_runtime.journal.transcripts import Transcripts
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import RunFinished, SkillUsed
 from capability_runtime.services.skills.learning.consulting import NoReply, consult, own_run
@@ -14,6 +13,7 @@ from capability_runtime.services.skills.standing import SkillVerdict, stats_of
 from capability_runtime.specs.results import SUCCESS
 from capability_runtime.specs.skills import Skill
 from capability_runtime.specs.values import JsonObject
+from capability_runtime.views.transcripts import Transcripts
 
 _RUNS = 3
 _SKILL_CHARS = 6000
@@ -68,7 +68,7 @@ class Auditor:
         """Judges a skill against its runs. Only the runtime starts this."""
         own = own_run(context)
         try:
-            own.run.host.gateway.check(model, own.run.program.models)
+            own.run.env.gateway.check(model, own.run.pinned.models)
         except ConfigError as error:
             raise ToolError(str(error)) from None
         accounts = [await _account(own, run_id, name, origin) for run_id in runs]
@@ -87,7 +87,7 @@ class Auditor:
 
 async def _account(context: Context, run_id: str, name: str, origin: str | None) -> str:
     """The call that loaded the skill, or that it was learned from. Empty if the run is gone."""
-    store, secrets = context.run.host.store, context.run.secrets
+    store, secrets = context.run.env.store, context.run.secrets
     if not (info := await store.get(run_id)) or info.owner != context.owner:
         return ""
     transcripts, path, role, error = Transcripts(), origin, "it was learned from", None

@@ -23,7 +23,7 @@ class NoReply(Exception):
 
 def is_rehearsal(run: Run) -> bool:
     """Mock mode and replay ask no model, and say nothing about a skill."""
-    pinned, config = run.ledger.settings, run.config
+    pinned, config = run.state.settings, run.config
     return bool("mock" in (pinned["mode"], config.mode) or pinned["replay"] or config.replay)
 
 

@@ -49,7 +49,7 @@ class Extractor:
         event: SkillAdded | SkillDropped
         try:
             # Without its entry, a key of `models` would be sent to the default endpoint as a name.
-            if not own.run.program.models.keys() >= set(models):
+            if not own.run.pinned.models.keys() >= set(models):
                 raise NoReply("model_error: the run's `models` are not loaded in this process")
             skill = await self._propose(own, messages, self._config.model or model)
         except (NoReply, proposals.Dropped) as why:
@@ -87,7 +87,7 @@ class Extractor:
         if isinstance(rule := self._config.auto_approve, bool):
             return rule or publish
         try:
-            return bool(await context.run.host.call(rule, context.owner))
+            return bool(await context.run.env.call_user_code(rule, context.owner))
         except Exception as error:  # the host's code
             context.run.warn("auto_approve.failed", context.path, error)
             return False

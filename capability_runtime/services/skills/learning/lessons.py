@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from capability_runtime.execution.run import Run
-from capability_runtime.journal.ledger import SPANS, Span
-from capability_runtime.journal.transcripts import Transcript, Transcripts
+from capability_runtime.journal.state import SPANS, Span
 from capability_runtime.protocol import events as ev
 from capability_runtime.services.skills.learning.excerpts import excerpt
 from capability_runtime.specs import paths
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.values import JsonObject, canonical, digest
+from capability_runtime.views.transcripts import Transcript, Transcripts
 
 MIN_ROUNDS = MIN_TOOL_CALLS = 2
 
@@ -63,14 +63,14 @@ def _took_some_work(transcript: Transcript) -> bool:
 
 
 def _lesson(run: Run, agent: AgentSpec, transcript: Transcript) -> Lesson:
-    started = run.ledger.started
+    started = run.state.started
     input = {
         "source": run.id,
         "path": transcript.path,
         "messages": excerpt(transcript.messages, run.secrets),
-        "session": run.ledger.decisions.get(f"{started.path}#session"),
+        "session": run.state.decision("session"),
         "model": agent.model,
-        "models": list(run.program.models),
+        "models": list(run.pinned.models),
         "publish": agent.learn == "publish",
     }
     return Lesson(learning_run_id(started, transcript.path), started.owner, input)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class Briefing:
+class AgentAdditions:
     """What a service adds to one agent call. It must be the same each time the call is walked."""
 
     history: Sequence[JsonObject] = ()
@@ -27,10 +27,10 @@ class Briefing:
     tools: Sequence[str] = ()
 
 
-class Service:
+class Plugin:
     """`watch` and `admit` are called once for each stretch of a run that is driven here."""
 
-    def hand_over(self, journal: Journal) -> None:
+    def before_enqueue(self, journal: Journal) -> None:
         """The run is about to go to a worker. What only this process knows can be added."""
 
     def watches(self, run: Run) -> bool:
@@ -40,12 +40,12 @@ class Service:
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
         """Runs in a task of its own, which the result waits for. What it raises is only logged."""
 
-    async def admit(self, run: Run) -> None:
+    async def before_run(self, run: Run) -> None:
         """The walk begins when this returns. It can be cancelled; a `RunError` fails the run."""
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:
         """`last` is about to be stored. If the process dies first, this is called again."""
 
-    async def brief(self, agent: AgentSpec, context: Context) -> Briefing | None:
+    async def prepare_agent(self, agent: AgentSpec, context: Context) -> AgentAdditions | None:
         """A choice that could change is first made a decision, with `run.decide`."""
         return None

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from capability_runtime.config import RuntimeConfig
+from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.quarantine import Quarantine
 from capability_runtime.execution.resources import Resources
-from capability_runtime.execution.service import Service
 from capability_runtime.execution.stragglers import Stragglers
 from capability_runtime.execution.threads import Threads
 from capability_runtime.journal.playback import Playback
@@ -35,7 +35,7 @@ Executor: TypeAlias = "Callable[[Capability, JsonObject, Context], Awaitable[Cap
 
 
 @dataclass(frozen=True)
-class Host:
+class RuntimeEnv:
     config: RuntimeConfig
     registry: Registry
     store: Store
@@ -46,12 +46,14 @@ class Host:
     trajectory_dir: Path | None
     resources: Resources
     tool_servers: ToolServers
-    services: list[Service]
+    services: list[Plugin]
     threads: Threads = field(default_factory=Threads)
     quarantine: Quarantine = field(default_factory=Quarantine)
     stragglers: Stragglers = field(default_factory=Stragglers)
 
-    async def call(self, callback: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    async def call_user_code(
+        self, callback: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         """Calls the host's code: on the event loop if it is async, and else in a thread."""
         if is_async(callback):
             return await callback(*args, **kwargs)
@@ -75,7 +77,7 @@ class Host:
         return self.gateway.secrets(models, values)
 
 
-def takes(callback: Callable[..., Any], count: int) -> bool:
+def accepts_positional(callback: Callable[..., Any], count: int) -> bool:
     """Whether a callback wants that many positional arguments, the last being optional for us."""
     try:
         parameters = inspect.signature(callback).parameters.values()

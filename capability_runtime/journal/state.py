@@ -1,6 +1,6 @@
 """What a run knows of its own past: its events, folded.
 
-A run that goes on is walked again from its top, and the ledger answers for all that has ended.
+A run that goes on is walked again from its top, and the state answers for all that has ended.
 The same fold runs on each new event, so a resumed run and a fresh one cannot disagree.
 """
 
@@ -54,7 +54,7 @@ class Effect(Struct, gc=False):
         return self.is_once and (self.outcome is None or self.outcome.status == "abandoned")
 
 
-class Ledger:
+class RunState:
     started: ev.RunStarted
     last: ev.Event
 
@@ -70,7 +70,8 @@ class Ledger:
         self.new_slots: dict[str, set[int]] = {}
         """For each loop whose list has changed, the numbers of the new and the edited items."""
         self.retries: dict[str, ev.StepRetrying] = {}
-        self.decisions: dict[str, JsonValue] = {}
+        self.decisions: dict[tuple[str, str], JsonValue] = {}
+        """By path and key, as in a `DecisionKey`."""
         self.replaced: Counter[str] = Counter()
         """How often the effect at a path has given way to another."""
         self.emitted: Counter[str] = Counter()
@@ -108,6 +109,10 @@ class Ledger:
         if fold := _FOLDS.get(type(event)):
             fold(self, event)
         self.last = event
+
+    def decision(self, key: str, default: JsonValue = None) -> JsonValue:
+        """Return what was decided about the run as a whole, such as its `budget` or `session`."""
+        return self.decisions.get((self.started.path, key), default)
 
     def active_s(self, now: float) -> float:
         """The run's age, less the time that it was parked or had no process."""
@@ -174,7 +179,7 @@ class Ledger:
 
     def _run_resumed(self, event: ev.RunResumed) -> None:
         self._idle_s += event.ts - self.last.ts
-        was_alone = bool(self.decisions.pop(f"{event.path}#alone", False))
+        was_alone = bool(self.decisions.pop((event.path, "alone"), False))
         self.crashes = self.crashes + 1 if event.after == "crash" else 0
         self.crashes_alone = self.crashes_alone + was_alone if self.crashes > 1 else 0
         self._forget(event.forget or (), event)
@@ -210,7 +215,7 @@ class Ledger:
     def _give_way(self, old: Effect, new: ev.CallStarted | ev.ModelStarted) -> None:
         path, hash = new.path, old.intent.given_hash
         self.left_running.pop(path, None)
-        self.decisions.pop(f"{path}#{WARNING}output", None)
+        self.decisions.pop((path, f"{WARNING}output"), None)
         if hash != new.given_hash:
             self.waits.pop((path, "approval", hash), None)  # it is spent
             self.replaced[path] += 1
@@ -244,7 +249,7 @@ class Ledger:
         self.open.pop(span := ("step", event.path), None)
         self.ended[span] = event
         if self.decisions and event.status == "success":
-            self.decisions.pop(f"{event.path}#spent", None)  # a revision starts with a new clock
+            self.decisions.pop((event.path, "spent"), None)  # a revision starts with a new clock
 
     def _model_finished(self, event: ev.ModelFinished) -> None:
         self._call_finished(event)
@@ -254,7 +259,7 @@ class Ledger:
             self.estimated += Usage(**event.estimate)
 
     def _decided(self, event: ev.Decided) -> None:
-        self.decisions[f"{event.path}#{event.key}"] = event.value
+        self.decisions[event.path, event.key] = event.value
 
     def _artifact_added(self, event: ev.ArtifactAdded) -> None:
         self.artifacts[event.id] = event
@@ -281,8 +286,8 @@ class Ledger:
         an answer.
         """
         for cause in causes:
-            path, _, detail = cause.partition("#")
-            self.decisions.pop(cause, None)
+            path, detail = paths.DecisionKey.of(cause)
+            self.decisions.pop((path, detail), None)
             self.retries.pop(cause, None)
             if answer := self.answers.pop(detail.partition(":")[2], None):
                 self.remembered = {k: v for k, v in self.remembered.items() if v is not answer}
@@ -290,35 +295,35 @@ class Ledger:
                 is_turn = isinstance(effect.intent, ev.ModelStarted)
                 if is_turn or effect.outcome.status == "failed":
                     del self.effects[cause]
-                    self.decisions.pop(f"{cause}#{WARNING}output", None)
+                    self.decisions.pop((cause, f"{WARNING}output"), None)
                     self.reopened[cause] = event.seq or 0
             for outer in paths.lineage(path):
                 for family in ("step", "call", "item"):
                     self.ended.pop((family, outer), None)
 
 
-_FOLDS: dict[type[ev.Event], Callable[[Ledger, Any], None]] = {
-    ev.RunStarted: Ledger._run_started,
-    ev.RunPinned: Ledger._run_pinned,
-    ev.RunQueued: Ledger._run_queued,
-    ev.RunTaken: Ledger._run_taken,
-    ev.RunForked: Ledger._run_forked,
-    ev.RunResumed: Ledger._run_resumed,
-    ev.StepStarted: Ledger._step_started,
-    ev.StepRetrying: Ledger._step_retrying,
-    ev.StepFinished: Ledger._step_finished,
-    ev.LoopStarted: Ledger._loop_started,
-    ev.ItemFinished: Ledger._item_finished,
-    ev.CallStarted: Ledger._call_started,
-    ev.CallFinished: Ledger._call_finished,
-    ev.ToolStarted: Ledger._call_started,
-    ev.ToolFinished: Ledger._call_finished,
-    ev.ModelStarted: Ledger._call_started,
-    ev.ModelFinished: Ledger._model_finished,
-    ev.Decided: Ledger._decided,
-    ev.ArtifactAdded: Ledger._artifact_added,
-    ev.Custom: Ledger._custom,
-    ev.WaitOpened: Ledger._wait_opened,
-    ev.WaitAnswered: Ledger._wait_answered,
-    ev.WaitWithdrawn: Ledger._wait_withdrawn,
+_FOLDS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
+    ev.RunStarted: RunState._run_started,
+    ev.RunPinned: RunState._run_pinned,
+    ev.RunQueued: RunState._run_queued,
+    ev.RunTaken: RunState._run_taken,
+    ev.RunForked: RunState._run_forked,
+    ev.RunResumed: RunState._run_resumed,
+    ev.StepStarted: RunState._step_started,
+    ev.StepRetrying: RunState._step_retrying,
+    ev.StepFinished: RunState._step_finished,
+    ev.LoopStarted: RunState._loop_started,
+    ev.ItemFinished: RunState._item_finished,
+    ev.CallStarted: RunState._call_started,
+    ev.CallFinished: RunState._call_finished,
+    ev.ToolStarted: RunState._call_started,
+    ev.ToolFinished: RunState._call_finished,
+    ev.ModelStarted: RunState._call_started,
+    ev.ModelFinished: RunState._model_finished,
+    ev.Decided: RunState._decided,
+    ev.ArtifactAdded: RunState._artifact_added,
+    ev.Custom: RunState._custom,
+    ev.WaitOpened: RunState._wait_opened,
+    ev.WaitAnswered: RunState._wait_answered,
+    ev.WaitWithdrawn: RunState._wait_withdrawn,
 }

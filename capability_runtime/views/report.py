@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from capability_runtime.errors import ErrorCode
-from capability_runtime.journal.ledger import Ledger
-from capability_runtime.journal.tree import Tree
+from capability_runtime.journal.state import RunState
 from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.results import (
@@ -16,22 +15,23 @@ from capability_runtime.specs.results import (
     NodeReport,
 )
 from capability_runtime.specs.values import clone
+from capability_runtime.views.tree import Tree
 
 
-def result_of(events: Sequence[ev.Event], ledger: Ledger | None = None) -> CapabilityResult:
+def result_of(events: Sequence[ev.Event], state: RunState | None = None) -> CapabilityResult:
     """How the run stands after these events."""
-    ledger = ledger or Ledger(events)
-    last = ledger.last
+    state = state or RunState(events)
+    last = state.last
     # A parked run lists its waits in written order, however they were scheduled.
-    open_ids = last.waits if isinstance(last, ev.RunWaiting) else ledger.open_waits
+    open_ids = last.waits if isinstance(last, ev.RunWaiting) else state.open_waits
     result = CapabilityResult(
         status=PENDING if isinstance(last, ev.RunWaiting) else RUNNING,
-        waits=[ledger.open_waits[id].to_wait() for id in open_ids if id in ledger.open_waits],
+        waits=[state.open_waits[id].to_wait() for id in open_ids if id in state.open_waits],
         run_id=last.run_id,
-        usage=ledger.usage,
-        warnings=warnings_of(events, ledger),
-        artifacts=[artifact.to_artifact() for artifact in ledger.artifacts.values()],
-        duration_ms=ledger.active_s(last.ts) * 1000,
+        usage=state.usage,
+        warnings=warnings_of(events, state),
+        artifacts=[artifact.to_artifact() for artifact in state.artifacts.values()],
+        duration_ms=state.active_s(last.ts) * 1000,
         _report=partial(report_of, events),
     )
     if isinstance(last, ev.RunFinished):

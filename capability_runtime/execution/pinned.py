@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 from capability_runtime.errors import CapabilityNotFoundError, ConfigError, ManifestError, suggest
-from capability_runtime.execution.host import Host
+from capability_runtime.execution.environment import RuntimeEnv
 from capability_runtime.execution.providers import approval_rule
-from capability_runtime.journal.ledger import Ledger
 from capability_runtime.journal.playback import Playback
+from capability_runtime.journal.state import RunState
 from capability_runtime.log import log
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.registry import reachable
@@ -20,7 +20,7 @@ from capability_runtime.specs.values import BadValue, JsonObject, encode, to_jso
 
 
 @dataclass(frozen=True, kw_only=True)
-class Program:
+class PinnedSpecs:
     capabilities: dict[str, Capability] = field(default_factory=dict)
     models: dict[str, ModelSpec] = field(default_factory=dict)
     servers: dict[str, Server] = field(default_factory=dict)
@@ -85,31 +85,31 @@ def _storable(settings: JsonObject) -> JsonObject:
         raise ConfigError(f"{error}; {remedy}") from None
 
 
-class Programs:
+class SpecResolver:
     """Makes programs: from today's registry, or from what a journal pinned."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: RuntimeEnv) -> None:
+        self._env = host
         self._revision = -1
-        self._checked: dict[str, Program] = {}
+        self._checked: dict[str, PinnedSpecs] = {}
 
     @cached_property
     def _recording(self) -> Playback | None:
-        replay = self._host.config.replay
+        replay = self._env.config.replay
         return (
             replay if isinstance(replay, Playback) else Playback(Path(replay)) if replay else None
         )
 
-    def today(self, id: str) -> Program:
+    def today(self, id: str) -> PinnedSpecs:
         """Raises `ManifestError` if the check fails."""
-        if self._revision != self._host.registry.revision:
-            self._revision, self._checked = self._host.registry.revision, {}
+        if self._revision != self._env.registry.revision:
+            self._revision, self._checked = self._env.registry.revision, {}
         if id not in self._checked:
             self._checked[id] = self._build(id)
         return self._checked[id]
 
-    def _build(self, id: str) -> Program:
-        config, registry = self._host.config, self._host.registry
+    def _build(self, id: str) -> PinnedSpecs:
+        config, registry = self._env.config, self._env.registry
         registry.get(id)
         for stub in config.stubs:
             if not registry.find(stub) and stub.partition(".")[0] not in registry.entries.servers:
@@ -121,11 +121,11 @@ class Programs:
             raise ManifestError(problems)
         for problem in problems:
             log("warning", "check.problem", capability=id, problem=str(problem))
-        return Program(
+        return PinnedSpecs(
             capabilities=capabilities,
             models=registry.entries.model_specs(),
             servers=registry.entries.servers,
-            workspace=self._host.workspace,
+            workspace=self._env.workspace,
             mode=config.mode,
             dry_run=config.dry_run,
             system_prompt=config.system_prompt,
@@ -135,13 +135,13 @@ class Programs:
             skill_folders=tuple(registry.skill_folders),
             warnings=tuple(map(str, problems)),
             bounds=config.bounds,
-            trajectory_dir=self._host.trajectory_dir,
+            trajectory_dir=self._env.trajectory_dir,
             approval_rule=approval_rule(config) is not None,
         )
 
-    def restore(self, ledger: Ledger, *, latest: bool) -> Program:
+    def restore(self, state: RunState, *, latest: bool) -> PinnedSpecs:
         """Even with `latest` specs a run keeps its mode, so that a trial never turns real."""
-        config, settings = self._host.config, ledger.settings
+        config, settings = self._env.config, state.settings
         if settings["mode"] == "bridge" and not config.backend:
             raise CapabilityNotFoundError(
                 "this run reached its model through the host's `backend`; go on with it there"
@@ -150,7 +150,7 @@ class Programs:
             raise CapabilityNotFoundError(
                 f"this run had stubs for {', '.join(sorted(missing))}; configure them to go on"
             )
-        needs = ledger.queued and ledger.queued.needs
+        needs = state.queued and state.queued.needs
         code = {**vars(config), "workspace_root": callable(config.workspace_root)}
         if missing := {name for name in needs or () if not code[name]}:
             raise CapabilityNotFoundError(
@@ -159,10 +159,10 @@ class Programs:
         recording = self._recording or (settings["replay"] and Playback(Path(settings["replay"])))
         # The folder that a run began in, unless the host names one, or it may not be here.
         workspace = Path(settings["workspace"])
-        if config.workspace_root or ledger.queued or (latest and not workspace.is_dir()):
-            workspace = self._host.workspace
+        if config.workspace_root or state.queued or (latest and not workspace.is_dir()):
+            workspace = self._env.workspace
         if latest:
-            today = self.today(ledger.started.capability)
+            today = self.today(state.started.capability)
             return replace(
                 today,
                 workspace=workspace,
@@ -172,11 +172,11 @@ class Programs:
                 approval_rule=settings.get("approval_rule") or today.approval_rule,
                 recording=recording,
             )
-        registry = self._host.registry
+        registry = self._env.registry
         registry.add_skill_folders(filter(Path.is_dir, map(Path, settings["skill_folders"])))
         folders = {id: server.folder for id, server in registry.entries.servers.items()}
-        return Program(
-            capabilities={id: registry.restore(id, pinned) for id, pinned in ledger.specs.items()},
+        return PinnedSpecs(
+            capabilities={id: registry.restore(id, pinned) for id, pinned in state.specs.items()},
             models={
                 id: ModelSpec.model_validate(model) for id, model in settings["models"].items()
             },
@@ -194,21 +194,21 @@ class Programs:
             bounds=settings["bounds"],
         )
 
-    def require_models(self, program: Program, id: str, *, priced: bool) -> None:
+    def require_models(self, program: PinnedSpecs, id: str, *, priced: bool) -> None:
         """Raises `ConfigError` now, rather than after the first steps have had their effects."""
         if program.mode == "mock" or program.recording:
             return
         if id not in program.models_asked:
-            stubs = self._host.config.stubs
+            stubs = self._env.config.stubs
             real = reachable(id, lambda id: None if id in stubs else program.capabilities.get(id))
             agents = (it.spec for it in real.values() if isinstance(it.spec, AgentSpec))
             program.models_asked[id] = {agent.model for agent in agents}
         for model in program.models_asked[id]:
-            self._host.gateway.check(model, program.models, priced=priced)
+            self._env.gateway.check(model, program.models, priced=priced)
 
-    def refuse_secrets(self, program: Program) -> None:
+    def refuse_secrets(self, program: PinnedSpecs) -> None:
         # A short key is often a plain word, standing in where a local server needs none.
-        secrets = self._host.secrets(program.models, program.servers)
+        secrets = self._env.secrets(program.models, program.servers)
         if any(len(secret) >= 16 and secret in program.text for secret in secrets):
             raise ConfigError(
                 "a spec or the system_prompt holds a configured key, and a run stores those; "
