@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from inspect import iscoroutinefunction
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args, runtime_checkable
 
 from capability_runtime.errors import ConfigError, suggest
 from capability_runtime.protocol.chat import ChatBackend, ChatRequest
@@ -32,6 +34,18 @@ _UNITS = {"": 1, "kib": 1024, "mib": MIB, "gib": 1024 * MIB}
 _BOUNDS = ("tool_result_chars", "screenshots", *_GUARDS)
 
 
+@runtime_checkable
+class LoadedRecording(Protocol):
+    """A recording that has already been read from its file."""
+
+    path: Path
+
+
+def _is_middleware(entry: object) -> bool:
+    methods = (getattr(entry, name, None) for name in ("call", "model"))
+    return not isinstance(entry, type) and any(map(iscoroutinefunction, methods))
+
+
 @dataclass(frozen=True, kw_only=True)
 class RuntimeConfig:
     """`docs/python.md` describes each field. Any callback may be sync or async."""
@@ -41,7 +55,7 @@ class RuntimeConfig:
     mock_handler: Callable[..., object] | None = None
     dry_run: bool = False
     stubs: Mapping[str, object] = field(default_factory=dict)
-    replay: FilePath | None = None
+    replay: FilePath | LoadedRecording | None = None
     model: str | None = None
     system_prompt: str | None = None
 
@@ -49,6 +63,7 @@ class RuntimeConfig:
     deps_factory: Callable[[str | None, str], Any] | None = None
     workflow_engine: WorkflowEngine | None = None
     scheduler: Scheduler | None = None
+    middleware: Sequence[object] = ()
 
     store: Store | str | None = field(default=None, repr=False)
     state_dir: FilePath | None = None
@@ -149,6 +164,14 @@ class RuntimeConfig:
             (
                 self.scheduler and not (self.store or self.state_dir),
                 "a scheduler needs a `store` that its workers can reach too",
+            ),
+            (
+                not (
+                    isinstance(self.middleware, Sequence)
+                    and all(map(_is_middleware, self.middleware))
+                ),
+                "middleware must be a list of instances, not classes, "
+                "each with an async `call` method, an async `model` method, or both",
             ),
             (self.lease_s == 0, "lease_s must be more than 0"),
             (self.mode == "bridge" and not self.backend, "mode 'bridge' needs a backend"),
