@@ -1,7 +1,13 @@
-"""The one way from a file that a person saved to its text, and what to say when that fails."""
+"""Reads text files however a person saved them, and writes files atomically."""
 
 import json
+import os
 import re
+import secrets
+import stat
+import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from capability_runtime.errors import Problem
@@ -28,10 +34,10 @@ def read_text(source: Path | bytes, name: str, max_bytes: int | None, limit: str
     if max_bytes is not None and len(raw) > max_bytes:
         raise Unreadable(Problem(f"it is larger than {max_bytes:,} bytes ({limit})", name))
     try:
-        return _with_line_feeds(raw.decode(json.detect_encoding(raw)))
+        return with_line_feeds(raw.decode(json.detect_encoding(raw)))
     except UnicodeDecodeError as error:
         sound = error.object[: error.start].decode(error.encoding).removeprefix("\ufeff")
-        before = _with_line_feeds(sound)
+        before = with_line_feeds(sound)
         message = f"byte 0x{error.object[error.start]:02x} is not valid; save the file as UTF-8"
         raise Unreadable(problem_at(before, len(before), message, name)) from None
 
@@ -49,7 +55,8 @@ def _read(path: Path, name: str, max_bytes: int | None) -> bytes:
     return bytes(raw)
 
 
-def _with_line_feeds(text: str) -> str:
+def with_line_feeds(text: str) -> str:
+    """Return the text with every CRLF and CR turned into LF."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -69,3 +76,46 @@ def json_slip(error: json.JSONDecodeError) -> str | None:
     return next(
         (remedy for start, remedy in _SLIPS.items() if re.match(start, text[at:][:7])), None
     )
+
+
+def atomic_write(
+    path: Path, data: bytes, *, mode: int | None = 0o600, temporary: Path | None = None
+) -> None:
+    """Write and sync a file, so that a reader sees all of the old content or all of the new.
+
+    The folder must exist. Raises `OSError`, and then leaves the old file as it was.
+
+    Args:
+        mode: The permissions, which by default let only this user in. With `None`, an existing
+            file keeps its permissions and owner, and a new one gets those that the umask allows.
+        temporary: Where the data goes before the rename, by default a new hidden `*.tmp` file. A
+            file's only writer can give a fixed path, so that it replaces what a crash left there.
+    """
+    old = path.stat() if mode is None and path.exists() else None
+    permissions = mode if mode is not None else 0o600 if old else 0o666
+    temporary = temporary or path.with_name(f".{secrets.token_hex(8)}.tmp")
+    temporary.unlink(missing_ok=True)
+    try:
+        with open(temporary, "xb", opener=partial(os.open, mode=permissions)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if old:
+            if sys.platform != "win32":
+                with suppress(PermissionError):  # only root may give a file to another user
+                    os.chown(temporary, old.st_uid, old.st_gid)
+            temporary.chmod(stat.S_IMODE(old.st_mode))
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def private_opener(path: str, flags: int) -> int:
+    """An `opener` for `open` that creates a file which only this user can read."""
+    return os.open(path, flags, 0o600)
+
+
+def append_line(path: Path, line: str) -> None:
+    """Append a line to a private file in a single write, which needs no lock."""
+    with open(path, "ab", buffering=0, opener=private_opener) as file:
+        file.write(f"\n{line}".encode())  # the line feed comes first, in case the last was torn

@@ -16,10 +16,9 @@ from typing import BinaryIO, NoReturn
 
 from capability_runtime.errors import StoreError
 from capability_runtime.protocol.sessions import OPENING_LINES, SessionLines
-from capability_runtime.services.privacy import private
 from capability_runtime.specs.limits import is_deeper
 from capability_runtime.specs.values import MAX_DEPTH, JsonObject, encode, well_formed
-from capability_runtime.textfiles import Unreadable, json_slip, read_text
+from capability_runtime.textfiles import Unreadable, atomic_write, json_slip, read_text
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BLANK = " \t\r\n\0"  # a power cut can leave zeros
@@ -94,7 +93,9 @@ def append(path: Path, entries: Sequence[JsonObject]) -> None:
         else:
             data = b"\n" + data  # it lacks only its line feed
         file.write(data)
-        _flush(file, path)
+        file.flush()
+        _touch(path)
+        os.fsync(file.fileno())
 
 
 def write(path: Path, entries: Sequence[JsonObject]) -> None:
@@ -102,12 +103,8 @@ def write(path: Path, entries: Sequence[JsonObject]) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Readers see all of the old file or all of the new."""
-    draft = path.with_suffix(".draft")
-    with open(draft, "wb", opener=private) as file:
-        file.write(data)
-        _flush(file, draft)
-    draft.replace(path)
+    atomic_write(path, data, temporary=path.with_suffix(".draft"))
+    _touch(path)
 
 
 def _as_utf8(file: BinaryIO, path: Path) -> BinaryIO:
@@ -125,11 +122,9 @@ def _lines(entries: Sequence[JsonObject]) -> bytes:
     return "".join(encode(entry) + "\n" for entry in entries).encode()
 
 
-def _flush(file: BinaryIO, path: Path) -> None:
-    file.flush()
+def _touch(path: Path) -> None:
     now = time.time_ns()
     os.utime(path, ns=(now, now))  # a file system's own clock is too coarse to find the latest
-    os.fsync(file.fileno())
 
 
 def _seam(file: BinaryIO, offset: int) -> bytes:

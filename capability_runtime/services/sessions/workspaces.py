@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from capability_runtime.services.privacy import private
 from capability_runtime.services.sessions import jsonl, names
+from capability_runtime.textfiles import append_line
 
 
 class WorkspaceIndex:
@@ -42,9 +42,7 @@ class WorkspaceIndex:
         self._file.unlink(missing_ok=True)
 
     def _append(self, workspaces: Iterable[str]) -> None:
-        # One write, which needs no lock. It opens its own line, in case the last was torn.
-        with open(self._file, "ab", buffering=0, opener=private) as stream:
-            stream.write("".join(f"\n{json.dumps(path)}" for path in workspaces).encode())
+        append_line(self._file, "\n".join(map(json.dumps, workspaces)))
 
 
 def _workspaces_in(folder: Path) -> set[str]:

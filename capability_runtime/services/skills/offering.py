@@ -169,7 +169,8 @@ def _file(skill: Skill, path: str) -> str:
 
     if not (real := skill.folder and _inside(skill.folder, path)):
         raise ToolError(
-            f"skill '{skill.name}' has no file {short_repr(path)}; leave out `file` to see what it has"
+            f"skill '{skill.name}' has no file {short_repr(path)}; "
+            "leave out `file` to see what it has"
         )
     try:
         return text_of(real)

@@ -58,7 +58,7 @@ class SkillService(Plugin):
     async def _start(self, lesson: Lesson, source: Run) -> None:
         control, run_id = self._control, lesson.run_id
         try:
-            if not (known := await source.host.store.get(run_id)):
+            if not (known := await source.env.store.get(run_id)):
                 await control.here.start(_LEARN, lesson.input, run_id=run_id, owner=lesson.owner)
             elif known.due or known.status is FAILED:
                 await control.here.resume(known, None, Revision())

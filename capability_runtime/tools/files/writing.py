@@ -2,9 +2,6 @@
 
 import os
 import re
-import secrets
-import stat
-import sys
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +18,7 @@ from capability_runtime.execution.resources import Resource
 from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
+from capability_runtime.textfiles import atomic_write, with_line_feeds
 from capability_runtime.tools.files.opening import encoding_of, open_regular
 from capability_runtime.tools.files.paths import (
     PathToWrite,
@@ -126,7 +124,7 @@ class _Text:
         both = self.text.count("\r\n")
         counts = {end: self.text.count(end) - both for end in "\n\r"} | {"\r\n": both}
         usual = max(counts, key=counts.__getitem__)
-        return text if usual == "\n" else _line_feeds(text).replace("\n", usual)
+        return text if usual == "\n" else with_line_feeds(text).replace("\n", usual)
 
 
 def _read(real: Path, path: str, workspace: Workspace) -> _Text | None:
@@ -141,13 +139,9 @@ def _read(real: Path, path: str, workspace: Workspace) -> _Text | None:
     return None
 
 
-def _line_feeds(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def _around(text: str, piece: str, replace_all: bool) -> list[str]:
     """`text.split(piece)`, where any line end matches any other."""
-    plain, piece = _line_feeds(text), _line_feeds(piece)
+    plain, piece = with_line_feeds(text), with_line_feeds(piece)
     if (first := plain.find(piece)) < 0:
         is_near = " ".join(piece.split()) in " ".join(plain.split())
         why = "its spaces or line breaks differ" if is_near else "it is not in the file"
@@ -169,21 +163,6 @@ def _around(text: str, piece: str, replace_all: bool) -> list[str]:
 
 
 def _replace(real: Path, data: bytes) -> None:
-    old = real.stat() if real.exists() else None
-    if old and not (old.st_mode & 0o222 and os.access(real, os.W_OK)):
+    if real.exists() and not (real.stat().st_mode & 0o222 and os.access(real, os.W_OK)):
         raise PermissionError("it is read-only")  # a rename would not notice
-    draft = real.with_name(f".{secrets.token_hex(8)}.tmp")
-    mode = 0o600 if old else 0o666
-    try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())  # the journal is about to say that this is done
-        if old:
-            if sys.platform != "win32":
-                with suppress(PermissionError):  # not ours to give away
-                    os.chown(draft, old.st_uid, old.st_gid)
-            draft.chmod(stat.S_IMODE(old.st_mode))
-        draft.replace(real)
-    finally:
-        draft.unlink(missing_ok=True)
+    atomic_write(real, data, mode=None)

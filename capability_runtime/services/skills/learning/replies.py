@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Collection, Generator, Iterator
 
+from capability_runtime.specs.json_text import answer_start
 from capability_runtime.specs.values import JsonObject, JsonValue, well_formed
 
 _OPENING = re.compile(r"""\{\s*+(?:["']|\w++\s*+:)""")
@@ -16,7 +17,6 @@ _JSON = r'''[][{}:,]|[\w.+%-]++|"(?:[^"\\]++|\\.)*+"'''
 _DIALECTS = [
     re.compile(rf"\s*+({token})", re.DOTALL) for token in (_JSON + r"|'(?:[^'\\]++|\\.)*+'", _JSON)
 ]
-_THOUGHT = re.compile(r"<(/?)(?:think|thinking|reasoning)>", re.IGNORECASE)
 _LAST_WORD_IS_NULL = re.compile(r"(?:^|[:>`*]|\bis)\s?\W{0,4}(null|none)\W{0,8}\Z", re.I | re.M)
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt\'])')
 
@@ -24,12 +24,9 @@ _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt\'])')
 def find_object(reply: str, keys: Collection[str]) -> JsonObject | None:
     """The object with the most of `keys`, and the last of several. Its scalars are all text."""
     best, score = None, 1
-    tags = list(_THOUGHT.finditer(reply))
-    thought_ends = max((tag.end() for tag in tags if tag[1]), default=0)
-    if tags and not thought_ends and not reply[: tags[0].start()].strip():
-        return None  # it was cut off while still thinking
+    start = answer_start(reply)
     for end, found in _objects(reply):
-        if end > thought_ends and (has := sum(key in found for key in keys)) >= score:
+        if end > start and (has := sum(key in found for key in keys)) >= score:
             best, score = found, has
     return best
 

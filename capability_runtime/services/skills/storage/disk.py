@@ -1,13 +1,11 @@
 """Writing files that are private to their user, and whole or not there."""
 
-import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from capability_runtime.errors import StoreError
-from capability_runtime.services.privacy import private
+from capability_runtime.textfiles import atomic_write
 
 
 def make_folder(folder: Path) -> None:
@@ -19,15 +17,7 @@ def make_folder(folder: Path) -> None:
 
 def write_whole(file: Path, text: str) -> None:
     make_folder(file.parent)
-    draft = file.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with open(draft, "xb", opener=private) as stream:
-            stream.write(text.encode())
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    atomic_write(file, text.encode())
 
 
 @contextmanager

@@ -17,11 +17,11 @@ from pathlib import Path
 
 from capability_runtime.errors import ConflictError, StoreError
 from capability_runtime.protocol.skills import SkillChange, SkillListing
-from capability_runtime.services.privacy import private
 from capability_runtime.services.skills.storage.disk import explained, make_folder, write_whole
 from capability_runtime.services.skills.storage.folder import CACHES, FILE_NAMES, REVISION, Folder
 from capability_runtime.services.skills.storage.names import file_name
 from capability_runtime.specs.skills import Skill, SkillRecord
+from capability_runtime.textfiles import append_line
 
 _OWNERS, _OWNER, _RECORDS = "@owners", ".owner", ".records"
 _PATIENCE_S = 60
@@ -138,9 +138,7 @@ class FileSkillStore:
         with explained(self.root):
             self._prepare(owner)
             make_folder((file := self._records_file(owner, name)).parent)
-            # One write, which needs no lock. It opens its own line, in case the last was torn.
-            with open(file, "ab", buffering=0, opener=private) as stream:
-                stream.write(f"\n{json.dumps(asdict(record))}".encode())
+            append_line(file, json.dumps(asdict(record)))
 
     def _records(self, owner: str | None, name: str) -> list[SkillRecord]:
         latest: dict[tuple[str, str], SkillRecord] = {}
