@@ -61,7 +61,7 @@ def count_warnings(events: Sequence[ev.Event]) -> int:
         raise damaged(f"the events of run {past[0].run_id} do not fit ({error!r})") from None
 
 
-def can_move(status: str, has_mail: bool, due_at: float | None, now: float) -> bool:
+def is_runnable(status: str, has_mail: bool, due_at: float | None, now: float) -> bool:
     return status == RUNNING or (
         status == PENDING and (has_mail or (due_at is not None and due_at <= now))
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 
-from capability_runtime.journal.index import can_move, changes, lost
+from capability_runtime.journal.index import changes, is_runnable, lost
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Lease, Mail, RunInfo
@@ -28,7 +28,7 @@ class _Run:
     def info(self) -> RunInfo:
         now, first = time.time(), self.started
         active = self.lease_until > now
-        due = not active and can_move(self.status, bool(self.mail), self.due_at, now)
+        due = not active and is_runnable(self.status, bool(self.mail), self.due_at, now)
         times = (first.ts, self.events[-1].ts)
         return RunInfo(
             first.run_id,

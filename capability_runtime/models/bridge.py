@@ -9,10 +9,10 @@ import anyio.to_thread
 from pydantic import BaseModel
 
 from capability_runtime.errors import ContextWindowError, ModelError
-from capability_runtime.models.chat import ChatReader
-from capability_runtime.models.faults import TOO_LONG
+from capability_runtime.models.chat import ChatParser
+from capability_runtime.models.errors import TOO_LONG
 from capability_runtime.models.history import chat_history
-from capability_runtime.models.notes import NOTES
+from capability_runtime.models.provider_metadata import METADATA
 from capability_runtime.protocol.chat import ChatBackend, ChatListener, ChatReply, ChatRequest
 from capability_runtime.specs.models import profile_for
 
@@ -67,15 +67,15 @@ class FunctionBackend:
             )
         if "choices" not in answer:
             return ChatReply(answer)
-        reader = ChatReader(request, listener)
-        reader.whole(answer)
+        reader = ChatParser(request, listener)
+        reader.parse_body(answer)
         return reader.reply()
 
 
 def _plain(request: ChatRequest) -> ChatRequest:
     """The request as the function could pass it to any server. Most need no copy."""
     for message in request.messages:
-        if NOTES in message or type(message.get("content")) is list:
+        if METADATA in message or type(message.get("content")) is list:
             messages = chat_history(request.messages, profile_for(None))
             return ChatRequest(messages, request.tools, request.model, request.settings)
     return request

@@ -1,11 +1,14 @@
 """The text and reasoning of a reply as they arrive, told apart and passed to a listener."""
 
+import sys
+from collections.abc import Callable
 from typing import Literal
 
-from capability_runtime.models.lenient import pieces_of
-from capability_runtime.models.notes import NOTES
+from capability_runtime.errors import ModelError
+from capability_runtime.models.parsing import pieces_of, text_of
+from capability_runtime.models.provider_metadata import METADATA, REASONING_TEXT
 from capability_runtime.protocol.chat import ChatListener
-from capability_runtime.specs.values import JsonObject, JsonValue
+from capability_runtime.specs.values import JsonObject, JsonValue, scrub, well_formed
 
 OPEN, CLOSE = "<think>", "</think>"
 
@@ -18,7 +21,7 @@ def overlap(text: str, mark: str) -> int:
     return len(text) - start if start >= 0 else 0
 
 
-class Draft:
+class MessageAccumulator:
     """A `<think>` block is reasoning only at the very start, and its tags may come in pieces."""
 
     def __init__(self, listener: ChatListener) -> None:
@@ -92,5 +95,110 @@ class Draft:
         if self._reasoning:
             message[self._field] = "".join(self._reasoning)
             if self._inline:
-                message[NOTES] = {"inline": self._inline}
+                message[METADATA] = {"inline": self._inline}
         return message
+
+
+_FRAME = 32  # less than a delta takes on the wire, so that empty ones add up too
+
+
+def too_long(max_bytes: int) -> ModelError:
+    return ModelError(
+        f"the reply is longer than {max_bytes:,} bytes (the profile's max_reply_bytes)"
+    )
+
+
+class NullListener:
+    """A listener for a reply that nobody watches."""
+
+    def text(self, delta: str) -> None: ...
+
+    def reasoning(self, delta: str) -> None: ...
+
+    def restart(self) -> None: ...
+
+
+class RedactingListener:
+    """Holds back the end of a delta while it could be half of a secret or of a surrogate pair.
+
+    It also stops a host's backend that streams without end, by raising `ModelError` into it.
+    """
+
+    __slots__ = (
+        "_find",
+        "_heard",
+        "_listener",
+        "_most",
+        "_reasoning",
+        "_secrets",
+        "_size",
+        "_text",
+    )
+
+    def __init__(
+        self,
+        listener: ChatListener,
+        secrets: Callable[[], tuple[str, ...]],
+        max_bytes: int = sys.maxsize,
+    ) -> None:
+        self._most, self._size = max_bytes, 0
+        self._listener = listener
+        self._find = secrets
+        self._secrets: tuple[str, ...] | None = None
+        self._text = self._reasoning = ""
+        self._heard = False
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """Looked up late, because a client with a key provider gets its key only as it sends."""
+        if self._secrets is None:
+            self._secrets = self._find()
+        return self._secrets
+
+    def text(self, delta: str) -> None:
+        self._count(delta)
+        if self._reasoning and not self._text:  # what came first is heard first
+            self._flush()
+        self._text = self._pass(self._text + delta, self._listener.text)
+
+    def reasoning(self, delta: str) -> None:
+        self._count(delta)
+        self._reasoning = self._pass(self._reasoning + delta, self._listener.reasoning)
+
+    def restart(self) -> None:
+        if self._heard:
+            self._listener.restart()
+        self._text = self._reasoning = ""
+        self._heard = False
+
+    def finish(self, message: JsonObject) -> None:
+        """Lets go of what is held back. A reply that was not streamed is heard now, whole."""
+        if not self._heard:
+            self._text = message["content"] or ""
+            for field in REASONING_TEXT:
+                self._reasoning = self._reasoning or text_of(message.get(field))
+        self._flush()
+
+    def _count(self, delta: str) -> None:
+        self._size += len(delta) + _FRAME
+        if self._size > self._most:
+            raise too_long(self._most)
+
+    def _flush(self) -> None:
+        if self._reasoning:
+            self._listener.reasoning(well_formed(self._reasoning))
+        if self._text:
+            self._listener.text(well_formed(self._text))
+        self._text = self._reasoning = ""
+
+    def _pass(self, text: str, to: Callable[[str], None]) -> str:
+        """Passes on what is safe, and returns the rest."""
+        if not text:
+            return ""
+        self._heard = True
+        text = str(scrub(text, self.secrets))
+        held = max((overlap(text, secret) for secret in self.secrets), default=0)
+        cut = len(text) - (held or "\ud800" <= text[-1] <= "\udbff")
+        if cut:
+            to(well_formed(text[:cut]))
+        return text[cut:]

@@ -15,14 +15,19 @@ from capability_runtime.errors import ConfigError, ContextWindowError, ModelErro
 from capability_runtime.log import log
 from capability_runtime.models.bridge import FunctionBackend, HostBackend
 from capability_runtime.models.chat import ChatCompletionsBackend
-from capability_runtime.models.faults import Fault, is_outage
-from capability_runtime.models.pool import Pool
-from capability_runtime.models.prices import Prices
-from capability_runtime.models.relay import Relay
-from capability_runtime.models.replies import is_truncated, name_calls, normalised, warnings_about
+from capability_runtime.models.draft import RedactingListener
+from capability_runtime.models.errors import ProviderError, is_outage
+from capability_runtime.models.replies import is_truncated, name_calls, normalize, warnings_about
 from capability_runtime.models.responses import ResponsesBackend
-from capability_runtime.models.routes import Route, chain, native_route, require_model, setting
-from capability_runtime.models.transport import HttpBackend
+from capability_runtime.models.routes import (
+    Prices,
+    Route,
+    chain,
+    native_route,
+    require_model,
+    setting,
+)
+from capability_runtime.models.transport import ClientCache, HttpBackend
 from capability_runtime.protocol.chat import ChatBackend, ChatListener, ChatReply, ChatRequest
 from capability_runtime.specs.credentials import SHORTEST, is_stand_in
 from capability_runtime.specs.models import ModelSpec, Profile, profile_for
@@ -48,7 +53,7 @@ class Gateway:
         self._default_model = default_model
         self._host: ChatBackend | None = None
         self._client: openai.AsyncOpenAI | None = None
-        self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+        self._pools: dict[asyncio.AbstractEventLoop, ClientCache] = {}
         self._prices = Prices()
         self._profile: Profile | None = None
         # A host that has a client has imported the SDK; others are spared the import.
@@ -120,7 +125,7 @@ class Gateway:
         failures: list[str] = []
         kind = ModelError
         for route in routes:
-            reply = await self._persist(route, request, models, listener, secrets)
+            reply = await self._request_with_retries(route, request, models, listener, secrets)
             if isinstance(reply, ChatReply):
                 name_calls(reply.message, request, call_ids)
                 if failures:
@@ -130,7 +135,7 @@ class Gateway:
             failures.append(str(reply))
             if isinstance(reply, ContextWindowError):
                 raise ContextWindowError("; then ".join(failures))
-            if isinstance(reply, Fault) and reply.cause == "refusal":
+            if isinstance(reply, ProviderError) and reply.cause == "refusal":
                 raise ModelError("; then ".join(failures))  # an answer of a kind
             if isinstance(reply, ModelOutageError):
                 kind = ModelOutageError
@@ -150,7 +155,7 @@ class Gateway:
             return [Route(n, models.get(n or "")) for n in names]
         return [native_route(require_model(n, models), models) for n in names]
 
-    async def _persist(
+    async def _request_with_retries(
         self,
         route: Route,
         request: ChatRequest,
@@ -165,7 +170,7 @@ class Gateway:
             attempt += 1
             own_key = () if is_stand_in(route.key) else (route.key,)
             secrets = partial(self.secrets, models, (*own_key, *others))
-            relay = Relay(listener, secrets, profile.max_reply_bytes)
+            relay = RedactingListener(listener, secrets, profile.max_reply_bytes)
             try:
                 raw = await self._attempt(route, sent, relay)
                 reply = self._finished(raw, route, sent, relay.secrets)
@@ -176,20 +181,24 @@ class Gateway:
                 if delay is None:
                     return _final(error, words, route, attempt)
                 log("warning", "model.retry", model=route.name, delay_s=delay, error=words)
-                if isinstance(error, Fault) and error.cause == "bad_call":
+                if isinstance(error, ProviderError) and error.cause == "bad_call":
                     sent = _corrected(request, words)
             else:
                 relay.finish(reply.message)
                 return reply
             await anyio.sleep(delay)
 
-    async def _attempt(self, route: Route, request: ChatRequest, relay: Relay) -> ChatReply:
+    async def _attempt(
+        self, route: Route, request: ChatRequest, relay: RedactingListener
+    ) -> ChatReply:
         if route.entry and route.entry.max_concurrency:
             async with self._pool().limit(route.name, route.entry.max_concurrency):
                 return await self._complete(route, request, relay)
         return await self._complete(route, request, relay)
 
-    async def _complete(self, route: Route, request: ChatRequest, relay: Relay) -> ChatReply:
+    async def _complete(
+        self, route: Route, request: ChatRequest, relay: RedactingListener
+    ) -> ChatReply:
         backend = await self._backend(route)
         if self._host is None or self._client is not None:  # HTTP keeps its own deadlines
             return await backend.complete(request, relay)
@@ -207,19 +216,19 @@ class Gateway:
             return HostBackend(kind(self._client, route.profile))
         return kind(await self._pool().client(route), route.profile)
 
-    def _pool(self) -> Pool:
+    def _pool(self) -> ClientCache:
         loop = asyncio.get_running_loop()
         if loop not in self._pools:
             for ended in [other for other in list(self._pools) if other.is_closed()]:
                 self._pools.pop(ended, None)
-            self._pools[loop] = Pool()
+            self._pools[loop] = ClientCache()
         return self._pools[loop]
 
     def _finished(
         self, reply: ChatReply, route: Route, request: ChatRequest, secrets: tuple[str, ...]
     ) -> ChatReply:
         truncated = is_truncated(reply, request)
-        message = normalised(reply.message, request, secrets, truncated)
+        message = normalize(reply.message, request, secrets, truncated)
         usage, cost = reply.usage, self._prices.cost(route, reply.usage)
         if usage.model_calls != 1 or usage.cost != cost:
             usage = replace(usage, model_calls=1, cost=cost)
@@ -234,7 +243,7 @@ def _delay(error: ModelError, attempt: int, profile: Profile) -> float | None:
     """How long to wait before the next attempt, or `None` if there should be none."""
     if not error.retryable or isinstance(error, ContextWindowError) or attempt >= profile.attempts:
         return None
-    if isinstance(error, Fault) and error.cause == "bad_call":
+    if isinstance(error, ProviderError) and error.cause == "bad_call":
         return 0.0
     asked = error.retry_after_s
     if asked is not None and asked > profile.max_delay_s:
@@ -261,11 +270,15 @@ def _final(error: ModelError, words: str, route: Route, attempts: int) -> ModelE
         message += f"; it asks for a wait of {error.retry_after_s:.0f} s"
     if isinstance(error, ContextWindowError):
         return ContextWindowError(message)
-    if isinstance(error, Fault) and (remedy := route.remedy(error.cause)):
+    if isinstance(error, ProviderError) and (remedy := route.remedy(error.cause)):
         message += f"; {remedy}"
     if is_outage(error):
         return ModelOutageError(message)
-    return Fault(message, error.cause) if isinstance(error, Fault) else ModelError(message)
+    return (
+        ProviderError(message, error.cause)
+        if isinstance(error, ProviderError)
+        else ModelError(message)
+    )
 
 
 def _one_line(text: str, secrets: tuple[str, ...]) -> str:

@@ -3,8 +3,8 @@
 import re
 
 from capability_runtime.models.draft import CLOSE, OPEN
-from capability_runtime.models.lenient import arguments_of, joined, json_object, object_of
-from capability_runtime.models.notes import REASONING_TEXT, notes_of
+from capability_runtime.models.parsing import arguments_of, joined, json_object, object_of
+from capability_runtime.models.provider_metadata import REASONING_TEXT, metadata_of
 from capability_runtime.specs.models import Profile
 from capability_runtime.specs.values import JsonObject, digest, encode
 
@@ -39,7 +39,7 @@ def chat_history(
                 add({"role": "user", "content": media})
                 media = []
             if role == "assistant":
-                message = _assistant(message, notes_of(stored), profile, origin)
+                message = _assistant(message, metadata_of(stored), profile, origin)
         add(message)
     if media:
         add({"role": "user", "content": media})

@@ -4,18 +4,17 @@ import re
 from collections.abc import Container
 
 from capability_runtime.errors import ModelError
-from capability_runtime.models.draft import OPEN, Draft
-from capability_runtime.models.faults import refusal
+from capability_runtime.models.draft import OPEN, MessageAccumulator, NullListener
+from capability_runtime.models.errors import refusal
 from capability_runtime.models.history import sendable
-from capability_runtime.models.lenient import (
+from capability_runtime.models.parsing import (
     arguments_of,
     object_of,
     objects_of,
     text_of,
     tool_names,
 )
-from capability_runtime.models.notes import NOTES, notes_of
-from capability_runtime.models.relay import Unheard
+from capability_runtime.models.provider_metadata import METADATA, metadata_of
 from capability_runtime.protocol.chat import ChatReply, ChatRequest
 from capability_runtime.specs.values import (
     MAX_DEPTH,
@@ -42,7 +41,7 @@ def is_truncated(reply: ChatReply, request: ChatRequest) -> bool:
     return bool(reply.truncated or (used and used in map(request.settings.get, _CAPS)))
 
 
-def normalised(
+def normalize(
     given: object, request: ChatRequest, secrets: tuple[str, ...], truncated: bool
 ) -> JsonObject:
     """A copy of a backend's message as the agent loop expects it. Raises `ModelError`."""
@@ -53,12 +52,12 @@ def normalised(
             message[key] = value
     content = message["content"]
     thinks = type(content) is str and content.lstrip().startswith(OPEN)
-    if type(content) is list or (thinks and "inline" not in notes_of(message)):
-        draft = Draft(Unheard())
+    if type(content) is list or (thinks and "inline" not in metadata_of(message)):
+        draft = MessageAccumulator(NullListener())
         draft.content(content)
         parsed = draft.message()
-        if notes := notes_of(message) | notes_of(parsed):
-            parsed[NOTES] = notes
+        if notes := metadata_of(message) | metadata_of(parsed):
+            parsed[METADATA] = notes
         message |= parsed
     elif content is not None and type(content) is not str:
         raise ModelError("the reply's content is neither text nor a list of parts")
@@ -70,7 +69,7 @@ def normalised(
         message["tool_calls"] = calls = _calls(calls, request)
         message["content"] = message["content"] or None
         if any(call["function"] != sendable(call["function"]) for call in calls):
-            message[NOTES] = {**notes_of(message), "malformed": True}
+            message[METADATA] = {**metadata_of(message), "malformed": True}
     elif not text_of(message["content"]).strip():
         if truncated:
             raise ModelError("the model reached its token cap before it answered; raise max_tokens")

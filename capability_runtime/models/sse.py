@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Final
 
 from capability_runtime.errors import ModelError
-from capability_runtime.models.faults import Fault
-from capability_runtime.models.lenient import parse
+from capability_runtime.models.errors import ProviderError
+from capability_runtime.models.parsing import parse
 from capability_runtime.specs.values import JsonValue
 
 DONE: Final = object()
@@ -58,7 +58,9 @@ class EventDecoder:
         yield from self._line(b"")
         if self._stray and not self._framed:
             start = self._stray.decode("utf-8", "replace")
-            raise Fault(f"the reply is neither JSON nor a stream of events: {start}", "address")
+            raise ProviderError(
+                f"the reply is neither JSON nor a stream of events: {start}", "address"
+            )
 
     def _line(self, line: bytes) -> Iterator[JsonValue]:
         field, _, value = (b"data", b"", line) if line.startswith(b"{") else line.partition(b":")

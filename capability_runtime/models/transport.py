@@ -1,18 +1,23 @@
 """One request over HTTP through the `openai` client, under deadlines that count progress."""
 
+import os
+import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable
-from contextlib import aclosing
-from typing import TYPE_CHECKING, ClassVar, Protocol
-from urllib.parse import urlsplit
+from contextlib import AbstractAsyncContextManager, aclosing
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from urllib.parse import parse_qsl, urlsplit
 
 import anyio
+import anyio.to_thread
 
 from capability_runtime.errors import ModelError
-from capability_runtime.models.faults import Fault, complaint, retry_after
-from capability_runtime.models.lenient import parse
-from capability_runtime.models.notes import noted
-from capability_runtime.models.relay import too_long
+from capability_runtime.models.draft import too_long
+from capability_runtime.models.errors import ProviderError, error_from_response, retry_after
+from capability_runtime.models.parsing import parse
+from capability_runtime.models.provider_metadata import with_provider_metadata
+from capability_runtime.models.routes import Route, public_url
 from capability_runtime.models.sse import DONE, EventDecoder
 from capability_runtime.protocol.chat import ChatListener, ChatReply, ChatRequest
 from capability_runtime.specs.models import Profile, profile_for
@@ -30,7 +35,7 @@ _ERROR_BYTES = 1 << 20  # of which only the first words are shown
 _DRAIN_S = 0.05  # for the body's last bytes, without which the connection cannot be used again
 
 
-class Reader(Protocol):
+class ResponseParser(Protocol):
     """Builds one reply from an API's events."""
 
     finished: bool
@@ -38,19 +43,13 @@ class Reader(Protocol):
     closed: bool
     """Nothing more can follow."""
 
-    def event(self, event: JsonObject) -> bool:
+    def parse_event(self, event: JsonObject) -> bool:
         """Takes one event of a stream, and says whether it brought the reply any further."""
 
-    def whole(self, body: JsonObject) -> None:
+    def parse_body(self, body: JsonObject) -> None:
         """Takes a reply that was not streamed."""
 
     def reply(self) -> ChatReply: ...
-
-
-def public_url(url: str) -> str:
-    """`url` without the parts that can hold credentials."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
 
 
 async def cut_error_short(response: "httpx2.Response") -> None:
@@ -94,13 +93,13 @@ class HttpBackend(ABC):
         origin = digest(f"{self.url}{self.path} {request.model}")[:12]
         reader = self._reader(request, listener)
         await _Exchange(self, reader).run(self._body(request, origin))
-        return noted(reader.reply(), request, origin)
+        return with_provider_metadata(reader.reply(), request, origin)
 
     @abstractmethod
     def _body(self, request: ChatRequest, origin: str) -> JsonObject: ...
 
     @abstractmethod
-    def _reader(self, request: ChatRequest, listener: ChatListener) -> Reader: ...
+    def _reader(self, request: ChatRequest, listener: ChatListener) -> ResponseParser: ...
 
     def _options(self, settings: JsonObject, tools: list[JsonObject]) -> JsonObject:
         """The part of a body that holds the settings and tools, under the server's names."""
@@ -115,7 +114,7 @@ class HttpBackend(ABC):
 
 
 class _Exchange:
-    def __init__(self, backend: HttpBackend, reader: Reader) -> None:
+    def __init__(self, backend: HttpBackend, reader: ResponseParser) -> None:
         self._backend = backend
         self._profile = backend.profile
         self._reader = reader
@@ -170,7 +169,7 @@ class _Exchange:
             except ValueError:
                 said = error.response.text
             wait = retry_after(error.response.headers)
-            raise complaint(said, error.status_code, wait) from None
+            raise error_from_response(said, error.status_code, wait) from None
         except openai.APIConnectionError as error:
             raise _lost(error.__cause__ or error) from None
         except httpx2.RequestError as error:
@@ -203,11 +202,11 @@ class _Exchange:
         reader, progress = self._reader, False
         for event in events:
             if type(event) is list or (type(event) is dict and event.get("error")):
-                raise complaint(event)
+                raise error_from_response(event)
             if type(event) is dict and whole:
-                reader.whole(event)
+                reader.parse_body(event)
             elif type(event) is dict:
-                progress |= reader.event(event)
+                progress |= reader.parse_event(event)
             if event is DONE or reader.closed:
                 self._done = True
                 self._scope.deadline = anyio.current_time() + _DRAIN_S
@@ -221,7 +220,69 @@ def _lost(error: BaseException) -> ModelError:
     # By name, since a host's client may be built on either `httpx` or `httpx2`.
     kind = type(error).__name__
     if kind == "ConnectTimeout":  # TCP has tried again already
-        return Fault("cannot connect (no answer in time)", "address")
+        return ProviderError("cannot connect (no answer in time)", "address")
     if kind in ("ConnectError", "ProxyError"):
-        return Fault(f"cannot connect ({error})", "address", retryable=True)
+        return ProviderError(f"cannot connect ({error})", "address", retryable=True)
     return ModelError(f"the connection was lost ({str(error) or kind})", retryable=True)
+
+
+class ClientCache:
+    def __init__(self) -> None:
+        self._clients: dict[tuple[str, str, bool], openai.AsyncOpenAI] = {}
+        self._limits: dict[tuple[str | None, int], anyio.Semaphore] = {}
+
+    def limit(self, name: str | None, size: int) -> AbstractAsyncContextManager[object]:
+        if (name, size) not in self._limits:
+            self._limits[name, size] = anyio.Semaphore(size, fast_acquire=True)
+        return self._limits[name, size]
+
+    async def client(self, route: Route) -> "openai.AsyncOpenAI":
+        identity = (route.url, route.key, route.has_own_url)
+        if identity not in self._clients:
+            # The first import takes over half a second, during which other runs should go on.
+            await anyio.to_thread.run_sync(_import_sdk)
+        if identity not in self._clients:
+            self._clients[identity] = _new_client(route)
+        return self._clients[identity]
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            while self._clients:
+                await self._clients.popitem()[1].close()
+
+
+def _import_sdk() -> None:
+    """A function of ours, since a fork waits only for the imports that we have begun."""
+    import_module("openai")
+
+
+def _new_client(route: Route) -> "openai.AsyncOpenAI":
+    import httpx2
+    import openai
+
+    parts = urlsplit(route.url)
+    # Loading the trusted roots takes 25 ms. Plain HTTP gets a context that trusts nobody instead.
+    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if parts.scheme == "http" else True
+    try:
+        return openai.AsyncOpenAI(
+            http_client=openai.DefaultAsyncHttpxClient(
+                verify=trust, event_hooks={"response": [cut_error_short]}
+            ),
+            base_url=parts._replace(query="", fragment="").geturl(),
+            default_query=dict(parse_qsl(parts.query)),
+            api_key=route.key or NO_KEY,
+            default_headers=_withheld(route.key) if route.has_own_url else None,
+        )
+    except (httpx2.InvalidURL, ValueError, ImportError, OSError) as error:
+        raise ModelError(f"check the URL and the proxy and SSL variables: {error}") from None
+
+
+def _withheld(key: str) -> dict[str, Any]:
+    """Overrides the headers that the SDK takes from the environment for the general endpoint."""
+    import openai
+
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    names = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    names += ["OpenAI-Organization", "OpenAI-Project"]
+    omitted = {name: openai.omit for name in names if name.lower() != "authorization"}
+    return {**omitted, "Authorization": f"Bearer {key or NO_KEY}"}

@@ -6,7 +6,7 @@ what is theirs: `permissions` says what they may not do with it, and `redaction`
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
@@ -14,14 +14,70 @@ from typing import Annotated, TypeAlias
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
-from capability_runtime import CapabilityDescriptor, CapabilityNotFoundError, NotFoundError, Runtime
+from capability_runtime import (
+    AgentSpec,
+    CapabilityDescriptor,
+    CapabilityNotFoundError,
+    ConfigError,
+    NotFoundError,
+    Runtime,
+)
 from capability_runtime.errors import suggest
+from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.signatures import is_async
-from capability_runtime.server.gate import TOKEN_NEEDED, has_token
-from capability_runtime.server.isolation import Isolation
 from capability_runtime.server.redaction import EndUserView, View
+from capability_runtime.server.security import TOKEN_NEEDED, has_token
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.values import digest
+
+_WORKSPACE_TOOLS = ("capability_runtime.tools.files.", "capability_runtime.tools.shell.")
+_SCREEN_TOOLS = "capability_runtime.tools.computer."
+
+
+class Isolation:
+    def __init__(self, runtime: Runtime, *, is_required: bool) -> None:
+        self._config, self._registry = runtime.config, runtime._registry
+        self._is_required = is_required
+        self._checked_revision: int | None = None
+
+    def check(self) -> None:
+        """Raise `ConfigError` if owners would cross. It looks again after each registration."""
+        if not self._is_required or self._checked_revision == self._registry.revision:
+            return
+        revision = self._registry.revision
+        for capability in list(self._registry.entries.capabilities.values()):
+            for problem in self._problems(capability):
+                raise ConfigError(
+                    f"{problem}, or pass shared_workspace=True to create_app "
+                    "if all owners are meant to share it"
+                )
+        self._checked_revision = revision
+
+    def _problems(self, capability: Capability) -> Iterator[str]:
+        spec, computer = capability.spec, self._config.computer
+        is_one_workspace = not callable(self._config.workspace_root)
+        is_one_screen = computer is not None and not hasattr(computer, "for_owner")
+        in_workspace = (
+            "in one workspace, where each owner could reach the others' files; "
+            "make RuntimeConfig.workspace_root a function of the owner"
+        )
+        if is_one_workspace and isinstance(spec, AgentSpec) and spec.attachments:
+            yield f"'{capability.id}' reads attachments {in_workspace}"
+        builtins = (id for id in spec.dependencies() if id.startswith("builtin."))
+        for used in (capability, *map(self._registry.find, builtins)):
+            if not (used and used.code):
+                continue
+            # By its code, since a built-in can be registered under any id.
+            module = getattr(used.code.body, "__module__", None) or ""
+            subject = f"'{capability.id}' " + ("works" if used is capability else f"uses {used.id}")
+            if is_one_workspace and module.startswith(_WORKSPACE_TOOLS):
+                yield f"{subject} {in_workspace}"
+            if is_one_screen and module.startswith(_SCREEN_TOOLS):
+                yield (
+                    f"{subject} on one screen, where each owner could see the others' pages; "
+                    "give RuntimeConfig.computer a for_owner method"
+                )
+
 
 NameHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 

@@ -21,18 +21,26 @@ from capability_runtime import (
     Runtime,
     RuntimeFrameworkError,
 )
-from capability_runtime.server import agui, faults, inspector
-from capability_runtime.server.access import NameHook, Settings, authenticate
-from capability_runtime.server.gate import LOOPBACK, Gate
+from capability_runtime.server import agui, inspector
+from capability_runtime.server.access import Isolation, NameHook, Settings, authenticate
+from capability_runtime.server.errors import error_body
 from capability_runtime.server.inspector.shelf import Shelf
-from capability_runtime.server.isolation import Isolation
-from capability_runtime.server.models import Fault
 from capability_runtime.server.redaction import View
 from capability_runtime.server.responses import Json
-from capability_runtime.server.routes import capabilities as catalog
-from capability_runtime.server.routes import runs, sessions, skills, watching
+from capability_runtime.server.routes import events, resources, runs
+from capability_runtime.server.schemas import Fault
+from capability_runtime.server.security import LOOPBACK, SecurityMiddleware
 from capability_runtime.specs.values import spell
 
+_ROUTERS = (
+    resources.capabilities,
+    runs.router,
+    events.router,
+    resources.sessions,
+    resources.skills,
+    agui.router,
+    inspector.router,
+)
 _FAULTS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Fault, "description": "The request was refused, and changed nothing."},
     503: {"model": Fault, "description": "The store cannot be used."},
@@ -97,8 +105,8 @@ def create_app(
     api = APIRouter(
         prefix="/v1", dependencies=[*documented, Depends(authenticate)], responses=_FAULTS
     )
-    for part in (catalog, runs, watching, sessions, skills, agui, inspector):
-        api.include_router(part.router)
+    for router in _ROUTERS:
+        api.include_router(router)
     app.include_router(api)
     app.get("/healthz")(health)
     app.include_router(inspector.pages)
@@ -107,7 +115,9 @@ def create_app(
     origins = [origin.lower().rstrip("/") for origin in allowed_origins]
     # One whom the `operator` hook names needs no token, and only `authenticate` can ask the hook.
     needed_by_all = None if operator else app.state.token
-    app.add_middleware(Gate, needed_by_all, hosts, origins, runtime.config.limits.value_bytes)
+    app.add_middleware(
+        SecurityMiddleware, needed_by_all, hosts, origins, runtime.config.limits.value_bytes
+    )
     if origins:
         app.add_middleware(
             CORSMiddleware,
@@ -162,7 +172,7 @@ async def _refuse(request: Request, error: Exception) -> Json:
         case HTTPException(status_code=400, __cause__=ValueError() as cause):
             error = InvalidInputError([Problem(f"body: {cause}")])
     if isinstance(error, HTTPException):
-        return Json(faults.body(str(error.detail)), error.status_code, error.headers)
+        return Json(error_body(str(error.detail)), error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
         error = InvalidInputError(map(_problem, error.errors()[:20]))
     assert isinstance(error, RuntimeFrameworkError)

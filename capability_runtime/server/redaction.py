@@ -15,7 +15,7 @@ from capability_runtime import CapabilityDescriptor, ErrorCode, Skill, Wait
 from capability_runtime.errors import ManifestError, RuntimeFrameworkError, StoreError
 from capability_runtime.log import log
 from capability_runtime.protocol import events as ev
-from capability_runtime.server import faults
+from capability_runtime.server.errors import error_body, to_wire
 from capability_runtime.services.sessions import Session, SessionHit
 from capability_runtime.specs.values import JsonObject, JsonValue
 
@@ -128,7 +128,7 @@ class View:
 
     def error(self, error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
         """The status and the body of a refusal."""
-        return faults.to_wire(error)
+        return to_wire(error)
 
     def warnings(self, warnings: Sequence[dict[str, str]]) -> list[dict[str, str]]:
         return [{**warning, "message": self.text(warning["message"])} for warning in warnings]
@@ -208,13 +208,13 @@ class EndUserView(View):
         return _without_places(text)
 
     def error(self, error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
-        status, body = faults.to_wire(error)
+        status, body = to_wire(error)
         if isinstance(error, StoreError | ManifestError):
             log("error", "request.failed", error=str(error))
             message = "the server cannot do this now; its log says why"
-            return status, faults.body(message, body["type"], [message] if body["problems"] else [])
+            return status, error_body(message, body["type"], [message] if body["problems"] else [])
         problems = [self.text(problem["message"]) for problem in body["problems"]]
-        return status, faults.body(self.text(body["error"]), body["type"], problems)
+        return status, error_body(self.text(body["error"]), body["type"], problems)
 
 
 def _blank(name: str, default: object) -> JsonValue:

@@ -21,10 +21,10 @@ from capability_runtime import (
 )
 from capability_runtime.errors import ExpressionError, ModelError
 from capability_runtime.models import ChatRequest
-from capability_runtime.models.chat import ChatReader
-from capability_runtime.models.relay import Unheard
-from capability_runtime.models.replies import normalised
-from capability_runtime.models.responses import ResponsesReader
+from capability_runtime.models.chat import ChatParser
+from capability_runtime.models.draft import NullListener
+from capability_runtime.models.replies import normalize
+from capability_runtime.models.responses import ResponsesParser
 from capability_runtime.models.sse import EventDecoder
 from capability_runtime.services.skills.learning.replies import find_object
 from capability_runtime.specs.expressions import compile_template
@@ -196,12 +196,15 @@ def test_any_stream_gives_the_same_reply_or_error_however_it_is_cut(body, size):
         try:
             for event in events():
                 if type(event) is dict:
-                    reader.event(event)
-            return encode(normalised(reader.reply().message, request, (), False)).encode()
+                    reader.parse_event(event)
+            return encode(normalize(reader.reply().message, request, (), False)).encode()
         except ModelError as error:
             return str(error)
 
-    for make in (lambda: ChatReader(request, Unheard()), lambda: ResponsesReader(Unheard())):
+    for make in (
+        lambda: ChatParser(request, NullListener()),
+        lambda: ResponsesParser(NullListener()),
+    ):
         assert outcome(make(), size) == outcome(make(), len(body) + 1)
 
 

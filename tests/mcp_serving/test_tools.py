@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from capability_runtime import AgentSpec, ConfigError, function
 from capability_runtime.server import mcp_server
-from capability_runtime.server.mcp import progress
+from capability_runtime.server.mcp import calls
 from capability_runtime.specs.content import image_part, text_part
 from tests.helpers import World, eventually, runtime_with
 from tests.mcp_serving.support import connected, run_of, text_of
@@ -83,7 +83,7 @@ async def test_only_public_capabilities_exist(name):
 
 
 async def test_progress_says_where_the_run_is_and_goes_on_while_it_is_quiet(mode, monkeypatch):
-    monkeypatch.setattr(progress, "HEARTBEAT_S", 0.01)
+    monkeypatch.setattr(calls, "HEARTBEAT_S", 0.01)
     world, reports = World(), []
     steps = """
         - id: each

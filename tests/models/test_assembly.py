@@ -8,12 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capability_runtime.models import ChatRequest, ModelError, Profile
-from capability_runtime.models.chat import ChatReader
+from capability_runtime.models.chat import ChatParser
+from capability_runtime.models.draft import RedactingListener
 from capability_runtime.models.history import chat_history
-from capability_runtime.models.relay import Relay
-from capability_runtime.models.replies import normalised
-from capability_runtime.models.responses import ResponsesReader
-from capability_runtime.models.responses_input import input_items
+from capability_runtime.models.replies import normalize
+from capability_runtime.models.responses import ResponsesParser, input_items
 from capability_runtime.models.sse import EventDecoder
 from tests.model_server import delta, frame
 from tests.models.support import IMAGE, TOOLS, USER, Ear, fragment, made
@@ -49,12 +48,12 @@ def test_bytes_cut_anywhere_give_the_same_events(data, contents, newline):
 @given(st.data(), texts, texts, texts)
 def test_text_cut_anywhere_is_heard_as_it_is_stored(data, thought, before, after):
     ear = Ear()
-    relay = Relay(ear, lambda: (SECRET,))
-    reader = ChatReader(REQUEST, relay)
+    relay = RedactingListener(ear, lambda: (SECRET,))
+    reader = ChatParser(REQUEST, relay)
     whole = f"<think>{thought}{SECRET}</think>A{before}{SECRET}{after}"
     for piece in cut(data, in_utf16_units(whole)):
-        reader.event(delta(content=piece))
-    message = normalised(reader.reply().message, REQUEST, (SECRET,), False)
+        reader.parse_event(delta(content=piece))
+    message = normalize(reader.reply().message, REQUEST, (SECRET,), False)
     relay.finish(message)
     assert message["content"] == ear.said == f"A{before}[secret]{after}"
     assert message["reasoning"] == ear.thought == f"{thought}[secret]"
@@ -78,7 +77,7 @@ asked_calls = st.lists(
     st.data(), asked_calls, st.sampled_from(["own", "zero", "none"]), st.booleans(), st.booleans()
 )
 def test_calls_survive_any_labelling(data, asked, indexing, repeat_id, repeat_name):
-    reader = ChatReader(REQUEST, Ear())
+    reader = ChatParser(REQUEST, Ear())
     for n, (name, text) in enumerate(asked):
         index = {"own": n, "zero": 0, "none": None}[indexing]
         first, *rest = cut(data, text)
@@ -87,7 +86,7 @@ def test_calls_survive_any_labelling(data, asked, indexing, repeat_id, repeat_na
         for position, piece in enumerate([first, *rest]):
             id = f"id{n}" if repeat_id or not position else ""
             said = name if repeat_name or not position else None
-            reader.event(delta(tool_calls=[fragment(index, id, said, piece)]))
+            reader.parse_event(delta(tool_calls=[fragment(index, id, said, piece)]))
     assert made(reader.reply()) == asked
 
 
@@ -125,7 +124,7 @@ items = shaped(
 
 def can_be_stored_and_sent_back(reader):
     with suppress(ModelError):
-        message = normalised(reader.reply().message, REQUEST, (), False)
+        message = normalize(reader.reply().message, REQUEST, (), False)
         message["_notes"] = {**message.get("_notes", {}), "origin": "here"}
         calls = message.get("tool_calls", [])
         shots = [{"role": "tool", "tool_call_id": c["id"], "content": [IMAGE]} for c in calls]
@@ -141,15 +140,15 @@ def can_be_stored_and_sent_back(reader):
 @seeded
 @given(st.lists(chat_events, max_size=3))
 def test_junk_in_chat_chunks_is_a_reply_or_a_model_error(events):
-    reader = ChatReader(REQUEST, Relay(Ear(), tuple))
+    reader = ChatParser(REQUEST, RedactingListener(Ear(), tuple))
     for event in [*events, delta(content="Hi.")]:
-        reader.event(event)
+        reader.parse_event(event)
     can_be_stored_and_sent_back(reader)
 
 
 @seeded
 @given(some(items))
 def test_junk_in_response_items_is_a_reply_or_a_model_error(output):
-    reader = ResponsesReader(Relay(Ear(), tuple))
-    reader.whole({"output": [*output, {"type": "message", "content": "Hi."}]})
+    reader = ResponsesParser(RedactingListener(Ear(), tuple))
+    reader.parse_body({"output": [*output, {"type": "message", "content": "Hi."}]})
     can_be_stored_and_sent_back(reader)

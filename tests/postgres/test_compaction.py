@@ -3,7 +3,6 @@
 import pytest
 
 from capability_runtime import AgentSpec, Skill
-from capability_runtime.journal.postgres import compaction
 from tests.helpers import Model, runtime_with
 from tests.servers import query
 
@@ -40,7 +39,7 @@ async def test_runs_sessions_and_skills_leave_the_tables_files(store, postgres, 
 async def test_a_large_table_is_not_rewritten_but_gives_back_its_end(
     store, postgres_url, monkeypatch
 ):
-    monkeypatch.setattr(compaction, "REWRITTEN_UP_TO", -1)
+    monkeypatch.setattr("capability_runtime.journal.postgres.store.REWRITTEN_UP_TO", -1)
     steps = "[{id: each, for_each: '${{ input.rows }}', call: talk, input: Hi.}]"
     runtime = runtime_with(steps, AgentSpec(id="talk"), backend=Model(lambda _: "Hi."), store=store)
     await runtime.run("main", {"rows": list(range(50))}, run_id="r")

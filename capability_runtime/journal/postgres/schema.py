@@ -47,31 +47,31 @@ WHERE key = run
 """
 
 
-async def prepare(db: Connection, place: str, watchdog: Watchdog) -> None:
+async def prepare(db: Connection, address: str, watchdog: Watchdog) -> None:
     """`watchdog` limits the time of one step, since a large store's migration may take long."""
     if (version := db.info.server_version // 10_000) < OLDEST_SERVER:
-        raise StoreError(f"{place} is PostgreSQL {version}; use {OLDEST_SERVER} or later")
+        raise StoreError(f"{address} is PostgreSQL {version}; use {OLDEST_SERVER} or later")
     if (encoding := db.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
         raise StoreError(
-            f"{place} has the encoding {encoding}, which cannot hold all text; "
+            f"{address} has the encoding {encoding}, which cannot hold all text; "
             "use a database made with `createdb --encoding UTF8 --template template0`"
         )
     with watchdog():
         await db.execute(_SETTINGS)
-        found = await _format(db, place)
+        found = await _format(db, address)
     if found < FORMAT:
-        await _upgrade(db, place, watchdog)
+        await _upgrade(db, address, watchdog)
     with watchdog():
         await db.execute(_NOTE_ERA)
 
 
-async def _upgrade(db: Connection, place: str, watchdog: Watchdog) -> None:
+async def _upgrade(db: Connection, address: str, watchdog: Watchdog) -> None:
     # Not a transaction's own lock: only a new transaction is sure to see what the last holder made.
     taking = "SELECT WHERE pg_try_advisory_lock(%s)"
     while True:
         with watchdog():
             if await (await db.execute(taking, [_MIGRATION_LOCK])).fetchall():
-                found = await _format(db, place)
+                found = await _format(db, address)
                 break
         await asyncio.sleep(0.02)
     # This is the slow part, so it comes before the transaction that locks the tables.
@@ -105,18 +105,18 @@ async def _count_warnings(db: Connection, watchdog: Watchdog) -> dict[int, int]:
                     counts[key] = count
 
 
-async def _format(db: Connection, place: str) -> int:
+async def _format(db: Connection, address: str) -> int:
     sql = "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace('caprt')"
     if not (tables := await (await db.execute(sql)).fetchall()):
         return 0
     if ("caprt_format",) not in tables:
         raise StoreError(
-            f"the schema caprt in {place} holds some other program's tables; use another database"
+            f"the schema caprt in {address} holds some other program's tables; use another database"
         )
     ((found,),) = await (await db.execute("SELECT max(version) FROM caprt_format")).fetchall()
     if found > FORMAT:
         raise StoreError(
-            f"{place} has format {found}, which is newer than the format {FORMAT} that this "
+            f"{address} has format {found}, which is newer than the format {FORMAT} that this "
             "release reads; upgrade capability_runtime"
         )
     return int(found)

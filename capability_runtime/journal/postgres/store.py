@@ -4,16 +4,24 @@ import asyncio
 import json
 import os
 import time
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, cast
+
+from msgspec.structs import replace
 
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.extras import require_extra
-from capability_runtime.journal.codec import damaged
+from capability_runtime.journal.codec import damaged, unpack
 from capability_runtime.journal.index import lost
 from capability_runtime.journal.postgres.rows import Op, operation, to_events, with_blobs
-from capability_runtime.journal.postgres.text import OF_OWNER, escape, json_text, unescape
+from capability_runtime.journal.postgres.text import (
+    OF_OWNER,
+    escape,
+    json_text,
+    short_name,
+    unescape,
+)
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, Live, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Feed, Lease, Mail, RunInfo
@@ -22,8 +30,17 @@ from capability_runtime.specs.results import CapabilityStatus
 from capability_runtime.specs.values import JsonValue
 
 if TYPE_CHECKING:
-    from capability_runtime.journal.postgres.link import Link
+    from capability_runtime.journal.postgres.database import Database, IoThread
 
+REWRITTEN_UP_TO = 8 * 2**20
+REWRITTEN_IF_ASKED_UP_TO = 256 * 2**20
+"""A rewrite locks a table, so it is only for those that are small enough to take a moment."""
+
+_TABLES = """
+SELECT oid::regclass::text FROM pg_class
+WHERE relnamespace = 'caprt'::regnamespace AND relkind = 'r' AND pg_total_relation_size(oid) <= %s
+"""
+_ORPHANS = "DELETE FROM ended_turns WHERE NOT EXISTS (SELECT FROM runs WHERE key = run)"
 _MOST = 2**31 - 1
 _EXPIRE = "UPDATE runs SET lease = '-1 day' WHERE id = %s AND epoch = %s"
 _READ = with_blobs("""
@@ -35,6 +52,14 @@ WITH mine AS (SELECT * FROM runs WHERE id = ANY (%b::text[]) AND (cancel OR answ
 SELECT id, NULL, '[]' FROM mine WHERE cancel UNION ALL
 SELECT mine.id, found.id, answer FROM mine,
     LATERAL (SELECT * FROM waits WHERE run = key AND answer IS NOT NULL ORDER BY seq) found
+"""
+_DEAF_S = 0.1
+"""How often to look while the process is not listening: at first, and after a lost connection."""
+_DELTAS = """
+SELECT n, after, ts, type, path, data, %s AND EXISTS (
+    SELECT FROM ended_turns ended WHERE ended.run = deltas.run
+    AND after < ended.seq AND deltas.path = coalesce(ended.path, deltas.path))
+FROM deltas WHERE run = (SELECT key FROM runs WHERE id = %s) AND n > %s ORDER BY n
 """
 
 
@@ -63,7 +88,7 @@ class PostgresStore:
         self._held.clear()
 
     def __repr__(self) -> str:
-        return f"PostgresStore({self.database.server.place!r})"
+        return f"PostgresStore({self.database.connector.address!r})"
 
     async def create(self, events: Sequence[Event], lease_s: float) -> Lease | None:
         first = events[0]
@@ -106,8 +131,8 @@ class PostgresStore:
         after = min(after, _MOST)
         until = _MOST if limit is None else min(after + limit, _MOST)
 
-        async def work(link: "Link") -> list[Event]:
-            rows = await link.pool.query(
+        async def work(io: "IoThread") -> list[Event]:
+            rows = await io.pool.query(
                 _READ, {"id": escape(run_id), "after": after, "until": until}
             )
             events, last_seq = to_events(rows), max((row[2] or 0 for row in rows), default=0)
@@ -176,9 +201,12 @@ class PostgresStore:
         return any(await self._write(operation("delete", run.run_id, last_seq=run.last_seq)))
 
     async def compact(self, *, rewrite: bool = False) -> None:
-        from capability_runtime.journal.postgres.compaction import compact
-
-        await self.database.call(lambda link: compact(link.pool, rewrite=rewrite))
+        await self.database.query(_ORPHANS)
+        rewritten = REWRITTEN_IF_ASKED_UP_TO if rewrite else REWRITTEN_UP_TO
+        # A plain vacuum reads only changed pages, and frees those at the end of a table.
+        for options, largest in (("", 2**62), ("(FULL, SKIP_LOCKED)", rewritten)):
+            for (table,) in await self.database.query(_TABLES, [largest]):
+                await self.database.query(f"VACUUM {options} {table}")
 
     async def close(self) -> None:
         for lease in list(self._held):
@@ -189,8 +217,6 @@ class PostgresStore:
         self.database.publish(after, event)
 
     def feed(self, run_id: str) -> AbstractAsyncContextManager[Feed]:
-        from capability_runtime.journal.postgres.feed import RunFeed
-
         return RunFeed(self.database, run_id).opened()
 
     async def _take(
@@ -217,11 +243,13 @@ class PostgresStore:
         """Has it expire as soon as the server can be told."""
         self._held.pop(lease, None)
         if lease not in self._inherited:
-            self.database.server.owed.append((_EXPIRE, (escape(lease.run_id), lease.epoch)))
+            self.database.connector.pending_releases.append(
+                (_EXPIRE, (escape(lease.run_id), lease.epoch))
+            )
 
     async def _write(self, *ops: Op) -> list[int | None]:
         self.database.stays_open = True
-        return await self.database.call(lambda link: asyncio.gather(*map(link.writer.submit, ops)))
+        return await self.database.call(lambda io: asyncio.gather(*map(io.writer.submit, ops)))
 
     async def _query(self, sql: str, values: Any) -> list[tuple[Any, ...]]:
         self.database.stays_open = True
@@ -254,3 +282,54 @@ def _seconds(timeout_s: float | None) -> float:
             return seconds
     name = "CAPRT_STORE_TIMEOUT" if timeout_s is None else "timeout_s"
     raise ConfigError(f"{name} must be a number of seconds, 0 or more")
+
+
+class RunFeed:
+    def __init__(self, database: "Database", run_id: str) -> None:
+        self._database, self._run_id, self._name = database, run_id, short_name(run_id)
+        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+        self._io: IoThread | None = None
+        self._is_new, self._heard = True, 0
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator["RunFeed"]:
+        self._database.hold()
+        try:
+            await self._database.call(self._join)
+            yield self
+        finally:
+            self._database.submit(self._leave)
+            self._database.unhold()
+
+    async def wait(self, timeout_s: float) -> None:
+        is_listening = self._io and self._io.heartbeat.is_listening
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s if is_listening else min(timeout_s, _DEAF_S)):
+                await self._news.wait()
+        self._news.clear()
+
+    async def live(self) -> list[tuple[int, Live]]:
+        found = []
+        values = self._is_new, escape(self._run_id), self._heard
+        for n, after, ts, type, path, data, was_over in await self._database.query(_DELTAS, values):
+            self._heard = n
+            if not was_over:  # before this watcher came, and kept only for slower ones
+                event = unpack(self._run_id, after, ts, type, unescape(path), data, str)
+                found.append((after, cast(Live, replace(event, seq=None))))
+        self._is_new = False
+        return found
+
+    async def _join(self, io: "IoThread") -> None:
+        self._io = io
+        io.heartbeat.watchers.setdefault(self._name, set()).add(self._wake)
+        await io.heartbeat.announce()
+
+    async def _leave(self, io: "IoThread") -> None:
+        watchers = io.heartbeat.watchers.get(self._name, set())
+        watchers.discard(self._wake)
+        if not watchers:
+            io.heartbeat.watchers.pop(self._name, None)
+
+    def _wake(self) -> None:
+        with suppress(RuntimeError):  # that loop has closed, so nobody is waiting
+            self._loop.call_soon_threadsafe(self._news.set)

@@ -5,18 +5,21 @@ transaction that notifies keeps every other such from committing until its own i
 """
 
 import asyncio
+import threading
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
+from msgspec.structs import replace
+
 from capability_runtime.errors import StoreError
-from capability_runtime.journal.postgres.deltas import Deltas
-from capability_runtime.journal.postgres.pool import Pool
-from capability_runtime.journal.postgres.presence import CHANNEL, Presence
+from capability_runtime.journal.postgres.connector import Pool, UnreachableError
+from capability_runtime.journal.postgres.heartbeat import CHANNEL, Heartbeat
 from capability_runtime.journal.postgres.rows import Op, operation
-from capability_runtime.journal.postgres.server import UnreachableError
-from capability_runtime.journal.postgres.text import short_name
+from capability_runtime.journal.postgres.text import escape, json_text, short_name
+from capability_runtime.protocol.events import Live, OutputPartial, ReasoningDelta, TextDelta
+from capability_runtime.specs.values import JsonValue
 
 GATHER_S = 0.03
 """How long deltas wait for company, and the least time between two notifications."""
@@ -44,9 +47,9 @@ class _Job:
 
 
 class Writer:
-    def __init__(self, pool: Pool, presence: Presence) -> None:
+    def __init__(self, pool: Pool, heartbeat: Heartbeat) -> None:
         self.deltas = Deltas()
-        self._pool, self._presence = pool, presence
+        self._pool, self._heartbeat = pool, heartbeat
         self._jobs: deque[_Job] = deque()
         self._numbers = count(1)
         self._news: set[str] = set()
@@ -109,10 +112,10 @@ class Writer:
             self._telling = self._telling or asyncio.create_task(self._tell())
 
     async def _send(self, ops: list[Op]) -> list[int | None]:
-        await self._presence.announce()
+        await self._heartbeat.announce()
         blobs = {hash: body for op in ops for hash, body in op.blobs.items()}
         text = f"[{','.join(op.text for op in ops)}]"
-        values = self._presence.id, next(self._numbers), text, list(blobs), list(blobs.values())
+        values = self._heartbeat.id, next(self._numbers), text, list(blobs), list(blobs.values())
         ((outcomes,),) = await self._pool.query(_WRITE, values, as_writer=True)
         return list(outcomes)
 
@@ -128,3 +131,53 @@ class Writer:
                     await asyncio.wait_for(self._closing.wait(), GATHER_S)
         finally:
             self._telling = None
+
+
+class Deltas:
+    """Any thread may add to them."""
+
+    def __init__(self) -> None:
+        self._by_run: dict[str, list[tuple[int, Live]]] = {}
+        self._changing = threading.Lock()
+
+    def add(self, after: int, event: Live) -> bool:
+        """True if it is the first since the last `take`."""
+        with self._changing:
+            is_first = not self._by_run
+            waiting = self._by_run.setdefault(event.run_id, [])
+            if isinstance(event, OutputPartial):
+                _drop_partial(waiting, event.path)
+            waiting.append((after, event))
+        return is_first
+
+    def take(self) -> dict[str, list[list[JsonValue]]]:
+        """Each run's, as rows."""
+        with self._changing:
+            taken, self._by_run = self._by_run, {}
+        return {run_id: [_row(*it) for it in _merged(waiting)] for run_id, waiting in taken.items()}
+
+
+def _drop_partial(waiting: list[tuple[int, Live]], path: str) -> None:
+    for at in reversed(range(len(waiting))):
+        if isinstance(old := waiting[at][1], OutputPartial) and old.path == path:
+            del waiting[at]
+            return
+
+
+def _merged(waiting: list[tuple[int, Live]]) -> list[tuple[int, Live]]:
+    merged = waiting[:1]
+    for after, event in waiting[1:]:
+        last_after, last = merged[-1]
+        if (
+            isinstance(event, TextDelta | ReasoningDelta)
+            and isinstance(last, type(event))
+            and (last_after, last.path) == (after, event.path)
+        ):
+            merged[-1] = after, replace(last, text=last.text + event.text)
+        else:
+            merged.append((after, event))
+    return merged
+
+
+def _row(after: int, event: Live) -> list[JsonValue]:
+    return [after, event.ts, event.type, escape(event.path), json_text(event.data)]

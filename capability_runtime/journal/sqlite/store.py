@@ -12,10 +12,10 @@ from sqlite3 import Connection
 from typing import TypeVar
 
 from capability_runtime.errors import StoreError
-from capability_runtime.journal.index import can_move, changes, lost
+from capability_runtime.journal.index import changes, is_runnable, lost
 from capability_runtime.journal.sqlite import rows
 from capability_runtime.journal.sqlite.compaction import compact
-from capability_runtime.journal.sqlite.presence import Presence
+from capability_runtime.journal.sqlite.liveness import LivenessLock
 from capability_runtime.journal.sqlite.worker import NO_FORK, Worker
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
@@ -35,7 +35,7 @@ class SQLiteStore:
     def __init__(self, path: str | PathLike[str], *, timeout_s: float = 30.0) -> None:
         self.path = Path(path).absolute()
         self._timeout_s = timeout_s
-        self._presence = self._new_presence()
+        self._liveness = self._new_liveness()
         self._dropped: set[Lease] = set()
         """Leases that this process has let go of, but could not say so in the file."""
         self._forget_threads()
@@ -90,7 +90,7 @@ class SQLiteStore:
     async def renew(self, leases: Sequence[Lease], lease_s: float) -> list[Lease]:
         def job(db: Connection) -> list[Lease]:
             sql = "UPDATE runs SET lease_until = ? WHERE id = ? AND epoch = ? AND holder = ?"
-            until, me = time.time() + lease_s, self._presence.name
+            until, me = time.time() + lease_s, self._liveness.name
             return [
                 it
                 for it in leases
@@ -199,16 +199,16 @@ class SQLiteStore:
 
     async def close(self) -> None:
         workers = self._workers
-        presence, self._presence = self._presence, self._new_presence()
+        liveness, self._liveness = self._liveness, self._new_liveness()
         self._forget_threads()
         try:
             await asyncio.gather(*(worker.run(None) for worker in workers.values()))
         finally:
             with NO_FORK:
-                presence.withdraw()
+                liveness.withdraw()
 
-    def _new_presence(self) -> Presence:
-        return Presence(self.path.with_name(f"{self.path.name}-holders"))
+    def _new_liveness(self) -> LivenessLock:
+        return LivenessLock(self.path.with_name(f"{self.path.name}-holders"))
 
     async def _write(self, job: Callable[[Connection], T]) -> T:
         return await self._worker("BEGIN IMMEDIATE").run(job)
@@ -230,7 +230,7 @@ class SQLiteStore:
         epoch = max(epoch, key << rows.SEQ_BITS) + 1
         db.execute(
             "UPDATE runs SET epoch = ?, holder = ?, lease_until = ? WHERE key = ?",
-            (epoch, self._presence.announce(), time.time() + lease_s, key),
+            (epoch, self._liveness.announce(), time.time() + lease_s, key),
         )
         rows.insert(db, key, events, changes(events))
         return Lease(run_id, epoch)
@@ -238,7 +238,7 @@ class SQLiteStore:
     def _held(self, db: Connection, lease: Lease) -> int:
         """The run's key, if this process still has the lease. Every append passes this fence."""
         sql = "SELECT key FROM runs WHERE id = ? AND epoch = ? AND holder = ?"
-        for (key,) in db.execute(sql, (lease.run_id, lease.epoch, self._presence.name)).fetchall():
+        for (key,) in db.execute(sql, (lease.run_id, lease.epoch, self._liveness.name)).fetchall():
             return int(key)
         raise lost(lease)
 
@@ -267,9 +267,9 @@ class SQLiteStore:
             active = (
                 until > now
                 and Lease(id, epoch) not in self._dropped
-                and self._presence.is_alive(holder)
+                and self._liveness.is_alive(holder)
             )
-            due = not active and can_move(status, bool(has_mail), due_at, now)
+            due = not active and is_runnable(status, bool(has_mail), due_at, now)
             created_at, updated_at, last_seq, warnings = rest
             yield RunInfo(
                 id,

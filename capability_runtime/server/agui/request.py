@@ -11,7 +11,14 @@ from capability_runtime.server.agui.content import chat_content, words_in
 from capability_runtime.services.sessions.names import check_session_name
 from capability_runtime.specs.content import appended
 from capability_runtime.specs.schemas import Mismatch, Schema
-from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, short_repr, to_json
+from capability_runtime.specs.values import (
+    BadValue,
+    JsonObject,
+    JsonValue,
+    digest,
+    short_repr,
+    to_json,
+)
 
 CONTEXT_HEADING = "Context from the application:"
 
@@ -123,3 +130,26 @@ def _object_in(text: str) -> JsonObject | None:
         if isinstance(value := to_json(json.loads(text)), dict):
             return value
     return None
+
+
+def thread_prefix(owner: str | None, thread_id: str) -> str:
+    return f"agui-{_hash(owner, thread_id)}-"
+
+
+def run_id_for(owner: str | None, request: Request) -> str:
+    """The same for a request that is sent again, whatever the client has heard since."""
+    own = _hash(request.body.run_id, request.capability.id, request.fields)
+    return f"{thread_prefix(owner, request.body.thread_id)}{mark_of(request.last_asked)}-{own}"
+
+
+def mark_of(message: ag.UserMessage | None) -> str:
+    return _hash(message and (message.id, chat_content(message.content)[0]))
+
+
+def mark_in(run_id: str, prefix: str) -> str | None:
+    """That of the message which began a run, if the run is on that thread."""
+    return run_id.removeprefix(prefix).partition("-")[0] if run_id.startswith(prefix) else None
+
+
+def _hash(*values: object) -> str:
+    return digest(json.dumps(values, sort_keys=True))[:12]

@@ -4,18 +4,20 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from ag_ui import core as ag
+from ag_ui.encoder import EventEncoder
 from fastapi import APIRouter, Response
+from starlette.types import Message, Receive, Scope, Send
 
 from capability_runtime import RuntimeFrameworkError, Wait
 from capability_runtime.journal import RunFinished, RunWaiting
 from capability_runtime.log import log
 from capability_runtime.server.access import Access, Caller
 from capability_runtime.server.agui.request import Request
-from capability_runtime.server.agui.response import NeverSilent
 from capability_runtime.server.agui.thread import Joined, Thread, has_run_out
 from capability_runtime.server.agui.translation import Translation
-from capability_runtime.server.streams import stream
+from capability_runtime.server.responses import stream
 from capability_runtime.services.ui import Snapshot
+from capability_runtime.services.ui.framing import END
 from capability_runtime.specs.values import JsonObject
 
 router = APIRouter(tags=["AG-UI"])
@@ -31,7 +33,7 @@ async def ag_ui(capability: str, body: ag.RunAgentInput, caller: Caller) -> Resp
     request = Request(body, caller.capability(capability))
     caller.settings.isolation.check()
     joined = await Thread(caller, request).join()
-    return NeverSilent(stream(caller, _frames(caller, request, joined)))
+    return NeverSilent(stream(_frames(caller, request, joined), caller.settings.heartbeat_s))
 
 
 async def _frames(caller: Access, request: Request, joined: Joined) -> AsyncGenerator[JsonObject]:
@@ -95,3 +97,30 @@ async def _for_the_user(caller: Access, parked: RunWaiting) -> list[Wait]:
 
 def _wire(event: ag.BaseEvent) -> JsonObject:
     return event.model_dump(mode="json", by_alias=True)
+
+
+_CUT = ag.RunErrorEvent(
+    message="the stream was cut before the run ended; send the same request again to follow it",
+    code="STREAM_CUT",
+)
+
+
+class NeverSilent(Response):
+    """Wraps a stream of server-sent events, which ends early when the server stops."""
+
+    def __init__(self, stream: Response) -> None:
+        super().__init__()
+        self._stream = stream
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_whole = False
+
+        async def watched(message: Message) -> None:
+            nonlocal is_whole
+            if message["type"] == "http.response.body" and not is_whole:
+                is_whole = message["body"].startswith(END.encode())
+                if not (is_whole or message.get("more_body")):
+                    message = {**message, "body": EventEncoder().encode(_CUT).encode()}
+            await send(message)
+
+        await self._stream(scope, receive, watched)

@@ -1,19 +1,30 @@
 """Starts, resumes or rejoins the run that a request means. A thread's state is all in the store."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from capability_runtime.errors import ConflictError, NotFoundError
-from capability_runtime.execution.driving.handle import RunHandle
+from ag_ui import core as ag
+
+from capability_runtime import RunHandle
+from capability_runtime.errors import ConfigError, ConflictError, NotFoundError
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.server import permissions
 from capability_runtime.server.access import Access
-from capability_runtime.server.agui.history import amendment_for
+from capability_runtime.server.agui.content import chat_content, chat_message, words_in
 from capability_runtime.server.agui.interrupts import answer_from, interrupt_id, split_id
-from capability_runtime.server.agui.names import mark_in, mark_of, run_id_for, thread_prefix
-from capability_runtime.server.agui.request import Request, refusal
+from capability_runtime.server.agui.request import (
+    CONTEXT_HEADING,
+    Request,
+    mark_in,
+    mark_of,
+    refusal,
+    run_id_for,
+    thread_prefix,
+)
+from capability_runtime.services.sessions import Sessions
+from capability_runtime.services.sessions.tree import of_run
 from capability_runtime.specs.results import PENDING, RUNNING, Wait
-from capability_runtime.specs.values import JsonValue, short_repr
+from capability_runtime.specs.values import JsonObject, JsonValue, short_repr
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +76,8 @@ class Thread:
                         f"answered, or cancel run {run.run_id}"
                     )
                 raise ConflictError(
-                    f"this thread has open interrupts ({short_repr(ids, 400)}); answer or cancel them "
-                    "in `resume` first. A request with no new message or input gets them again"
+                    f"this thread has open interrupts ({short_repr(ids, 400)}); answer or cancel "
+                    "them in `resume` first. A request with no new message or input gets them again"
                 )
             return run
         return None
@@ -150,3 +161,76 @@ class Thread:
 
 def _is_for_all(answer: JsonValue) -> bool:
     return isinstance(answer, dict) and answer.get("remember") is True
+
+
+@dataclass(slots=True)
+class Amendment:
+    branch_at: str | None = None
+    """The entry to go back to, because the user has edited a message or asked again."""
+    additions: list[JsonObject] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.branch_at or self.additions)
+
+    async def apply(self, sessions: Sessions, name: str, owner: str | None) -> None:
+        if self.branch_at:
+            await sessions.branch(name, self.branch_at, owner=owner)
+        for message in self.additions:
+            await sessions.append(name, message, owner=owner)
+
+
+@dataclass(frozen=True, slots=True)
+class _Turn:
+    follows: str | None
+    mark: str | None
+    """`None` if it was not begun through this thread. It is then known by its words."""
+    words: str
+
+    def began_with(self, message: ag.UserMessage) -> bool:
+        if self.mark:
+            return self.mark == mark_of(message)
+        return self.words == words_in(chat_content(message.content)[0])
+
+    def began_with_version_of(self, message: ag.UserMessage) -> bool:
+        """Whether this is the message that began the turn, as it was or with other words."""
+        words = self.words.partition(f"\n\n{CONTEXT_HEADING}")[0]
+        unedited = message.model_copy(update={"content": words})
+        return self.mark in (mark_of(message), mark_of(unedited))
+
+
+async def amendment_for(request: Request, sessions: Sessions, owner: str | None) -> Amendment:
+    turns, earlier = await _turns(sessions, request.body.thread_id, owner), request.earlier
+    asked = [(at, it) for at, it in enumerate(earlier) if isinstance(it, ag.UserMessage)]
+    if not asked and turns:  # a client may send only what is new
+        is_again = request.message and turns[0].began_with_version_of(request.message)
+        return Amendment(turns[0].follows if is_again else None)
+    kept, known = 0, len(earlier)
+    for at, message in asked:
+        found = next((n for n in range(kept, len(turns)) if turns[n].began_with(message)), None)
+        if found is None:
+            known = at
+            break
+        kept = found + 1
+    additions = filter(None, map(chat_message, earlier[known if kept else 0 :]))
+    return Amendment(turns[kept].follows if kept < len(turns) else None, list(additions))
+
+
+async def _turns(sessions: Sessions, name: str, owner: str | None) -> list[_Turn]:
+    try:
+        session = await sessions.get(name, owner=owner)
+    except (NotFoundError, ConfigError):  # the name fits none, or only several others
+        return []
+    if (session.id, session.owner) != (name, owner):
+        return []
+    turns: list[_Turn] = []
+    prefix, follows, last = thread_prefix(owner, name), None, None
+    for entry in session.conversation:
+        if entry["type"] == "message" and entry["message"]["role"] == "user":
+            run_id = of_run(entry, "id")
+            mark = mark_in(run_id or "", prefix)
+            # The runtime too speaks as the user within a turn, to have an answer put right.
+            if not run_id or (mark or run_id) != last:
+                turns.append(_Turn(follows, mark, words_in(entry["message"].get("content"))))
+            last = mark or run_id
+        follows = entry["id"]
+    return turns

@@ -5,15 +5,25 @@ import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from functools import cached_property
-from typing import Any
+from dataclasses import fields
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import httpx2
 
-from capability_runtime.errors import ConfigError, InvalidInputError, Problem, StoreError
-from capability_runtime.server.faults import from_wire
+from capability_runtime.errors import ConfigError, ErrorCode, InvalidInputError, Problem, StoreError
+from capability_runtime.protocol.store import RunInfo
+from capability_runtime.server.errors import from_wire
 from capability_runtime.services.ui.framing import END
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
+from capability_runtime.specs.results import (
+    CapabilityResult,
+    CapabilityStatus,
+    NodeReport,
+    RunWarning,
+    Usage,
+    Wait,
+)
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, to_json
 
 _TIMEOUT = httpx2.Timeout(10, read=120, write=120, pool=None)
@@ -164,3 +174,32 @@ def _encoded(body: JsonObject) -> str:
         return json.dumps(to_json(body, _DEEPEST))
     except BadValue as fault:
         raise InvalidInputError([Problem(str(fault))]) from None
+
+
+T = TypeVar("T")
+
+
+def build(kind: type[T], wire: JsonObject, **own: Any) -> T:
+    known = {it.name: wire[it.name] for it in fields(kind) if it.name in wire}  # type: ignore[arg-type]
+    return kind(**known | own)
+
+
+def info_from(wire: JsonObject) -> RunInfo:
+    return build(RunInfo, wire, status=CapabilityStatus(wire["status"]))
+
+
+def report_from(wire: JsonObject) -> NodeReport:
+    children = [report_from(child) for child in wire["children"]]
+    return build(NodeReport, wire, usage=build(Usage, wire["usage"]), children=children)
+
+
+def result_from(wire: JsonObject) -> CapabilityResult:
+    return build(
+        CapabilityResult,
+        wire,
+        error_code=wire["error_code"] and ErrorCode(wire["error_code"]),
+        waits=[build(Wait, wait) for wait in wire["waits"]],
+        warnings=[RunWarning(warning) for warning in wire.get("warnings", ())],
+        usage=build(Usage, wire["usage"]),
+        _report=partial(report_from, wire["node_report"]),
+    )

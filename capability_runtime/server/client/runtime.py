@@ -7,10 +7,11 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Self, Unpack
+from urllib.parse import quote
 
 from capability_runtime.config import FilePath
-from capability_runtime.errors import CapabilityNotFoundError, ConfigError, suggest
-from capability_runtime.execution.driving.handle import tied_to
+from capability_runtime.errors import CapabilityNotFoundError, ConfigError, NotFoundError, suggest
+from capability_runtime.execution.driving.handle import check_watching, tied_to
 from capability_runtime.execution.driving.launcher import BudgetLike, figures_of
 from capability_runtime.execution.driving.lifetime import require_no_loop
 from capability_runtime.journal.recording import write_text
@@ -19,19 +20,69 @@ from capability_runtime.protocol.events import Event, Level
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.registry.descriptor import CapabilityDescriptor, matching
 from capability_runtime.runtime import ResumeOptions, RunOptions, Runtime
-from capability_runtime.server.client.connection import Connection
-from capability_runtime.server.client.decoding import build, info_from
-from capability_runtime.server.client.handle import RemoteHandle
+from capability_runtime.server.client.connection import Connection, build, info_from, result_from
 from capability_runtime.server.client.services import RemoteSessions, RemoteSkills
 from capability_runtime.services.exports import exporter
+from capability_runtime.services.ui import event_from_dict
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import (
+    PENDING,
+    RUNNING,
     CapabilityResult,
     CapabilityStatus,
     NodeReport,
     Wait,
     status_named,
 )
+
+_PAST_THE_END = 2**31 - 1
+
+
+class RemoteHandle:
+    """As `RunHandle`."""
+
+    def __init__(self, server: Connection, run_id: str, owner: OwnerFilter) -> None:
+        if not run_id.strip(".") or "/" in run_id:  # as a URL, it would lead somewhere else
+            raise NotFoundError(f"there is no run '{run_id}'")
+        self.run_id, self.route = run_id, f"runs/{quote(run_id, safe='')}"
+        self._server, self._owner = server, owner
+
+    def __repr__(self) -> str:
+        return f"RemoteHandle({self.run_id!r})"
+
+    def events(
+        self, after: int = 0, level: Level = "raw", *, through_waits: bool = False
+    ) -> AsyncGenerator[Event]:
+        return self.read(after, level, through_waits=through_waits)
+
+    async def result(self) -> CapabilityResult:
+        before = None
+        while True:
+            async for _ in self.events(_PAST_THE_END, "lite"):
+                pass
+            result = await self.standing()
+            if result.status is not RUNNING and (result.status is not PENDING or result.waits):
+                return result
+            # It was woken between the two requests, or else nobody is going to drive it.
+            if before == (
+                before := await self._server.get(f"{self.route}/info", owner=self._owner)
+            ):
+                return result
+
+    async def cancel(self) -> CapabilityResult:
+        return result_from(await self._server.post(f"{self.route}/cancel", self._owner))
+
+    async def standing(self) -> CapabilityResult:
+        return result_from(await self._server.get(self.route, owner=self._owner))
+
+    async def read(self, after: int, level: Level, **how: Any) -> AsyncGenerator[Event]:
+        check_watching(after, level)
+        route = f"{self.route}/events"
+        lines = self._server.stream(route, after, level=level, owner=self._owner, **how)
+        async with aclosing(lines):
+            async for line in lines:
+                if event := event_from_dict(line):
+                    yield event
 
 
 class RemoteRuntime:

@@ -4,8 +4,7 @@ import builtins
 from collections.abc import Mapping
 from typing import Any
 
-from capability_runtime.server.client.connection import Connection
-from capability_runtime.server.client.decoding import build
+from capability_runtime.server.client.connection import Connection, build
 from capability_runtime.services.sessions import Session, SessionHit, SessionInfo, Sessions
 from capability_runtime.services.sessions.views import Format
 from capability_runtime.services.skills import Skill, SkillRecord, SkillStats

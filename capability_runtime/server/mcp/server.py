@@ -24,7 +24,7 @@ from capability_runtime import (
 )
 from capability_runtime.errors import suggest
 from capability_runtime.server.mcp.calls import Call
-from capability_runtime.server.mcp.tools import error_result, result_of, tool_of
+from capability_runtime.server.mcp.conversion import error_result, result_of, tool_of
 
 NextSteps: TypeAlias = Callable[[CapabilityResult], Awaitable[str]]
 """Says how a person can take an unfinished run further."""

@@ -23,7 +23,8 @@ from capability_runtime.journal import RunFinished, RunInfo
 from capability_runtime.journal.recording import lines_of, text_of
 from capability_runtime.server import permissions
 from capability_runtime.server.access import Access, Caller, RunId
-from capability_runtime.server.models import (
+from capability_runtime.server.responses import Json
+from capability_runtime.server.schemas import (
     Accepted,
     Answer,
     Erasure,
@@ -33,7 +34,6 @@ from capability_runtime.server.models import (
     Result,
     Resumption,
 )
-from capability_runtime.server.responses import Json
 from capability_runtime.services.ui import MEDIA_TYPES
 from capability_runtime.specs.owners import ANY_OWNER
 from capability_runtime.specs.results import PENDING, RUNNING

@@ -10,10 +10,9 @@ from fastapi import APIRouter, Header, Query, Response
 
 from capability_runtime import Event, RunHandle
 from capability_runtime.protocol.events import LEVELS, Level
-from capability_runtime.server import models
+from capability_runtime.server import schemas
 from capability_runtime.server.access import Access, Caller, RunId
-from capability_runtime.server.responses import Json
-from capability_runtime.server.streams import stream
+from capability_runtime.server.responses import Json, stream
 from capability_runtime.services.ui import MEDIA_TYPES, Snapshot, event_schema
 from capability_runtime.services.ui.batches import batches
 from capability_runtime.services.ui.framing import Framing
@@ -49,13 +48,13 @@ async def events(
     after = after if last_event_id is None else last_event_id
     if not follow:
         stored = await caller.runtime.events(run_id, after=after, owner=caller.scope)
-        return stream(caller, caller.view.events(_each(stored, level)), format)
+        return stream(caller.view.events(_each(stored, level)), caller.settings.heartbeat_s, format)
     run = await caller.runtime.attach(run_id, owner=caller.scope)
     followed = run.events(after, level, through_waits=through_waits)
-    return stream(caller, caller.view.events(followed), format)
+    return stream(caller.view.events(followed), caller.settings.heartbeat_s, format)
 
 
-@router.get("/runs/{run_id}/snapshot", response_model=models.Snapshot)
+@router.get("/runs/{run_id}/snapshot", response_model=schemas.Snapshot)
 async def snapshot(caller: Caller, run_id: RunId) -> Json:
     folded = await _folded(caller, run_id)
     return await asyncio.to_thread(lambda: Json(_shown(caller, folded.to_dict())))
@@ -65,7 +64,7 @@ async def snapshot(caller: Caller, run_id: RunId) -> Json:
 async def snapshots(caller: Caller, run_id: RunId) -> Response:
     """A whole snapshot, and then others that hold only the nodes that have changed."""
     run = await caller.runtime.attach(run_id, owner=caller.scope)
-    return stream(caller, _changes(caller, run, await _folded(caller, run_id)))
+    return stream(_changes(caller, run, await _folded(caller, run_id)), caller.settings.heartbeat_s)
 
 
 async def _each(events: list[Event], level: Level) -> AsyncGenerator[Event]:

@@ -21,7 +21,7 @@ def lock_file(file: Path, wait_s: float = 5.0) -> sqlite3.Connection:
     return lock
 
 
-class Presence:
+class LivenessLock:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.name = secrets.token_hex(8)

@@ -1,31 +1,71 @@
-"""How to reach the server, how long to keep trying, and what its errors mean."""
+"""A few connections, opened at need, on which each statement is a transaction of its own.
+
+Not `psycopg_pool`, which connects in the background and tells only its log why that fails.
+"""
 
 import asyncio
 import os
 import random
+import re
 import socket
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakSet
 
 import psycopg
+from psycopg import ProgrammingError
+from psycopg.conninfo import conninfo_to_dict
 
-from capability_runtime.errors import StoreError
-from capability_runtime.journal.postgres.address import CONNECT_S, parameters, without_secrets
-from capability_runtime.journal.postgres.schema import Connection, prepare
+from capability_runtime.errors import ConfigError, StoreError
+from capability_runtime.journal.postgres.schema import Connection, Row, prepare
 from capability_runtime.log import log
 from capability_runtime.os_fork import after_fork, leave_to_parent
+
+CONNECT_S = 5
+
+_DEFAULTS = {
+    "fallback_application_name": "caprt",
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+# With any other @, libpq would take some of a password for a host or a database, and print that.
+_UNAMBIGUOUS = re.compile(r"postgres(ql)?://([^@/?]*@)?[^@\0]*")
+
+
+def parameters(url: object) -> dict[str, Any]:
+    """What libpq needs to connect."""
+    if isinstance(url, str) and "\0" not in url and _UNAMBIGUOUS.fullmatch(url):
+        with suppress(ProgrammingError, UnicodeError):
+            given = conninfo_to_dict(url)
+            if re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+                patience = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", CONNECT_S)}
+                return {**_DEFAULTS, **patience, **given, "client_encoding": "UTF8"}
+    raise ConfigError(
+        "the store's URL cannot be read; write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE "
+        "and percent-encode any @ / ? & % or space inside a part (@ is %40). "
+        "Only libpq's options may follow a ?"
+    )
+
+
+def without_secrets(given: dict[str, Any]) -> str:
+    user, host, port = (given.get(name, "") for name in ("user", "host", "port"))
+    return (
+        f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{given.get('dbname', '')}"
+    )
+
 
 T = TypeVar("T")
 Statement: TypeAlias = tuple[str, Sequence[object]]
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.5
 # A lost connection, a shutdown, too many clients, a deadlock, a primary that has become a standby.
-_PASSING = ("08", "57P", "53300", "40", "25006")
+_TRANSIENT = ("08", "57P", "53300", "40", "25006")
 _OUR_OWN = "P0001"
 _REMEDIES = {
     "password": "check the user and the password in the URL",
@@ -56,11 +96,11 @@ class Outage:
         return self.last - self.began
 
 
-class Server:
+class Connector:
     def __init__(self, url: str, timeout_s: float) -> None:
         self._parameters, self._timeout_s = parameters(url), timeout_s
-        self.place = without_secrets(self._parameters)
-        self.owed: deque[Statement] = deque()
+        self.address = without_secrets(self._parameters)
+        self.pending_releases: deque[Statement] = deque()
         """What gives up leases and locks, kept for as long as the server cannot be told."""
         self.outage: Outage | None = None
         self._was_reached = False
@@ -75,13 +115,13 @@ class Server:
             for db in inherited:  # libpq still has the number, so no other file may get it
                 os.dup2(nothing.fileno(), db.fileno(), inheritable=False)
         self._connections.clear()
-        self.owed.clear()
+        self.pending_releases.clear()
 
     async def connect(self) -> Connection:
         db = await psycopg.AsyncConnection.connect(autocommit=True, **self._parameters)
         self._connections.add(db)
         try:
-            await prepare(db, self.place, lambda: self.watchdog(db))
+            await prepare(db, self.address, lambda: self.watchdog(db))
         except BaseException:
             await db.close()
             raise
@@ -97,20 +137,20 @@ class Server:
         finally:
             timer.cancel()
 
-    async def settle(self, db: Connection) -> None:
-        while self.owed:
-            statement = self.owed.popleft()
+    async def flush_releases(self, db: Connection) -> None:
+        while self.pending_releases:
+            statement = self.pending_releases.popleft()
             try:
                 await db.execute(*statement)
             except BaseException as error:
-                if not isinstance(error, psycopg.Error) or _is_passing(error):
-                    self.owed.append(statement)
+                if not isinstance(error, psycopg.Error) or _is_transient(error):
+                    self.pending_releases.append(statement)
                 raise
 
-    async def persist(
+    async def retry(
         self,
         attempt: Callable[[], Awaitable[T]],
-        is_patient: Callable[[], bool] = lambda: True,
+        should_retry: Callable[[], bool] = lambda: True,
         asked_at: float | None = None,
     ) -> T:
         """Tries until an outage has lasted `timeout_s`. A server never yet reached gets one try."""
@@ -123,7 +163,7 @@ class Server:
                 result = await attempt()
             except psycopg.Error as error:
                 cause = _cause(error)
-                if not _is_passing(error):
+                if not _is_transient(error):
                     remedy = "try again" if error.sqlstate == _OUR_OWN else "see the server's log"
                     raise StoreError(self._explain("cannot use", cause, remedy)) from None
             else:
@@ -132,7 +172,7 @@ class Server:
             tries, outage = tries + 1, self._note_failure(cause, began)
             # The first failure may be only that of a connection from before a restart.
             has_tried = tries > 1 or not self._was_reached or outage.last - began > CONNECT_S
-            if has_tried and (self._is_hopeless(outage.lasted) or not is_patient()):
+            if has_tried and (self._is_hopeless(outage.lasted) or not should_retry()):
                 raise self.unreachable(outage)
             pause = min(_FIRST_PAUSE_S * 2 ** min(tries - 1, 10), _LONGEST_PAUSE_S)
             await asyncio.sleep(pause * random.uniform(0.5, 1))
@@ -153,13 +193,13 @@ class Server:
         if known and now - known.last < 2 * CONNECT_S:
             began = min(began, known.began)
         elif self._was_reached:  # or else the caller gets the error at once
-            log("warning", "store.unavailable", store=self.place, error=cause)
+            log("warning", "store.unavailable", store=self.address, error=cause)
         self.outage = outage = Outage(began, now, cause)
         return outage
 
     def _explain(self, what: str, cause: str, usual_remedy: str) -> str:
         remedy = next((it for sign, it in _REMEDIES.items() if sign in cause), usual_remedy)
-        return f"{what} {self.place} ({cause}); {remedy}"
+        return f"{what} {self.address} ({cause}); {remedy}"
 
 
 def raise_if_cancelled() -> None:
@@ -168,10 +208,10 @@ def raise_if_cancelled() -> None:
         raise asyncio.CancelledError
 
 
-def _is_passing(error: psycopg.Error) -> bool:
+def _is_transient(error: psycopg.Error) -> bool:
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
-    return error.sqlstate.startswith(_PASSING)
+    return error.sqlstate.startswith(_TRANSIENT)
 
 
 def _cause(error: psycopg.Error) -> str:
@@ -182,3 +222,50 @@ def _cause(error: psycopg.Error) -> str:
 def _cut(db: Connection) -> None:
     with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(db.fileno())) as twin:
         twin.shutdown(socket.SHUT_RDWR)
+
+
+Values: TypeAlias = Sequence[object] | Mapping[str, object]
+
+READERS = 3
+
+
+class Pool:
+    def __init__(self, connector: Connector) -> None:
+        self.is_closing = False
+        self._connector = connector
+        self._idle: list[Connection] = []
+        self._readers = asyncio.Semaphore(READERS)
+        self._writer = asyncio.Semaphore(1)  # so that no number of readers holds up a run
+
+    async def query(
+        self, sql: str, values: Values = (), *, as_writer: bool = False, patient: bool = True
+    ) -> list[Row]:
+        """It is sent again if the answer is lost, so it must be safe to repeat."""
+
+        async def attempt() -> list[Row]:
+            db = self._idle.pop() if self._idle else await self._connector.connect()
+            try:
+                with self._connector.watchdog(db):
+                    await self._connector.flush_releases(db)
+                    cursor = await db.execute(sql, values, binary=True)
+                    rows = await cursor.fetchall() if cursor.rownumber is not None else []
+            except BaseException:
+                if db.broken:
+                    await self.close()  # the others are most likely as dead
+                await db.close()
+                raise
+            self._idle.append(db)
+            return rows
+
+        def should_retry() -> bool:
+            return patient and not self.is_closing
+
+        asked_at, queue = time.monotonic(), self._writer if as_writer else self._readers
+        if not patient and queue.locked() and (outage := self._connector.outage):
+            raise self._connector.unreachable(outage)
+        async with queue:
+            return await self._connector.retry(attempt, should_retry, asked_at)
+
+    async def close(self) -> None:
+        while self._idle:
+            await self._idle.pop().close()

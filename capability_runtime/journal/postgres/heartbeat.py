@@ -13,8 +13,8 @@ from contextlib import aclosing, suppress
 import psycopg
 
 from capability_runtime.errors import StoreError
+from capability_runtime.journal.postgres.connector import Connector, raise_if_cancelled
 from capability_runtime.journal.postgres.schema import Connection
-from capability_runtime.journal.postgres.server import Server, raise_if_cancelled
 
 CHANNEL = "caprt"
 
@@ -32,13 +32,13 @@ DELETE FROM holders WHERE id = %(me)s
 """
 
 
-class Presence:
-    def __init__(self, server: Server) -> None:
+class Heartbeat:
+    def __init__(self, connector: Connector) -> None:
         self.id = secrets.randbits(63)
         self.is_listening = False
         self.watchers: dict[str, set[Callable[[], None]]] = {}
         """What to call when a run has news, by its `short_name`."""
-        self._server = server
+        self._connector = connector
         self._db: Connection | None = None
         self._task: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
@@ -48,7 +48,7 @@ class Presence:
         if self._task is None:
             async with self._starting:
                 if self._task is None:
-                    await self._server.persist(self._connect)
+                    await self._connector.retry(self._connect)
                     self._task = asyncio.create_task(self._stay())
 
     async def close(self) -> None:
@@ -56,16 +56,16 @@ class Presence:
             self._task.cancel()
             await asyncio.wait([self._task])
         if db := self._db:
-            with suppress(psycopg.Error), self._server.watchdog(db):
-                await self._server.settle(db)
+            with suppress(psycopg.Error), self._connector.watchdog(db):
+                await self._connector.flush_releases(db)
                 await db.execute(_LEAVE, {"me": self.id})
         await self._disconnect()
 
     async def _connect(self) -> Connection:
         if not self._db:
-            db = await self._server.connect()
+            db = await self._connector.connect()
             try:
-                with self._server.watchdog(db):
+                with self._connector.watchdog(db):
                     await db.execute(_BEAT, [self.id])
             except BaseException:
                 await db.close()
@@ -81,7 +81,7 @@ class Presence:
     async def _stay(self) -> None:
         while True:
             with suppress(psycopg.Error, StoreError):  # those who need the server report it
-                await self._attend(await self._server.persist(self._connect))
+                await self._attend(await self._connector.retry(self._connect))
             await self._disconnect()
             await asyncio.sleep(_RECONNECT_S)
 
@@ -89,7 +89,7 @@ class Presence:
         sweep_at = 0.0
         while True:
             raise_if_cancelled()
-            with self._server.watchdog(db):
+            with self._connector.watchdog(db):
                 if self.watchers and not self.is_listening:
                     await db.execute(f"LISTEN {CHANNEL}")
                     self.is_listening = True
@@ -101,7 +101,7 @@ class Presence:
                     async for notice in notices:
                         self._wake(notice.payload.split())
                 await db.execute(_BEAT, [self.id])
-                await self._server.settle(db)
+                await self._connector.flush_releases(db)
 
     def _wake(self, runs: list[str]) -> None:
         for run in runs:

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from typing import Literal, TypeAlias
 
 from capability_runtime.errors import ContextWindowError, ModelError
-from capability_runtime.models.lenient import object_of, text_of
+from capability_runtime.models.parsing import object_of, text_of
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text
 
 Cause: TypeAlias = Literal["address", "key", "model", "refusal", "bad_call"]
@@ -50,7 +50,7 @@ _CAUSE_BY_NAME: dict[str, Cause] = {
 }
 
 
-class Fault(ModelError):
+class ProviderError(ModelError):
     """A failure whose cause decides what the gateway does next, or tells the user to set."""
 
     def __init__(self, message: str, cause: Cause, *, retryable: bool = False) -> None:
@@ -60,22 +60,22 @@ class Fault(ModelError):
 
 def is_outage(error: ModelError) -> bool:
     """Whether any other request would have failed too. A host's backend is judged by its words."""
-    if isinstance(error, Fault):
+    if isinstance(error, ProviderError):
         return error.cause in ("address", "key", "model")
     words = str(error)[:4000]
     is_bad_request = words.startswith(("HTTP 400", "HTTP 422"))
     return error.retryable or bool((_ACCOUNT_TROUBLE if is_bad_request else _OUTAGE).search(words))
 
 
-def refusal(words: str) -> Fault:
-    return Fault(f"the model refused: {words}", "refusal")
+def refusal(words: str) -> ProviderError:
+    return ProviderError(f"the model refused: {words}", "refusal")
 
 
-def filtered() -> Fault:
-    return Fault("the endpoint's content filter stopped the reply", "refusal")
+def filtered() -> ProviderError:
+    return ProviderError("the endpoint's content filter stopped the reply", "refusal")
 
 
-def complaint(
+def error_from_response(
     body: JsonValue, status: int | None = None, retry_after_s: float | None = None
 ) -> ModelError:
     """The error for a refused request, in the server's own words. No `status` means mid-stream."""
@@ -86,11 +86,11 @@ def complaint(
     message = f"{lead}: {words}" if words else lead
     status = status or _implied_status(error, names)
     if cause := next((_CAUSE_BY_NAME[name] for name in names if name in _CAUSE_BY_NAME), None):
-        return Fault(message, cause)
+        return ProviderError(message, cause)
     if status == 413 or (status != 429 and TOO_LONG.search(" ".join([*names, words[:4000]]))):
         return ContextWindowError(message)
     if cause := "address" if 300 <= status < 400 else _CAUSE_BY_STATUS.get(status):
-        return Fault(message, cause)
+        return ProviderError(message, cause)
     passing = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in names
     return ModelError(message, retryable=passing, retry_after_s=retry_after_s)
 

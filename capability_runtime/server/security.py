@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from capability_runtime.server import faults
+from capability_runtime.server.errors import error_body
 from capability_runtime.server.responses import Json
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
@@ -23,7 +23,7 @@ def has_token(headers: Headers, token: str) -> bool:
 
 
 @dataclass
-class Gate:
+class SecurityMiddleware:
     app: ASGIApp
     token: str | None
     hosts: Sequence[str]
@@ -61,12 +61,12 @@ class Gate:
         name = host if host.endswith("]") else host.rsplit(":", 1)[0]
         if name not in self.hosts and "*" not in self.hosts:
             hint = "name it in allowed_hosts, or with --allow-host"
-            return Json(faults.body(f"this server does not answer as '{name[:80]}'; {hint}"), 403)
+            return Json(error_body(f"this server does not answer as '{name[:80]}'; {hint}"), 403)
         if origin not in (None, f"http://{host}", f"https://{host}", *self.origins):
             hint = "name it in allowed_origins, or with --allow-origin"
-            return Json(faults.body(f"pages at {origin!r:.80} may not call here; {hint}"), 403)
+            return Json(error_body(f"pages at {origin!r:.80} may not call here; {hint}"), 403)
         if self.token and route.startswith("/v1") and not has_token(headers, self.token):
-            return Json(faults.body(TOKEN_NEEDED), 401, {"www-authenticate": "Bearer"})
+            return Json(error_body(TOKEN_NEEDED), 401, {"www-authenticate": "Bearer"})
         return None
 
     async def _read(self, headers: Headers, receive: Receive) -> bytes | Json | None:
@@ -82,7 +82,7 @@ class Gate:
             if size <= self.max_bytes and not message.get("more_body"):
                 return bytes(body)
         why = f"the body is larger than {self.max_bytes:,} bytes (limits.value_bytes)"
-        return Json(faults.body(why), 413)
+        return Json(error_body(why), 413)
 
 
 def _with_json(scope: Scope) -> Scope:

@@ -30,10 +30,12 @@ _BY_NAME = {kind.__name__: kind for kind in _STATUS}
 def to_wire(error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
     kind = next(kind for kind in type(error).__mro__ if kind in _STATUS)
     problems = error.problems if isinstance(error, ProblemsError) else []
-    return _STATUS[kind], body(str(error), kind.__name__, [str(it) for it in problems])
+    return _STATUS[kind], error_body(str(error), kind.__name__, [str(it) for it in problems])
 
 
-def body(message: str, type: str = "HTTPError", problems: list[str] | None = None) -> JsonObject:
+def error_body(
+    message: str, type: str = "HTTPError", problems: list[str] | None = None
+) -> JsonObject:
     return {"error": message, "type": type, "problems": [{"message": it} for it in problems or ()]}
 
 

@@ -13,23 +13,23 @@ malformed:  a call must be mended before it is sent back
 from collections.abc import Iterator
 from dataclasses import replace
 
-from capability_runtime.models.lenient import object_of, objects_of, pieces_of, text_of
+from capability_runtime.models.parsing import object_of, objects_of, pieces_of, text_of
 from capability_runtime.protocol.chat import ChatReply, ChatRequest
 from capability_runtime.specs.values import JsonObject, encode
 
-NOTES = "_notes"
+METADATA = "_notes"
 REASONING_TEXT = ("reasoning_content", "reasoning")
 
 _CLEAR_GROWTH = 200  # characters, which no tokenizer takes for free
 
 
-def notes_of(message: JsonObject) -> JsonObject:
-    return object_of(message.get(NOTES))
+def metadata_of(message: JsonObject) -> JsonObject:
+    return object_of(message.get(METADATA))
 
 
-def noted(reply: ChatReply, request: ChatRequest, origin: str) -> ChatReply:
+def with_provider_metadata(reply: ChatReply, request: ChatRequest, origin: str) -> ChatReply:
     """`reply` marked with its origin, and with a warning if the server cut the prompt."""
-    notes = {**notes_of(reply.message), "origin": origin}
+    notes = {**metadata_of(reply.message), "origin": origin}
     warnings = reply.warnings
     if tokens := reply.usage.input_tokens:
         texts = list(_texts(request))
@@ -41,7 +41,7 @@ def noted(reply: ChatReply, request: ChatRequest, origin: str) -> ChatReply:
                 "it has probably cut the prompt; raise the server's context length (for Ollama, "
                 "OLLAMA_CONTEXT_LENGTH) and set the model's context_window to it",
             )
-    return replace(reply, message={**reply.message, NOTES: notes}, warnings=warnings)
+    return replace(reply, message={**reply.message, METADATA: notes}, warnings=warnings)
 
 
 def _texts(request: ChatRequest) -> Iterator[str]:
@@ -63,7 +63,7 @@ def _too_few(tokens: int, size: int, texts: list[str]) -> bool:
 
 def _stopped_growing(tokens: int, size: int, request: ChatRequest, origin: str) -> bool:
     messages = request.messages
-    earlier = next((notes_of(m) for m in reversed(messages) if m.get("role") == "assistant"), {})
+    earlier = next((metadata_of(m) for m in reversed(messages) if m.get("role") == "assistant"), {})
     if earlier.get("origin") != origin or "prompt" not in earlier:
         return False
     tokens_then, size_then = earlier["prompt"]
@@ -80,5 +80,5 @@ def _stopped_growing(tokens: int, size: int, request: ChatRequest, origin: str) 
 
 def _has_reasoning(message: JsonObject) -> bool:
     return any(key in message for key in REASONING_TEXT) or any(
-        item.get("type") == "reasoning" for item in objects_of(notes_of(message).get("items"))
+        item.get("type") == "reasoning" for item in objects_of(metadata_of(message).get("items"))
     )

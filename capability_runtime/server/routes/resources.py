@@ -1,0 +1,148 @@
+"""Skills, and their standing."""
+
+import sys
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel
+
+from capability_runtime import CapabilityDescriptor, Skill
+from capability_runtime.server import permissions
+from capability_runtime.server.access import Access, Caller
+from capability_runtime.server.responses import Json
+from capability_runtime.server.schemas import Body
+from capability_runtime.services.sessions import Session, SessionHit, SessionInfo
+from capability_runtime.services.skills import SkillRecord, SkillStats
+from capability_runtime.services.skills.standing import stats_of
+from capability_runtime.specs.skills import SkillStatus
+from capability_runtime.specs.values import JsonObject
+
+capabilities = APIRouter(tags=["capabilities"])
+sessions = APIRouter(tags=["sessions"])
+skills = APIRouter(tags=["skills"])
+
+
+@capabilities.get("/capabilities", response_model=list[CapabilityDescriptor])
+async def list_capabilities(caller: Caller) -> Json:
+    return Json([caller.view.capability(found).to_dict() for found in caller.capabilities()])
+
+
+@capabilities.get("/capabilities/{id}", response_model=CapabilityDescriptor)
+async def describe(caller: Caller, id: str) -> Json:
+    return Json(caller.view.capability(caller.capability(id)).to_dict())
+
+
+class NewMessage(Body):
+    id: str
+    message: dict[str, Any]
+
+
+class Branch(Body):
+    id: str
+    entry: str
+    edit: str | None = None
+    name: str | None = None
+
+
+@sessions.get("/sessions", response_model=list[SessionInfo])
+async def list_sessions(caller: Caller) -> Json:
+    return Json([asdict(it) for it in await caller.runtime.sessions.list(owner=caller.scope)])
+
+
+@sessions.get("/session-search", response_model=list[SessionHit])
+async def search_sessions(
+    caller: Caller, text: str, limit: Annotated[int, Query(ge=0, lt=2**31)] = 50
+) -> Json:
+    most = limit if caller.is_operator else sys.maxsize
+    hits = await caller.runtime.sessions.search(text, limit=most, owner=caller.scope)
+    return Json([asdict(hit) for hit in caller.view.session_hits(hits)[:limit]])
+
+
+@sessions.get("/session", response_model=Session)
+async def get_session(caller: Caller, id: str, at: str | None = None) -> Json:
+    return _whole(caller, await caller.runtime.sessions.get(id, at=at, owner=caller.scope))
+
+
+@sessions.post("/session/append")
+async def append_to_session(caller: Caller, body: NewMessage) -> str:
+    """Gives the new entry's id."""
+    permissions.check_messages(caller, [body.message])
+    return await caller.runtime.sessions.append(body.id, body.message, owner=caller.owner)
+
+
+@sessions.post("/session/branch", response_model=Session)
+async def branch_session(caller: Caller, body: Branch) -> Json:
+    if body.edit is not None:
+        session = await caller.runtime.sessions.get(body.id, at=body.entry, owner=caller.scope)
+        edited = (entry for entry in session.entries if entry.get("id") == session.leaf)
+        roles = [entry["message"]["role"] for entry in edited if entry["type"] == "message"]
+        permissions.check_messages(caller, [{"role": role} for role in roles])
+    return _whole(caller, await caller.runtime.sessions.branch(**dict(body), owner=caller.scope))
+
+
+@sessions.delete("/session")
+async def delete_session(caller: Caller, id: str) -> str:
+    """Gives the whole id of the session that is gone."""
+    return await caller.runtime.sessions.delete(id, owner=caller.scope)
+
+
+def _whole(caller: Access, session: Session) -> Json:
+    session = caller.view.session(session)
+    return Json({**session.to_dict(), "conversation": session.conversation})
+
+
+class Publication(Body):
+    name: str
+
+
+class Demotion(Publication):
+    reason: str = ""
+
+
+class SkillStanding(BaseModel):
+    skill: Skill
+    stats: SkillStats
+    records: list[SkillRecord]
+
+
+@skills.get("/skills", response_model=list[Skill])
+async def list_skills(
+    caller: Caller,
+    status: SkillStatus | None = None,
+    search: Annotated[str | None, Query(description="Gives the best matches first.")] = None,
+) -> Json:
+    if search is None:
+        found = await caller.runtime.skills.list(owner=caller.scope)
+    else:
+        found = await caller.runtime.skills.search(search, owner=caller.scope, limit=None)
+    return Json([_shown(caller, skill) for skill in found if status in (None, skill.status)])
+
+
+@skills.get("/skill", response_model=SkillStanding)
+async def get_skill(caller: Caller, name: str) -> Json:
+    skill = await caller.runtime.skills.get(name, owner=caller.scope)
+    records = await caller.runtime.skills.records(skill, owner=caller.scope)
+    standing = {"stats": asdict(stats_of(records)), "records": list(map(asdict, records))}
+    return Json({"skill": _shown(caller, skill), **standing})
+
+
+@skills.post("/skill/publish", response_model=Skill)
+async def publish_skill(caller: Caller, body: Publication) -> Json:
+    permissions.require_operator(caller, "publish a skill")
+    return Json(_shown(caller, await caller.runtime.skills.publish(body.name, owner=caller.scope)))
+
+
+@skills.post("/skill/demote", response_model=Skill)
+async def demote_skill(caller: Caller, body: Demotion) -> Json:
+    skill = await caller.runtime.skills.demote(**dict(body), owner=caller.scope)
+    return Json(_shown(caller, skill))
+
+
+@skills.delete("/skill", response_model=Skill)
+async def delete_skill(caller: Caller, name: str) -> Json:
+    return Json(_shown(caller, await caller.runtime.skills.delete(name, owner=caller.scope)))
+
+
+def _shown(caller: Access, skill: Skill) -> JsonObject:
+    return caller.view.skill(skill).to_dict()
