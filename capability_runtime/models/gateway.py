@@ -17,7 +17,12 @@ from capability_runtime.models.bridge import FunctionBackend, HostBackend
 from capability_runtime.models.chat import ChatCompletionsBackend
 from capability_runtime.models.draft import RedactingListener
 from capability_runtime.models.errors import ProviderError, is_outage
-from capability_runtime.models.replies import is_truncated, name_calls, normalize, warnings_about
+from capability_runtime.models.replies import (
+    assign_call_ids,
+    is_truncated,
+    normalize,
+    warnings_about,
+)
 from capability_runtime.models.responses import ResponsesBackend
 from capability_runtime.models.routes import (
     Prices,
@@ -127,7 +132,7 @@ class Gateway:
         for route in routes:
             reply = await self._request_with_retries(route, request, models, listener, secrets)
             if isinstance(reply, ChatReply):
-                name_calls(reply.message, request, call_ids)
+                assign_call_ids(reply.message, request, call_ids)
                 if failures:
                     warning = f"{route} answered as a fallback, after {'; '.join(failures)}"
                     reply = replace(reply, warnings=(warning, *reply.warnings))

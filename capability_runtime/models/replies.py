@@ -77,7 +77,9 @@ def normalize(
     return message
 
 
-def name_calls(message: JsonObject, request: ChatRequest, earlier: Container[str] | None) -> None:
+def assign_call_ids(
+    message: JsonObject, request: ChatRequest, earlier: Container[str] | None
+) -> None:
     """Gives each call of a normalised message an id that is new to the conversation."""
     if "tool_calls" not in message:
         return

@@ -11,7 +11,7 @@ from capability_runtime.models import ChatRequest, ModelError, Profile
 from capability_runtime.models.chat import ChatParser
 from capability_runtime.models.draft import RedactingListener
 from capability_runtime.models.history import chat_history
-from capability_runtime.models.replies import normalize
+from capability_runtime.models.replies import assign_call_ids, normalize
 from capability_runtime.models.responses import ResponsesParser, input_items
 from capability_runtime.models.sse import EventDecoder
 from tests.model_server import delta, frame
@@ -125,6 +125,7 @@ items = shaped(
 def can_be_stored_and_sent_back(reader):
     with suppress(ModelError):
         message = normalize(reader.reply().message, REQUEST, (), False)
+        assign_call_ids(message, REQUEST, None)
         message["_notes"] = {**message.get("_notes", {}), "origin": "here"}
         calls = message.get("tool_calls", [])
         shots = [{"role": "tool", "tool_call_id": c["id"], "content": [IMAGE]} for c in calls]
