@@ -3,6 +3,7 @@
 import asyncio
 import json
 import textwrap
+import time
 from collections import Counter
 
 from ruamel.yaml import YAML
@@ -36,9 +37,11 @@ async def until(run, type, path=None):
     raise AssertionError(f"the run ended with no {type} at {path}")
 
 
-async def eventually(condition):
-    """Waits until an async or sync condition holds. The test's own time limit bounds it."""
+async def eventually(condition, deadline_s=60):
+    """Waits until an async or sync condition holds, and fails if the deadline passes first."""
+    deadline = time.monotonic() + deadline_s
     while not (await value if asyncio.iscoroutine(value := condition()) else value):
+        assert time.monotonic() < deadline, f"the condition was still false after {deadline_s} s"
         await asyncio.sleep(0.005)
 
 

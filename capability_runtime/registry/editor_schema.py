@@ -2,8 +2,7 @@
 
 from pydantic.json_schema import models_json_schema
 
-from capability_runtime.registry.editor_notes import NOTES
-from capability_runtime.registry.manifest import SECTIONS
+from capability_runtime.registry.manifest import KEYS, SECTIONS
 from capability_runtime.specs import shorthand
 from capability_runtime.specs.base import Spec
 from capability_runtime.specs.models import PROFILES
@@ -67,6 +66,15 @@ _FORMS: dict[str, JsonObject] = {
 }
 _EITHER = {"FunctionSpec": ("run", "command"), "McpServerSpec": ("command", "url")}
 _EITHER |= {"LoopStep": ("steps", "call")}
+_KEYWORDS = {
+    "type": "The JSON type of the value.",
+    "fields": "A nested object: its field names and their types.",
+    "enum": "The only values that are allowed.",
+    "default": "Makes the field optional, and is filled in when it is missing.",
+    "description": "What the field means. A model sees this.",
+    "examples": "Sample values. A mock run gives the first.",
+    "items": "The type of each item of a list.",
+}
 
 
 def manifest_schema() -> JsonObject:
@@ -89,7 +97,7 @@ def manifest_schema() -> JsonObject:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "manifest",
         "type": "object",
-        "properties": {key: _noted(form, "manifest", key) for key, form in keys.items()},
+        "properties": {key: _described(form, KEYS[key]) for key, form in keys.items()},
         "additionalProperties": False,
         "definitions": {**specs, "step": _any_step(specs), **_shorthand()},
     }
@@ -132,21 +140,21 @@ def _complete(definition: JsonObject, spec: type[Spec]) -> None:
     owners = [base.__name__ for base in spec.__mro__]
     for key, field in definition["properties"].items():
         form = next((_FORMS[name] for it in owners if (name := f"{it}.{key}") in _FORMS), field)
-        form = {word: value for word, value in form.items() if word not in ("title", "default")}
+        form = {
+            word: form[word] for word in form if word not in ("title", "default", "description")
+        }
         if form in (_TEXT, {"type": ["string", "null"]}):  # as in `version: 1.0`
             form["type"] = ["string", "number", *(["null"] if form != _TEXT else [])]
         if field.get("default") not in (None, "", [], {}):
             form["default"] = field["default"]
-        owner = next((it for it in owners if key in NOTES.get(it, ())), "")
-        definition["properties"][key] = _noted(form, owner, key)
+        definition["properties"][key] = _described(form, spec.model_fields[key].description)
     if keys := _EITHER.get(spec.__name__):
         one: list[JsonValue] = [{"required": [key]} for key in keys]
         definition |= {"if": {"type": "object"}, "then": {"oneOf": one}}
 
 
-def _noted(form: JsonObject, owner: str, key: str) -> JsonObject:
-    note = NOTES.get(owner, {}).get(key)
-    return {"description": note, **form} if note else form
+def _described(form: JsonObject, description: str | None) -> JsonObject:
+    return {"description": description, **form} if description else form
 
 
 def _any_step(specs: JsonObject) -> JsonObject:
@@ -173,7 +181,7 @@ def _shorthand() -> JsonObject:
         "required": _list(_TEXT),
         "enum": {"type": "array"},
     }
-    described = {key: _noted(keywords[key], "type", key) for key in sorted(keywords)}
+    described = {key: _described(keywords[key], _KEYWORDS.get(key)) for key in sorted(keywords)}
     list_or_keywords = _list(_ref("type"), minItems=1, maxItems=1) | _map(
         False, properties=described, type=["array", "object"]
     )

@@ -21,7 +21,17 @@ from capability_runtime.textfiles import Unreadable, read_text
 
 _CALLABLE = {f"{kind}s": spec for kind, spec in SPEC_KINDS.items()}
 SECTIONS: dict[str, type[Any]] = {"models": ModelSpec, "mcp_servers": McpServerSpec, **_CALLABLE}
-_KEYS = ("version", "include", "skill_folders", *SECTIONS)
+KEYS = {
+    "version": "The version of the manifest format.",
+    "include": "Other manifests to load, by paths relative to this one.",
+    "skill_folders": "Folders of skills, by paths relative to this file.",
+    "models": "Named models, which an agent picks with `model`.",
+    "mcp_servers": "MCP servers by id. Their tools are SERVER.TOOL, or SERVER.* for all.",
+    "functions": "Python functions and programs by id. Text alone stands for `run`.",
+    "agents": "Agents by id: each a model with instructions and tools.",
+    "workflows": "Workflows by id: each a list of steps.",
+}
+"""The top-level keys of a manifest, each with its description for editors."""
 _LIMITS = ("limits.manifest_bytes", "limits.manifest_depth")
 
 
@@ -79,8 +89,8 @@ class Manifest:
             self.problems.append(document.problem(message, ()))
             return {}
         top = dict(document.data)
-        for key in [key for key in top if key not in _KEYS]:
-            message = f"unknown key '{key}'{suggest(key, _KEYS)}"
+        for key in [key for key in top if key not in KEYS]:
+            message = f"unknown key '{key}'{suggest(key, KEYS)}"
             self.problems.append(document.problem(message, (key,), key=True))
             if closest(key, SECTIONS) and isinstance(top[key], dict):
                 self.unreadable.update(top[key])

@@ -47,16 +47,27 @@ class BaseCapability(Spec):
     kind: ClassVar[str]
 
     id: Name
+    """The name by which it is run or called. In a manifest, this is the entry's key."""
     name: str | None = None
+    """A name for people, shown in listings."""
     description: str | None = None
+    """What it does. A model that is offered it as a tool sees this."""
     version: str | None = None
+    """Change it, and `resume --latest` runs its finished calls again."""
     tags: list[str] = []
+    """Labels by which a host can list capabilities."""
     metadata: dict[str, Json] = {}
+    """Any data of your own."""
     input_schema: SchemaLike = None
+    """The input's fields and their types, such as {text: string}."""
     output_schema: SchemaLike = None
+    """The output's fields and their types. An agent with none gives text."""
     approval: Condition = False
+    """Whether a call waits for a person: true, or a ${{ }} condition over `input`."""
     approver: Approver = "operator"
+    """Who may answer its approvals and in-doubt calls over HTTP: operator, or owner."""
     visibility: Literal["public", "internal"] = "public"
+    """An internal capability can be called only by other capabilities."""
 
     def dependencies(self) -> list[str]:
         """The ids that this capability is known to call."""
@@ -68,10 +79,15 @@ class FunctionSpec(BaseCapability):
 
     kind = "function"
     run: Annotated[str | Callable[..., Any] | None, PlainValidator(_code)] = None
+    """The code: file.py:name, package.module:name or builtin:name."""
     command: Annotated[list[Json], Field(min_length=1)] | None = None
+    """A program and its arguments, run with no shell, in place of `run`."""
     check: Flag = True
+    """Whether an exit status of `command` other than 0 fails the call."""
     idempotent: Flag = False
+    """Whether it may run twice. If not, it waits for a person after a crash."""
     read_only: Flag = False
+    """Whether it changes nothing. It is then idempotent, and a dry run runs it."""
 
     @model_validator(mode="after")
     def _has_one_body(self) -> Self:
@@ -92,15 +108,25 @@ class AgentSpec(BaseCapability):
 
     kind = "agent"
     instructions: str = ""
+    """The system message. It may hold ${{ }} expressions."""
     prompt: str | None = None
+    """The user's message. By default `input.message`, or else the input as JSON."""
     attachments: Json = []
+    """Paths of images or PDFs in the workspace, to send with the prompt."""
     model: str | None = None
+    """A key of `models`, or a model's name. By default the runtime's."""
     settings: dict[str, Json] = {}
+    """Sent with each request as they are, such as `temperature`."""
     tools: list[str] = []
+    """What the model may call: ids, builtin.NAME, SERVER.TOOL or SERVER.*."""
     max_turns: Count = 25
+    """The most turns of the model in one call."""
     max_failed_turns: Count = 5
+    """The most turns in a row in which every tool call fails."""
     skills: Annotated[list[str] | Literal["auto"], PlainValidator(_skills)] = []
+    """The skills to offer, by name, or `auto` for those that match the prompt."""
     learn: Annotated[bool | Literal["publish"], PlainValidator(_learn)] = False
+    """Whether to learn draft skills from its runs; `publish` publishes them at once."""
 
     def dependencies(self) -> list[str]:
         return list(dict.fromkeys(self.tools))
@@ -111,8 +137,11 @@ class WorkflowSpec(BaseCapability):
 
     kind = "workflow"
     steps: Block
+    """The steps. The last one that gives an output gives the workflow's."""
     output: Json = None
+    """The workflow's output, in place of the last step's."""
     engine: Literal["sequential", "dataflow"] | None = None
+    """Written order, or each step as soon as those that it refers to have ended."""
 
     @cached_property
     def make_output(self) -> Template:

@@ -91,26 +91,34 @@ class McpServerSpec(Spec):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     id: Name
+    """The prefix of its tools' ids. In a manifest, this is the entry's key."""
 
     command: Annotated[list[str], Field(min_length=1), AfterValidator(_command)] | None = None
+    """A program that speaks MCP on its standard streams, and its arguments."""
     env: Annotated[dict[str, str], AfterValidator(_env)] = {}
+    """Variables for `command`. Runs store them, so secrets go in `env_from`."""
     env_from: list[Variable] = []
-    """The host's variables to pass on. Those that look like credentials are masked."""
+    """The host's variables to pass on to `command`. Credentials among them are masked."""
 
     url: Annotated[str, AfterValidator(_url)] | None = None
+    """The server's HTTP address, in place of `command`."""
     headers: Annotated[dict[str, str], AfterValidator(_headers)] = {}
+    """Headers for `url`. Runs store them, so secrets go in `headers_from`."""
     headers_from: dict[str, Variable] = {}
-    """A header's name to the variable that holds its value, which is a secret."""
+    """A header's name, and the variable that holds its secret value."""
     token_env: Variable | None = None
-    """The variable that holds a bearer token."""
+    """The name of the environment variable that holds a bearer token."""
 
     timeout_s: Duration = 60.0
-    """For connecting, and for each call."""
+    """Seconds for connecting, and for each call."""
     approval: Annotated[Any, AfterValidator(_approval)] = False
+    """Which calls wait for a person: true, tool names, or a ${{ }} condition."""
     approver: Approver = "operator"
+    """Who may answer its approvals and in-doubt calls over HTTP: operator, or owner."""
     idempotent: Annotated[Any, AfterValidator(_tools)] = False
+    """Which tools may run twice: true, or their names. The server's own hints are ignored."""
     read_only: Annotated[Any, AfterValidator(_tools)] = False
-    """Both are the author's word. What a server says about its own tools is not trusted."""
+    """Which tools change nothing: true, or their names. The server's own hints are ignored."""
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:

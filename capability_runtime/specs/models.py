@@ -53,13 +53,14 @@ class Profile(Spec):
     """How one kind of server differs from the others, and how patient to be with it."""
 
     extends: Annotated[str, AfterValidator(_profile_name)] | None = None
-    """The built-in profile that fills in what is not set here; by default, the host's."""
+    """The built-in profile that fills in what is not set here. By default, that of the URL."""
 
     stream: Flag = True
+    """Whether to ask for replies as streams."""
     stream_usage: Flag = True
     """Whether to ask for token counts with `stream_options`."""
     rename: dict[str, str | None] = Field(default_factory=dict)
-    """Settings that the server knows by another name. One renamed to null is left out."""
+    """Settings that the server knows by another name. Null leaves one out."""
     reasoning: Literal["as_received", "drop", "reasoning", "reasoning_content"] = "as_received"
     """How a model's reasoning goes back to the endpoint that made it."""
     empty_content: str | None = None
@@ -72,14 +73,21 @@ class Profile(Spec):
     """Whether the Responses API here has the native computer tool."""
 
     attempts: Count = 4
+    """How often a request is tried, the first time included."""
     delay_s: Amount = 0.5
-    """The first back-off, which doubles with each attempt."""
+    """Seconds before the first retry. It doubles with each attempt."""
     max_delay_s: Amount = 60.0
+    """The longest wait before a retry, in seconds."""
     connect_s: Duration = 5.0
+    """Seconds to connect."""
     first_token_s: Duration = 300.0
+    """Seconds until the reply begins."""
     idle_s: Duration = 180.0
+    """Seconds that a reply may stall."""
     total_s: Duration = 3600.0
+    """Seconds for a whole reply."""
     max_reply_bytes: Count = 64 * MIB
+    """The largest reply that is read."""
 
     @model_serializer
     def _as_written(self) -> JsonObject:
@@ -138,33 +146,50 @@ class Price(Spec):
     """Money for a million tokens."""
 
     input: Amount
+    """The price of a million input tokens."""
     output: Amount
+    """The price of a million output tokens."""
     cached_input: Amount | None = None
+    """The price of a million input tokens that the endpoint had cached."""
 
 
 class ModelSpec(Spec):
     """An entry of a manifest's `models`: which model, where it is, and how to treat it."""
 
     id: str
+    """The name by which agents choose it. In a manifest, this is the entry's key."""
     model: str | None = None
+    """The model's name at its endpoint."""
     base_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    """The address of an OpenAI-compatible API. By default OPENAI_BASE_URL."""
     api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    """The name of the environment variable that holds the key."""
     api: Literal["chat", "responses"] = "chat"
+    """Chat Completions, or the Responses API."""
     profile: Annotated[
         Profile | None, BeforeValidator(_profile, json_schema_input_type=str | Profile | None)
     ] = None
+    """How the server differs from others: a built-in profile, or your own settings."""
     context_window: Count | None = None
+    """Its size in tokens. A conversation that nears it is compacted."""
     max_concurrency: Count | None = None
+    """The most requests to this model at once."""
     price: Price | None = None
+    """What a million tokens cost, for reports and budgets."""
     fallback: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
         Field(default_factory=list)
     )
+    """The models to try, in order, when this one fails."""
 
 
 class Budget(Spec):
     """The most that one run may use, over all its resumes."""
 
     tokens: Count | None = None
+    """The most input and output tokens together."""
     cost: Amount | None = None
+    """The most money, by the models' `price`."""
     model_calls: Annotated[int, Field(strict=True, ge=0)] | None = None
+    """The most model calls."""
     seconds: Amount | None = None
+    """The most seconds, not counting time parked or queued."""

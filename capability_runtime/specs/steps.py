@@ -31,9 +31,13 @@ class Retry(Spec):
     """How often a step is tried. The wait before each retry is `backoff` times the last."""
 
     attempts: Count = 3
+    """How many attempts, the first included."""
     delay_s: Amount = 0
+    """Seconds before the first retry."""
     backoff: Annotated[float, Field(strict=True, ge=1, allow_inf_nan=False)] = 2
+    """Each delay is this many times the last."""
     codes: list[ErrorCode] | None = None
+    """Retry only these errors. By default, all."""
 
 
 class BaseStep(Spec):
@@ -42,11 +46,17 @@ class BaseStep(Spec):
     kind: ClassVar[str]
 
     id: Identifier
+    """Unique in the workflow. Later steps read the output as ${{ steps.ID }}."""
     when: Condition = True
+    """A ${{ }} condition. If it is false the step is skipped."""
     timeout_s: Duration | None = None
+    """Seconds for each attempt. It stops nested work too."""
     retry: Retry | None = None
+    """Tries the step again when it fails. A denial is never retried."""
     on_error: Literal["fail", "continue"] = "fail"
+    """Whether a failure of this step fails its block."""
     after: list[str] = []
+    """Earlier steps to wait for under the dataflow engine."""
 
     @cached_property
     def subject(self) -> Template:
@@ -78,6 +88,7 @@ class BaseStep(Spec):
 
 class _Calling(BaseStep):
     input: Json = {}
+    """The callee's input. Text stands for {message: text}."""
 
     @cached_property
     def make_input(self) -> Template:
@@ -92,6 +103,7 @@ class Step(_Calling):
 
     kind = "call"
     call: str
+    """Calls a function, an agent, a workflow, builtin.NAME or SERVER.TOOL."""
 
 
 class LoopStep(_Calling):
@@ -99,13 +111,23 @@ class LoopStep(_Calling):
 
     kind = "for_each"
     for_each: Json
+    """Runs `steps` or `call` for each item of this list, and gives a list."""
     steps: "Block | None" = None
+    """The steps for each item. They see `item` and `index`."""
     call: str | None = None
+    """The capability to call for each item, in place of `steps`."""
+    input: Json = {}
+    """The input of `call`. It sees `item` and `index`."""
     concurrency: Count = 1
+    """How many items run at once."""
     fail_strategy: FailStrategy = "abort"
+    """A failed item fails the step, is left out, or has its error collected."""
     max_failures: Whole | None = None
+    """More failed items than this abort a skip or collect loop."""
     max_iterations: Whole | None = None
+    """Takes only this many items from the start of the list."""
     item_name: Identifier = "item"
+    """The item's name in expressions."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -129,9 +151,13 @@ class RepeatStep(BaseStep):
 
     kind = "repeat"
     repeat: "Block"
+    """Runs these steps round after round. `previous` is the last round's output."""
     until: Condition | None = None
+    """A ${{ }} condition that ends it, tested after each round."""
     max_iterations: Count
+    """The most rounds. With no `until`, exactly this many."""
     on_exhausted: Literal["fail", "last"] = "fail"
+    """If `until` never holds: fail, or give the last round's output."""
 
     def blocks(self) -> Iterator[tuple[Location, "Block"]]:
         yield ("repeat",), self.repeat
@@ -145,7 +171,9 @@ class ParallelStep(BaseStep):
 
     kind = "parallel"
     parallel: Annotated[dict[str, "Block"], Field(min_length=1)]
+    """Runs named lists of steps at once, and gives their outputs by name."""
     join: Literal["all_success", "any_success", "best_effort"] = "all_success"
+    """Whether all branches must succeed, the first success wins, or any may fail."""
 
     def blocks(self) -> Iterator[tuple[Location, "Block"]]:
         for name, block in self.parallel.items():
@@ -164,8 +192,11 @@ class ConditionalStep(BaseStep):
 
     kind = "switch"
     switch: Json
+    """Runs the steps of the case that equals this value."""
     cases: Annotated[list[tuple[Json, "Branch"]], BeforeValidator(_as_pairs)]
+    """Steps by value. In JSON, write [value, steps] pairs for what is not text."""
     default: "Branch | None" = None
+    """The steps for when no case matches. Without it, that is an error."""
 
     @model_validator(mode="after")
     def _has_distinct_cases(self) -> Self:
@@ -190,8 +221,11 @@ class AskStep(BaseStep):
 
     kind = "ask"
     ask: str
+    """Puts this question to a person, and gives their answer."""
     answer: Json = "string"
+    """The answer's type, such as boolean or {enum: [a, b]}."""
     expires_s: Duration | None = None
+    """Seconds after which an unanswered question fails."""
 
 
 class SleepStep(BaseStep):
@@ -199,6 +233,7 @@ class SleepStep(BaseStep):
 
     kind = "sleep"
     sleep: Json
+    """Waits this many seconds, across restarts."""
 
 
 class ValueStep(BaseStep):
@@ -206,6 +241,7 @@ class ValueStep(BaseStep):
 
     kind = "value"
     value: Json
+    """Gives this value, with its ${{ }} expressions filled in."""
 
 
 class FailStep(BaseStep):
@@ -213,6 +249,7 @@ class FailStep(BaseStep):
 
     kind = "fail"
     fail: str
+    """Fails the workflow with this message."""
 
 
 # `call` is last because a for_each may have that key too.

@@ -7,8 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from capability_runtime import ManifestError, Runtime
-from capability_runtime.registry.editor_notes import NOTES
-from capability_runtime.registry.manifest import SECTIONS
+from capability_runtime.registry.manifest import KEYS, SECTIONS
 from capability_runtime.specs.steps import STEP_KINDS
 
 ROOT = Path(__file__).parents[2]
@@ -67,15 +66,17 @@ def test_it_has_every_field_of_the_specs_but_the_id_of_an_entry():
         assert SCHEMA["definitions"][spec.__name__]["properties"].keys() == fields
 
 
-def test_every_key_has_a_description_and_every_note_a_key():
+def test_every_key_has_a_description_which_is_the_docstring_of_its_field():
     keys = {
         f"{name}.{key}": form.get("description")
         for name, definition in {"manifest": SCHEMA, **SCHEMA["definitions"]}.items()
         for key, form in definition.get("properties", {}).items()
     }
-    assert [key for key, said in keys.items() if not said] == [], "add it to editor_notes.py"
-    notes = {note for owner in NOTES.keys() - {"type"} for note in NOTES[owner].values()}
-    assert notes - set(keys.values()) == set()
+    assert [key for key, said in keys.items() if not said] == [], "give the field a docstring"
+    assert {key: keys[f"manifest.{key}"] for key in SCHEMA["properties"]} == KEYS
+    for spec in (*SECTIONS.values(), *STEP_KINDS.values()):
+        for key in spec.model_fields.keys() - {"id"}:
+            assert keys[f"{spec.__name__}.{key}"] == spec.model_fields[key].description
 
 
 @pytest.mark.parametrize("text", list(manifests()))

@@ -143,7 +143,7 @@ FAULTS = [
     ),
     (
         '- {id: x, call: lookup, input: "${{ steps.sorted }}"}',
-        "input of 'lookup': missing field 'id'",
+        "input of 'lookup': missing field 'id'; unknown field 'kind'; unknown field 'tags'",
     ),
     (
         '- {id: x, for_each: "${{ input.n }}", call: talk}',
@@ -181,7 +181,7 @@ def test_a_fault_is_reported_once_with_its_position(problems, steps, expected):
     found = problems(with_steps(steps))
     assert expected in found[0]
     assert found[0].startswith("m.yaml:")
-    assert len(found) == 1 or "steps.sorted }}" in steps
+    assert len(found) == 1
 
 
 SOUND = [

@@ -1,6 +1,6 @@
 """Checks the expressions in a value, and works out the value's shape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from jinja2 import nodes
 
@@ -97,15 +97,10 @@ class Templates:
                     self.report(f"{what}: {fault}", (*at, *fault.location))
         elif clash := shapes.clash(given, wanted):
             self.report(f"{what}: {clash}", at)
-        elif "properties" in given and "properties" in wanted:  # one expression gives it all
-            for name in wanted.get("required", ()):
-                if shapes.field_of(given, name) is None:
-                    self.report(f"{what}: missing field '{name}'", at)
-            for name in given.get("required", ()):
-                if (field := shapes.field_of(wanted, name)) is None:
-                    self.report(f"{what}: unknown field '{name}'", at)
-                elif clash := shapes.clash(shapes.field_of(given, name) or {}, field):
-                    self.report(f"{what}.{name}: {clash}", at)
+        elif "properties" in given and "properties" in wanted:
+            # One expression gives the whole object, so it is one problem however many fields differ.
+            if differences := list(_differences(given, wanted)):
+                self.report(f"{what}: {'; '.join(differences)}", at)
 
     def _expression(self, expression: Expression, at: Location, view: View) -> Shape:
         try:
@@ -162,6 +157,17 @@ class Templates:
             shape = member
             seen.append(key)
         return shape
+
+
+def _differences(given: Shape, wanted: Shape) -> Iterator[str]:
+    for name in wanted.get("required", ()):
+        if shapes.field_of(given, name) is None:
+            yield f"missing field '{name}'"
+    for name in given.get("required", ()):
+        if (field := shapes.field_of(wanted, name)) is None:
+            yield f"unknown field '{name}'"
+        elif clash := shapes.clash(shapes.field_of(given, name) or {}, field):
+            yield f"{name}: {clash}"
 
 
 def _evident_shape(tree: nodes.Node) -> Shape:
