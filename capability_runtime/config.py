@@ -1,10 +1,11 @@
-"""Everything that a host can set."""
+"""The settings of a runtime."""
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from inspect import iscoroutinefunction
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args, runtime_checkable
@@ -31,7 +32,16 @@ FilePath: TypeAlias = str | PathLike[str]
 
 _GUARDS = ("max_depth", "max_total_loop_iterations")
 _UNITS = {"": 1, "kib": 1024, "mib": MIB, "gib": 1024 * MIB}
-_BOUNDS = ("tool_result_chars", "screenshots", *_GUARDS)
+_SHAPING = ("tool_result_chars", "screenshots")
+_CHOICES = {"mode": Mode, "preflight_mode": Strictness, "output_validation_mode": Strictness}
+_CALLBACKS = ["mock_handler", "deps_factory", "output_validator", "approval_provider", "human_io"]
+_CALLBACKS += ["cancel_checker", "on_event"]
+_CLASSES: dict[str, tuple[type, str]] = {
+    "skills_config": (SkillsConfig, "a SkillsConfig"),
+    "tracing": (Tracing, "a Tracing"),
+    "scheduler": (Scheduler, "a Scheduler, such as temporal.TemporalScheduler(address)"),
+    "workflow_engine": (WorkflowEngine, "an object with an async `execute` method"),
+}
 
 
 @runtime_checkable
@@ -39,163 +49,179 @@ class LoadedRecording(Protocol):
     """A recording that has already been read from its file."""
 
     path: Path
-
-
-def _is_middleware(entry: object) -> bool:
-    methods = (getattr(entry, name, None) for name in ("call", "model"))
-    return not isinstance(entry, type) and any(map(iscoroutinefunction, methods))
+    """The file that it was read from."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeConfig:
-    """`docs/python.md` describes each field. Any callback may be sync or async."""
+    """The settings of a `Runtime`. Any callback may be sync or async.
+
+    Raises `ConfigError` if a value is wrong, or if two settings conflict.
+    """
 
     mode: Mode | None = None
+    """How agents reach a model: `sdk_native` is the built-in client, `bridge` is your `backend`,
+    and `mock` uses no model. By default it follows from the other settings.
+    """
     backend: "ChatBackend | AsyncOpenAI | Callable[[ChatRequest], object] | None" = None
+    """Your own way to a model: a `ChatBackend`, an OpenAI client, or a function of the request."""
     mock_handler: Callable[..., object] | None = None
+    """A function that answers in place of every agent. It implies mock mode."""
     dry_run: bool = False
+    """Whether samples stand in for every agent, and every function that is not `read_only`."""
     stubs: Mapping[str, object] = field(default_factory=dict)
+    """Values or functions that answer in place of capabilities, by capability id."""
     replay: FilePath | LoadedRecording | None = None
+    """A recording, or its path, whose results are used in place of model calls."""
     model: str | None = None
+    """The model for agents that name none: a key of `models`, or a model's name."""
     system_prompt: str | None = None
+    """Text that is put before every agent's instructions."""
 
     custom_tools: Sequence[object] = ()
+    """Functions to register when the runtime is made."""
     deps_factory: Callable[[str | None, str], Any] | None = None
+    """Makes a run's `deps` from `(owner, run_id)`, so that they exist again after a restart."""
     workflow_engine: WorkflowEngine | None = None
+    """Runs each workflow that names no `engine`. By default, steps run in written order."""
     scheduler: Scheduler | None = None
+    """Sends runs to workers. By default they execute in this process."""
     middleware: Sequence[object] = ()
+    """Objects that wrap function calls with `async call(call, next)`, and model calls with `async
+    model(request, next)`. Either method may be left out. The first object is outermost.
+    """
 
     store: Store | str | None = field(default=None, repr=False)
+    """Where runs are kept: a `Store`, `sqlite:///PATH` or a PostgreSQL URL. You must close a
+    `Store` that you made. With neither this nor `state_dir`, runs are kept in memory.
+    """
     state_dir: FilePath | None = None
+    """A folder for `journal.db`, sessions and learned skills."""
     workspace_root: FilePath | Callable[[str | None], FilePath | Awaitable[FilePath]] | None = None
+    """The folder for commands, attachments and file tools, or a function from a run's owner to that
+    owner's folder. By default it is the current folder.
+    """
     env_vars: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Extra environment variables for commands and tools."""
 
     max_depth: int = 10
+    """How deeply calls may nest. The first capability is at depth 0."""
     max_total_loop_iterations: int = 50_000
+    """The most iterations of all loops in one run. A resumed or retried iteration counts once."""
     budget: Budget | Mapping[str, float] | None = None
+    """The most `tokens`, `cost`, `model_calls` and `seconds` that each run may use."""
     limits: Limits = field(default_factory=Limits)
+    """The sizes past which a manifest or a value is refused."""
     preflight_mode: Strictness = "error"
+    """Whether problems that the check finds raise an error, are logged, or are not looked for."""
     output_validator: Callable[..., object] | None = None
+    """Checks a run's output. It gets the keywords `final_output`, `node_report` and `context`, and
+    rejects by returning `False`, text or a list of errors, or by raising.
+    """
     output_validation_mode: Strictness | None = None
+    """Whether a rejected output fails the run (the default), adds a warning, or is not checked."""
 
     approval_provider: Provider | None = None
+    """Answers approvals. It gets the `Wait`. Without it, the run parks until someone answers."""
     human_io: Provider | None = None
+    """Answers questions and in-doubt calls. It gets the `Wait`. Without it, the run parks."""
     cancel_checker: Callable[[], bool | Awaitable[bool]] | None = None
+    """Polled before each call and ten times a second. True cancels the runtime's runs."""
     on_event: Callable[..., object] | None = None
+    """Called with `(event)` or `(event, context)` for each event. What it raises is logged."""
     tracing: Tracing | None = None
+    """Turns on OpenTelemetry spans."""
 
     trajectory_dir: FilePath | None = None
+    """A folder in which each run's trajectory is written."""
     skills_config: SkillsConfig | None = None
+    """Where skills are found, and how new ones are learned."""
     in_memory_skills: Sequence[Skill] = ()
+    """Skills that are defined in Python rather than in files."""
     computer: Computer | None = None
+    """The screen that `builtin.computer` operates."""
 
     grace_s: float = 1.0
+    """How many seconds an interrupted function has to finish."""
     lease_s: float = 30.0
+    """How many seconds a stuck process keeps its runs before another may take them over."""
     park_after_s: float = 60.0
+    """A timer of more seconds than this parks its run instead of waiting in the process."""
 
     def __post_init__(self) -> None:
         if self.mode is None:
-            implied = (
-                "mock"
-                if self.mock_handler or self.dry_run
-                else "bridge"
-                if self.backend
-                else "sdk_native"
-            )
-            object.__setattr__(self, "mode", implied)
+            is_mock = self.mock_handler or self.dry_run
+            mode = "mock" if is_mock else "bridge" if self.backend else "sdk_native"
+            object.__setattr__(self, "mode", mode)
         if self.output_validation_mode is None:
             strictness = "error" if self.output_validator else "off"
             object.__setattr__(self, "output_validation_mode", strictness)
-        for wrong, message in self._rules():
-            if wrong:
-                raise ConfigError(message)
+        for message in chain(self._wrong_values(), self._conflicts()):
+            raise ConfigError(message)
 
     @property
     def bounds(self) -> dict[str, int]:
-        """The limits and guards that shape a run, where they are not the defaults."""
-        mine, usual = ({**vars(it), **asdict(it.limits)} for it in (self, RuntimeConfig()))
-        return {name: mine[name] for name in _BOUNDS if mine[name] != usual[name]}
+        """The limits that a run stores with its settings, where they differ from the defaults."""
+        mine, usual = (vars(config) | asdict(config.limits) for config in (self, RuntimeConfig()))
+        return {name: mine[name] for name in (*_SHAPING, *_GUARDS) if mine[name] != usual[name]}
 
     def with_bounds(self, bounds: Mapping[str, int], *, guards: bool) -> "RuntimeConfig":
-        """With the `bounds` of another. Its `guards` too, or only what shapes requests."""
+        """Return this configuration with the stored `bounds` of another.
+
+        The limits that shape a model request always apply. Those on depth and on loop iterations
+        apply only if `guards` is true.
+        """
         usual = asdict(Limits())
-        shaping = {name: bounds.get(name, usual[name]) for name in _BOUNDS if name in usual}
-        own: dict[str, Any] = {
-            name: bounds[name] for name in bounds.keys() & set(_BOUNDS) - shaping.keys() if guards
-        }
-        limits = replace(self.limits, **shaping)
+        limits = replace(self.limits, **{name: bounds.get(name, usual[name]) for name in _SHAPING})
+        own: dict[str, Any] = {name: bounds[name] for name in _GUARDS if guards and name in bounds}
         return replace(self, limits=limits, **own) if own or limits != self.limits else self
 
-    def _rules(self) -> list[tuple[object, str]]:
-        choices = {"mode": Mode, "preflight_mode": Strictness, "output_validation_mode": Strictness}
-        amounts = ("max_depth", "max_total_loop_iterations", "grace_s", "lease_s", "park_after_s")
-        callbacks = ["mock_handler", "deps_factory", "output_validator", "approval_provider"]
-        callbacks += ["human_io", "cancel_checker", "on_event"]
+    def _wrong_values(self) -> Iterator[str]:
         value = vars(self)
-        return [
-            *(
-                (value[name] not in get_args(kind), f"{name} must be one of {get_args(kind)}")
-                for name, kind in choices.items()
-            ),
-            *(
-                (
-                    type(value[name]) not in (int, float) or value[name] < 0,
-                    f"{name} must be a number, 0 or more",
-                )
-                for name in amounts
-            ),
-            *(
-                (not (value[name] is None or callable(value[name])), f"{name} must be a function")
-                for name in callbacks
-            ),
-            (
-                not isinstance(self.skills_config, SkillsConfig | None),
-                "skills_config must be a SkillsConfig",
-            ),
-            (
-                not all(isinstance(skill, Skill) for skill in self.in_memory_skills),
-                "in_memory_skills must be a list of Skill objects",
-            ),
-            (not isinstance(self.tracing, Tracing | None), "tracing must be a Tracing"),
-            (
-                self.scheduler and not isinstance(self.scheduler, Scheduler),
-                "scheduler must be a Scheduler, such as temporal.TemporalScheduler(address)",
-            ),
-            (
-                self.scheduler and not (self.store or self.state_dir),
-                "a scheduler needs a `store` that its workers can reach too",
-            ),
-            (
-                not (
-                    isinstance(self.middleware, Sequence)
-                    and all(map(_is_middleware, self.middleware))
-                ),
-                "middleware must be a list of instances, not classes, "
-                "each with an async `call` method, an async `model` method, or both",
-            ),
-            (self.lease_s == 0, "lease_s must be more than 0"),
-            (self.mode == "bridge" and not self.backend, "mode 'bridge' needs a backend"),
-            (self.mode == "sdk_native" and self.backend, "a backend needs mode 'bridge'"),
-            (self.mode != "mock" and self.mock_handler, "a mock_handler needs mode 'mock'"),
-            (self.mode != "mock" and self.dry_run, "a dry_run needs mode 'mock'"),
-            (self.mode == "mock" and self.replay, "mock mode asks no model, so leave out replay"),
-            (
-                self.output_validation_mode != "off" and not self.output_validator,
-                "output_validation_mode needs an output_validator",
-            ),
-            (
-                self.workflow_engine and not isinstance(self.workflow_engine, WorkflowEngine),
-                "workflow_engine must be an object with an async `execute` method",
-            ),
-            (
-                isinstance(self.workflow_engine, type),
-                "workflow_engine must be an instance, not a class",
-            ),
-        ]
+        for name, choices in _CHOICES.items():
+            if value[name] not in get_args(choices):
+                yield f"{name} must be one of {get_args(choices)}"
+        for name in (*_GUARDS, "grace_s", "lease_s", "park_after_s"):
+            if type(value[name]) not in (int, float) or value[name] < 0:
+                yield f"{name} must be a number, 0 or more"
+        if self.lease_s == 0:
+            yield "lease_s must be more than 0"
+        for name in _CALLBACKS:
+            if not (value[name] is None or callable(value[name])):
+                yield f"{name} must be a function"
+        for name, (kind, wanted) in _CLASSES.items():
+            if not (value[name] is None or isinstance(value[name], kind)):
+                yield f"{name} must be {wanted}"
+            if isinstance(value[name], type):
+                yield f"{name} must be an instance, not a class"
+        if not all(isinstance(skill, Skill) for skill in self.in_memory_skills):
+            yield "in_memory_skills must be a list of Skill objects"
+        if not isinstance(self.middleware, Sequence):
+            yield "middleware must be a list"
+        for entry in self.middleware:
+            if isinstance(entry, type):
+                yield f"middleware must be an instance, not a class; write {entry.__name__}()"
+            if not any(iscoroutinefunction(getattr(entry, key, None)) for key in ("call", "model")):
+                yield f"middleware {type(entry).__name__} needs an async `call` or `model` method"
+
+    def _conflicts(self) -> Iterator[str]:
+        if self.scheduler and not (self.store or self.state_dir):
+            yield "a scheduler needs a `store` that its workers can reach too"
+        if self.mode == "bridge" and not self.backend:
+            yield "mode 'bridge' needs a backend"
+        if self.mode == "sdk_native" and self.backend:
+            yield "a backend needs mode 'bridge'"
+        for name in ("mock_handler", "dry_run"):
+            if self.mode != "mock" and getattr(self, name):
+                yield f"a {name} needs mode 'mock'"
+        if self.mode == "mock" and self.replay:
+            yield "mock mode asks no model, so leave out replay"
+        if self.output_validation_mode != "off" and not self.output_validator:
+            yield "output_validation_mode needs an output_validator"
 
 
 def limits_from_environment() -> dict[str, Any]:
-    """`CAPRT_LIMITS` as fields of a `RuntimeConfig`, for where no host builds one."""
+    """Return `CAPRT_LIMITS` as keyword arguments for `RuntimeConfig`. Raises `ConfigError`."""
     known, given = [*asdict(Limits()), *_GUARDS], {}
     for pair in os.environ.get("CAPRT_LIMITS", "").replace(",", " ").split():
         match = re.fullmatch(r"(?:limits\.)?(\w+)=([0-9][0-9_]{0,19})(?i:([kmg]ib)?)", pair)

@@ -1,4 +1,4 @@
-"""One tree of exceptions, and the codes that a failed result carries."""
+"""The package's exceptions, and the error codes of failed results."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,7 +30,10 @@ class ErrorCode(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """One thing that is wrong with a manifest, a spec or an input."""
+    """One thing that is wrong with a manifest, a spec or an input.
+
+    If it was read from a file, `file`, `line` and `column` say where. Both numbers start at 1.
+    """
 
     message: str
     file: str | None = None
@@ -43,15 +46,16 @@ class Problem:
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` is most likely a slip for."""
-    family = name[: name.rfind(".") + 1] if name.startswith("builtin.") else ""  # no likeness
-    by_folded = {candidate.removeprefix(family).casefold(): candidate for candidate in known}
-    matches = get_close_matches(name.removeprefix(family)[:100].casefold(), by_folded, n=1)
+    """Return the known name for which `name` is most likely a typo, or `None`."""
+    # Every built-in shares this prefix, so it must not count as similarity.
+    prefix = name[: name.rfind(".") + 1] if name.startswith("builtin.") else ""
+    by_folded = {candidate.removeprefix(prefix).casefold(): candidate for candidate in known}
+    matches = get_close_matches(name.removeprefix(prefix)[:100].casefold(), by_folded, n=1)
     return by_folded[matches[0]] if matches else None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: a near match, or else what there is."""
+    """Return the end of a message about an unknown name: a near match, or the known names."""
     names = sorted(known)
     if match := closest(name, names):
         return f"; did you mean '{match}'?"
@@ -63,11 +67,11 @@ class RuntimeFrameworkError(Exception):
 
 
 class ConfigError(RuntimeFrameworkError):
-    """A setting or an argument is missing, wrong, or at odds with another."""
+    """A setting or an argument is missing, is wrong, or conflicts with another."""
 
 
 class ProblemsError(RuntimeFrameworkError):
-    """Several problems at once, each with its position when it has one."""
+    """An error with a list of `problems`, each with its position if it has one."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(problems)
@@ -94,7 +98,7 @@ class CapabilityNotFoundError(NotFoundError):
 
 
 class ConflictError(RuntimeFrameworkError):
-    """The request clashes with what exists: a taken id, a second answer, a run in use."""
+    """The request conflicts with what exists, such as a taken id or a second answer."""
 
 
 class StoreError(RuntimeFrameworkError):
@@ -106,7 +110,7 @@ class LeaseLostError(StoreError):
 
 
 class RunError(RuntimeFrameworkError):
-    """A fault inside a run. The host sees it as a failed result with this `code`."""
+    """An error inside a run. The host sees it as a failed result with this `code`."""
 
     code = ErrorCode.ENGINE_ERROR
 
@@ -118,7 +122,11 @@ class ExpressionError(RunError):
 
 
 class ModelError(RunError):
-    """A model gave no usable reply. A backend says whether asking again could help."""
+    """A model gave no usable reply.
+
+    A backend sets `retryable` if another attempt could help, and `retry_after_s` if the server said
+    how many seconds to wait first.
+    """
 
     code = ErrorCode.MODEL_ERROR
 
@@ -139,7 +147,7 @@ class ModelOutageError(ModelError):
 
 
 class ToolError(RunError):
-    """A fault that the caller can act on. A model is shown its text as it is."""
+    """An error that the caller can act on. A model is shown its message unchanged."""
 
     code = ErrorCode.FUNCTION_ERROR
 

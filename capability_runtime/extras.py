@@ -8,7 +8,7 @@ from capability_runtime.errors import ConfigError, ToolError
 
 
 def require_extra(module: str, extra: str, error: type[Exception] = ConfigError) -> None:
-    """Imports an optional dependency, or raises with the command that installs it."""
+    """Import an optional dependency, or raise `error` with the command that installs it."""
     try:
         import_module(module)
     except ImportError:
@@ -19,5 +19,5 @@ def require_extra(module: str, extra: str, error: type[Exception] = ConfigError)
 
 
 async def load_extra(module: str, extra: str, error: type[Exception] = ToolError) -> None:
-    """`require_extra` in a thread, since an import can take a second."""
+    """Call `require_extra` in a thread, since an import can take a second."""
     await anyio.to_thread.run_sync(require_extra, module, extra, error)

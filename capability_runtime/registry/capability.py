@@ -1,4 +1,4 @@
-"""A spec made ready to run: its code found, its schemas expanded, its source remembered."""
+"""A capability: a spec with its code imported and its schemas expanded."""
 
 import re
 from dataclasses import dataclass
@@ -49,7 +49,11 @@ class Origin:
 
 
 class Capability:
-    """What cannot be resolved is left as `None` and said in `problems`, so the check can go on."""
+    """A spec that is ready to run.
+
+    Code or a schema that cannot be resolved is left as `None` and reported in `problems`, so that
+    the check can find the other problems too.
+    """
 
     def __init__(
         self,
@@ -123,7 +127,7 @@ class Capability:
 
     @cached_property
     def pinned(self) -> JsonObject:
-        """The form that a journal keeps. Code, and what it implies, is only named."""
+        """The spec as a journal stores it. Python code and classes are stored only by name."""
         spec = self.spec.model_dump(exclude_defaults=True, exclude={"run"})
         if isinstance(self.spec, FunctionSpec) and isinstance(self.spec.run, str):
             spec["run"] = self.spec.run
@@ -136,21 +140,21 @@ class Capability:
 
     @cached_property
     def tool_name(self) -> str:
-        """What a model calls it. Endpoints allow 64 letters, digits, `_` and `-`."""
+        """The name that a model uses. Endpoints allow up to 64 letters, digits, `_` and `-`."""
         name = self.id.removeprefix("builtin.").replace(".", "__", 1)
         safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
         return name if safe == name and len(name) <= 64 else f"{safe[:55]}_{digest(name)[:8]}"
 
     @cached_property
     def tool(self) -> JsonObject:
-        """How it is offered to a model."""
+        """The tool definition that is sent to a model."""
         parameters = self.input.json if self.input else self._implied_input()
         parameters = {key: value for key, value in parameters.items() if key != "title"}
         function = {"name": self.tool_name, "description": self.description}
         return {"type": "function", "function": {**function, "parameters": parameters}}
 
     def _implied_input(self) -> JsonObject:
-        """With no schema, a model is told of the fields that the templates use."""
+        """Return a schema of the input fields that the templates use, for a spec with none."""
         from capability_runtime.specs.references import paths_in
 
         spec = self.spec

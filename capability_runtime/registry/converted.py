@@ -1,4 +1,4 @@
-"""A function's arguments as JSON again, so that people and rules can judge what will run."""
+"""Turns converted arguments back into JSON, so that approvals see what will really run."""
 
 import dataclasses
 from collections import deque
@@ -61,7 +61,7 @@ def _input_name(name: str, field: FieldInfo) -> str:
 
 
 def covers(value: JsonValue, part: JsonValue) -> bool:
-    """Whether `value` has all that `part` has. Its objects may have further fields."""
+    """Return whether `value` contains all of `part`. Its objects may have further fields."""
     if isinstance(value, dict) and isinstance(part, dict):
         return all(name in value and covers(value[name], item) for name, item in part.items())
     if isinstance(value, list) and isinstance(part, list):
@@ -70,7 +70,7 @@ def covers(value: JsonValue, part: JsonValue) -> bool:
 
 
 def with_defaults_from(earlier: JsonValue, given: JsonValue, converted: JsonValue) -> JsonValue:
-    """`given`, with each default that came out otherwise in `earlier` set to what it was there."""
+    """Return `given`, plus the `earlier` value of each default that has since changed."""
     if all(
         isinstance(side, list) and len(side) == len(given) for side in (given, earlier, converted)
     ):
@@ -85,7 +85,7 @@ def with_defaults_from(earlier: JsonValue, given: JsonValue, converted: JsonValu
 
 
 def unconverted(edited: JsonValue, shown: JsonValue, given: JsonValue) -> JsonValue:
-    """An edit of `shown`, with what it left alone as it was `given`, so as not to convert twice."""
+    """Return an edit of `shown` with unedited parts as `given`, so none is converted twice."""
     if all(isinstance(side, dict) for side in (edited, shown, given)):
         return {
             name: unconverted(item, shown[name], given[name])

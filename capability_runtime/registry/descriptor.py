@@ -10,7 +10,7 @@ from capability_runtime.specs.values import JsonObject, clone
 
 @dataclass(frozen=True, slots=True)
 class CapabilityDescriptor:
-    """A capability as seen from outside. Its schemas are JSON Schema, or `None` for any value."""
+    """A description of a registered capability. Its fields mean the same as its spec's."""
 
     id: str
     kind: str
@@ -23,12 +23,16 @@ class CapabilityDescriptor:
     approval: bool | str
     idempotent: bool
     input_schema: JsonObject | None
+    """The JSON Schema of the input, or `None` if any input is allowed."""
     output_schema: JsonObject | None
+    """The JSON Schema of the output, or `None` if any output is allowed."""
     dependencies: list[str]
+    """The ids that it is known to call."""
     read_only: bool = False
     approver: str = "operator"
 
     def to_dict(self) -> JsonObject:
+        """Return the fields as a JSON object."""
         return asdict(self)
 
 
@@ -61,7 +65,9 @@ def matching(
 ) -> list[CapabilityDescriptor]:
     wanted = {tags} if isinstance(tags, str) else set(tags)
     return [
-        it
-        for it in known
-        if kind in (None, it.kind) and visibility in (None, it.visibility) and wanted <= {*it.tags}
+        descriptor
+        for descriptor in known
+        if kind in (None, descriptor.kind)
+        and visibility in (None, descriptor.visibility)
+        and wanted <= {*descriptor.tags}
     ]

@@ -1,4 +1,4 @@
-"""Reads a YAML 1.2 or JSON file into JSON values, and remembers where each one stood."""
+"""Reads a YAML 1.2 or JSON file into JSON values, and remembers the position of each."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _TAGS = {"str", "int", "float", "bool", "null", "map", "seq", "timestamp", "valu
 _WORDS = {"~": None, "": None, "null": None, "true": True, "false": False}
 _NO_BREAK_SPACE = re.compile(r"^[ -]*(?:\w+:)?\xa0", re.MULTILINE)
 _NOT_A_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)')
-# The library ends a line at these, as YAML 1.1 did. So it is shown noncharacters in their place.
+# The library ends a line at these, as YAML 1.1 did. So noncharacters replace them for it.
 _BREAKS, _STAND_INS = "\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2"
 _HIDE, _SHOW = str.maketrans(_BREAKS, _STAND_INS), str.maketrans(_STAND_INS, _BREAKS)
 
@@ -29,12 +29,12 @@ _Members = dict[str | int, tuple[Node | None, Node]]
 
 
 class Document:
-    """`data` is what the text holds, and `problems` what is wrong with it as YAML."""
+    """A parsed file. `data` is its content, and `problems` lists its recoverable YAML errors."""
 
     def __init__(
         self, text: str, name: str, *, max_size: int, max_depth: int, limits: tuple[str, str]
     ) -> None:
-        """`limits` is what to call the two in messages. Raises `Unreadable`."""
+        """Parse `text`, or raise `Unreadable`. `limits` names the two limits in messages."""
         self.name = name
         self.is_json = name.lower().endswith(".json")
         self.problems: list[Problem] = []
@@ -45,7 +45,7 @@ class Document:
         self._values: dict[Node, JsonValue] = {}
         self._hint: Problem | None = None
         self._has_aliases = False
-        self._has_breaks = any(it in text for it in _BREAKS)
+        self._has_breaks = any(char in text for char in _BREAKS)
         if self.is_json:
             self._require_json()
         elif pasted := _NO_BREAK_SPACE.search(text):
@@ -70,15 +70,15 @@ class Document:
         return self._at(max(start, index), message)
 
     def rename(self, at: Location, old: str, new: str) -> None:
-        """What was written under a misspelt key can now be found under the right one."""
+        """Make the position of a misspelt key available under the corrected key."""
         if (found := self._find(at)) and old in (members := self._members.get(found[1], {})):
             members[new] = members[old]
 
     def spelling(self, at: Location) -> str | None:
-        """How a number or boolean was written, for where text is wanted: `1.10` is not `1.1`."""
+        """Return an unquoted number or boolean as it was written, since `1.10` is not `1.1`."""
         node = (found := self._find(at)) and found[1]
         is_plain = isinstance(node, ScalarNode) and not node.style
-        return self._words(node) if node and is_plain and _plain(node.value) is not None else None
+        return self._text_of(node) if node and is_plain and _plain(node.value) is not None else None
 
     def _find(self, at: Location) -> tuple[Node | None, Node] | None:
         found: tuple[Node | None, Node] | None = (None, self._root) if self._root else None
@@ -100,8 +100,8 @@ class Document:
                 reason = "a second value starts here; a file holds only one"
             raise Unreadable(self._at(error.pos, f"not valid JSON: {reason}")) from None
         except (RecursionError, ValueError):
-            pass  # too deep or too long a number: said below, with its position
-        if odd := next((it for it in _NOT_A_NUMBER.finditer(self._text) if it[1]), None):
+            pass  # deep nesting and overlong numbers are reported later, with a position
+        if odd := next((match for match in _NOT_A_NUMBER.finditer(self._text) if match[1]), None):
             message = f"not valid JSON: {odd[1]} is not a number; use null or text"
             raise Unreadable(self._at(odd.start(), message))
         self._text = self._text.replace("\t", " ")  # JSON may be indented with tabs; YAML not
@@ -142,7 +142,7 @@ class Document:
             reason = "in double quotes a backslash is an escape; put a path in single quotes"
             return self._at(index, reason)
         if conflict := re.search(r"^<{7} ", self._text, re.MULTILINE):
-            return self._at(conflict.start(), "this marks a merge conflict; settle it")
+            return self._at(conflict.start(), "this marks a merge conflict; resolve it")
         if "mapping values" in reason:
             return self._at(
                 index, "YAML takes ': ' for the start of a key; put this value in quotes"
@@ -169,8 +169,8 @@ class Document:
             inner = [self._measure(child, depth + 1, known) for child in children]
             own = 3 + (len(node.value) if isinstance(node, ScalarNode) else 0)  # about as in JSON
             known[id(node)] = (
-                own + sum(it[0] for it in inner),
-                max((it[1] + 1 for it in inner), default=0),
+                own + sum(size for size, _ in inner),
+                max((height + 1 for _, height in inner), default=0),
             )
         size, height = known.get(id(node), (0, 0))
         if depth + height > self._max_depth:
@@ -182,7 +182,7 @@ class Document:
 
     def _value(self, node: Node) -> JsonValue:
         if node in self._values:
-            return clone(self._values[node])  # a copy, since `data` is mended in place
+            return clone(self._values[node])  # a copy, since `data` is repaired in place
         if str(node.tag).removeprefix(_CORE) not in _TAGS:
             self._report(node, f"the tag {node.tag} is not supported; put the value in quotes")
         value: JsonValue
@@ -213,7 +213,7 @@ class Document:
                         merged = self._entries(source) | merged
                     else:
                         self._report(source, "only a mapping can be merged with <<")
-            elif first := own.get(name := self._words(key), (None,))[0]:
+            elif first := own.get(name := self._text_of(key), (None,))[0]:
                 line = first.start_mark.line + 1
                 self._report(key, f"duplicate key '{name}'; it is also on line {line}")
             else:
@@ -226,11 +226,11 @@ class Document:
             entries["cases"] = (key, SequenceNode(_CORE + "seq", pairs, *_span(cases)))
         return entries
 
-    def _words(self, node: Node) -> str:
+    def _text_of(self, node: Node) -> str:
         return well_formed(node.value.translate(_SHOW) if self._has_breaks else node.value)
 
     def _scalar(self, node: Any) -> JsonValue:
-        text = self._words(node)
+        text = self._text_of(node)
         if node.style or self._text.startswith("!!str", node.start_mark.index):
             return text
         if self._hint and _NO_BREAK_SPACE.match(text):

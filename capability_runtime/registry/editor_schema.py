@@ -78,7 +78,7 @@ _KEYWORDS = {
 
 
 def manifest_schema() -> JsonObject:
-    """It knows keys and the shapes of values. What a name refers to is left to the check."""
+    """Return the schema. It covers keys and types, and leaves references to the check."""
     specs = _spec_definitions()
     sections: JsonObject = {}
     for section, spec in SECTIONS.items():
@@ -117,11 +117,11 @@ def _spec_definitions() -> JsonObject:
 
 
 def _subclasses(base: type[Spec]) -> list[type[Spec]]:
-    return [it for child in base.__subclasses__() for it in (child, *_subclasses(child))]
+    return [spec for child in base.__subclasses__() for spec in (child, *_subclasses(child))]
 
 
 def _tidy(node: JsonValue) -> JsonValue:
-    """Names the union of steps, and folds "or null" into a type, for plainer complaints."""
+    """Name the union of steps, and fold "or null" into a type, so that errors are plainer."""
     match node:
         case {"oneOf": [{"$ref": "#/definitions/Step"}, *_]}:
             return _ref("step")
@@ -139,7 +139,9 @@ def _complete(definition: JsonObject, spec: type[Spec]) -> None:
     del definition["title"]  # a class's name means nothing in a manifest
     owners = [base.__name__ for base in spec.__mro__]
     for key, field in definition["properties"].items():
-        form = next((_FORMS[name] for it in owners if (name := f"{it}.{key}") in _FORMS), field)
+        form = next(
+            (_FORMS[name] for owner in owners if (name := f"{owner}.{key}") in _FORMS), field
+        )
         form = {
             word: form[word] for word in form if word not in ("title", "default", "description")
         }

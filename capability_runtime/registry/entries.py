@@ -1,4 +1,4 @@
-"""The three tables of a registry. An id is unique within its own."""
+"""The capabilities, models and MCP servers of a registry. Each kind has its own ids."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -26,12 +26,12 @@ class SkillIndex(Protocol):
     def add_folder(self, path: Path) -> None: ...
 
     def trying(self, folders: Iterable[Path]) -> AbstractContextManager[None]:
-        """Has those folders too, for the while."""
+        """Include these folders too, until the context ends."""
 
     def known_names(self) -> set[str]: ...
 
     def shared_names(self) -> set[str]:
-        """Those that every owner may see, and so the only ones that a message may suggest."""
+        """Return the names that every owner may see. A message may suggest only these."""
 
 
 AnySpec: TypeAlias = CapabilitySpec | ModelSpec | McpServerSpec

@@ -19,8 +19,14 @@ def function(code: F, /, **fields: Any) -> F: ...
 @overload
 def function(**fields: Any) -> Callable[[F], F]: ...
 def function(code: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
-    """Makes a function registrable, and leaves it callable. `fields` are `FunctionSpec`'s."""
-    # Annotations that are text can name these, and nothing else would find them later.
+    """Make a Python function a capability that can be registered. It stays callable.
+
+    Use it as `@function` or as `@function(approval=True)`. The keywords are the fields of
+    `FunctionSpec`. By default the id is the function's name, the description is its docstring, and
+    the schemas come from its annotations. Raises `ConfigError` if `code` is not callable.
+    """
+    # A postponed annotation can name a class that is local to the enclosing function. Only the
+    # caller's frame has that class, and the frame may be gone by the time of registration.
     frame = inspect.currentframe()
     around = frame.f_back.f_locals if frame and frame.f_back else {}
     local_types = {name: value for name, value in around.items() if isinstance(value, type)}
@@ -47,7 +53,7 @@ def _mark(code: Callable[..., Any], fields: dict[str, Any], local_types: dict[st
 
 
 def spec_of(code: Callable[..., Any]) -> FunctionSpec:
-    """The spec of a function, whether or not it was decorated."""
+    """Return the spec of a function, whether or not it was decorated."""
     if spec := declared_spec(code):
         return spec.model_copy(update={"run": code})  # `code` may since have been bound or wrapped
     return FunctionSpec(id=_name(code), run=code)

@@ -1,9 +1,11 @@
 """Draws capabilities as a Mermaid flowchart: a box for each workflow, and one for the agents."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
 
 from capability_runtime.registry.capability import Capability
-from capability_runtime.registry.flowchart import Flowchart
 from capability_runtime.registry.registry import Registry, reachable
 from capability_runtime.specs.capabilities import AgentSpec, WorkflowSpec
 from capability_runtime.specs.steps import (
@@ -19,25 +21,99 @@ from capability_runtime.specs.steps import (
 )
 from capability_runtime.specs.values import JsonValue, as_text, short_repr
 
+_SHAPES = {"agent": "([{}])", "workflow": "[[{}]]", "control": "{{{{{}}}}}", "ask": "[/{}/]"}
+_SHAPES |= dict.fromkeys(("value", "sleep", "fail"), "({})")
+_STYLES = {
+    "agent": "fill:#e4dcfa,stroke:#6f55b8,color:#111",
+    "function": "fill:#dcebfa,stroke:#3d75ad,color:#111",
+    "workflow": "fill:#dcf3e3,stroke:#3b8a55,color:#111",
+    "plain": "fill:#f3f3f3,stroke:#777,color:#111",
+    "fail": "fill:#fadcdc,stroke:#b84444,color:#111",
+    "person": "fill:#ffe9b8,stroke:#b87d00,color:#111",
+    "conditional": "stroke-dasharray:6 4",
+    "box": "fill:#88888814,stroke:#999",
+}
+# Quotes do not stop Mermaid from finding Markdown, HTML, icons, formulas and its own statements.
+_SPECIAL = re.compile(
+    r"[^\w ,.()'=?/:-]|:(?! )|(?<![^\W_])[_-]|[_.](?![^\W_])|(?<=direction) |(?<=www)\."
+)
+# These it finds even after it has decoded them, so an invisible word joiner must break them up.
+_SPECIAL_AFTER_DECODING = re.compile(
+    r"(?<=\$)(?=\$)|(?<=:)(?=fa-)|(?<=\\)(?=n)|(?<=ﬂ)(?=°)|(?<=¶)(?=ß)"
+)
+
+
+class _Flowchart:
+    """Writes Mermaid. Node names are generated, so users' text appears only in escaped labels."""
+
+    def __init__(self) -> None:
+        self._lines, self._indent = ["flowchart TB"], "  "
+        self._names = (f"n{n}" for n in count(1))
+        self._styled: dict[str, list[str]] = {style: [] for style in _STYLES}
+
+    def node(self, shape: str, title: str, notes: Sequence[str], *styles: str) -> str:
+        label = "<br>".join([f"<b>{_escape(title)}</b>", *map(_escape, notes)])
+        name = self._name(*styles)
+        self._add(name + _SHAPES.get(shape, "[{}]").format(f'"{label}"'))
+        return name
+
+    def edge(self, start: str, end: str, label: str = "", arrow: str = "-->") -> None:
+        self._add(
+            f'{start} {arrow}|"{_escape(label)}"| {end}' if label else f"{start} {arrow} {end}"
+        )
+
+    @contextmanager
+    def box(self, title: str = "", direction: str = "TB") -> Iterator[str]:
+        name = self._name("box")
+        self._add(f'subgraph {name}["{_escape(title) or " "}"]')
+        self._indent += "  "
+        self._add(f"direction {direction}")
+        yield name
+        self._indent = self._indent[2:]
+        self._add("end")
+
+    def text(self) -> str:
+        used = {style: names for style, names in self._styled.items() if names}
+        looks = [f"  classDef {style} {_STYLES[style]}" for style in used]
+        looks += [f"  class {','.join(names)} {style}" for style, names in used.items()]
+        return "\n".join([*self._lines, *looks, ""])
+
+    def _name(self, *styles: str) -> str:
+        name = next(self._names)
+        for style in styles:
+            self._styled[style].append(name)
+        return name
+
+    def _add(self, line: str) -> None:
+        self._lines.append(self._indent + line)
+
+
+def _escape(text: str) -> str:
+    visible = "".join(c if c.isprintable() or c in "\u200c\u200d" else ascii(c)[1:-1] for c in text)
+    return _SPECIAL.sub(
+        lambda match: f"#{ord(match[0])};", _SPECIAL_AFTER_DECODING.sub("\u2060", visible)
+    )
+
+
 _WIDTH = 60
 
 
 def mermaid(registry: Registry, id: str | None) -> str:
-    """Everything that is registered, or one capability and all that it is known to call."""
+    """Draw everything that is registered, or one capability and all that it is known to call."""
     shown = registry.entries.capabilities
     if id is not None:
         shown = reachable(registry.get(id).id, registry.find)
     drawing = _Drawing(registry)
-    for it in shown.values():
-        if isinstance(it.spec, WorkflowSpec):
-            drawing.workflow(it, it.spec)
-    called = {callee for it in shown.values() for callee in it.spec.dependencies()}
+    for capability in shown.values():
+        if isinstance(capability.spec, WorkflowSpec):
+            drawing.workflow(capability, capability.spec)
+    called = {callee for capability in shown.values() for callee in capability.spec.dependencies()}
     drawing.tools(
         [
-            it
-            for it in shown.values()
-            if (isinstance(it.spec, AgentSpec) and it.spec.tools)
-            or not (isinstance(it.spec, WorkflowSpec) or it.id in called)
+            capability
+            for capability in shown.values()
+            if (isinstance(capability.spec, AgentSpec) and capability.spec.tools)
+            or not (isinstance(capability.spec, WorkflowSpec) or capability.id in called)
         ]
     )
     return drawing.chart.text()
@@ -45,7 +121,7 @@ def mermaid(registry: Registry, id: str | None) -> str:
 
 class _Drawing:
     def __init__(self, registry: Registry) -> None:
-        self.chart = Flowchart()
+        self.chart = _Flowchart()
         self._registry = registry
 
     def workflow(self, capability: Capability, spec: WorkflowSpec) -> None:
@@ -58,11 +134,15 @@ class _Drawing:
         if not capabilities:
             return
         with self.chart.box(direction="LR"):
-            ids = [id for it in capabilities for id in (it.id, *it.spec.dependencies())]
+            ids = [
+                id
+                for capability in capabilities
+                for id in (capability.id, *capability.spec.dependencies())
+            ]
             nodes = {id: self._capability(id) for id in dict.fromkeys(ids)}
-            for it in capabilities:
-                for tool in it.spec.dependencies():
-                    self.chart.edge(nodes[it.id], nodes[tool], "tool", "-.->")
+            for capability in capabilities:
+                for tool in capability.spec.dependencies():
+                    self.chart.edge(nodes[capability.id], nodes[tool], "tool", "-.->")
 
     def _capability(self, id: str, *notes: str) -> str:
         kind, approval = self._callee(id)
@@ -70,7 +150,7 @@ class _Drawing:
         return self.chart.node(kind, id, notes, _style(kind, approval))
 
     def _callee(self, id: str) -> tuple[str, list[str]]:
-        """Its kind, and a note if it needs approval."""
+        """Return a callee's kind, and a note if it needs approval."""
         prefix, _, tool = id.partition(".")
         rule: bool | str | list[str] = False
         kind = "unregistered"
@@ -78,7 +158,9 @@ class _Drawing:
             kind, rule = capability.spec.kind, capability.spec.approval
         elif server := self._registry.entries.servers.get(prefix):
             kind = "MCP"
-            rule = server.spec.approval if tool == "*" else server.spec.approval_for(tool)
+            rule = (
+                server.spec.approval if tool == "*" else server.spec.setting_for(tool, "approval")
+            )
         if isinstance(rule, bool) or not rule:
             return kind, ["needs approval"] if rule else []
         if isinstance(rule, list):
@@ -125,20 +207,20 @@ def _style(kind: str, approval: list[str]) -> str:
 
 
 def arrows_into(block: Branch, dataflow: bool) -> dict[str, set[str]]:
-    """The steps that each one follows, less those that others imply, as a barrier has many."""
+    """Return the steps that each step directly follows, without transitive dependencies."""
     if not dataflow:
         ids = list(dict.fromkeys(step.id for step in block))
         return {id: {ids[n - 1]} if n else set() for n, id in enumerate(ids)}
     before: dict[str, set[str]] = {}
     direct = {}
     for id, needed in needs_of(block).items():
-        implied = set[str]().union(*(before[it] for it in needed))
+        implied = set[str]().union(*(before[earlier] for earlier in needed))
         direct[id], before[id] = needed - implied, needed | implied
     return direct
 
 
 def labels_of(step: AnyStep) -> list[str]:
-    """What the arrow into each of its blocks says."""
+    """Return the label of the arrow into each of a step's blocks."""
     if isinstance(step, ConditionalStep):
         return [*(short_repr(value, _WIDTH) for value, _ in step.cases), "default"]
     return list(map(_short, step.parallel)) if isinstance(step, ParallelStep) else [""]
@@ -174,7 +256,7 @@ def notes_on(step: AnyStep) -> Iterator[str]:
 
 
 def _short(value: JsonValue) -> str:
-    """On one line, and without the braces around a lone expression. Of an object, its keys."""
+    """Shorten a value to one line: an expression without braces, or an object's keys."""
     if isinstance(value, dict):
         value = "{" + ", ".join(value) + "}"
     text = " ".join(as_text(value).split())

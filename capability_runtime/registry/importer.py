@@ -31,7 +31,7 @@ class Importer:
         self._local: dict[Path, dict[str, ModuleType]] = {}
 
     def find(self, reference: str, folder: Path) -> Callable[..., Any]:
-        """Raises `ConfigError`."""
+        """Import and return the function that `reference` names. Raises `ConfigError`."""
         place, _, name = reference.rpartition(":")
         if place == "builtin":
             if name not in self._builtins:
@@ -68,7 +68,7 @@ class Importer:
     @contextmanager
     def _looking_in(self, root: Path, *more: Path) -> Iterator[None]:
         """Afterwards the folder's modules stay in sys.modules, where pydantic and pickle look."""
-        own, folders = self._local.setdefault(root, {}), [str(it) for it in (root, *more)]
+        own, folders = self._local.setdefault(root, {}), [str(path) for path in (root, *more)]
         with _importing:
             for name in [name for name, module in sys.modules.items() if _is_local(module)]:
                 del sys.modules[name]
@@ -92,7 +92,9 @@ def _is_local(module: object) -> bool:
 def _mark_local(names: set[str]) -> dict[str, ModuleType]:
     tops = {name.partition(".")[0] for name in names} & sys.modules.keys()
     local = {
-        it for it in tops if _is_local(sys.modules[it]) or (it in names and not _is_the_hosts(it))
+        top
+        for top in tops
+        if _is_local(sys.modules[top]) or (top in names and not _is_importable_by_host(top))
     }
     found = {name: sys.modules[name] for name in names if name.partition(".")[0] in local}
     for module in found.values():
@@ -100,7 +102,7 @@ def _mark_local(names: set[str]) -> dict[str, ModuleType]:
     return found
 
 
-def _is_the_hosts(top: str) -> bool:
+def _is_importable_by_host(top: str) -> bool:
     """Whether an import of that name would find the same module without our folder on the path."""
     had = getattr(sys.modules[top], "__spec__", None)
     if had is None:
@@ -111,7 +113,7 @@ def _is_the_hosts(top: str) -> bool:
 
 
 def _is_at(name: str, path: Path) -> bool:
-    """False if the name is taken, as that of a `code.py` is by the standard library."""
+    """Return whether importing `name` gives this file. `code.py` loses to the standard library."""
     top = name.partition(".")[0]
     if top in sys.stdlib_module_names:
         return False

@@ -33,7 +33,7 @@ _skip = json.JSONDecoder().raw_decode
 def read_input(
     capability: Capability, source: Path | bytes | None, pairs: Sequence[str], limits: Limits
 ) -> JsonObject:
-    """Raises `InvalidInputError` with every problem and its position."""
+    """Return the input, or raise `InvalidInputError` with every problem and its position."""
     schema = capability.input.json if capability.input else {}
     try:
         file = None if source is None else _InputFile(source, limits)
@@ -113,7 +113,7 @@ def _without_duplicates(pairs: list[tuple[str, JsonValue]]) -> JsonObject:
 
 
 def _index_in_json(text: str, at: Location, is_key: bool) -> int:
-    """Where `Document.problem` would point, which takes minutes to read a large file."""
+    """Find a location's offset in JSON text. `Document` would take minutes on a large file."""
 
     def past_gap(index: int) -> int:
         return gap.end() if (gap := _GAP.match(text, index)) else index

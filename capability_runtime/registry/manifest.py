@@ -11,7 +11,11 @@ from capability_runtime.registry.document import Document
 from capability_runtime.registry.entries import Entries, make_entry
 from capability_runtime.registry.importer import Importer
 from capability_runtime.registry.salvage import UNREADABLE, build
-from capability_runtime.registry.spelling import spell_schemas, spell_steps
+from capability_runtime.registry.spelling import (
+    restore_text_in_command,
+    restore_text_in_schemas,
+    restore_text_in_steps,
+)
 from capability_runtime.specs.capabilities import SPEC_KINDS
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.mcp import McpServerSpec
@@ -36,10 +40,10 @@ _LIMITS = ("limits.manifest_bytes", "limits.manifest_depth")
 
 
 class Manifest:
-    """All that could be read, with a problem for all that could not."""
+    """The entries that could be read from a manifest, and a problem for each that could not."""
 
     def __init__(self, path: Path, importer: Importer, limits: Limits, loaded: set[Path]) -> None:
-        """An include of a file in `loaded` is passed over."""
+        """Read the manifest. Included files that are already in `loaded` are skipped."""
         self.entries = Entries()
         self.unreadable = {UNREADABLE}
         """Ids that are defined but broken: a reference to one is no further problem."""
@@ -50,7 +54,7 @@ class Manifest:
         self._defined: dict[tuple[str, str], Origin] = {}
         self._read(path, ())
         for capability in self.entries.capabilities.values():
-            spell_steps(capability, self.entries.capabilities)
+            restore_text_in_steps(capability, self.entries.capabilities)
 
     def _read(self, path: Path, including: tuple[Path, ...]) -> None:
         self.files.add(path.resolve())
@@ -78,7 +82,7 @@ class Manifest:
                 if spec is None:
                     self.unreadable.add(id)
                 else:
-                    spell_schemas(spec, origin)
+                    restore_text_in_schemas(spec, origin)
                     self.entries.add(
                         make_entry(spec, self._importer, path.resolve().parent, origin)
                     )
@@ -127,17 +131,9 @@ class Manifest:
             return
         for id, data in (entries or {}).items():
             origin = Origin(id, document, (section, id))
-            if section == "functions" and isinstance(data, str):
-                data = {"run": data}
-            if (
-                section == "functions"
-                and isinstance(data, dict)
-                and isinstance(argv := data.get("command"), list)
-            ):
-                spelt = (document.spelling((section, id, "command", n)) for n in range(len(argv)))
-                data["command"] = [
-                    text or word for text, word in zip(spelt, argv, strict=True)
-                ]  # 0644
+            if section == "functions":
+                data = {"run": data} if isinstance(data, str) else data
+                restore_text_in_command(data, origin)
             first = self._defined.setdefault(("" if section in _CALLABLE else section, id), origin)
             if first is not origin:
                 place = first.problem("", (), key=True)

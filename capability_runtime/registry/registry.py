@@ -25,7 +25,7 @@ from capability_runtime.specs.values import JsonObject
 
 
 class Registry:
-    """A change is made whole or not at all, and adds one to `revision`."""
+    """The registered specs. Each change is atomic, and adds one to `revision`."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Registry:
         self._add(new)
 
     def load(self, path: Path, *, strict: bool, override: bool = False) -> list[str]:
-        """With `strict`, what the check finds is an error too. Returns the ids that were added."""
+        """Load a manifest and return the new ids. With `strict`, the check's findings raise too."""
         from capability_runtime.registry.check import Check  # Jinja and YAML are slow to import
         from capability_runtime.registry.manifest import Manifest
 
@@ -112,36 +112,36 @@ class Registry:
         return in_order(Check(known, self._builtins, self._skills).problems(entries))
 
     def restore(self, id: str, pinned: JsonObject) -> Capability:
-        """The capability that a run pinned. Its code is today's, and must be here."""
-        today = self.find(id)
+        """Rebuild a capability that a run pinned. Its code is not stored, so it must be here."""
+        current = self.find(id)
         # The project may have moved, or this may be another machine.
-        if today and (today.pinned == pinned | {"folder": today.pinned["folder"]}):
-            return today
-        if today and id in self._builtins:
-            return today
+        if current and (current.pinned == pinned | {"folder": current.pinned["folder"]}):
+            return current
+        if current and id in self._builtins:
+            return current
         fields, folder = dict(pinned["spec"]), pinned["folder"] and Path(pinned["folder"])
         if pinned["kind"] == "function" and "command" not in fields:
             if "run" not in fields:
-                if not (today and today.code):
+                if not (current and current.code):
                     raise CapabilityNotFoundError(
                         f"this run needs the Python function '{id}'; "
-                        "go on with it in a program that has registered that function"
+                        "resume it in a program that has registered that function"
                     )
-                fields["run"] = today.code.call
-            elif today and today.pinned["spec"].get("run") == fields["run"]:
-                folder = today.folder
+                fields["run"] = current.code.call
+            elif current and current.pinned["spec"].get("run") == fields["run"]:
+                folder = current.folder
             # What the run left at its default is not taken from today's decorator.
-            usual = {"idempotent": False, "read_only": False, "approval": False}
-            fields = {**usual, "approver": "operator", **fields}
-        elif today and folder and not folder.is_dir():
-            folder = today.folder
+            defaults = {"idempotent": False, "read_only": False, "approval": False}
+            fields = {**defaults, "approver": "operator", **fields}
+        elif current and folder and not folder.is_dir():
+            folder = current.folder
         for key in pinned["classes"]:  # a model's validators are code, and so today's
-            if not (today and isinstance(getattr(today.spec, key), type)):
+            if not (current and isinstance(getattr(current.spec, key), type)):
                 raise CapabilityNotFoundError(
                     f"this run needs the pydantic {key} of '{id}'; "
-                    "go on with it in a program that has registered that capability"
+                    "resume it in a program that has registered that capability"
                 )
-            fields[key] = getattr(today.spec, key)
+            fields[key] = getattr(current.spec, key)
         spec = SPEC_KINDS[pinned["kind"]].model_validate(fields)
         capability = Capability(spec, self._importer, id=id, folder=folder)
         if capability.problems:
@@ -152,7 +152,7 @@ class Registry:
 
 
 def reachable(id: str, find: Callable[[str], Capability | None]) -> dict[str, Capability]:
-    """A capability, and all that it is known to call, however indirectly."""
+    """Return a capability and all that it is known to call, directly or not."""
     found, queue = {}, [id]
     for id in queue:
         if id not in found and (capability := find(id)):
@@ -173,7 +173,9 @@ def _as_spec(item: object) -> AnySpec:
 
 
 def _unresolved(entries: Entries) -> list[Problem]:
-    return [problem for it in entries.capabilities.values() for problem in it.problems]
+    return [
+        problem for capability in entries.capabilities.values() for problem in capability.problems
+    ]
 
 
 def _taken(entry: Entry) -> str:

@@ -1,4 +1,4 @@
-"""Builds a spec from a manifest's entry, keeping what is sound so that it is checked too."""
+"""Validates a manifest's entry and collects every error. The valid parts go on to the check."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -27,19 +27,9 @@ UNREADABLE = "(unreadable)"
 
 _TAGS = {f"<{kind}>": step for kind, step in STEP_KINDS.items()}
 _NESTED: dict[str | int, type[Spec]] = {"retry": Retry, "price": Price}
-# Without one of these a step means something else, and checking it would raise false alarms.
-_VITAL = {
-    *STEP_KINDS,
-    "id",
-    "steps",
-    "cases",
-    "default",
-    "input",
-    "item_name",
-    "run",
-    "command",
-    "expect",
-}
+# Without one of these keys a step means something else, and checking it would raise false alarms.
+_VITAL = {*STEP_KINDS, "id", "steps", "cases", "default", "input", "item_name"}
+_VITAL |= {"run", "command", "expect"}
 _EXPECTED = {
     "string_type": "text",
     "bool_type": "true or false",
@@ -59,27 +49,32 @@ def build(
     problems: list[Problem],
     nested: Mapping[str | int, type[Spec]] = _NESTED,
 ) -> S | None:
-    """Each fault is reported, then mended or cut out of `data`. `None` if too little is left."""
-    mended: set[Location] = set()
-    said: set[Problem] = set()
+    """Validate `data`, adding each error to `problems` and then repairing or removing its cause.
+
+    Returns `None` if too little is left to make a spec.
+    """
+    repaired: set[Location] = set()
+    reported: set[Problem] = set()
     while True:
         try:
             return kind.model_validate(data)
         except ValidationError as error:
-            faults = [_Fault(details, kind, data, origin, nested) for details in error.errors()]
-        # A misspelt key also shows as a missing one, so spelling is mended first.
-        faults = [fault for fault in faults if fault.is_spelling] or faults
-        for fault in faults:
-            follows_a_cut = fault.type in ("missing", "value_error") and fault.holder_at in mended
-            if (problem := fault.problem()) and not follows_a_cut and problem not in said:
-                said.add(problem)
+            errors = [_Error(details, kind, data, origin, nested) for details in error.errors()]
+        # A misspelt key also shows as a missing one, so misspellings are repaired first.
+        errors = [found for found in errors if found.is_lossless] or errors
+        for found in errors:
+            is_side_effect = (
+                found.type in ("missing", "value_error") and found.holder_at in repaired
+            )
+            if (problem := found.problem()) and not is_side_effect and problem not in reported:
+                reported.add(problem)
                 problems.append(problem)
-        mended |= {fault.holder_at for fault in faults if not fault.is_spelling}
-        if not all(fault.mend() for fault in faults):
+        repaired |= {found.holder_at for found in errors if not found.is_lossless}
+        if not all(found.repair() for found in errors):
             return None
 
 
-class _Fault:
+class _Error:
     def __init__(
         self,
         details: ErrorDetails,
@@ -90,7 +85,7 @@ class _Fault:
     ) -> None:
         self.details, self.type, self.origin = details, details["type"], origin
         self.at: Location = ()
-        # The innermost step or spec around the fault, and the list that a step stands in.
+        # The innermost step or spec around the found, and the list that a step stands in.
         self.holder_at: Location = ()
         self.keys = set(kind.model_fields) - {"id"}
         for part in details["loc"]:
@@ -106,11 +101,11 @@ class _Fault:
         self.block = _dig(data, self.holder_at[:-1]) if self.holder_at else None
         self.parent = _dig(data, self.at[:-1])
         document = origin.document if self.type == "string_type" else None
-        self.spelling = document and document.spelling((*origin.at, *self.at))
-        self.stray = self._stray_key()
-        self.is_spelling = bool(self.stray or self.spelling)
+        self.raw_text = document and document.spelling((*origin.at, *self.at))
+        self.unknown_key = self._find_unknown_key()
+        self.is_lossless = bool(self.unknown_key or self.raw_text)
 
-    def _stray_key(self) -> str | None:
+    def _find_unknown_key(self) -> str | None:
         if self.type == "extra_forbidden":
             return str(self.at[-1])
         if self.type == "step_kind" and isinstance(self.holder, dict):
@@ -120,13 +115,13 @@ class _Fault:
         return None
 
     def problem(self) -> Problem | None:
-        if self.spelling:
+        if self.raw_text:
             return None
-        if self.stray:
-            at = (*self.at, self.stray) if self.type == "step_kind" else self.at
-            message = f"unknown key '{self.stray}'{suggest(self.stray, self.keys)}"
-            if self.stray in STEP_KINDS and self.holder_at:
-                message = f"a step has one kind; give '{self.stray}' a step of its own"
+        if self.unknown_key:
+            at = (*self.at, self.unknown_key) if self.type == "step_kind" else self.at
+            message = f"unknown key '{self.unknown_key}'{suggest(self.unknown_key, self.keys)}"
+            if self.unknown_key in STEP_KINDS and self.holder_at:
+                message = f"a step has one kind; give '{self.unknown_key}' a step of its own"
             return self.origin.problem(message, at, key=True)
         return self.origin.problem(self._message(), self.at)
 
@@ -150,16 +145,16 @@ class _Fault:
         wanted = _EXPECTED.get(self.type) or self.details["msg"].removeprefix("Input should be ")
         return f"{name} must be {wanted}, not {short_repr(given)}"
 
-    def mend(self) -> bool:
-        if self.spelling:
-            self.parent[self.at[-1]] = self.spelling
-        elif self.stray:
-            value, meant = self.parent.pop(self.stray), closest(self.stray, self.keys)
-            if meant and meant not in self.parent and self.stray not in STEP_KINDS:
+    def repair(self) -> bool:
+        if self.raw_text:
+            self.parent[self.at[-1]] = self.raw_text
+        elif self.unknown_key:
+            value, meant = self.parent.pop(self.unknown_key), closest(self.unknown_key, self.keys)
+            if meant and meant not in self.parent and self.unknown_key not in STEP_KINDS:
                 self.parent[meant] = value
                 if self.origin.document:
                     at = (*self.origin.at, *(self.at if self.type == "step_kind" else self.at[:-1]))
-                    self.origin.document.rename(at, self.stray, meant)
+                    self.origin.document.rename(at, self.unknown_key, meant)
         elif (key := self._dispensable_key()) is not None:
             self.holder.pop(key, None)
         elif self.block is None:

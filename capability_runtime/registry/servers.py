@@ -16,7 +16,7 @@ from capability_runtime.specs.values import JsonObject, JsonValue
 
 
 class ToolServers(Protocol):
-    """The connections. Both methods raise `RunError`."""
+    """The connections to MCP servers. Both methods raise `RunError`."""
 
     async def list_tools(self, server: "Server") -> list[JsonObject]: ...
 
@@ -30,7 +30,7 @@ class Server:
     origin: Origin = Origin("MCP server")  # noqa: RUF009 (frozen)
 
     def capability(self, tool: JsonObject, servers: ToolServers) -> Capability:
-        """One entry of the server's listing, as a function like any other."""
+        """Make one tool of the server's listing into a function capability."""
         name = tool["name"]
 
         async def call(**arguments: Any) -> Any:
@@ -40,9 +40,9 @@ class Server:
             id="tool",
             run=call,
             description=tool.get("description"),
-            approval=self.spec.approval_for(name),
-            idempotent=self.spec.is_idempotent(name),
-            read_only=self.spec.is_read_only(name),
+            approval=self.spec.setting_for(name, "approval"),
+            idempotent=self.spec.setting_for(name, "idempotent"),
+            read_only=self.spec.setting_for(name, "read_only"),
             approver=self.spec.approver,
         )
         capability = Capability(spec, Importer({}), id=f"{self.spec.id}.{name}")
@@ -51,7 +51,7 @@ class Server:
 
 
 def _schema(written: JsonValue) -> Schema | None:
-    """A schema that cannot be used is left to the server to enforce, as its defaults always are."""
+    """Return a tool's schema, or `None` if it is unusable. The server fills in defaults."""
     if not isinstance(written, dict):
         return None
     try:

@@ -1,4 +1,4 @@
-"""What a Python function's signature and docstring say: its schemas and its description."""
+"""Reads a Python function's schemas and description from its signature and docstring."""
 
 import collections.abc
 import functools
@@ -26,14 +26,14 @@ from capability_runtime.specs.shorthand import allow_null
 from capability_runtime.specs.values import BadValue, JsonObject, encode, to_json
 
 LOCAL_TYPES = "__caprt_types__"
-"""Where `@function` leaves the classes that were defined in the function around it."""
+"""The attribute in which `@function` keeps the classes of the enclosing function."""
 
 MARKED = "__caprt_wrapper__"
-"""Where it leaves its own wrapper, to tell that from any that copies its attributes."""
+"""The attribute that identifies the wrapper of `@function`, even if another wrapper copies it."""
 
 _SECTION = re.compile(r"^(?:Args|Arguments|Parameters|Returns|Raises):\s*$", re.MULTILINE)
 # What is commonly imported only under TYPE_CHECKING.
-_USUAL = {**vars(typing), **vars(collections.abc), "ExecutionContext": ExecutionContext}
+_TYPING_NAMES = {**vars(typing), **vars(collections.abc), "ExecutionContext": ExecutionContext}
 _EMPTY = inspect.Parameter.empty
 _TypedDict = cast(Any, typing_extensions.TypedDict)
 
@@ -61,7 +61,7 @@ class PythonCode:
         self._converters: dict[str, ConvertInContext] = {}
         described, self._bound = _described(code)
         self._names = (
-            _USUAL | getattr(code, LOCAL_TYPES, {}) | getattr(described, "__globals__", {})
+            _TYPING_NAMES | getattr(code, LOCAL_TYPES, {}) | getattr(described, "__globals__", {})
         )
         self._doc = inspect.cleandoc(described.__doc__ or "")
         self.description = _SECTION.split(self._doc)[0].strip() or None
@@ -86,7 +86,7 @@ class PythonCode:
         return arguments
 
     def input_of(self, arguments: dict[str, Any], given: JsonObject) -> JsonObject:
-        """The `arguments` that were made from `given`, as JSON."""
+        """Return as JSON the `arguments` that were converted from `given`."""
         input = {}
         for name, value in arguments.items():
             field = self._field_names.get(name, name)
@@ -94,7 +94,7 @@ class PythonCode:
         return input
 
     def output(self, value: object) -> object:
-        """A declared set, URL or such, in the JSON form that its schema promises."""
+        """Convert a returned set, URL or the like to the JSON form that its schema promises."""
         if self._returns:
             with suppress(ValueError):  # then it is refused as it is, with its place named
                 return self._returns.dump_python(value, mode="json", by_alias=True, warnings=False)
@@ -123,7 +123,7 @@ class PythonCode:
                 )
 
     def _field(self, parameter: inspect.Parameter) -> Any:
-        """`None` for a parameter that is no field of the input."""
+        """Return a parameter's type as an input field, or `None` if it is not part of the input."""
         name, default = parameter.name, parameter.default
         try:
             hint = self._resolve(parameter.annotation)
@@ -160,9 +160,11 @@ class PythonCode:
     def _resolve(self, annotation: Any) -> Any:
         if annotation is _EMPTY:
             return Any
-        holder = types.SimpleNamespace(__annotations__={"it": annotation})
+        holder = types.SimpleNamespace(__annotations__={"hint": annotation})
         try:
-            return _portable(typing.get_type_hints(holder, self._names, include_extras=True)["it"])
+            return _portable(
+                typing.get_type_hints(holder, self._names, include_extras=True)["hint"]
+            )
         except (AttributeError, SyntaxError, TypeError) as error:
             raise NameError(str(error)) from None
 

@@ -1,4 +1,4 @@
-"""Where a schema wants text, what YAML took for a number keeps its spelling: `007`, `1.10`."""
+"""Restores the written text of YAML numbers, such as `007` or `1.10`, where text is wanted."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ _EXAMPLES = ("default", "const", "enum", "examples")
 def spelt(
     value: JsonValue, schema: JsonObject, origin: Origin, at: Location, *, odd_only: bool = False
 ) -> JsonValue:
-    """`value`, mended in place. With `odd_only`, one that is written as JSON would be stays."""
+    """Restore text in `value`, in place. With `odd_only`, plain numbers such as `5` are kept."""
     if not schema or not origin.document or origin.document.is_json:
         return value
     if isinstance(value, list | dict):
@@ -29,31 +29,41 @@ def spelt(
     return value
 
 
-def spell_schemas(spec: object, origin: Origin) -> None:
-    """Mends the defaults and choices in the types of a spec that was just read."""
+def restore_text_in_command(function: JsonValue, origin: Origin) -> None:
+    """Make each argument of a `command` the text that was written, so that `0644` is not `644`."""
+    argv = function.get("command") if isinstance(function, dict) else None
+    if origin.document and isinstance(argv, list):
+        for n, word in enumerate(argv):
+            argv[n] = origin.document.spelling((*origin.at, "command", n)) or word
+
+
+def restore_text_in_schemas(spec: object, origin: Origin) -> None:
+    """Restore text in the defaults and choices of a spec that was just read."""
     for key in ("input_schema", "output_schema"):
-        _spell_type(getattr(spec, key, None), origin, (key,))
+        _restore_in_type(getattr(spec, key, None), origin, (key,))
     for at, step in walk(spec.steps, ("steps",)) if isinstance(spec, WorkflowSpec) else ():
         if isinstance(step, AskStep):
-            _spell_type(step.answer, origin, (*at, "answer"))
+            _restore_in_type(step.answer, origin, (*at, "answer"))
 
 
-def _spell_type(type_: JsonValue, origin: Origin, at: Location) -> None:
+def _restore_in_type(type_: JsonValue, origin: Origin, at: Location) -> None:
     if isinstance(type_, list):
         for n, item in enumerate(type_):
-            _spell_type(item, origin, (*at, n))
+            _restore_in_type(item, origin, (*at, n))
     elif isinstance(type_, dict):
         for key, item in type_.items():
-            _spell_type(item, origin, (*at, key))
+            _restore_in_type(item, origin, (*at, key))
         if given := [key for key in _EXAMPLES if not isinstance(type_.get(key), str | None)]:
-            one = expand_type({key: it for key, it in type_.items() if key not in _EXAMPLES}, [])
+            one = expand_type(
+                {key: item for key, item in type_.items() if key not in _EXAMPLES}, []
+            )
             for key in given:
                 schema = one if key in ("default", "const") else {"type": "array", "items": one}
                 type_[key] = spelt(type_[key], schema, origin, (*at, key))
 
 
-def spell_steps(capability: Capability, callees: Mapping[str, Capability]) -> None:
-    """Mends what a workflow hands on. A plain `5` in place of text is left for the check."""
+def restore_text_in_steps(capability: Capability, callees: Mapping[str, Capability]) -> None:
+    """Restore text in a workflow's step inputs and output. A plain `5` is left to the check."""
     spec, origin = capability.spec, capability.origin
     if not isinstance(spec, WorkflowSpec):
         return

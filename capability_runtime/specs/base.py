@@ -1,4 +1,4 @@
-"""What all specs share."""
+"""The base class of all specs, and the field types that they share."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from capability_runtime.specs.values import to_json
 
 
 class Spec(BaseModel):
-    """A frozen model whose fields are a manifest's keys."""
+    """A frozen model whose fields are manifest keys. Editors show each field's docstring."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
@@ -48,6 +48,17 @@ Count: TypeAlias = Annotated[int, Field(strict=True, ge=1)]
 Whole: TypeAlias = Annotated[int, Field(strict=True, ge=0)]
 Amount: TypeAlias = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 Duration: TypeAlias = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+
+
+def variable_name(secret: str) -> AfterValidator:
+    """Check the name of an environment variable. A wrong one may be a secret, so is not quoted."""
+
+    def check(name: str) -> str:
+        if not (name.isascii() and name.isidentifier()):
+            raise ValueError(f"it must be the name of an environment variable, not {secret}")
+        return name
+
+    return AfterValidator(check)
 
 
 def _condition(value: object) -> object:

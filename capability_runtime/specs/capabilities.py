@@ -27,7 +27,9 @@ def _code(value: object) -> object:
 
 
 def _skills(value: object) -> object:
-    if value != "auto" and not (isinstance(value, list) and all(type(it) is str for it in value)):
+    if value != "auto" and not (
+        isinstance(value, list) and all(type(name) is str for name in value)
+    ):
         raise ValueError("'skills' is a list of names, or auto")
     return value
 
@@ -42,7 +44,7 @@ SchemaLike: TypeAlias = Annotated[Any, AfterValidator(_schema)]
 
 
 class BaseCapability(Spec):
-    """What every capability has. A schema is a map of fields, or a pydantic model."""
+    """The keys that every capability has. A schema is a map of fields, or a pydantic model."""
 
     kind: ClassVar[str]
 
@@ -70,7 +72,7 @@ class BaseCapability(Spec):
     """An internal capability can be called only by other capabilities."""
 
     def dependencies(self) -> list[str]:
-        """The ids that this capability is known to call."""
+        """Return the ids that this capability is known to call."""
         return []
 
 
@@ -145,6 +147,7 @@ class WorkflowSpec(BaseCapability):
 
     @cached_property
     def make_output(self) -> Template:
+        """The compiled template of `output`."""
         return compile_template(self.output)
 
     def dependencies(self) -> list[str]:

@@ -4,14 +4,14 @@ import re
 
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text
 
-_STARTS = {
+_MAGIC_BYTES = {
     "image/png": b"\x89PNG\r\n\x1a\n",
     "image/jpeg": b"\xff\xd8\xff",
     "image/gif": b"GIF8[79]a",
     "image/webp": b"RIFF....WEBPVP8",
 }
-IMAGE_TYPES = tuple(_STARTS)
-"""Those that models take. Any other would fail every later request of the conversation."""
+IMAGE_TYPES = tuple(_MAGIC_BYTES)
+"""The image types that models accept. Any other would fail every later request."""
 
 
 def image_part(media_type: str, base64: str) -> JsonObject:
@@ -19,8 +19,10 @@ def image_part(media_type: str, base64: str) -> JsonObject:
 
 
 def image_type(head: bytes) -> str | None:
-    """The media type of a picture that starts with these bytes."""
-    return next((kind for kind, start in _STARTS.items() if re.match(start, head, re.DOTALL)), None)
+    """Return the media type of an image that starts with these bytes, or `None`."""
+    return next(
+        (kind for kind, start in _MAGIC_BYTES.items() if re.match(start, head, re.DOTALL)), None
+    )
 
 
 def text_part(text: str) -> JsonObject:
@@ -32,7 +34,7 @@ def parts_of(content: JsonValue) -> list[JsonObject]:
 
 
 def images_in(value: JsonValue) -> list[JsonObject]:
-    """The pictures of a value that is made of nothing but text and image parts."""
+    """Return the image parts of a value, if it is a list of only text and image parts."""
     if not isinstance(value, list) or not all(map(_is_part, value)):
         return []
     return [part for part in value if part["type"] == "image_url"]
@@ -46,14 +48,14 @@ def _is_part(part: JsonValue) -> bool:
 
 
 def text_in(value: JsonValue) -> str:
-    """A tool's output as a model reads it, less any pictures."""
+    """Return a tool's output as the text that a model reads, without any images."""
     if images_in(value):
         return "\n".join(part["text"] for part in value if part["type"] == "text")
     return as_text(value)
 
 
 def tool_error(path: str, code: str | None, error: str | None) -> str:
-    """A failed call as a model reads it. It has no use for the call's own path."""
+    """Describe a failed call to a model, without the call's path, which it cannot use."""
     return f"Error ({code}): {(error or '').removeprefix(f'{path}: ')}"
 
 
@@ -64,7 +66,7 @@ def appended(content: JsonValue, note: str) -> JsonValue:
 
 
 def file_part(name: str, data: bytes, base64: str) -> JsonObject | None:
-    """For a PDF or a picture, whatever its name says."""
+    """Return the part for a PDF or an image, judged by its bytes; otherwise `None`."""
     if data.startswith(b"%PDF-"):
         url = f"data:application/pdf;base64,{base64}"
         return {"type": "file", "file": {"filename": name, "file_data": url}}
@@ -73,8 +75,8 @@ def file_part(name: str, data: bytes, base64: str) -> JsonObject | None:
 
 
 def said_in(input: JsonObject) -> JsonValue:
-    """An agent's input as its user's words, where it has no `prompt`."""
-    match said := input.get("message", input):
-        case [_, *_] if all(isinstance(part, dict) and "type" in part for part in said):
-            return said
-    return as_text(said)
+    """Return an agent's input as the user message, for an agent that has no `prompt`."""
+    match message := input.get("message", input):
+        case [_, *_] if all(isinstance(part, dict) and "type" in part for part in message):
+            return message
+    return as_text(message)

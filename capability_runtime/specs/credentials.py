@@ -7,19 +7,19 @@ from functools import lru_cache
 SHORTEST = 8
 """A shorter value is never masked, as it would turn up by chance in ordinary text."""
 
-_NAMES_ONE = re.compile(
+_CREDENTIAL_NAME = re.compile(
     r"(PASSW(OR)?D|PASSPHRASE|SECRET|TOKEN|CREDENTIALS?|(^|_)(PASS|PAT)|_PWD"
     r"|(API|ACCESS|PRIVATE|SECRET|SIGNING|ENCRYPTION|MASTER|AUTH|LICENSE)_?KEY)"
     r"(_?(BASE|VALUE|\d+))?$"
 )
-_MAY_NAME_ONE = re.compile(
+_POSSIBLE_CREDENTIAL_NAME = re.compile(
     r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(AUTH|AUTHORIZATION|COOKIE)(_|$)"
 )
-_NAMES_ADDRESS = re.compile(r"URL|URI|DSN|CONN|PROXY|STORE|DATABASE|BROKER|BACKEND")
+_ADDRESS_NAME = re.compile(r"URL|URI|DSN|CONN|PROXY|STORE|DATABASE|BROKER|BACKEND")
 
 _PLAIN_WORDS = re.compile(r"(?!sk-)(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_ ](?:[A-Z]?[a-z]+|[A-Z]+))*")
 _WORDS = re.compile(r"[a-z]{1,12}[0-9]{0,4}(?:[-_. ](?:[a-z]{1,12}[0-9]{0,4}|[0-9]{1,4}))*", re.I)
-_PLACE = re.compile(r"(?:~|\.{0,2})(?:/[\w.@ -]+)+/?|[A-Za-z]:\\.*|\w+://.*|<.*>")
+_PATH_OR_URL = re.compile(r"(?:~|\.{0,2})(?:/[\w.@ -]+)+/?|[A-Za-z]:\\.*|\w+://.*|<.*>")
 _RANDOM = re.compile(
     r"^(?:[sprw]k[-_]|gh[pousr]_|xox.-|glpat-|-----BEGIN)|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}"
     r"|(?<![A-Za-z0-9])(?=[A-Za-z0-9]{10})(?:[A-Za-z]*+[0-9]++[A-Za-z]|[A-Za-z0-9]{20})"
@@ -28,25 +28,25 @@ _PASSWORD_WITHIN = re.compile(r"://[^/:@\s]*:([^/\s]+)@|(?i:password|accountkey)
 
 
 def is_stand_in(value: str) -> bool:
-    """Whether it is a word or two, such as the `anything` that a local server takes for a key."""
+    """Return whether a value is a placeholder, such as the key `anything` for a local server."""
     return len(value) < 16 and bool(_PLAIN_WORDS.fullmatch(value))
 
 
 def credentials_in(variables: Mapping[str, str]) -> Iterator[str]:
-    """The values that look like credentials, both by their variable's name and by themselves."""
+    """Yield the values that look like credentials, by both their names and their content."""
     for name in variables:
         if _is_suspect(name):
             yield from _credentials(name.upper(), variables.get(name, "").strip())
 
 
 def may_be_credential(value: str) -> bool:
-    """Whether a value that is passed on under any name could be one, unlike `eu-west-1`."""
-    is_long = len(value) >= 16 and not _PLACE.fullmatch(value) and not _WORDS.fullmatch(value)
+    """Return whether a value could be a credential whatever its name, unlike `eu-west-1`."""
+    is_long = len(value) >= 16 and not _PATH_OR_URL.fullmatch(value) and not _WORDS.fullmatch(value)
     return is_long or bool(_RANDOM.search(value) or passwords_in(value))
 
 
 def passwords_in(address: str) -> tuple[str, ...]:
-    """A URL that holds a password, and that password too unless it is an ordinary word."""
+    """If a URL holds a password, return the URL, and the password unless it is a plain word."""
     if not (found := _PASSWORD_WITHIN.search(address)):
         return ()
     password = found[1] or found[2]
@@ -55,16 +55,21 @@ def passwords_in(address: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def _is_suspect(name: str) -> bool:
-    return any(kind.search(name.upper()) for kind in (_NAMES_ONE, _MAY_NAME_ONE, _NAMES_ADDRESS))
+    return any(
+        kind.search(name.upper())
+        for kind in (_CREDENTIAL_NAME, _POSSIBLE_CREDENTIAL_NAME, _ADDRESS_NAME)
+    )
 
 
 def _credentials(name: str, value: str) -> tuple[str, ...]:
     if passwords := passwords_in(value):
         return passwords
-    if is_stand_in(value) or (_PLACE.fullmatch(value) and not _is_base64(value)):
+    if is_stand_in(value) or (_PATH_OR_URL.fullmatch(value) and not _is_base64(value)):
         return ()
-    is_random = len(value) >= 16 and _MAY_NAME_ONE.search(name) and _RANDOM.search(value)
-    return (value,) if is_random or _NAMES_ONE.search(name) else ()
+    is_random = (
+        len(value) >= 16 and _POSSIBLE_CREDENTIAL_NAME.search(name) and _RANDOM.search(value)
+    )
+    return (value,) if is_random or _CREDENTIAL_NAME.search(name) else ()
 
 
 def _is_base64(value: str) -> bool:

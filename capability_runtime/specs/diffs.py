@@ -12,7 +12,7 @@ _PIECE = re.compile(r"[^\n]{1,200}?(?:[.!?] |\n|\Z)|[^\n]{1,200}|\n")
 
 
 def equal(left: JsonValue, right: JsonValue) -> bool:
-    """By JSON's types, so `true` is not `1`, while `1.0` is."""
+    """Compare two values by JSON's types, so that `true` differs from `1` but `1.0` does not."""
     if isinstance(left, dict) and isinstance(right, dict):
         return left.keys() == right.keys() and all(equal(left[key], right[key]) for key in left)
     if isinstance(left, list) and isinstance(right, list):
@@ -21,7 +21,7 @@ def equal(left: JsonValue, right: JsonValue) -> bool:
 
 
 def diff(old: JsonValue, new: JsonValue, names: tuple[str, str] = ("recorded", "now")) -> str:
-    """A unified diff of the two in a YAML-like form, in which text keeps its own lines."""
+    """Return a unified diff of two values in a YAML-like form, in which text keeps its lines."""
     lines = list(difflib.unified_diff([*_lines(old)], [*_lines(new)], *names, n=2, lineterm=""))
     shown = ["…" if line.startswith("@@") else line for line in lines[:2] + lines[3:]]
     more = [f"… and {len(shown) - MAX_LINES:,} more lines"] if len(shown) > MAX_LINES else []
@@ -33,7 +33,7 @@ def _lines(value: JsonValue) -> Iterator[str]:
         items = (
             [(f"{k}:", value[k]) for k in sorted(value)]
             if isinstance(value, dict)
-            else [("-", it) for it in value]
+            else [("-", item) for item in value]
         )
         for label, item in items:
             inner = list(_lines(item))

@@ -1,4 +1,4 @@
-"""`${{ }}` templates: split once, compiled once, and never applied to data."""
+"""`${{ }}` templates. They are compiled once, and data is never evaluated as one."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, TypeAlias
 
 from capability_runtime.errors import ExpressionError
-from capability_runtime.specs.allowance import TIMES_DATA, Allowance
+from capability_runtime.specs.limits import EXPRESSION_DATA_FACTOR, AllocationBudget
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, kind_of, short_repr
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _PLAIN_PATH = re.compile(r"(?:input|item|index|previous|(?:steps|results|run)\.\
 
 
 class Expression:
-    """What stands between one `${{` and its `}}`."""
+    """The source between one `${{` and its `}}`."""
 
     def __init__(self, source: str) -> None:
         self.source = source.strip()
@@ -51,7 +51,7 @@ class Expression:
                     value = value[key]
                 return value
             except (KeyError, TypeError):
-                pass  # Jinja finds the same fault, and words it
+                pass  # Jinja will fail too, with a better message
         try:
             return self._compiled(scope)
         except Exception as error:  # an author's expression can raise whatever a filter can
@@ -60,7 +60,7 @@ class Expression:
 
 @lru_cache(maxsize=4096)
 def split(text: str) -> tuple[str | Expression, ...]:
-    """Plain text and expressions, in order. Raises `ExpressionError` if one is never closed."""
+    """Split text into plain parts and expressions. Raises `ExpressionError` if one is unclosed."""
     parts: list[str | Expression] = []
     plain, position = "", 0
     while opening := _OPENING.search(text, position):
@@ -90,7 +90,7 @@ def _closing(text: str, start: int) -> int:
 
 
 def sole_expression(value: JsonValue) -> Expression | None:
-    """The expression that `value` is, if it is nothing more. Such a value keeps its type."""
+    """Return the expression if `value` is exactly one. Such a value keeps its result's type."""
     if not isinstance(value, str):
         return None
     # A YAML block scalar ends in a line break that its author does not think of as text.
@@ -99,7 +99,7 @@ def sole_expression(value: JsonValue) -> Expression | None:
 
 
 def compile_template(value: JsonValue) -> Template:
-    """A function that gives `value` with its expressions filled in, at any depth."""
+    """Return a function that fills in the expressions in `value`, at any depth, from a scope."""
     expressions: list[Expression] = []
 
     def note(expression: Expression) -> Template:
@@ -107,34 +107,27 @@ def compile_template(value: JsonValue) -> Template:
         return expression.evaluate
 
     fill = _compile(value, note)
-    if len(expressions) <= TIMES_DATA:
+    if len(expressions) <= EXPRESSION_DATA_FACTOR:
         return fill
     fill_from_results = _compile(value, lambda expression: itemgetter(expression.source))
 
-    def fill_if_it_fits(scope: Scope) -> JsonValue:
+    def fill_within_budget(scope: Scope) -> JsonValue:
         """So many expressions could repeat a large value until the memory is full."""
-        room, results = Allowance(scope), {}
+        budget, results = AllocationBudget(scope), {}
         try:
             for expression in expressions:
-                results[expression.source] = room.count(expression.evaluate(scope))
+                results[expression.source] = budget.count(expression.evaluate(scope))
         except OverflowError as error:
             raise ExpressionError(f"{expression} and the others beside it: {error}") from None
         return fill_from_results(results)
 
-    return fill_if_it_fits
+    return fill_within_budget
 
 
 def _compile(value: JsonValue, filler: Callable[[Expression], Template]) -> Template:
     if isinstance(value, dict):
         fields = [(key, _compile(item, filler)) for key, item in value.items()]
-
-        def fill_fields(scope: Scope) -> JsonObject:
-            filled = {}
-            for key, fill in fields:  # before Python 3.12, a comprehension is a call of its own
-                filled[key] = fill(scope)
-            return filled
-
-        return fill_fields
+        return lambda scope: {key: fill(scope) for key, fill in fields}
     if isinstance(value, list):
         items = [_compile(item, filler) for item in value]
         return lambda scope: [fill(scope) for fill in items]
@@ -153,6 +146,7 @@ def fill_text(text: str, scope: Scope) -> str:
 
 
 def holds(condition: str | bool, scope: Scope) -> bool:
+    """Evaluate a condition. Raises `ExpressionError` if the result is not a boolean."""
     value = compile_template(condition)(scope)
     if not isinstance(value, bool):
         raise ExpressionError(

@@ -1,12 +1,12 @@
 """An MCP server: how to reach it, and how far to trust its tools."""
 
 import re
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from capability_runtime.specs.base import Duration, Name, Spec
+from capability_runtime.specs.base import Duration, Name, Spec, variable_name
 from capability_runtime.specs.models import http_url
 from capability_runtime.specs.results import Approver
 
@@ -22,12 +22,6 @@ _STORED = "looks like a credential, and a run stores its specs"
 
 def _is_credential(name: str, value: str) -> bool:
     return bool((_SECRET_NAME.search(name) and len(value) >= 8) or _URL_PASSWORD.search(value))
-
-
-def _variable(name: str) -> str:
-    if not (name.isascii() and name.isidentifier()):
-        raise ValueError("it must be the name of an environment variable, not its value")
-    return name
 
 
 def _command(argv: list[str]) -> list[str]:
@@ -78,11 +72,7 @@ def _tools(value: object) -> object:
     return value
 
 
-def _includes(tools: bool | list[str], tool: str) -> bool:
-    return tool in tools if isinstance(tools, list) else tools
-
-
-Variable: TypeAlias = Annotated[str, AfterValidator(_variable)]
+Variable: TypeAlias = Annotated[str, variable_name("its value")]
 
 
 class McpServerSpec(Spec):
@@ -134,13 +124,7 @@ class McpServerSpec(Spec):
                 raise ValueError(f"'{key}' goes with '{other}'")
         return self
 
-    def approval_for(self, tool: str) -> bool | str:
-        """The `approval` of one of its tools: true, false or a condition."""
-        rule: bool | str | list[str] = self.approval
-        return tool in rule if isinstance(rule, list) else rule
-
-    def is_idempotent(self, tool: str) -> bool:
-        return _includes(self.idempotent, tool)
-
-    def is_read_only(self, tool: str) -> bool:
-        return _includes(self.read_only, tool)
+    def setting_for(self, tool: str, key: Literal["approval", "idempotent", "read_only"]) -> Any:
+        """Return the value of `key` for one tool. A list of names becomes true or false."""
+        value = getattr(self, key)
+        return tool in value if isinstance(value, list) else value

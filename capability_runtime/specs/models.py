@@ -4,31 +4,31 @@ from functools import cache
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_serializer
+from pydantic import AfterValidator, BeforeValidator, model_serializer
 
 from capability_runtime.errors import suggest
-from capability_runtime.specs.base import Amount, Count, Duration, Flag, Spec
+from capability_runtime.specs.base import Amount, Count, Duration, Flag, Spec, Whole, variable_name
 from capability_runtime.specs.limits import MIB
 from capability_runtime.specs.values import JsonObject
 
 _OPENAI: JsonObject = {"rename": {"max_tokens": "max_completion_tokens"}, "computer_tool": True}
-_OLD_CAP = {"max_completion_tokens": "max_tokens"}
+_MAX_TOKENS = {"max_completion_tokens": "max_tokens"}
 
 PROFILES: dict[str, JsonObject] = {
     "generic": {},
     "openai": _OPENAI,
     "azure": _OPENAI,
     "cerebras": {"reasoning": "drop"},
-    "deepseek": {"reasoning": "reasoning_content", "empty_content": "", "rename": _OLD_CAP},
+    "deepseek": {"reasoning": "reasoning_content", "empty_content": "", "rename": _MAX_TOKENS},
     "groq": {"reasoning": "drop"},
     "mistral": {
         "short_call_ids": True,
         "after_tools": "Done.",
         "empty_content": "",
         "stream_usage": False,
-        "rename": {**_OLD_CAP, "seed": "random_seed"},
+        "rename": {**_MAX_TOKENS, "seed": "random_seed"},
     },
-    "ollama": {"empty_content": "", "rename": _OLD_CAP},
+    "ollama": {"empty_content": "", "rename": _MAX_TOKENS},
 }
 
 # The profile of a model that names none, by how its endpoint's host and port end.
@@ -50,7 +50,7 @@ def _profile_name(name: str) -> str:
 
 
 class Profile(Spec):
-    """How one kind of server differs from the others, and how patient to be with it."""
+    """How one kind of server differs from the others, and its timeouts and retries."""
 
     extends: Annotated[str, AfterValidator(_profile_name)] | None = None
     """The built-in profile that fills in what is not set here. By default, that of the URL."""
@@ -59,7 +59,7 @@ class Profile(Spec):
     """Whether to ask for replies as streams."""
     stream_usage: Flag = True
     """Whether to ask for token counts with `stream_options`."""
-    rename: dict[str, str | None] = Field(default_factory=dict)
+    rename: dict[str, str | None] = {}
     """Settings that the server knows by another name. Null leaves one out."""
     reasoning: Literal["as_received", "drop", "reasoning", "reasoning_content"] = "as_received"
     """How a model's reasoning goes back to the endpoint that made it."""
@@ -96,7 +96,7 @@ class Profile(Spec):
 
 
 def profile_for(written: Profile | None, url: str = "") -> Profile:
-    """The whole profile of the endpoint at `url`: what was written, over a built-in one."""
+    """Return the full profile for the endpoint at `url`: the written keys over a built-in one."""
     name = written.extends if written else None
     if name is None and url:
         host = "." + urlsplit(url).netloc.lower()
@@ -118,7 +118,7 @@ def _profile(value: object) -> object:
 
 
 def http_url(url: str) -> str:
-    """`url`, if a client could be pointed at it. Raises `ValueError`, without quoting it."""
+    """Return `url` if it is a usable HTTP URL. Otherwise raise `ValueError` without quoting it."""
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -136,14 +136,8 @@ def _base_url(url: str) -> str:
     return url
 
 
-def _variable(name: str) -> str:
-    if not (name.isascii() and name.isidentifier()):
-        raise ValueError("it must be the name of an environment variable, not the key itself")
-    return name
-
-
 class Price(Spec):
-    """Money for a million tokens."""
+    """What a model charges for a million tokens."""
 
     input: Amount
     """The price of a million input tokens."""
@@ -162,7 +156,7 @@ class ModelSpec(Spec):
     """The model's name at its endpoint."""
     base_url: Annotated[str, AfterValidator(_base_url)] | None = None
     """The address of an OpenAI-compatible API. By default OPENAI_BASE_URL."""
-    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    api_key_env: Annotated[str, variable_name("the key itself")] | None = None
     """The name of the environment variable that holds the key."""
     api: Literal["chat", "responses"] = "chat"
     """Chat Completions, or the Responses API."""
@@ -176,9 +170,7 @@ class ModelSpec(Spec):
     """The most requests to this model at once."""
     price: Price | None = None
     """What a million tokens cost, for reports and budgets."""
-    fallback: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
-        Field(default_factory=list)
-    )
+    fallback: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
     """The models to try, in order, when this one fails."""
 
 
@@ -189,7 +181,7 @@ class Budget(Spec):
     """The most input and output tokens together."""
     cost: Amount | None = None
     """The most money, by the models' `price`."""
-    model_calls: Annotated[int, Field(strict=True, ge=0)] | None = None
+    model_calls: Whole | None = None
     """The most model calls."""
     seconds: Amount | None = None
     """The most seconds, not counting time parked or queued."""

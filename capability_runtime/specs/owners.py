@@ -1,4 +1,4 @@
-"""Whose stored things a call may reach."""
+"""The filter that selects stored data by its owner."""
 
 from enum import Enum
 from typing import Final, TypeAlias
@@ -12,6 +12,6 @@ class _AnyOwner(Enum):
 
 
 ANY_OWNER: Final = _AnyOwner.ANY_OWNER
-"""The default of every `owner` filter. `None` is not: it selects what has no owner."""
+"""Matches every owner, and is the default filter. `None` matches only what has no owner."""
 
 OwnerFilter: TypeAlias = str | _AnyOwner | None

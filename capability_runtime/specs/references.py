@@ -21,13 +21,13 @@ class Reference:
 
     keys: Location
     guarded: bool = False
-    """It is followed by `default` or `is defined`, so it may be undefined."""
+    """Whether it is followed by `default` or `is defined`, and so may be undefined."""
     premises: tuple[Premise, ...] = ()
-    """What must be so, within its expression, for it to be evaluated at all."""
+    """The conditions within its expression that must hold for it to be evaluated."""
 
 
 def keys_of(node: nodes.Node) -> Location | None:
-    """The path that `node` is, if it is nothing but a name and fixed keys."""
+    """Return the path that `node` spells, if it is only a name and fixed keys."""
     match node:
         case nodes.Name(name=name):
             return (name,)
@@ -75,7 +75,7 @@ def references(
 
 
 def paths_in(template: JsonValue) -> Iterator[Location]:
-    """Every path that a template names. A broken expression names none; the check reports it."""
+    """Yield every path that a template refers to. Broken expressions are left to the check."""
     if isinstance(template, dict | list):
         for item in template.values() if isinstance(template, dict) else template:
             yield from paths_in(item)

@@ -1,4 +1,4 @@
-"""What a run gives back."""
+"""The result of a run, and the records in it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, fields
@@ -10,7 +10,7 @@ from capability_runtime.specs.values import JsonObject, JsonValue
 
 
 class CapabilityStatus(StrEnum):
-    """Where a run stands. `pending` means parked on its waits."""
+    """The status of a run. `pending` means that it is parked on its waits."""
 
     PENDING = "pending"
     RUNNING = "running"
@@ -27,7 +27,7 @@ def status_named(name: str | None) -> CapabilityStatus | None:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What model calls used. A figure that no endpoint reported is `None`, not zero."""
+    """The model calls, tokens and cost that were used. An unreported figure is `None`, not zero."""
 
     model_calls: int = 0
     input_tokens: int | None = None
@@ -38,6 +38,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int | None:
+        """Input and output tokens together, or `None` if neither was reported."""
         if self.input_tokens is None and self.output_tokens is None:
             return None
         return (self.input_tokens or 0) + (self.output_tokens or 0)
@@ -53,14 +54,12 @@ class Usage:
         )
 
     def known(self) -> JsonObject:
-        """The figures that were reported, as the journal stores them."""
-        return {name: n for name in _USAGE_FIELDS if (n := getattr(self, name)) is not None}
+        """Return the figures that were reported, as the journal stores them."""
+        return {name: n for name in self.__slots__ if (n := getattr(self, name)) is not None}
 
     def to_dict(self) -> JsonObject:
+        """Return the fields as a JSON object."""
         return {**asdict(self), "total_tokens": self.total_tokens}
-
-
-_USAGE_FIELDS = tuple(field.name for field in fields(Usage))
 
 
 def _sum(left: JsonValue, right: JsonValue) -> JsonValue:
@@ -73,15 +72,21 @@ Approver: TypeAlias = Literal["operator", "owner"]
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """Something that a run cannot go on without: a person's answer, or the time."""
+    """Something that a run is waiting for: a person's answer, or a timer."""
 
     id: str
+    """The id to pass to `runtime.answer`."""
     kind: WaitKind
+    """What is awaited. `in_doubt` asks about a call that may or may not have taken effect."""
     path: str
+    """The path of the step or call that is waiting."""
     prompt: str
+    """The text to show to the person who answers."""
     input: JsonValue = None
+    """The input of the call that it is about, if any."""
     run_id: str = ""
     capability: str | None = None
+    """The id of the capability that it is about, if any."""
     schema: JsonObject | None = None
     """JSON Schema of a question's answer, or of the input or output that a person may supply."""
     due_at: float | None = None
@@ -92,6 +97,7 @@ class Wait:
     """This approval is for a call that has run before, and that a fork or `latest` would repeat."""
 
     def to_dict(self) -> JsonObject:
+        """Return the fields as a JSON object."""
         return asdict(self)
 
 
@@ -109,7 +115,7 @@ class RunWarning(dict[str, str]):
 
 @dataclass(slots=True)
 class NodeReport:
-    """One step, call, loop item or model turn of a run, with all that happened beneath it."""
+    """One step, call, loop item or model turn of a run, with the nodes beneath it in `children`."""
 
     path: str
     kind: str
@@ -122,6 +128,7 @@ class NodeReport:
     error_code: str | None = None
     traceback: str | None = None
     started_at: float = 0.0
+    """When it started, in seconds since the epoch."""
     duration_ms: float = 0.0
     attempts: int = 1
     usage: Usage = Usage()
@@ -134,18 +141,21 @@ class NodeReport:
 
     @property
     def cost(self) -> float | None:
+        """The cost in `usage`, or `None` if it is not known."""
         return self.usage.cost
 
     def walk(self) -> Iterator["NodeReport"]:
-        """This node and all beneath it, parents first."""
+        """Yield this node and all beneath it, parents first."""
         yield self
         for child in self.children:
             yield from child.walk()
 
     def find(self, path: str) -> "NodeReport | None":
+        """Return the node at `path`, or `None`."""
         return next((node for node in self.walk() if node.path == path), None)
 
     def to_dict(self) -> JsonObject:
+        """Return this node and all beneath it as a JSON object."""
         return {
             **{field.name: getattr(self, field.name) for field in fields(self)},
             "usage": self.usage.to_dict(),
@@ -160,13 +170,19 @@ class CapabilityResult:
 
     status: CapabilityStatus = CapabilityStatus.SUCCESS
     output: JsonValue = None
+    """The output as JSON, if it succeeded."""
     error: str | None = None
+    """The message of a failure, starting with the path at which it arose."""
     error_code: ErrorCode | None = None
     waits: list[Wait] = field(default_factory=list)
+    """What a `pending` run is waiting for."""
     metadata: JsonObject = field(default_factory=dict)
+    """Further facts, such as the verdict of the `output_validator`."""
     run_id: str = ""
     usage: Usage = Usage()
+    """The model calls, tokens and cost of the whole run."""
     duration_ms: float = 0.0
+    """How long it ran, not counting time parked."""
     artifacts: list[JsonObject] = field(default_factory=list)
     causes: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The journal entries behind a failure. A retry forgets these and reuses all the others."""
@@ -182,7 +198,7 @@ class CapabilityResult:
 
     @classmethod
     def failure(cls, path: str, code: ErrorCode, message: str) -> Self:
-        """A failure that arose at `path`."""
+        """Return a failed result for an error that arose at `path`."""
         return cls(CapabilityStatus.FAILED, None, f"{path}: {message}", code, causes=(path,))
 
     @property
@@ -193,6 +209,7 @@ class CapabilityResult:
         return self._report
 
     def to_dict(self) -> JsonObject:
+        """Return the result as a JSON object, with its `node_report`."""
         report = self.node_report
         return {
             "run_id": self.run_id,

@@ -1,4 +1,4 @@
-"""A fixed value for any schema: what a mock agent answers with."""
+"""Makes a fixed value that fits a schema, for a mock agent to answer with."""
 
 import math
 from typing import Any
@@ -18,7 +18,7 @@ _FORMATS = {
 
 
 def sample(schema: JsonValue, root: JsonObject, depth: int = 0) -> JsonValue:
-    """The author's own example or default if there is one, else a plain value within bounds."""
+    """Return the schema's own default or example if it has one, else a plain value that fits."""
     if not isinstance(schema, dict) or depth > 20:
         return None
     # Past a few levels only what is required is filled in, so a recursive schema ends.

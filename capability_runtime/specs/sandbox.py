@@ -1,9 +1,11 @@
-"""Jinja's sandbox, narrowed to JSON: a dot only looks up a key, and nothing undefined slips by."""
+"""Jinja's sandbox, restricted to JSON: a dot only looks up a key, and undefined is an error."""
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, nodes
@@ -15,8 +17,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from capability_runtime.errors import ExpressionError, suggest
-from capability_runtime.specs import allowance
 from capability_runtime.specs.credential_files import is_credential_file
+from capability_runtime.specs.limits import ITEM_SIZE, AllocationBudget, check_int_bits, size_of
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, to_json
 
 _TEXT_FILTERS = {"capitalize", "center", "e", "escape", "indent", "lower", "replace", "title"}
@@ -24,6 +26,8 @@ _TEXT_FILTERS |= {"trim", "truncate", "upper", "wordcount", "wordwrap"}
 
 GUARD_FILTERS = ("default", "d")
 GUARD_TESTS = ("defined", "undefined")
+
+_budget: ContextVar[AllocationBudget] = ContextVar("allocation_budget")
 
 
 class _Missing(StrictUndefined):
@@ -54,16 +58,16 @@ class _Environment(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         _require(left, right)
-        room = allowance.current.get()
+        budget = _budget.get()
         if operator == "%" and isinstance(left, str):
-            room.expect(allowance.formatting(left, right))
+            budget.check(_format(left, right))
         elif operator == "**" and isinstance(left, int) and isinstance(right, int):
-            allowance.expect_bits((abs(left).bit_length() - 1) * right)
+            check_int_bits((abs(left).bit_length() - 1) * right)
         elif operator == "*":
             for many, times in ((left, right), (right, left)):
                 if isinstance(many, str | list | tuple) and isinstance(times, int):
-                    room.expect((allowance.size(many) - 1) * times)
-        return room.count(super().call_binop(context, operator, left, right))
+                    budget.check((size_of(many) - 1) * times)
+        return budget.count(super().call_binop(context, operator, left, right))
 
 
 def missing_key(container: object, key: object) -> str:
@@ -80,8 +84,59 @@ def _require(*values: object) -> None:
             value._fail_with_undefined_error()
 
 
+def _amount(width: object) -> int:
+    return len(width) if isinstance(width, str) else abs(width) if isinstance(width, int) else 0
+
+
+def _format(format: object, *args: object, **kwargs: object) -> int:
+    fields = re.findall(r"%(\([^()]*\))?([-#0-9 +.*]*)", str(format))
+    widths = [width for _, flags in fields for width in re.findall(r"\d+|\*", flags)]
+    named = sum(bool(name) for name, _ in fields)  # each may repeat the same value
+    padding = sum(2**62 if width == "*" else int(width[:20]) for width in widths)
+    return padding + (named and named * size_of((args, kwargs)))
+
+
+def _replace(s: str, old: object, new: object, count: int | None = None) -> int:
+    found = s.count(str(old))
+    return len(str(new)) * (min(found, count) if isinstance(count, int) and count >= 0 else found)
+
+
+def _wordwrap(
+    s: str, width: int = 79, break_long_words: bool = True, wrapstring: str = "", *_: Any, **__: Any
+) -> int:
+    width = _amount(width) or 1
+    copying = sum(len(word) ** 2 for word in s.split()) // width // 2000  # once for each line
+    return (2 * len(s) // width + s.count("\n")) * (_amount(wrapstring) + ITEM_SIZE) + copying
+
+
+def _length(items: Iterable[object]) -> int:
+    return len(items) if isinstance(items, str | list | tuple | dict) else 0
+
+
+_SIZE_ESTIMATORS: dict[str, Callable[..., int]] = {
+    "batch": lambda value, linecount, fill_with=None: (
+        0 if fill_with is None else ITEM_SIZE * _amount(linecount)
+    ),
+    "center": lambda value, width=80: _amount(width),
+    "format": _format,
+    "groupby": lambda value, attribute, default=None, *_, **__: _length(value) * size_of(default),
+    "indent": lambda s, width=4, *_, **__: (len(s.splitlines()) + 1) * _amount(width),
+    "join": lambda items, d="", attribute=None: _length(items) * _amount(d),
+    "replace": _replace,
+    "round": lambda value, precision=0, method="": _amount(precision) ** 2,
+    "slice": lambda value, slices, fill_with=None: ITEM_SIZE * _amount(slices),
+    "sum": lambda iterable, attribute=None, start=0: (
+        _length(iterable) * size_of(iterable) // 5000 if isinstance(start, list | tuple) else 0
+    ),
+    "tojson": lambda value, indent=None: _amount(indent),
+    "urlize": lambda value, *args, **kwargs: len(str(value).split()) * size_of((args, kwargs)),
+    "wordwrap": _wordwrap,
+}
+"""For each filter, a function of its arguments that estimates how much it will allocate."""
+
+
 def _strict(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A filter or test that refuses what is undefined."""
+    """Wrap a filter or test so that it refuses undefined arguments."""
 
     @functools.wraps(function)
     def strict(*args: Any, **kwargs: Any) -> Any:
@@ -92,24 +147,28 @@ def _strict(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _counted(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A filter that keeps to the allowance, and gives a list in place of an iterator."""
-    forecast = allowance.FORECASTS.get(name)
+    """Wrap a filter so that it keeps to the budget, and returns a list in place of an iterator."""
+    estimate = _SIZE_ESTIMATORS.get(name)
     place = 1 if hasattr(function, "jinja_pass_arg") else 0
 
     @functools.wraps(function)
     def counted(*args: Any, **kwargs: Any) -> Any:
-        room = allowance.current.get()
-        if forecast:
-            with suppress(TypeError):  # wrong arguments, which the filter words better
-                room.expect(forecast(*args[place:], **kwargs))
+        budget = _budget.get()
+        if estimate:
+            with suppress(TypeError):  # the filter reports wrong arguments better
+                budget.check(estimate(*args[place:], **kwargs))
         result = function(*args, **kwargs)
-        return list(map(room.count, result)) if isinstance(result, Iterator) else room.count(result)
+        return (
+            list(map(budget.count, result))
+            if isinstance(result, Iterator)
+            else budget.count(result)
+        )
 
     return counted
 
 
 def _on_numbers(test: Any) -> Callable[..., bool]:
-    """Jinja would take the `%` in these for a format."""
+    """Wrap a test so that it refuses text, on which Jinja would treat `%` as formatting."""
 
     def on_numbers(value: object, *args: Any, **kwargs: Any) -> bool:
         if isinstance(value, str):
@@ -120,7 +179,7 @@ def _on_numbers(test: Any) -> Callable[..., bool]:
 
 
 def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Jinja would take null for the text "None"."""
+    """Wrap a text filter so that it sees null as "null", where Jinja would give it "None"."""
     place = 1 if hasattr(function, "jinja_pass_arg") else 0
 
     @functools.wraps(function)
@@ -153,23 +212,23 @@ def _join(items: list[JsonValue], d: str = "", attribute: str | None = None) -> 
 
 
 def _string(value: object) -> str:
-    return as_text(settle(value))
+    return as_text(_as_json(value))
 
 
 def _tojson(value: object, indent: int | None = None) -> str:
     if indent is None:
-        return json.dumps(settle(value), ensure_ascii=False)
-    pieces = json.JSONEncoder(ensure_ascii=False, indent=indent).iterencode(settle(value))
-    return "".join(map(allowance.current.get().count, pieces))
+        return json.dumps(_as_json(value), ensure_ascii=False)
+    pieces = json.JSONEncoder(ensure_ascii=False, indent=indent).iterencode(_as_json(value))
+    return "".join(map(_budget.get().count, pieces))
 
 
-def settle(value: object) -> JsonValue:
-    """An expression's value as JSON. Raises if anything in it is undefined."""
+def _as_json(value: object) -> JsonValue:
+    """Return an expression's value as JSON. Raises if anything in it is undefined."""
     _require(value)
     if isinstance(value, dict):
-        return {_string(key): settle(item) for key, item in value.items()}
+        return {_string(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [settle(item) for item in value]
+        return [_as_json(item) for item in value]
     return to_json(value)
 
 
@@ -182,7 +241,7 @@ def _make_environment() -> _Environment:
     jinja.filters["pprint"] = lambda value: _tojson(value, 2)
     for name in jinja.filters.keys() - set(GUARD_FILTERS):
         jinja.filters[name] = _counted(name, jinja.filters[name])
-    jinja.filters["_settle"] = settle
+    jinja.filters["_as_json"] = _as_json
     for name in _TEXT_FILTERS:
         jinja.filters[name] = _on_text(jinja.filters[name])
     for name in ("odd", "even", "divisibleby"):
@@ -193,8 +252,8 @@ def _make_environment() -> _Environment:
     for table in tables:
         for name in table.keys() - {*GUARD_FILTERS, *GUARD_TESTS}:
             table[name] = _strict(table[name])
-    jinja.filters["_slice"] = lambda it, *ends: (
-        it if isinstance(it, Undefined) else it[slice(*ends)]
+    jinja.filters["_slice"] = lambda value, *ends: (
+        value if isinstance(value, Undefined) else value[slice(*ends)]
     )
     return jinja
 
@@ -220,11 +279,13 @@ class _Narrow(NodeTransformer):
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
         mapped = [
-            it.value for it in node.args[:1] if node.name == "map" and isinstance(it, nodes.Const)
+            arg.value
+            for arg in node.args[:1]
+            if node.name == "map" and isinstance(arg, nodes.Const)
         ]
         for name in map(str, (node.name, *mapped)):
             if name not in _jinja.filters:
-                known = (it for it in _jinja.filters if not it.startswith("_"))
+                known = (other for other in _jinja.filters if not other.startswith("_"))
                 raise ExpressionError(f"unknown filter '{name}'{suggest(name, known)}")
         return self.generic_visit(node)
 
@@ -238,14 +299,15 @@ class _Harden(NodeTransformer):
     """Closes the gaps where Jinja lets the undefined pass, or writes a value as Python would."""
 
     def visit_List(self, node: nodes.Expr) -> nodes.Node:
-        return _filtered(self.generic_visit(node), "_settle")
+        return _filtered(self.generic_visit(node), "_as_json")
 
     visit_Dict = visit_List
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
-        left = _filtered(self.visit(node.expr), "_settle")
+        left = _filtered(self.visit(node.expr), "_as_json")
         rights = (
-            nodes.Operand(it.op, _filtered(self.visit(it.expr), "_settle")) for it in node.ops
+            nodes.Operand(operand.op, _filtered(self.visit(operand.expr), "_as_json"))
+            for operand in node.ops
         )
         return nodes.Compare(left, list(rights))
 
@@ -253,7 +315,8 @@ class _Harden(NodeTransformer):
         if not isinstance(part := node.arg, nodes.Slice):
             return self.generic_visit(node)
         bounds = [
-            self.visit(it) if it else nodes.Const(None) for it in (part.start, part.stop, part.step)
+            self.visit(bound) if bound else nodes.Const(None)
+            for bound in (part.start, part.stop, part.step)
         ]
         return nodes.Filter(self.visit(node.node), "_slice", bounds, [], None, None)
 
@@ -266,7 +329,7 @@ def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
 
 
 def parse(source: str) -> nodes.Expr:
-    """The syntax tree of one expression. Raises `ExpressionError`."""
+    """Return the syntax tree of one expression. Raises `ExpressionError`."""
     if not source:
         raise ExpressionError("the expression is empty")
     try:
@@ -291,10 +354,10 @@ def compile_source(source: str) -> Callable[[JsonObject], JsonValue]:
     names = {name.name for name in assignment.find_all(nodes.Name) if name.ctx == "load"}
 
     def evaluate(scope: JsonObject) -> JsonValue:
-        token = allowance.current.set(allowance.Allowance([scope.get(name) for name in names]))
+        token = _budget.set(AllocationBudget([scope.get(name) for name in names]))
         try:
-            return settle(expression(scope))
+            return _as_json(expression(scope))
         finally:
-            allowance.current.reset(token)
+            _budget.reset(token)
 
     return evaluate

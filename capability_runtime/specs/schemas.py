@@ -1,4 +1,4 @@
-"""Enforces a JSON Schema: fills in defaults, and words what does not fit."""
+"""Enforces a JSON Schema: fills in defaults, and describes what does not fit."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -53,7 +53,7 @@ class Schema:
 
     @cached_property
     def shape(self) -> JsonObject:
-        """What can be read from a value. A Python class tolerates other fields, but has none."""
+        """The schema for the check. A Python class accepts extra fields, but none can be read."""
         shape: JsonObject = _closed(self.json) if self._is_python else self.json
         return shape
 
@@ -65,11 +65,11 @@ class Schema:
         return validator(self.json)
 
     def accept(self, value: JsonValue) -> JsonValue:
-        """`value` with its defaults filled in. Raises `Mismatch`."""
+        """Return `value` with its defaults filled in. Raises `Mismatch` if it does not fit."""
         if self._has_defaults:
             value = self._fill(value, self.json)
         if not self._validator.is_valid(value):
-            faults = chain.from_iterable(map(self._word, self._validator.iter_errors(value)))
+            faults = chain.from_iterable(map(self._describe, self._validator.iter_errors(value)))
             raise Mismatch(list(islice(faults, MAX_FAULTS)))
         if self._model:
             try:
@@ -95,7 +95,7 @@ class Schema:
                 filled[name] = self._fill(clone(field["default"]), field)
         return filled
 
-    def _word(self, error: jsonschema_rs.ValidationError) -> Iterator[BadValue]:
+    def _describe(self, error: jsonschema_rs.ValidationError) -> Iterator[BadValue]:
         at, details, value = tuple(error.instance_path), error.kind.as_dict(), error.instance
         match error.kind.name:
             case "required":

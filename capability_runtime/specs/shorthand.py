@@ -6,8 +6,8 @@ from capability_runtime.errors import suggest
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, Location, short_repr
 
 WORDS = ("string", "integer", "number", "boolean", "object", "array", "any")
-_SLIPS = {"str": "string", "text": "string", "int": "integer", "float": "number"}
-_SLIPS |= {"bool": "boolean", "dict": "object", "list": "array"}
+_PYTHON_TYPES = {"str": "string", "text": "string", "int": "integer", "float": "number"}
+_PYTHON_TYPES |= {"bool": "boolean", "dict": "object", "list": "array"}
 
 HOLD_ONE = {"items", "additionalProperties", "contains", "propertyNames", "not", "if", "then"}
 HOLD_ONE |= {"else", "unevaluatedItems", "unevaluatedProperties", "contentSchema"}
@@ -171,5 +171,9 @@ def closed_object(fields: JsonObject) -> JsonObject:
 
 
 def _unknown_type(word: str) -> str:
-    hint = f"; did you mean '{_SLIPS[word]}'?" if word in _SLIPS else suggest(word, WORDS)
+    hint = (
+        f"; did you mean '{_PYTHON_TYPES[word]}'?"
+        if word in _PYTHON_TYPES
+        else suggest(word, WORDS)
+    )
     return f"unknown type '{word}'{hint}"

@@ -1,4 +1,4 @@
-"""A skill, what is on record about it, and the settings for learning new ones."""
+"""Skills, the records kept about them, and the settings for learning new ones."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,18 +15,25 @@ SkillSource: TypeAlias = Literal["authored", "learned"]
 
 @dataclass(frozen=True, slots=True)
 class Skill:
-    """A method in words. A model is shown `name` and `description`, and may load `body`."""
+    """Instructions for a task, which an agent can load when it needs them.
+
+    Raises `ConfigError` if the name or description is empty, or a field has the wrong type.
+    """
 
     name: str
     description: str
+    """When to use the skill. A model is shown this and the name."""
     body: str = ""
+    """The instructions, which a model sees once it loads the skill."""
     title: str = ""
     tags: Sequence[str] = ()
     owner: str | None = None
+    """The only owner whose runs may use it, if it belongs to one."""
     status: SkillStatus = "published"
+    """Only published skills are offered to agents."""
     source: SkillSource = "authored"
     metadata: Mapping[str, str] = field(default_factory=dict)
-    """For a learned one: `run`, `path`, `confidence`, `created` and perhaps `session`."""
+    """For a learned skill: `run`, `path`, `confidence`, `created` and perhaps `session`."""
     fields: JsonObject = field(default_factory=dict)
     """Its file's other top-level keys, such as `license`. They are kept, and not acted on."""
     folder: Path | None = field(default=None, compare=False)
@@ -36,8 +43,11 @@ class Skill:
             raise ConfigError(f"skill {self.name!r}: tags must be a list, not one text")
         object.__setattr__(self, "tags", tuple(self.tags))
         texts = [self.name, self.description, self.body, self.title, self.owner or "", *self.tags]
-        if not all(type(it) is str for it in (*texts, *self.metadata, *self.metadata.values())):
-            raise ConfigError(f"skill {self.name!r}: its words, tags and metadata must be text")
+        if not all(type(text) is str for text in (*texts, *self.metadata, *self.metadata.values())):
+            raise ConfigError(
+                f"skill {self.name!r}: its name, description, body, title, owner, tags "
+                "and metadata must be text"
+            )
         if not (self.name.strip() and self.description.strip()):
             raise ConfigError(f"skill {self.name!r} needs both a name and a description")
         if self.status not in ("published", "draft"):
@@ -46,6 +56,7 @@ class Skill:
             raise ConfigError(f"skill {self.name!r}: source must be one of {get_args(SkillSource)}")
 
     def to_dict(self) -> JsonObject:
+        """Return the skill as a JSON object."""
         return {name: getattr(self, name) for name in self.__slots__} | {
             "tags": list(self.tags),
             "metadata": dict(self.metadata),
@@ -55,13 +66,14 @@ class Skill:
 
     @staticmethod
     def from_dict(data: JsonObject) -> "Skill":
+        """Make a skill from the result of `to_dict`."""
         values: JsonObject = {**data, "folder": data.get("folder") and Path(data["folder"])}
         return Skill(**values)
 
 
 @dataclass(frozen=True, slots=True)
 class SkillRecord:
-    """One fact about a skill. A later one of the same `kind` and `run_id` takes its place."""
+    """One fact about a skill. A later record with the same `kind` and `run_id` replaces it."""
 
     kind: Literal["use", "evidence", "audit", "status"]
     run_id: str
@@ -73,16 +85,24 @@ class SkillRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class SkillsConfig:
-    """`docs/skills.md` describes each field."""
+    """Where skills are found, and how new ones are learned. Raises `ConfigError` if invalid."""
 
     folders: Sequence[str | PathLike[str]] = ()
+    """Further folders of skills."""
     auto_approve: bool | Callable[[str | None], bool | Awaitable[bool]] = False
+    """Whether learned skills are published at once, or a function of the owner that decides."""
     model: str | None = None
+    """The model that extracts and audits skills. By default, the agent's or the runtime's."""
     timeout_s: float = 30.0
+    """The most seconds for an extraction or an audit, retries included."""
     matches: int = 3
+    """How many skills an agent with `skills: auto` is offered."""
     min_confidence: float = 0.6
+    """An extracted skill is kept only if the model's confidence in it is at least this."""
     min_similarity: float = 0.8
+    """Two skills are duplicates if they have at least this share of their words in common."""
     demote_after: int = 3
+    """A learned skill is demoted after this many failed runs in a row."""
 
     def __post_init__(self) -> None:
         if isinstance(self.folders, str | PathLike):

@@ -41,7 +41,7 @@ class Retry(Spec):
 
 
 class BaseStep(Spec):
-    """What every step has. `kind` is the key that tells it from the others."""
+    """The keys that every step has. `kind` names the key that identifies the step's type."""
 
     kind: ClassVar[str]
 
@@ -60,7 +60,7 @@ class BaseStep(Spec):
 
     @cached_property
     def subject(self) -> Template:
-        """The value of the key that gives the step its kind."""
+        """The compiled template of the key that `kind` names."""
         return compile_template(getattr(self, self.kind))
 
     @cached_property
@@ -78,11 +78,11 @@ class BaseStep(Spec):
         return frozenset({*map(str, ids), *(id for step in inside for id in step.after)})
 
     def blocks(self) -> Iterator[tuple[Location, "Block"]]:
-        """The blocks directly inside this step, each with its place."""
+        """Yield the blocks directly inside this step, each with its location."""
         return iter(())
 
     def templates(self) -> list[JsonValue]:
-        """Every value of this step's own that may hold an expression."""
+        """Return this step's own values that may hold expressions."""
         return [self.when, getattr(self, self.kind)]
 
 
@@ -263,7 +263,7 @@ STEP_KINDS: dict[str, type[BaseStep]] = {
 
 
 def _kind(step: Any) -> str | None:
-    """A tag that no manifest's key is, so that it can be told apart in an error's location."""
+    """Return a step's tag. Its brackets tell it from a manifest key in an error's location."""
     if isinstance(step, dict):
         return next((f"<{kind}>" for kind in STEP_KINDS if kind in step), None)
     return f"<{step.kind}>" if isinstance(step, BaseStep) else None
@@ -290,7 +290,7 @@ Block: TypeAlias = Annotated[list[AnyStep], Field(min_length=1)]
 
 
 def walk(block: Branch, at: Location = ()) -> Iterator[tuple[Location, AnyStep]]:
-    """Every step in a block, at any depth, with its place."""
+    """Yield every step in a block, at any depth, with its location."""
     for n, step in enumerate(block):
         yield (*at, n), step
         for place, inner in step.blocks():
@@ -298,7 +298,7 @@ def walk(block: Branch, at: Location = ()) -> Iterator[tuple[Location, AnyStep]]
 
 
 def needs_of(block: Branch) -> dict[str, set[str]]:
-    """For each step of a block, the earlier ones that it must wait for under dataflow."""
+    """Return, for each step of a block, the earlier steps that it waits for under dataflow."""
     needs: dict[str, set[str]] = {}
     barrier: set[str] = set()
     since_barrier: set[str] = set()

@@ -11,8 +11,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tracing:
+    """Turns on OpenTelemetry spans. Pass it as `RuntimeConfig(tracing=...)`."""
+
     provider: "TracerProvider | None" = None
-    """One of the OpenTelemetry SDK. By default, the one that the process has set globally."""
+    """The OpenTelemetry SDK's tracer provider. By default, the process's global one."""
     content: bool = False
     """Whether spans hold messages, inputs, outputs and the text of errors."""
 

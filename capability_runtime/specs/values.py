@@ -28,13 +28,12 @@ MASK = "[secret]"
 MAX_DEPTH = 200
 MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
-_HASHER = blake2b(digest_size=16)
-_HOLDERS = frozenset((dict, list))
+_CONTAINERS = frozenset((dict, list))
 _HAVE_ONE_JSON_FORM = (BaseModel, date, time, timedelta, Decimal, UUID, PurePath)
 
 
 def _encoder(*, is_canonical: bool) -> Callable[[JsonValue], str]:
-    """`JSONEncoder.encode` builds its C encoder anew each time, which costs more than its use."""
+    """Build the C encoder once. `JSONEncoder.encode` rebuilds it, which doubles its time."""
     usual = json.JSONEncoder(
         ensure_ascii=is_canonical, sort_keys=is_canonical, separators=(",", ":")
     )
@@ -49,7 +48,7 @@ encode, canonical = _encoder(is_canonical=False), _encoder(is_canonical=True)
 
 
 class BadValue(ValueError):
-    """A value that cannot be used, with the place inside it that is at fault."""
+    """A value that cannot be used, with the location of the wrong part inside it."""
 
     def __init__(self, message: str, location: Location = ()) -> None:
         self.message = message
@@ -62,7 +61,7 @@ class BadValue(ValueError):
 
 
 def to_json(value: object, depth: int = MAX_DEPTH) -> JsonValue:
-    """A copy of `value` as it would come back from storage. Raises `BadValue`."""
+    """Return a copy of `value` as it would come back from storage. Raises `BadValue`."""
     if type(value) is str:
         return value if value.isascii() else _unicode(value)
     if value is None or type(value) is bool:
@@ -157,11 +156,11 @@ def clone(value: JsonValue) -> JsonValue:
     if type(value) is dict:
         copy = value.copy()
         for key, item in value.items():
-            if type(item) in _HOLDERS:
+            if type(item) in _CONTAINERS:
                 copy[key] = clone(item)
         return copy
     if type(value) is list:
-        return [clone(item) if type(item) in _HOLDERS else item for item in value]
+        return [clone(item) if type(item) in _CONTAINERS else item for item in value]
     return value
 
 
@@ -191,9 +190,7 @@ def is_masked(value: JsonValue) -> bool:
 
 def digest(text: str) -> str:
     """The hash that identifies effects and blobs. Stored journals depend on it."""
-    hasher = _HASHER.copy()  # which is quicker than making one
-    hasher.update(text.encode())
-    return hasher.hexdigest()
+    return blake2b(text.encode(), digest_size=16).hexdigest()
 
 
 def as_text(value: JsonValue) -> str:
@@ -224,11 +221,11 @@ _KINDS: dict[type, str] = {
 
 
 def same(left: JsonValue, right: JsonValue) -> bool:
-    """Equality of scalars by JSON type, under which `true` is not `1`."""
+    """Compare two scalars by JSON's types, so that `true` differs from `1`."""
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
 
 def spell(location: Iterable[str | int]) -> str:
-    """A location as people write it: `rows[3].name`."""
+    """Format a location as people write it: `rows[3].name`."""
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
     return "".join(parts).removeprefix(".")

@@ -27,14 +27,14 @@ class Chart:
             elif node := re.fullmatch(r'(n\d+)[\[({/]+"<b>(.*?)</b>(.*)"[\])}/]+', line):
                 names[node[1]] = title = decoded(node[2])
                 names.setdefault(boxes[-1], title)
-                self.notes[title] = [decoded(it) for it in node[3].split("<br>")[1:]]
-                self.inside[title] = [names[it] for it in boxes]
+                self.notes[title] = [decoded(part) for part in node[3].split("<br>")[1:]]
+                self.inside[title] = [names[part] for part in boxes]
             elif edge := re.fullmatch(r'(n\d+) -\.?->(?:\|"(.*)"\|)? (n\d+)', line):
                 self.edges.add((names[edge[1]], decoded(edge[2] or ""), names[edge[3]]))
         assert not boxes
 
     def after(self, start):
-        return {(label, end) for it, label, end in self.edges if it == start}
+        return {(label, end) for part, label, end in self.edges if part == start}
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ def commands(text):
 
 
 def contents(folder):
-    return {it.name: it.read_bytes() for it in Path(folder).iterdir()}
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
 
 @pytest.mark.parametrize("folder", ["shop", "a/new café's $HOME", "-x"])
@@ -24,7 +24,7 @@ def test_what_it_says_to_do_next_works(caprt, folder):
     os.chdir(*shlex.split(re.search(r"^ +cd (.*)", made.err, re.M)[1]))
     ran = {words[0]: caprt(*words) for words in commands(made.err)}
 
-    assert {verb: it.status for verb, it in ran.items()} == {"check": 0, "run": 0, "test": 0}
+    assert {verb: file.status for verb, file in ran.items()} == {"check": 0, "run": 0, "test": 0}
     assert ran["run"].json["kind"] == "question" and "4 passed" in ran["test"].out
     schema = re.match(r"# yaml-language-server: \$schema=(.*)", Path("feedback.yaml").read_text())
     assert json.loads(Path(schema[1]).read_text()) == Runtime.manifest_schema()

@@ -32,7 +32,7 @@ def loads(text):
 
 def manifests():
     folders = ("examples", "capability_runtime/cli/starter", "tests/authoring")
-    for file in sorted(it for folder in folders for it in (ROOT / folder).rglob("*.yaml")):
+    for file in sorted(path for folder in folders for path in (ROOT / folder).rglob("*.yaml")):
         if not file.name.endswith(".test.yaml"):
             yield pytest.param(file.read_text("utf-8"), id=file.name)
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):

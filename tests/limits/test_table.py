@@ -12,8 +12,12 @@ from capability_runtime.cli import main
 from capability_runtime.execution.quarantine import MAX_CRASHES_ALONE
 from capability_runtime.execution.threads import MAX_THREADS
 from capability_runtime.services.skills.storage.markdown import MAX_BYTES
-from capability_runtime.specs import allowance
-from capability_runtime.specs.limits import CEILINGS, MIB
+from capability_runtime.specs.limits import (
+    CEILINGS,
+    EXPRESSION_BASE_SIZE,
+    EXPRESSION_DATA_FACTOR,
+    MIB,
+)
 from capability_runtime.specs.models import Budget, Profile
 from capability_runtime.specs.values import MAX_INT_BITS
 from capability_runtime.tools.files.reading import _MAX_IMAGE_BYTES
@@ -51,10 +55,10 @@ def test_the_table_has_each_limit_with_its_default():
 
 def test_the_fixed_bounds_are_the_codes():
     assert [amount(row[1]) for row in table("What")] == [
-        *(allowance.BASE, MAX_INT_BITS, MAX_BYTES, _MAX_IMAGE_BYTES),
+        *(EXPRESSION_BASE_SIZE, MAX_INT_BITS, MAX_BYTES, _MAX_IMAGE_BYTES),
         *(MAX_SESSIONS, _MAX_MESSAGE_BYTES, MAX_CRASHES_ALONE + 1, MAX_THREADS),
     ]
-    assert f"plus {allowance.TIMES_DATA} times" in PAGE
+    assert f"plus {EXPRESSION_DATA_FACTOR} times" in PAGE
 
 
 @pytest.fixture

@@ -226,7 +226,7 @@ def test_a_failed_load_or_register_adds_nothing(write):
         runtime.register(AgentSpec(id="fresh"), AgentSpec(id="taken"))
     with pytest.raises(ConfigError, match="id='name'"):
         runtime.register(lambda: 1)
-    assert [it.id for it in runtime.list_capabilities()] == ["taken"]
+    assert [found.id for found in runtime.list_capabilities()] == ["taken"]
     runtime.register(AgentSpec(id="taken", description="second"), override=True)
     assert runtime.describe("taken").description == "second"
 
@@ -242,7 +242,7 @@ def test_listing_and_describing(write):
     )
 
     def ids(**filters):
-        return [it.id for it in runtime.list_capabilities(**filters)]
+        return [found.id for found in runtime.list_capabilities(**filters)]
 
     assert (ids(tags=["read"]), ids(tags=["read", "db"])) == (["lookup", "helper"], ["lookup"])
     assert (ids(kind="workflow"), ids(visibility="public")) == (

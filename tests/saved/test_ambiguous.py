@@ -81,7 +81,7 @@ async def test_a_session_in_damaged_utf16_is_left_alone_and_hides_no_other(tmp_p
         await place.sessions.repair("s")
     assert place.file.read_bytes() == data
     (place.folder / "other.jsonl").write_bytes(b"".join(place.lines(user("b"))))
-    assert "other" in [it.id for it in await place.sessions.list()]
+    assert "other" in [session.id for session in await place.sessions.list()]
 
 
 async def test_a_skills_header_keeps_its_spelling(tmp_path):

@@ -92,8 +92,8 @@ def test_an_examples_recording_and_data(tmp_path, save):
     runtime = Runtime()
     runtime.load(tmp_path / "triage.yaml")
     tickets = runtime.read_input("triage", tmp_path / "tickets.json", [])["tickets"]
-    assert [it["text"] for it in tickets] == [
-        it["text"] for it in json.loads((TRIAGE / "tickets.json").read_bytes())["tickets"]
+    assert [item["text"] for item in tickets] == [
+        item["text"] for item in json.loads((TRIAGE / "tickets.json").read_bytes())["tickets"]
     ]
 
 
@@ -101,7 +101,7 @@ async def test_a_session_is_listed_read_and_goes_on(tmp_path, save):
     place = Place(tmp_path)
     place.write(saved := save(b"".join(place.lines(user(TEXT), said("b"))).decode()))
     sessions = place.sessions
-    assert [it.id for it in await sessions.list()] == ["s"]
+    assert [item.id for item in await sessions.list()] == ["s"]
     assert words((await sessions.get("s")).messages) == [TEXT, "b"]
     assert place.file.read_bytes() == saved
     await sessions.append("s", user("c"))

@@ -77,7 +77,7 @@ cases:
     answers: {pin: 0042}
     expect: {output: "0042"}
 """)
-    assert [str(it.run()) for it in collect(tmp_path)] == ["", "", ""]
+    assert [str(case.run()) for case in collect(tmp_path)] == ["", "", ""]
 
 
 def test_a_plain_number_given_to_a_call_for_text_is_still_a_slip(tmp_path):

@@ -6,10 +6,8 @@ from functools import cache, partial
 from capability_runtime.errors import Problem, closest, suggest
 from capability_runtime.registry.capability import Capability, Origin
 from capability_runtime.registry.check import shapes
-from capability_runtime.registry.check.recursion import endless_cycles
-from capability_runtime.registry.check.templates import Templates
-from capability_runtime.registry.check.view import View
-from capability_runtime.registry.check.workflows import WorkflowCheck
+from capability_runtime.registry.check.expressions import ExpressionCheck, StaticScope
+from capability_runtime.registry.check.workflows import WorkflowCheck, endless_cycles
 from capability_runtime.registry.entries import Entries, Entry, SkillIndex
 from capability_runtime.registry.servers import Server
 from capability_runtime.specs.capabilities import AgentSpec, FunctionSpec
@@ -29,11 +27,8 @@ class Check:
         skills: SkillIndex,
         unreadable: Collection[str] = (),
     ) -> None:
-        self._capabilities, self._builtins, self._unreadable = (
-            known.capabilities,
-            builtins,
-            unreadable,
-        )
+        self._capabilities, self._builtins = known.capabilities, builtins
+        self._unreadable = unreadable
         self._models, self._servers = known.model_specs(), known.servers
         self._skills, self._skill_names = skills, cache(skills.known_names)
         self._ids = [*known.capabilities, *builtins]
@@ -60,8 +55,8 @@ class Check:
 
     def _server(self, spec: McpServerSpec, origin: Origin) -> None:
         if isinstance(spec.approval, str):
-            view = View({"input": {}, "run": _RUN})
-            Templates(origin, self._problems).condition(spec.approval, ("approval",), view)
+            scope = StaticScope({"input": {}, "run": _RUN})
+            ExpressionCheck(origin, self._problems).condition(spec.approval, ("approval",), scope)
 
     def _model(self, spec: ModelSpec, origin: Origin) -> None:
         for n, name in enumerate(spec.fallback):
@@ -70,44 +65,48 @@ class Check:
                 self._problems.append(origin.problem(message, ("fallback", n)))
 
     def _capability(self, capability: Capability) -> None:
-        spec, templates = capability.spec, Templates(capability.origin, self._problems)
-        view = View({"input": capability.input.shape if capability.input else {}, "run": _RUN})
-        templates.condition(spec.approval, ("approval",), view)
+        spec, expressions = capability.spec, ExpressionCheck(capability.origin, self._problems)
+        scope = StaticScope(
+            {"input": capability.input.shape if capability.input else {}, "run": _RUN}
+        )
+        expressions.condition(spec.approval, ("approval",), scope)
         if spec.approver == "owner" and not (spec.approval or isinstance(spec, FunctionSpec)):
             message = "'approver' says who answers an approval; add 'approval', or leave it out"
             self._problems.append(capability.origin.problem(message, ("approver",), key=True))
         if isinstance(spec, FunctionSpec):
-            templates.shape(spec.command, ("command",), view)
-            self._signature(capability, templates)
+            expressions.shape(spec.command, ("command",), scope)
+            self._signature(capability, expressions)
         elif isinstance(spec, AgentSpec):
-            self._agent(spec, templates, view)
+            self._agent(spec, expressions, scope)
         else:
             workflow = WorkflowCheck(
-                spec, templates, partial(self._callee, templates, "capability")
+                spec, expressions, partial(self._callee, expressions, "capability")
             )
-            workflow.run(view, capability.output.json if capability.output else {})
+            workflow.run(scope, capability.output.json if capability.output else {})
 
-    def _callee(self, templates: Templates, role: str, id: str, at: Location) -> Capability | None:
+    def _callee(
+        self, expressions: ExpressionCheck, role: str, id: str, at: Location
+    ) -> Capability | None:
         callee = self._find(id)
         server, _, tool = id.partition(".")
         if tool and server in self._servers:  # only the server knows its tools
             if tool == "*" and role != "tool":
-                templates.report(f"a step calls one tool: write {server}.NAME", at)
+                expressions.report(f"a step calls one tool: write {server}.NAME", at)
         elif tool and server != "builtin":
             hint = suggest(server, [*self._servers, "builtin"])
             self.unknown_callees.append(
-                templates.report(f"unknown MCP server '{server}'{hint}", at)
+                expressions.report(f"unknown MCP server '{server}'{hint}", at)
             )
         elif callee is None and id not in self._unreadable:
             known = [known for known in self._ids if "." in id or "." not in known]
             hint = f"; did you mean 'builtin.{id}'?" if f"builtin.{id}" in self._ids else ""
-            problem = templates.report(f"unknown {role} '{id}'{hint or suggest(id, known)}", at)
+            problem = expressions.report(f"unknown {role} '{id}'{hint or suggest(id, known)}", at)
             self.unknown_callees.append(problem)
         elif callee and server == "builtin" and callee.spec.visibility == "internal":
-            templates.report(f"'{id}' is the runtime's own, and cannot be called", at)
+            expressions.report(f"'{id}' is the runtime's own, and cannot be called", at)
         return callee
 
-    def _signature(self, capability: Capability, templates: Templates) -> None:
+    def _signature(self, capability: Capability, expressions: ExpressionCheck) -> None:
         if not (capability.code and capability.input and capability.spec.input_schema is not None):
             return
         written, signature = capability.input.json, capability.code.input_schema
@@ -115,42 +114,42 @@ class Check:
             if shapes.field_of(signature, name) is None:
                 hint = suggest(name, shapes.field_names(signature))
                 message = f"the function has no parameter '{name}'{hint}"
-                templates.report(message, ("input_schema", name), key=True)
+                expressions.report(message, ("input_schema", name), key=True)
         for name in signature.get("required", ()):
             if shapes.field_of(written, name) is None:
-                templates.report(f"the function also needs '{name}'", ("input_schema",))
+                expressions.report(f"the function also needs '{name}'", ("input_schema",))
 
-    def _agent(self, spec: AgentSpec, templates: Templates, view: View) -> None:
-        templates.shape(spec.instructions, ("instructions",), view)
-        templates.shape(spec.prompt, ("prompt",), view)
-        attachments = templates.shape(spec.attachments, ("attachments",), view)
-        if clash := shapes.clash(attachments, {"type": ["string", "array", "null"]}):
-            templates.report(f"attachments are paths of files: {clash}", ("attachments",))
+    def _agent(self, spec: AgentSpec, expressions: ExpressionCheck, scope: StaticScope) -> None:
+        expressions.shape(spec.instructions, ("instructions",), scope)
+        expressions.shape(spec.prompt, ("prompt",), scope)
+        attachments = expressions.shape(spec.attachments, ("attachments",), scope)
+        if mismatch := shapes.type_mismatch(attachments, {"type": ["string", "array", "null"]}):
+            expressions.report(f"attachments are paths of files: {mismatch}", ("attachments",))
         for key in _OWN_SETTINGS & spec.settings.keys():
-            templates.report(
+            expressions.report(
                 f"'{key}' is set by the runtime; remove it", ("settings", key), key=True
             )
-        if spec.model and _is_slip(spec.model, self._models):
+        if spec.model and _is_typo(spec.model, self._models):
             hint = f"{suggest(spec.model, self._models)} (or give it an entry in `models`)"
-            templates.report(f"unknown model '{spec.model}'{hint}", ("model",))
+            expressions.report(f"unknown model '{spec.model}'{hint}", ("model",))
         for n, name in enumerate(spec.skills if isinstance(spec.skills, list) else ()):
             if name not in self._skill_names():
                 hint = (
                     suggest(name, self._skills.shared_names())
                     or "; add its folder to skill_folders"
                 )
-                templates.report(f"unknown skill '{name}'{hint}", ("skills", n))
+                expressions.report(f"unknown skill '{name}'{hint}", ("skills", n))
         # The runtime adds these to an agent's tools when they are needed.
         added = ["read_artifact", *(["load_skill"] if spec.skills else ())]
         offered = {name: f"builtin.{name}" for name in added}
         for n, id in enumerate(spec.tools):
-            tool = self._callee(templates, "tool", id, ("tools", n))
+            tool = self._callee(expressions, "tool", id, ("tools", n))
             if tool and (other := offered.setdefault(tool.tool_name, id)) != id:
                 message = f"'{id}' and '{other}' would both be offered as '{tool.tool_name}'"
-                templates.report(f"{message}; rename one", ("tools", n))
+                expressions.report(f"{message}; rename one", ("tools", n))
 
 
-def _is_slip(name: str, models: Mapping[str, ModelSpec]) -> bool:
+def _is_typo(name: str, models: Mapping[str, ModelSpec]) -> bool:
     """Any text could name a model, so only what looks like a key of `models` is taken for one."""
     if not models or name in models or name in (model.model for model in models.values()):
         return False

@@ -1,4 +1,4 @@
-"""What is known of a value before it exists. A shape is a JSON Schema; `{}` knows nothing."""
+"""Shapes: JSON Schemas that say what the check knows about a value. `{}` means unknown."""
 
 from typing import TypeAlias
 
@@ -42,7 +42,7 @@ def kinds(shape: Shape) -> set[str] | None:
 
 
 def choices(shape: Shape) -> list[JsonValue] | None:
-    """Every value that there may be, if the schema lists them."""
+    """Return all possible values, if the schema lists them."""
     if "const" in shape:
         return [shape["const"]]
     if shape.get("type") == "boolean":
@@ -53,13 +53,13 @@ def choices(shape: Shape) -> list[JsonValue] | None:
     return [value for some in found for value in some or ()] if found and all(found) else None
 
 
-def clash(given: Shape, wanted: Shape) -> str | None:
-    """Says so if no value of one shape can have the other."""
+def type_mismatch(given: Shape, wanted: Shape) -> str | None:
+    """Return a message if no value of the `given` shape can have the `wanted` type."""
     have, want = kinds(given), kinds(wanted)
     if not have or not want:
         return None
     if have & want or (have & {"integer", "number"} and want & {"integer", "number"}):
-        if have == want == {"array"} and (inner := clash(item_of(given), item_of(wanted))):
+        if have == want == {"array"} and (inner := type_mismatch(item_of(given), item_of(wanted))):
             return f"in the list's items, {inner}"
         return None
     return f"expected {' or '.join(sorted(want))}, got {' or '.join(sorted(have))}"

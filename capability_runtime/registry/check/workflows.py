@@ -1,16 +1,15 @@
-"""Walks a workflow's steps in written order, with the view that each one has."""
+"""Checks a workflow's steps in written order, and finds recursion that can never end."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from jinja2 import nodes
 
 from capability_runtime.errors import suggest
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.check import shapes
+from capability_runtime.registry.check.expressions import ExpressionCheck, StaticScope, tree_of
 from capability_runtime.registry.check.shapes import Shape
-from capability_runtime.registry.check.templates import Templates
-from capability_runtime.registry.check.view import View, tree_of
 from capability_runtime.specs.capabilities import AgentSpec, WorkflowSpec
 from capability_runtime.specs.shorthand import expand_type
 from capability_runtime.specs.steps import (
@@ -34,26 +33,26 @@ class WorkflowCheck:
     def __init__(
         self,
         spec: WorkflowSpec,
-        templates: Templates,
+        expressions: ExpressionCheck,
         callee: Callable[[str, Location], Capability | None],
     ) -> None:
-        self._spec, self._templates, self._callee = spec, templates, callee
-        self._report, self._shape = templates.report, templates.shape
+        self._spec, self._expressions, self._callee = spec, expressions, callee
+        self._report, self._shape = expressions.report, expressions.shape
         self._all = {step.id for _, step in walk(spec.steps)}
         self._started: set[str] = set()
         self._ended: set[str] = set()
-        templates.absent = self._absent
+        expressions.absent = self._absent
 
-    def run(self, view: View, wanted: Shape) -> None:
-        view = view.inside(steps={}, results={})
-        shape, view = self._block(self._spec.steps, ("steps",), view)
+    def run(self, scope: StaticScope, wanted: Shape) -> None:
+        scope = scope.inside(steps={}, results={})
+        shape, scope = self._block(self._spec.steps, ("steps",), scope)
         if self._spec.output is not None:
-            shape = self._shape(self._spec.output, ("output",), view)
-            self._templates.fit(self._spec.output, shape, wanted, ("output",), "output")
-        elif clash := shapes.clash(shape, wanted):
-            self._report(f"the last step's output does not fit: {clash}", ("output_schema",))
+            shape = self._shape(self._spec.output, ("output",), scope)
+            self._expressions.fit(self._spec.output, shape, wanted, ("output",), "output")
+        elif mismatch := shapes.type_mismatch(shape, wanted):
+            self._report(f"the last step's output does not fit: {mismatch}", ("output_schema",))
 
-    def _absent(self, id: str, view: View) -> str:
+    def _absent(self, id: str, scope: StaticScope) -> str:
         if id in self._ended:
             return (
                 f"step '{id}' is out of scope: it is inside another block; use that block's output"
@@ -62,74 +61,74 @@ class WorkflowCheck:
             return f"step '{id}' has not ended here: a step cannot refer to itself or one around it"
         if id in self._all:
             return f"step '{id}' comes later; a step can refer only to earlier ones"
-        return f"unknown step '{id}'{suggest(id, view.steps)}"
+        return f"unknown step '{id}'{suggest(id, scope.steps)}"
 
-    def _block(self, block: Branch, at: Location, view: View) -> tuple[Shape, View]:
-        """The shape of the block's output, and the view from its end."""
+    def _block(self, block: Branch, at: Location, scope: StaticScope) -> tuple[Shape, StaticScope]:
+        """The shape of the block's output, and the scope from its end."""
         outputs = [shapes.NULL]
         for n, step in enumerate(block):
             if step.id in self._started:
                 self._report(f"duplicate step id '{step.id}'", (*at, n, "id"))
             self._started.add(step.id)
             for k, id in enumerate(step.after):
-                if id not in view.steps:
-                    self._report(self._absent(id, view), (*at, n, "after", k))
-            self._templates.condition(step.when, (*at, n, "when"), view)
+                if id not in scope.steps:
+                    self._report(self._absent(id, scope), (*at, n, "after", k))
+            self._expressions.condition(step.when, (*at, n, "when"), scope)
             when = tree_of(step.when)
-            shape = self._step(step, (*at, n), view.assuming(when, True))
-            view.steps[step.id] = (step, shape)
+            shape = self._step(step, (*at, n), scope.assuming(when, True))
+            scope.steps[step.id] = (step, shape)
             self._ended.add(step.id)
             if isinstance(step, FailStep) and step.on_error == "fail":
-                view = view.assuming(when, False)
+                scope = scope.assuming(when, False)
             if not isinstance(step, FailStep):
-                outputs = [*outputs, shape] if view.may_lack(step.id) else [shape]
+                outputs = [*outputs, shape] if scope.why_missing(step.id) else [shape]
             elif step.when is True and step.on_error == "fail":
                 outputs = [{}]
-        return shapes.either(outputs), view
+        return shapes.either(outputs), scope
 
-    def _step(self, step: AnyStep, at: Location, view: View) -> Shape:
+    def _step(self, step: AnyStep, at: Location, scope: StaticScope) -> Shape:
         match step:
             case Step():
-                return self._call(step, at, view)
+                return self._call(step, at, scope)
             case LoopStep():
-                return self._for_each(step, at, view)
+                return self._for_each(step, at, scope)
             case RepeatStep():
                 shape, end = self._block(
-                    step.repeat, (*at, "repeat"), view.inside(index=shapes.INTEGER, previous={})
+                    step.repeat, (*at, "repeat"), scope.inside(index=shapes.INTEGER, previous={})
                 )
                 if step.until is not None:
-                    self._templates.condition(step.until, (*at, "until"), end)
+                    self._expressions.condition(step.until, (*at, "until"), end)
                 return shape
             case ParallelStep():
                 blocks = {
-                    str(place[1]): self._block(block, (*at, *place), view.inside())[0]
+                    str(place[1]): self._block(block, (*at, *place), scope.inside())[0]
                     for place, block in step.blocks()
                 }
                 some: Shape = {} if step.join == "all_success" else {"required": []}
                 return shapes.object_of(blocks) | some
             case ConditionalStep():
-                return self._switch(step, at, view)
+                return self._switch(step, at, scope)
             case AskStep():
-                self._shape(step.ask, (*at, "ask"), view)
+                self._shape(step.ask, (*at, "ask"), scope)
                 faults: list[BadValue] = []
                 answer = expand_type(step.answer, faults)
                 for fault in faults:
                     self._report(fault.message, (*at, "answer", *fault.location))
                 return answer
             case SleepStep():
-                shape, seconds = (
-                    self._shape(step.sleep, (*at, "sleep"), view),
-                    {**shapes.NUMBER, "minimum": 0},
+                shape = self._shape(step.sleep, (*at, "sleep"), scope)
+                seconds = {**shapes.NUMBER, "minimum": 0}
+                self._expressions.fit(
+                    step.sleep, shape, seconds, (*at, "sleep"), "seconds to sleep"
                 )
-                self._templates.fit(step.sleep, shape, seconds, (*at, "sleep"), "seconds to sleep")
                 return shapes.NULL
             case ValueStep():
-                return self._shape(step.value, (*at, "value"), view)
+                return self._shape(step.value, (*at, "value"), scope)
             case FailStep():
-                return self._shape(step.fail, (*at, "fail"), view)
+                return self._shape(step.fail, (*at, "fail"), scope)
 
-    def _call(self, step: Step | LoopStep, at: Location, view: View) -> Shape:
-        given = self._shape(step.input, (*at, "input"), view)
+    def _call(self, step: Step | LoopStep, at: Location, scope: StaticScope) -> Shape:
+        given = self._shape(step.input, (*at, "input"), scope)
         callee = self._callee(step.call or "", (*at, "call"))
         if callee is None:
             return {}
@@ -137,30 +136,30 @@ class WorkflowCheck:
         if shapes.kinds(given) == {"string"}:
             input, given = {"message": input}, shapes.object_of({"message": given})
         wanted = callee.input.json if callee.input else {"type": "object"}
-        self._templates.fit(input or {}, given, wanted, (*at, "input"), f"input of '{callee.id}'")
+        self._expressions.fit(input or {}, given, wanted, (*at, "input"), f"input of '{callee.id}'")
         if callee.output:
             return callee.output.shape
         is_text = isinstance(callee.spec, AgentSpec) and callee.spec.output_schema is None
         return shapes.TEXT if is_text else {}
 
-    def _for_each(self, step: LoopStep, at: Location, view: View) -> Shape:
-        items = self._shape(step.for_each, (*at, "for_each"), view)
-        if clash := shapes.clash(items, shapes.LIST):
-            self._report(f"for_each needs a list: {clash}", (*at, "for_each"))
-        item = {} if clash else shapes.item_of(items)
-        inner = view.inside(**{step.item_name: item, "index": shapes.INTEGER})
+    def _for_each(self, step: LoopStep, at: Location, scope: StaticScope) -> Shape:
+        items = self._shape(step.for_each, (*at, "for_each"), scope)
+        if mismatch := shapes.type_mismatch(items, shapes.LIST):
+            self._report(f"for_each needs a list: {mismatch}", (*at, "for_each"))
+        item = {} if mismatch else shapes.item_of(items)
+        inner = scope.inside(**{step.item_name: item, "index": shapes.INTEGER})
         if step.steps:
             shape = self._block(step.steps, (*at, "steps"), inner)[0]
         else:
             shape = self._call(step, at, inner)
         return {"type": "array", "items": {} if step.fail_strategy == "collect" else shape}
 
-    def _switch(self, step: ConditionalStep, at: Location, view: View) -> Shape:
-        subject = self._shape(step.switch, (*at, "switch"), view)
+    def _switch(self, step: ConditionalStep, at: Location, scope: StaticScope) -> Shape:
+        subject = self._shape(step.switch, (*at, "switch"), scope)
         cases, tree = [value for value, _ in step.cases], tree_of(step.switch)
         values = shapes.choices(subject)
         missed = [value for value in values or () if not any(same(value, case) for case in cases)]
-        if missed and step.default is None and not (tree and view.narrows(tree)):
+        if missed and step.default is None and not (tree and scope.narrows(tree)):
             names = ", ".join(map(short_repr, missed))
             self._report(
                 f"the switch has no case for {names}; add one, or a default", (*at, "switch")
@@ -169,14 +168,14 @@ class WorkflowCheck:
             r"(input|steps|item)\.[\w.]+", step.switch
         ):
             self._report("this is plain text; write it inside ${{ }}", (*at, "switch"))
-        outputs, otherwise = [], view
+        outputs, otherwise = [], scope
         for n, (case, block) in enumerate(step.cases):
-            is_foreign = shapes.clash({"type": kind_of(case)}, subject) and case is not None
+            is_foreign = shapes.type_mismatch({"type": kind_of(case)}, subject) and case is not None
             if is_foreign or (values and not any(same(case, value) for value in values)):
                 hint = suggest(str(case), map(as_text, values or ()))
                 self._report(f"case {short_repr(case)} can never match{hint}", (*at, "cases", n, 0))
             test, truth = _case_test(tree, case)
-            inner, otherwise = view.assuming(test, truth), otherwise.assuming(test, not truth)
+            inner, otherwise = scope.assuming(test, truth), otherwise.assuming(test, not truth)
             outputs.append(self._block(block, (*at, "cases", n, 1), inner.inside())[0])
         if step.default is not None:
             outputs.append(self._block(step.default, (*at, "default"), otherwise.inside())[0])
@@ -188,3 +187,49 @@ def _case_test(subject: nodes.Node | None, case: object) -> tuple[nodes.Node | N
     if subject is None or isinstance(case, bool):
         return subject, bool(case)
     return nodes.Compare(subject, [nodes.Operand("eq", nodes.Const(case))]), True
+
+
+def endless_cycles(
+    roots: list[Capability], find: Callable[[str], Capability | None]
+) -> Iterator[tuple[Capability, Location, list[str]]]:
+    """Yield each endless cycle as a workflow in it, its call's location, and the cycle's ids."""
+    workflows = {root.id: root.spec for root in roots if isinstance(root.spec, WorkflowSpec)}
+    callees = [id for spec in workflows.values() for id in spec.dependencies()]
+    for id in callees:
+        if id not in workflows and (callee := find(id)) and isinstance(callee.spec, WorkflowSpec):
+            workflows[id] = callee.spec
+            callees += callee.spec.dependencies()
+    endless = set(workflows)
+    while ending := {id for id in endless if not _unconditional_call(workflows[id].steps, endless)}:
+        endless -= ending
+    reported: set[str] = set()
+    for root in roots:
+        chain = [root.id]
+        while root.id in endless and chain.count(chain[-1]) == 1:
+            step = _unconditional_call(workflows[chain[-1]].steps, endless)
+            chain.append(step.call if step else chain[-1])
+        if len(chain) > 1 and chain[-1] == root.id and root.id not in reported:
+            reported.update(chain)
+            steps = workflows[root.id].steps
+            call = _unconditional_call(steps, endless)
+            at = next(at for at, step in walk(steps, ("steps",)) if step is call)
+            yield root, (*at, "call"), chain
+
+
+def _unconditional_call(block: Branch, endless: set[str]) -> Step | None:
+    """Return a step that calls one of `endless` whenever the block runs."""
+    for step in block:
+        calls = [_unconditional_call(inner, endless) for _, inner in step.blocks()]
+        if step.when is True:
+            if isinstance(step, Step) and step.call in endless:
+                return step
+            needs_all = isinstance(step, ConditionalStep) or (
+                isinstance(step, ParallelStep) and step.join == "any_success"
+            )
+            if isinstance(step, ConditionalStep | ParallelStep | RepeatStep) and (
+                all(calls) if needs_all else any(calls)
+            ):
+                return next(filter(None, calls), None)
+        if any(isinstance(inner, FailStep) for _, inner in walk([step])):
+            return None  # failing is a way out
+    return None
