@@ -20,7 +20,7 @@ _TAGS = {"str", "int", "float", "bool", "null", "map", "seq", "timestamp", "valu
 _WORDS = {"~": None, "": None, "null": None, "true": True, "false": False}
 _NO_BREAK_SPACE = re.compile(r"^[ -]*(?:\w+:)?\xa0", re.MULTILINE)
 _NOT_A_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)')
-# The library ends a line at these, as YAML 1.1 did. So noncharacters replace them for it.
+# The library ends a line at these, as YAML 1.1 did, so they are hidden from it as noncharacters.
 _BREAKS, _STAND_INS = "\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2"
 _HIDE, _SHOW = str.maketrans(_BREAKS, _STAND_INS), str.maketrans(_STAND_INS, _BREAKS)
 

@@ -37,7 +37,7 @@ _STYLES = {
 _SPECIAL = re.compile(
     r"[^\w ,.()'=?/:-]|:(?! )|(?<![^\W_])[_-]|[_.](?![^\W_])|(?<=direction) |(?<=www)\."
 )
-# These it finds even after it has decoded them, so an invisible word joiner must break them up.
+# Mermaid finds these even after decoding, so an invisible word joiner must break them up.
 _SPECIAL_AFTER_DECODING = re.compile(
     r"(?<=\$)(?=\$)|(?<=:)(?=fa-)|(?<=\\)(?=n)|(?<=ﬂ)(?=°)|(?<=¶)(?=ß)"
 )

@@ -61,16 +61,14 @@ def build(
         except ValidationError as error:
             errors = [_Error(details, kind, data, origin, nested) for details in error.errors()]
         # A misspelt key also shows as a missing one, so misspellings are repaired first.
-        errors = [found for found in errors if found.is_lossless] or errors
-        for found in errors:
-            is_side_effect = (
-                found.type in ("missing", "value_error") and found.holder_at in repaired
-            )
-            if (problem := found.problem()) and not is_side_effect and problem not in reported:
+        errors = [item for item in errors if item.is_lossless] or errors
+        for item in errors:
+            is_side_effect = item.type in ("missing", "value_error") and item.holder_at in repaired
+            if (problem := item.problem()) and not is_side_effect and problem not in reported:
                 reported.add(problem)
                 problems.append(problem)
-        repaired |= {found.holder_at for found in errors if not found.is_lossless}
-        if not all(found.repair() for found in errors):
+        repaired |= {item.holder_at for item in errors if not item.is_lossless}
+        if not all(item.repair() for item in errors):
             return None
 
 
@@ -85,7 +83,7 @@ class _Error:
     ) -> None:
         self.details, self.type, self.origin = details, details["type"], origin
         self.at: Location = ()
-        # The innermost step or spec around the found, and the list that a step stands in.
+        # The innermost step or spec around the error, and the list that a step stands in.
         self.holder_at: Location = ()
         self.keys = set(kind.model_fields) - {"id"}
         for part in details["loc"]:

@@ -34,7 +34,7 @@ class StaticScope:
     facts: frozenset[Fact] = frozenset()
 
     def inside(self, **names: Shape) -> "StaticScope":
-        """The scope from within a nested block."""
+        """Return the scope within a nested block."""
         return StaticScope({**self.names, **names}, self.steps.new_child(), self.facts)
 
     def assuming(self, condition: nodes.Node | None, truth: bool) -> "StaticScope":

@@ -64,7 +64,7 @@ class WorkflowCheck:
         return f"unknown step '{id}'{suggest(id, scope.steps)}"
 
     def _block(self, block: Branch, at: Location, scope: StaticScope) -> tuple[Shape, StaticScope]:
-        """The shape of the block's output, and the scope from its end."""
+        """Return the shape of the block's output, and the scope at its end."""
         outputs = [shapes.NULL]
         for n, step in enumerate(block):
             if step.id in self._started:
