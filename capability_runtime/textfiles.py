@@ -12,9 +12,9 @@ from pathlib import Path
 
 from capability_runtime.errors import Problem
 
-_SLIPS = {
+_JSON_HINTS = {
     r"```": "remove the ``` lines; they are Markdown",
-    r"<{7}|={7}|>{7}": "this marks a merge conflict; settle it",
+    r"<{7}|={7}|>{7}": "this marks a merge conflict; resolve it",
     r"//|/\*|#": "remove the comment",
     r"['\u2018\u201c\u201d\u201e]": 'text goes in plain double quotes (")',
     r"\xa0": "this is a no-break space, as pasted from a web page; type a plain one",
@@ -22,22 +22,31 @@ _SLIPS = {
 
 
 class Unreadable(Exception):
-    """The text cannot be read at all, so nothing more can be said about it."""
+    """A file cannot be read as text at all. `problem` says where and why."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 
 
+def encoding_of(data: bytes) -> str:
+    """Return the codec for text that starts with these bytes, such as `utf-8-sig` or `utf-16`."""
+    return json.detect_encoding(data)
+
+
 def read_text(source: Path | bytes, name: str, max_bytes: int | None, limit: str = "") -> str:
-    """UTF-8 or UTF-16, with any line ends. `limit` is what to call `max_bytes`."""
+    """Return the text of a file or of its bytes, in UTF-8 or UTF-16, with line feeds as line ends.
+
+    Messages call the file `name`, and call `max_bytes` by the words in `limit`. Raises `Unreadable`
+    if the file is missing, too large or in another encoding.
+    """
     raw = source if isinstance(source, bytes) else _read(source, name, max_bytes)
     if max_bytes is not None and len(raw) > max_bytes:
         raise Unreadable(Problem(f"it is larger than {max_bytes:,} bytes ({limit})", name))
     try:
-        return with_line_feeds(raw.decode(json.detect_encoding(raw)))
+        return with_line_feeds(raw.decode(encoding_of(raw)))
     except UnicodeDecodeError as error:
-        sound = error.object[: error.start].decode(error.encoding).removeprefix("\ufeff")
-        before = with_line_feeds(sound)
+        valid = error.object[: error.start].decode(error.encoding).removeprefix("\ufeff")
+        before = with_line_feeds(valid)
         message = f"byte 0x{error.object[error.start]:02x} is not valid; save the file as UTF-8"
         raise Unreadable(problem_at(before, len(before), message, name)) from None
 
@@ -46,7 +55,7 @@ def _read(path: Path, name: str, max_bytes: int | None) -> bytes:
     raw = bytearray()
     try:
         with path.open("rb") as file:
-            # In blocks, since `read(n)` sets n bytes aside, and a limit may be raised very far.
+            # In blocks, since `read(n)` allocates n bytes, and a limit may be raised very far.
             while (max_bytes is None or len(raw) <= max_bytes) and (block := file.read(1 << 16)):
                 raw += block
     except (OSError, ValueError) as error:
@@ -61,12 +70,13 @@ def with_line_feeds(text: str) -> str:
 
 
 def problem_at(text: str, index: int, message: str, name: str) -> Problem:
+    """Return a problem located at the line and column of `text[index]`."""
     line, column = text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index)
     return Problem(message, name, line, column)
 
 
 def json_slip(error: json.JSONDecodeError) -> str | None:
-    """What to do about it, if it is a slip that people make when they edit JSON."""
+    """Return advice for a JSON error, if it is a mistake that people often make by hand."""
     text, at = error.doc, error.pos
     # Python points at the comma from 3.13 on, and before that at the bracket.
     if "trailing comma" in error.msg or re.search(r",\s*[}\]]$", text[max(0, at - 200) : at + 1]):
@@ -74,7 +84,7 @@ def json_slip(error: json.JSONDecodeError) -> str | None:
     if "escape" in error.msg:
         return "a backslash, as in a Windows path, is written twice"
     return next(
-        (remedy for start, remedy in _SLIPS.items() if re.match(start, text[at:][:7])), None
+        (remedy for start, remedy in _JSON_HINTS.items() if re.match(start, text[at:][:7])), None
     )
 
 

@@ -1,4 +1,4 @@
-"""Profiles for `RuntimeConfig.approval_provider`."""
+"""Ready-made values for `RuntimeConfig.approval_provider`."""
 
 from collections.abc import Callable, Coroutine, Mapping
 from fnmatch import fnmatchcase
@@ -20,21 +20,22 @@ def _ready_made(provider: P) -> P:
 
 @_ready_made
 async def allow_all(wait: Wait) -> bool:
-    """Approves every call."""
+    """Approve every call."""
     return True
 
 
 @_ready_made
 async def deny_all(wait: Wait) -> bool:
-    """Denies every call."""
+    """Deny every call."""
     return False
 
 
 def by_rule(rules: Mapping[str, Rule]) -> Callable[[Wait], Coroutine[Any, Any, bool | None]]:
-    """Decides by the first pattern, such as `builtin.*`, that matches the capability's id.
+    """Return a provider that decides by the first pattern that matches the capability's id.
 
-    A rule is `True`, `False`, `None` to leave it to a person, or a function from the call's input
-    to one of those. A call that no pattern matches is left to a person.
+    A pattern is a glob such as `builtin.*`. Its rule is `True`, `False`, `None` to leave the call
+    to a person, or a function from the call's input to one of those. A call that no pattern matches
+    is left to a person. Raises `ConfigError` for any other rule.
     """
     for pattern, rule in rules.items():
         if not (isinstance(rule, bool | None) or callable(rule)):

@@ -1,26 +1,39 @@
-"""The tools that every runtime has, as `builtin.NAME`. Each is imported when it is first named."""
+"""The tools that every runtime has, as `builtin.NAME`. Each is loaded when it is first used."""
 
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
-_MODULES = {
-    "read_file": "files.reading",
-    "write_file": "files.writing",
-    "edit_file": "files.writing",
-    "list_files": "files.finding",
-    "search_files": "files.finding",
-    "shell": "shell.commands",
-    "exec_session": "shell.sessions",
-    "ask_user": "ask_user",
-    "computer": "computer.tool",
-}
+from capability_runtime.execution.asking import ask
+from capability_runtime.execution.context import Context
+from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.registry.functions import function
 
 
-def _load(name: str) -> Callable[..., Any]:
-    tool: Callable[..., Any] = vars(import_module(f"{__package__}.{_MODULES[name]}"))[name]
+async def ask_user(question: str, context: ExecutionContext) -> str:
+    """Ask the user a question, and wait for their answer."""
+    agent_context = cast(Context, context)
+    return str(
+        await agent_context.output_of(
+            ask(agent_context, question, {"type": "string"}), agent_context
+        )
+    )
+
+
+def _load(module: str, name: str) -> Callable[..., Any]:
+    tool: Callable[..., Any] = getattr(import_module(f"{__package__}.{module}"), name)
     return tool
 
 
-BUILTINS: dict[str, Callable[[], Callable[..., Any]]] = {it: partial(_load, it) for it in _MODULES}
+BUILTINS: dict[str, Callable[[], Callable[..., Any]]] = {
+    "read_file": partial(_load, "files.reading", "read_file"),
+    "write_file": partial(_load, "files.writing", "write_file"),
+    "edit_file": partial(_load, "files.writing", "edit_file"),
+    "list_files": partial(_load, "files.finding", "list_files"),
+    "search_files": partial(_load, "files.finding", "search_files"),
+    "shell": partial(_load, "shell.commands", "shell"),
+    "exec_session": partial(_load, "shell.commands", "exec_session"),
+    "ask_user": partial(function, ask_user, read_only=True),
+    "computer": partial(_load, "computer.tool", "computer"),
+}

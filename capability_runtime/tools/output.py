@@ -13,14 +13,15 @@ from capability_runtime.specs.values import scrub
 
 
 class Scrubber:
-    """Holds back the end of a piece while it could be the start of a secret."""
+    """Redacts secrets from a stream. It holds back any ending that could be the start of one."""
 
     def __init__(self, secrets: Sequence[str]) -> None:
         self._secrets, self._held = secrets, ""
 
     def feed(self, piece: str, *, final: bool = False) -> str:
+        """Take the next piece, and return the text that is now safe to show."""
         text: str = scrub(self._held + piece, self._secrets)
-        held = 0 if final else max((overlap(text, it) for it in self._secrets), default=0)
+        held = 0 if final else max((overlap(text, secret) for secret in self._secrets), default=0)
         self._held = text[len(text) - held :]
         return text[: len(text) - held]
 
@@ -39,7 +40,7 @@ class Output:
         self._dropped = 0
 
     async def collect(self, stream: ByteReceiveStream | None) -> None:
-        """Reads to the end, so that the program never blocks on a full pipe."""
+        """Read a stream to its end, so that the program never blocks on a full pipe."""
         assert stream
         try:
             with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
@@ -50,11 +51,12 @@ class Output:
 
     @property
     def text(self) -> str:
-        """What has arrived since the last `take`."""
+        """The text that has arrived since the last `take`."""
         gap = f"\n[{self._dropped:,} characters left out]\n" if self._dropped else ""
         return self._head + gap + self._tail
 
     def take(self) -> str:
+        """Return the text so far, and clear it."""
         text = self.text
         self._head, self._tail, self._dropped = "", "", 0
         return text

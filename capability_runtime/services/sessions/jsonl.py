@@ -18,7 +18,7 @@ from capability_runtime.errors import StoreError
 from capability_runtime.protocol.sessions import OPENING_LINES, SessionLines
 from capability_runtime.specs.limits import is_deeper
 from capability_runtime.specs.values import MAX_DEPTH, JsonObject, encode, well_formed
-from capability_runtime.textfiles import Unreadable, atomic_write, json_slip, read_text
+from capability_runtime.textfiles import Unreadable, atomic_write, encoding_of, json_slip, read_text
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BLANK = " \t\r\n\0"  # a power cut can leave zeros
@@ -109,11 +109,13 @@ def _replace(path: Path, data: bytes) -> None:
 
 def _as_utf8(file: BinaryIO, path: Path) -> BinaryIO:
     """The file from its start, or a copy in memory of one that was saved as UTF-16."""
-    is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0", b"\0{")
-    is_wide = is_wide and file.read(2).count(0) == 1  # and not a line torn by zeros
+    encoding = encoding_of(head := file.read(4))
+    # Without a byte order mark, zeros may also be what a power cut has left of a line.
+    is_marked = encoding == "utf-16"
+    is_utf16 = len(head) == 4 and (is_marked or ("utf-16" in encoding and b"{" in head[:2]))
     file.seek(0)
     try:
-        return io.BytesIO(read_text(file.read(), str(path), None).encode()) if is_wide else file
+        return io.BytesIO(read_text(file.read(), str(path), None).encode()) if is_utf16 else file
     except Unreadable as error:
         raise StoreError(str(error.problem)) from None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -12,16 +13,15 @@ from typing import TYPE_CHECKING, Literal, Self
 import anyio
 
 from capability_runtime.config import FilePath
-from capability_runtime.errors import ConfigError, OutcomeUnknownError, ToolError
+from capability_runtime.errors import ConfigError, OutcomeUnknownError, ToolError, suggest
 from capability_runtime.extras import load_extra
 from capability_runtime.protocol.computer import Button
-from capability_runtime.tools.computer.keys import key_names
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, Mouse, Page
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
-_NO_TRAFFIC_OF_ITS_OWN = (
+_NO_BACKGROUND_TRAFFIC = (
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-quic",
@@ -38,20 +38,42 @@ _SCREENSHOT_TRIES = 5
 _LOAD_S = 5.0
 _TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
+_PLAYWRIGHT_KEYS = (
+    *("Alt", "Control", "Meta", "Shift", "CapsLock", "ContextMenu", "Backspace", "Delete", "End"),
+    *("Enter", "Escape", "Home", "Insert", "PageDown", "PageUp", "Space", "Tab"),
+    *("ArrowDown", "ArrowLeft", "ArrowRight", "ArrowUp", *(f"F{n}" for n in range(1, 13))),
+)
+_KEY_ALIASES = {
+    **{name.lower(): name for name in _PLAYWRIGHT_KEYS},
+    **{way.lower(): f"Arrow{way}" for way in ("Down", "Left", "Right", "Up")},
+    **dict.fromkeys(("cmd", "command", "super", "win", "windows"), "Meta"),
+    "ctrl": "Control",
+    "option": "Alt",
+    "return": "Enter",
+    "esc": "Escape",
+    "del": "Delete",
+    "ins": "Insert",
+    "pgup": "PageUp",
+    "pgdn": "PageDown",
+    "plus": "+",
+    "minus": "-",
+}
+
 
 def find_chromium() -> str | None:
+    """Return the path of a Chromium or Chrome on PATH, or `None` if there is none."""
     return next(filter(None, map(shutil.which, _PROGRAMS)), None)
 
 
-async def _travel(page: Page, way: Button) -> None:
+async def _navigate_history(page: Page, direction: Button) -> None:
     from playwright.async_api import Error, TimeoutError
 
     try:
-        await (page.go_back if way == "back" else page.go_forward)(wait_until="commit")
+        await (page.go_back if direction == "back" else page.go_forward)(wait_until="commit")
     except TimeoutError:
         raise OutcomeUnknownError("the page did not respond") from None
     except Error as error:
-        if "ERR_ABORTED" not in error.message:  # that is the end of a load which this cut short
+        if "ERR_ABORTED" not in error.message:  # an interrupted page load is not a failure
             raise
 
 
@@ -60,7 +82,7 @@ class BrowserScreen:
 
     def __init__(self, url: str, width: int, height: int) -> None:
         self._url, self._width, self._height = url, width, height
-        self._window: BrowserContext | None = None
+        self._context: BrowserContext | None = None
         self._opening = anyio.Lock()
         self._users = 0
         self._was_reset = False
@@ -70,14 +92,14 @@ class BrowserScreen:
         from playwright.async_api import Error
 
         async with self._opening:
-            if self._window:
+            if self._context:
                 return
-            with anyio.CancelScope(shield=True):  # or it could open with nobody to close it
-                self._window = window = await browser.new_context(
+            with anyio.CancelScope(shield=True):  # a cancellation here would leak the context
+                self._context = context = await browser.new_context(
                     viewport={"width": self._width, "height": self._height}, accept_downloads=False
                 )
             try:
-                await (await window.new_page()).goto(self._url)
+                await (await context.new_page()).goto(self._url)
             except BaseException as error:
                 await self._close()
                 if isinstance(error, Error):
@@ -86,10 +108,10 @@ class BrowserScreen:
                 raise
 
     async def _close(self) -> None:
-        window, self._window = self._window, None
-        if window:
+        context, self._context = self._context, None
+        if context:
             with anyio.CancelScope(shield=True):
-                await window.close()
+                await context.close()
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -103,17 +125,17 @@ class BrowserScreen:
     @property
     def page(self) -> Page:
         """Playwright's page for the newest tab, which is the one on the screen."""
-        if not self._window:
+        if not self._context:
             raise ToolError(_NOT_OPEN)
-        if not self._window.pages:
+        if not self._context.pages:
             raise ToolError("the browser has no tab left open")
-        return self._window.pages[-1]
+        return self._context.pages[-1]
 
     async def screenshot(self) -> bytes:
         with self._in_use():
-            picture = await self._settled_screenshot()
+            image = await self._settled_screenshot()
         self._was_reset = False
-        return picture
+        return image
 
     async def _settled_screenshot(self) -> bytes:
         from playwright.async_api import Error, TimeoutError
@@ -127,15 +149,15 @@ class BrowserScreen:
                 with suppress(Error):
                     await page.wait_for_load_state()
             try:
-                picture = await page.screenshot(caret="initial", timeout=_LOAD_S * 1000)
+                image = await page.screenshot(caret="initial", timeout=_LOAD_S * 1000)
             except TimeoutError:
                 raise ToolError("the page is still loading or is busy; wait, or go back") from None
-            except Error:  # Chromium cannot draw a page that is just giving way to the next
+            except Error:  # Chromium cannot draw a page in the middle of a navigation
                 if page is self.page and tries >= _SCREENSHOT_TRIES:
                     raise
             else:
                 if page is self.page:  # or a tab opened or closed meanwhile
-                    return picture
+                    return image
         raise AssertionError
 
     async def click(
@@ -143,7 +165,7 @@ class BrowserScreen:
     ) -> None:
         async with self._mouse([(x, y)], keys) as mouse:
             if button in ("back", "forward"):
-                await _travel(self.page, button)
+                await _navigate_history(self.page, button)
             else:
                 await mouse.click(x, y, button=_BUTTONS[button])
 
@@ -174,11 +196,11 @@ class BrowserScreen:
             await mouse.wheel(scroll_x, scroll_y)
 
     async def type(self, text: str) -> None:
-        async with self._holding(()) as page:
+        async with self._holding_keys(()) as page:
             await page.keyboard.type(text)
 
     async def keypress(self, keys: Sequence[str]) -> None:
-        async with self._holding(keys):
+        async with self._holding_keys(keys):
             pass
 
     async def wait(self) -> None:
@@ -193,14 +215,14 @@ class BrowserScreen:
             if not (0 <= x < self._width and 0 <= y < self._height):
                 size = f"{self._width} by {self._height} pixels"
                 raise ToolError(f"({x}, {y}) is off the screen, which is {size}")
-        async with self._holding(keys) as page:
+        async with self._holding_keys(keys) as page:
             yield page.mouse
 
     @asynccontextmanager
-    async def _holding(self, keys: Sequence[str]) -> AsyncIterator[Page]:
+    async def _holding_keys(self, keys: Sequence[str]) -> AsyncIterator[Page]:
         from playwright.async_api import Error
 
-        if self._was_reset:  # the action was chosen from a picture of a page that is gone
+        if self._was_reset:  # the action was chosen from a screenshot of a page that is gone
             raise ToolError(
                 "the browser was closed while idle, and has started again without its cookies "
                 "and tabs; take a screenshot before you act"
@@ -208,7 +230,7 @@ class BrowserScreen:
         page, held = self.page, []
         with self._in_use():
             try:
-                for key in key_names(keys):
+                for key in _playwright_keys(keys):
                     held.append(key)
                     await page.keyboard.down(key)
                 yield page
@@ -222,11 +244,22 @@ class BrowserScreen:
 
 
 class PlaywrightComputer(BrowserScreen):
-    """A browser with a new, empty profile, open for the length of `async with`.
+    """A Chromium browser with a new, empty profile, which is open inside `async with`.
 
-    `executable` defaults to a Chromium or Chrome on PATH, and else to Playwright's own. Chromium's
-    `sandbox` is on by default, except for root, for whom it does not work. Runs with no owner use
-    this screen, and each owner gets another from `for_owner`.
+    Runs with no owner use this screen, and each owner gets another from `for_owner`. Entering
+    raises `ConfigError` if the browser cannot start or cannot open `url`.
+
+    Args:
+        url: The page that each screen starts at.
+        width: The screen's width in pixels.
+        height: The screen's height in pixels.
+        executable: The browser's program. By default it is a Chromium or Chrome on PATH, or else
+            Playwright's own.
+        headless: Whether the browser runs without a window.
+        sandbox: Whether Chromium's sandbox is on. By default it is, except for root, for whom it
+            does not work.
+        args: More command-line arguments for the browser.
+        max_owners: How many owners' screens may be open at once.
     """
 
     def __init__(
@@ -248,7 +281,7 @@ class PlaywrightComputer(BrowserScreen):
         program = os.fspath(executable) if executable else find_chromium()
         self._executable = program and (shutil.which(program) or program)
         self._headless, self._sandbox = headless, not is_root if sandbox is None else sandbox
-        self._args = [*_NO_TRAFFIC_OF_ITS_OWN, *args]
+        self._args = [*_NO_BACKGROUND_TRAFFIC, *args]
         self._max_owners = max_owners
         self._browser: Browser | None = None
         self._screens: dict[str, BrowserScreen] = {}  # the one used longest ago comes first
@@ -256,7 +289,7 @@ class PlaywrightComputer(BrowserScreen):
         self._exit_stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        if self._window:
+        if self._context:
             raise ConfigError("this browser is already open")
         await load_extra("playwright.async_api", "browser", ConfigError)
         try:
@@ -267,7 +300,7 @@ class PlaywrightComputer(BrowserScreen):
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._browser = self._window = None
+        self._browser = self._context = None
         self._screens.clear()
         self._evicted_owners.clear()
         with anyio.CancelScope(shield=True):
@@ -276,7 +309,7 @@ class PlaywrightComputer(BrowserScreen):
     async def _launch(self) -> None:
         from playwright.async_api import Error, async_playwright
 
-        with anyio.CancelScope(shield=True):  # or its driver could start with nobody to stop it
+        with anyio.CancelScope(shield=True):  # a cancellation here would leak the driver
             playwright = await self._exit_stack.enter_async_context(async_playwright())
         try:
             browser = await playwright.chromium.launch(
@@ -327,3 +360,20 @@ class PlaywrightComputer(BrowserScreen):
         raise ToolError(
             f"all {self._max_owners} browser contexts are in use; try again, or raise max_owners"
         )
+
+
+def _playwright_keys(keys: Sequence[str]) -> list[str]:
+    """Translate a model's key names. Some write a combination as one key, such as `ctrl+a`."""
+    return [
+        _playwright_key(key) for written in keys for key in re.split(r"(?<=\w)\+(?=.)", written)
+    ]
+
+
+def _playwright_key(key: str) -> str:
+    if len(key) == 1 and key.isascii() and (key.isprintable() or key == "\n"):
+        # By its place on the keyboard, so that Shift alone decides between `a` and `A`.
+        return f"Key{key.upper()}" if key.isalpha() else f"Digit{key}" if key.isdigit() else key
+    if name := _KEY_ALIASES.get(re.sub(r"[ _-]", "", key.lower())):
+        return name
+    hint = suggest(key, _KEY_ALIASES) or "; to enter text, use the type action"
+    raise ToolError(f"there is no key '{key[:40]}'{hint}")

@@ -22,7 +22,7 @@ from capability_runtime.specs.values import JsonObject
 T = TypeVar("T")
 
 ACTION_S = 60.0
-_NEEDS = {
+_REQUIRED_FIELDS = {
     **dict.fromkeys(("click", "double_click", "move"), ("x", "y")),
     "drag": ("path",),
     "scroll": ("x", "y"),
@@ -61,14 +61,14 @@ class Action(TypedDict, total=False):
     keys: list[str] | None
 
 
-def _complete(action: Action) -> Action:
-    needed = _NEEDS.get(action["type"], ())
+def _check_fields(action: Action) -> Action:
+    needed = _REQUIRED_FIELDS.get(action["type"], ())
     if missing := [field for field in needed if action.get(field) in (None, [])]:
         raise ValueError(f"a {action['type']} action needs {' and '.join(missing)}")
     return action
 
 
-class _Turns(Resource):
+class _ScreenLocks(Resource):
     """One call at a time uses a screen. A lock lasts only while a call holds or awaits it."""
 
     def __init__(self) -> None:
@@ -80,7 +80,9 @@ class _Turns(Resource):
 
 @function(approval="${{ input.pending_safety_checks | length > 0 }}")
 async def computer(
-    actions: Annotated[list[Annotated[Action, AfterValidator(_complete)]], Field(max_length=100)],
+    actions: Annotated[
+        list[Annotated[Action, AfterValidator(_check_fields)]], Field(max_length=100)
+    ],
     context: ExecutionContext,
     pending_safety_checks: Sequence[JsonObject] = (),
 ) -> list[JsonObject]:
@@ -102,32 +104,36 @@ async def computer(
         )
     for_owner = getattr(screen, "for_owner", None)
     owner = context.owner if for_owner else None
-    async with run.env.resources.get(_Turns).lock_for(owner):
+    async with run.env.resources.get(_ScreenLocks).lock_for(owner):
         if for_owner and owner is not None:
             screen = await _attempt(
                 run.env.call_user_code(for_owner, owner), "no screen could be opened"
             )
         for n, action in enumerate(actions, 1):
             name, done = f"action {n} ({action['type']})", "; those before it were done" * (n > 1)
-            doubt = f"{name} may have taken effect{done}"
-            await _attempt(_act(screen, action), f"{name} failed{done}", doubt)
+            if_unknown = f"{name} may have taken effect{done}"
+            await _attempt(_act(screen, action), f"{name} failed{done}", if_unknown)
         failure = "the actions were done, but the screenshot failed"
-        picture = await _attempt(screen.screenshot(), failure)
-    if not (isinstance(picture, bytes) and (media_type := image_type(picture))):
+        image = await _attempt(screen.screenshot(), failure)
+    if not (isinstance(image, bytes) and (media_type := image_type(image))):
         raise ToolError(f"{failure}: the computer must return the bytes of a PNG")
-    return [image_part(media_type, base64.b64encode(picture).decode())]
+    return [image_part(media_type, base64.b64encode(image).decode())]
 
 
-async def _attempt(work: Awaitable[T], failure: str, doubt: str | None = None) -> T:
-    """Await the host's code. Work that changes the screen has a `doubt`, for want of an answer."""
+async def _attempt(work: Awaitable[T], failure: str, if_unknown: str | None = None) -> T:
+    """Await the host's code, and raise its errors as a `ToolError` that begins with `failure`.
+
+    For work that changes the screen, a timeout is an `OutcomeUnknownError` that begins with
+    `if_unknown`.
+    """
     try:
         with anyio.move_on_after(ACTION_S):
             return await work
         raise OutcomeUnknownError(f"the screen did not respond within {ACTION_S:g} s")
     except Exception as error:
         reason = error if isinstance(error, ToolError) else format_exception(error)
-        if doubt and isinstance(error, OutcomeUnknownError | TimeoutError):
-            raise OutcomeUnknownError(f"{doubt}: {reason}") from error
+        if if_unknown and isinstance(error, OutcomeUnknownError | TimeoutError):
+            raise OutcomeUnknownError(f"{if_unknown}: {reason}") from error
         raise ToolError(f"{failure}: {reason}") from error
 
 

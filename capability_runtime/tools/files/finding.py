@@ -1,11 +1,15 @@
-"""`list_files` and `search_files`."""
+"""`list_files` and `search_files`, and the walk that finds the entries which match a glob."""
 
 import json
+import os
+import re
+import stat
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, NotRequired, TypeAlias
@@ -24,14 +28,25 @@ from capability_runtime.registry.functions import function
 from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE, is_credential_file
 from capability_runtime.specs.values import scrub
 from capability_runtime.tools.files import grep
-from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
-from capability_runtime.tools.files.paths import PathToRead, RealPath, locate_to_read
-from capability_runtime.tools.files.walking import walk
+from capability_runtime.tools.files.paths import (
+    HEAD_BYTES,
+    PathToRead,
+    RealPath,
+    locate_to_read,
+    open_regular,
+    text_encoding,
+)
 
 DEADLINE_S = 20.0
 _SHOWN_CHARS = 300
 _SHOWN_NAMES = 10
+_SKIPPED_FOLDERS = frozenset({".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"})
+_CHOICE = re.compile(r"\{([^{},]*(?:,[^{},]*)+)\}")
+_JUNCTION = getattr(stat, "IO_REPARSE_TAG_MOUNT_POINT", 0)  # Windows' other link to a folder
+_MAX_CHOICES = 64
 
+GlobTail: TypeAlias = tuple[str, ...]
+"""The segments of a glob that are still to be matched."""
 Glob: TypeAlias = Annotated[str, Field(max_length=500)]
 Limit: TypeAlias = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -95,7 +110,7 @@ async def search_files(
         argv, cwd=workspace.root, env=minimal_environment(), stdin=subprocess.PIPE
     ) as process:
         with anyio.move_on_after(DEADLINE_S) as deadline:
-            matches = await _matches(process, sent, list(files), limit + 1, workspace)
+            matches = await _read_matches(process, sent, list(files), limit + 1, workspace)
         kill_group(process)
     if deadline.cancelled_caught:
         raise ToolError(
@@ -113,29 +128,20 @@ async def search_files(
     return result
 
 
-def _walk(workspace: Workspace, top: Path, glob: str) -> Iterator[tuple[Path, bool]]:
-    deadline = time.monotonic() + DEADLINE_S
-    for found in walk(workspace, top, glob):
-        if time.monotonic() > deadline:
-            raise ToolError("there are too many files to look through; narrow the path or the glob")
-        if found:
-            yield found
-
-
 def _text_files(
     context: ExecutionContext, path: str, glob: str
-) -> tuple[dict[str, tuple[str, str, int]], list[str]]:
+) -> tuple[dict[str, tuple[str, str]], list[str]]:
     """Return the files to search, and the names of the credential files that are left out.
 
-    A file's name maps to its real path, its encoding, and where its text starts.
+    A file's name maps to its real path and its encoding.
     """
     workspace, files, left_out = Workspace(context), {}, []
 
     def add(entry: Path, real: Path, name: str) -> None:
         with open_regular(real, name) as file:
-            if not (found := encoding_of(file.read(HEAD_BYTES))):
+            if not (encoding := text_encoding(file.read(HEAD_BYTES))):
                 raise ToolError(f"'{name}' is not a text file")
-        files[workspace.run.redact(workspace.name_of(entry))] = (str(real), found[0], len(found[1]))
+        files[workspace.run.redact(workspace.name_of(entry))] = (str(real), encoding)
 
     with map_os_errors("search", path):
         if not (top := locate_to_read(path, context)).is_dir():
@@ -163,7 +169,7 @@ def _text_files(
     return files, left_out
 
 
-async def _matches(
+async def _read_matches(
     process: Process, request: bytes, names: list[str], limit: int, workspace: Workspace
 ) -> list[Match]:
     assert process.stdin and process.stdout
@@ -190,3 +196,84 @@ def _excerpt(line: str, at: int, secrets: list[str]) -> str:
     start = max(0, min(at - _SHOWN_CHARS // 3, len(text) - _SHOWN_CHARS))
     end = start + _SHOWN_CHARS
     return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+
+
+def _walk(workspace: Workspace, top: Path, glob: str) -> Iterator[tuple[Path, bool]]:
+    """Yield each match in order of name, and whether it is a folder.
+
+    A link that leads out of the workspace is left out, and a link to a folder is not entered. The
+    glob is matched one segment at a time, so only folders that can hold a match are read.
+    """
+    stack = [(_entries(top), _parse_glob(glob))]
+    deadline = time.monotonic() + DEADLINE_S
+    while stack:
+        if time.monotonic() > deadline:
+            raise ToolError("there are too many files to look through; narrow the path or the glob")
+        entries, wanted = stack[-1]
+        if (entry := next(entries, None)) is None:
+            stack.pop()
+            continue
+        tails = _advance(entry.name, wanted)
+        if not (tails and _is_allowed(workspace, entry)):
+            continue
+        if () in tails:
+            yield Path(entry.path), os.path.isdir(entry)
+        if entry.name in _SKIPPED_FOLDERS:  # entered only where the glob spells it out
+            tails = _advance(entry.name, {tail for tail in wanted if tail[0] == entry.name})
+        if (tails := tails - {()}) and not _is_link(entry) and entry.is_dir():
+            stack.append((_entries(entry.path), tails))
+
+
+def _entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return iter(sorted(entries, key=lambda entry: entry.name))
+    except OSError:  # gone, or not ours to read
+        return iter(())
+
+
+def _is_allowed(workspace: Workspace, entry: os.DirEntry[str]) -> bool:
+    try:
+        if _is_link(entry):
+            workspace.locate(entry.path)
+    except ToolError:
+        return False
+    return not workspace.is_private(entry.path)
+
+
+def _is_link(entry: os.DirEntry[str]) -> bool:
+    if _JUNCTION and getattr(entry.stat(follow_symlinks=False), "st_reparse_tag", 0) == _JUNCTION:
+        return True
+    return entry.is_symlink()
+
+
+def _parse_glob(glob: str) -> set[GlobTail]:
+    if glob.startswith("/") or ".." in glob.split("/"):
+        raise ToolError(f"'{glob}' must stay under the folder in `path`: no leading / and no ..")
+    globs = [glob]
+    while choice := _CHOICE.search(globs[0]):
+        first, *others = globs
+        start, end = first[: choice.start()], first[choice.end() :]
+        globs = [start + option + end for option in choice[1].split(",")] + others
+        globs.sort(key=lambda pattern: not _CHOICE.search(pattern))
+        if len(globs) > _MAX_CHOICES:
+            raise ToolError(f"the braces in '{glob}' make more than {_MAX_CHOICES} patterns")
+    split = (
+        tuple(part for part in pattern.split("/") if part not in ("", ".")) for pattern in globs
+    )
+    return _expand_double_stars({tail or ("*",) for tail in split})
+
+
+def _advance(name: str, wanted: set[GlobTail]) -> set[GlobTail]:
+    """Return what is left of each glob once it has matched an entry of this name."""
+    stayed = {tail for tail in wanted if tail[0] == "**"}
+    moved = {tail[1:] for tail in wanted if name == tail[0] or fnmatchcase(name, tail[0])}
+    return _expand_double_stars(stayed | moved)
+
+
+def _expand_double_stars(tails: set[GlobTail]) -> set[GlobTail]:
+    """Add the globs in which a leading `**` stands for no folder at all."""
+    for tail in list(tails):
+        while tail[:1] == ("**",) and tail[1:]:
+            tails.add(tail := tail[1:])
+    return tails

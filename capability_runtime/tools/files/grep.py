@@ -4,7 +4,6 @@ A match can take for ever and holds the interpreter's lock meanwhile, so it is m
 that can be killed. This file is run by its path, and so imports only the standard library.
 """
 
-import io
 import json
 import re
 import signal
@@ -14,10 +13,9 @@ from collections.abc import Iterator
 LINE_CHARS = 1 << 20
 
 
-def lines_of(path: str, encoding: str, start: int) -> Iterator[tuple[int, str]]:
-    with open(path, "rb") as file:
-        file.seek(start)
-        text, number = io.TextIOWrapper(file, encoding, errors="replace"), 1
+def lines_of(path: str, encoding: str) -> Iterator[tuple[int, str]]:
+    with open(path, encoding=encoding, errors="replace") as text:
+        number = 1
         while line := text.readline(LINE_CHARS):
             yield number, line.removesuffix("\n")
             number += line.endswith("\n")
@@ -32,9 +30,9 @@ def main() -> None:
     except (re.error, RecursionError, OverflowError) as error:
         print(json.dumps(str(error)))
         return
-    for index, (path, encoding, start) in enumerate(request["files"]):
+    for index, (path, encoding) in enumerate(request["files"]):
         try:
-            for number, line in lines_of(path, encoding, start):
+            for number, line in lines_of(path, encoding):
                 if match := search(line):
                     print(json.dumps([index, number, match.start(), line]), flush=True)
         except OSError:  # gone since it was listed

@@ -1,15 +1,21 @@
-"""The path that an approval judges, and the checks that keep credential files behind one."""
+"""Resolves the path that an approval judges, guards credential files, and opens files safely."""
 
 import os
+import stat
 from pathlib import Path
-from typing import Annotated, TypeAlias, cast
+from typing import Annotated, BinaryIO, TypeAlias, cast
 
-from capability_runtime.errors import ToolError
+from capability_runtime.errors import ToolError, closest
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.signatures import ConvertInContext
 from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE, is_credential_file
+from capability_runtime.textfiles import encoding_of
+
+HEAD_BYTES = 8192
+# A FIFO would block `open`, and a link could have appeared since the path was resolved.
+_SAFE_OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_NONBLOCK", "O_NOFOLLOW"))
 
 
 def _real_path(path: str, context: ExecutionContext) -> str:
@@ -41,7 +47,7 @@ def _credential_link(workspace: Workspace, path: str, real: str) -> str | None:
 
 
 def locate_to_read(path: str, context: ExecutionContext) -> Path:
-    """Return where a `PathToRead` leads. An author's condition must have seen the real path."""
+    """Return where a `PathToRead` leads. Refuse a link if a custom approval saw only its name."""
     workspace = Workspace(context)
     real = workspace.locate(path)
     if _credential_link(workspace, path, workspace.name_of(real)):
@@ -52,7 +58,7 @@ def locate_to_read(path: str, context: ExecutionContext) -> Path:
 
 
 def require_approval_of_credentials(path: str, context: ExecutionContext) -> None:
-    """Whether an edit finds its text tells what a file holds, so no waiver covers credentials."""
+    """Refuse an unapproved edit of a credential file, since a match would reveal its content."""
     if not is_credential_file(path):
         return
     waits = cast(Context, context).run.state.waits.values()
@@ -61,3 +67,25 @@ def require_approval_of_credentials(path: str, context: ExecutionContext) -> Non
             f"'{path}' holds credentials, so an edit must be approved; "
             f"the tool needs `approval: {IF_CREDENTIAL_FILE}` or `approval: true`"
         )
+
+
+def open_regular(real: Path, path: str) -> BinaryIO:
+    """Open a regular file for reading, or raise a `ToolError` that calls it `path`."""
+    try:
+        mode = real.stat().st_mode
+    except FileNotFoundError:
+        near = closest(real.name, os.listdir(real.parent)[:2000] if real.parent.is_dir() else ())
+        hint = f"; did you mean '{near}'?" if near else ""
+        raise ToolError(f"there is no file '{path}'{hint}") from None
+    if stat.S_ISDIR(mode):
+        raise ToolError(f"'{path}' is a folder, not a file")
+    if not stat.S_ISREG(mode):
+        raise ToolError(f"'{path}' is a pipe, a socket or a device, not a regular file")
+    return open(real, "rb", opener=lambda name, flags: os.open(name, flags | _SAFE_OPEN_FLAGS))
+
+
+def text_encoding(head: bytes) -> str | None:
+    """Return the encoding of a file that starts with these bytes, or `None` if it is binary."""
+    if (encoding := encoding_of(head)) in ("utf-8-sig", "utf-16"):  # it has a byte order mark
+        return encoding
+    return None if b"\0" in head[:HEAD_BYTES] else "utf-8"

@@ -1,4 +1,4 @@
-"""`read_file`: a page of text, or a picture."""
+"""`read_file` returns a page of text, or an image."""
 
 import base64
 import io
@@ -15,8 +15,13 @@ from capability_runtime.registry.functions import function
 from capability_runtime.specs.content import image_part, image_type
 from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE
 from capability_runtime.specs.limits import MIB
-from capability_runtime.tools.files.opening import HEAD_BYTES, encoding_of, open_regular
-from capability_runtime.tools.files.paths import PathToRead, locate_to_read
+from capability_runtime.tools.files.paths import (
+    HEAD_BYTES,
+    PathToRead,
+    locate_to_read,
+    open_regular,
+    text_encoding,
+)
 from capability_runtime.tools.output import Scrubber
 
 _MAX_IMAGE_BYTES = 10 * MIB
@@ -45,48 +50,48 @@ def read_file(
     with map_os_errors("read", path), open_regular(locate_to_read(path, context), path) as file:
         head = file.read(HEAD_BYTES)
         if media_type := image_type(head):
-            return [image_part(media_type, _image(head + file.read(_MAX_IMAGE_BYTES), path))]
-        if not (found := encoding_of(head)):
+            return [image_part(media_type, _encode_image(head + file.read(_MAX_IMAGE_BYTES), path))]
+        if not (encoding := text_encoding(head)):
             raise ToolError(f"'{path}' is neither text nor a PNG, JPEG, GIF or WebP image")
-        file.seek(len(found[1]))
-        pieces = _pieces(file, found[0], Scrubber(workspace.secrets))
-        text = _from(pieces, offset, column)
-        while len(text) <= max_chars and (piece := next(pieces, None)) is not None:
-            text += piece
+        file.seek(0)
+        chunks = _chunks(file, encoding, Scrubber(workspace.secrets))
+        text = _skip_to(chunks, offset, column)
+        while len(text) <= max_chars and (chunk := next(chunks, None)) is not None:
+            text += chunk
     return _page(text, offset, column, limit, max_chars)
 
 
-def _image(data: bytes, path: str) -> str:
+def _encode_image(data: bytes, path: str) -> str:
     if len(data) > _MAX_IMAGE_BYTES:
         raise ToolError(f"'{path}' is an image of over {_MAX_IMAGE_BYTES:,} bytes; scale it down")
     return base64.b64encode(data).decode()
 
 
-def _pieces(file: BinaryIO, encoding: str, scrubber: Scrubber) -> Iterator[str]:
-    """The text, with every kind of line end as a line feed."""
+def _chunks(file: BinaryIO, encoding: str, scrubber: Scrubber) -> Iterator[str]:
+    """Yield the file's text without secrets, and with every kind of line end as a line feed."""
     deadline = time.monotonic() + _SEEK_S
     with io.TextIOWrapper(file, encoding, errors="replace") as text:
-        while piece := text.read(1 << 16):
-            yield scrubber.feed(piece)
+        while chunk := text.read(1 << 16):
+            yield scrubber.feed(chunk)
             if time.monotonic() > deadline:
                 raise ToolError(f"that place is too far into the file to reach in {_SEEK_S:g} s")
     yield scrubber.feed("", final=True)
 
 
-def _from(pieces: Iterator[str], offset: int, column: int) -> str:
-    """What is left of the piece that holds that place."""
+def _skip_to(chunks: Iterator[str], offset: int, column: int) -> str:
+    """Consume chunks up to a line and column, and return the rest of the chunk that holds it."""
     lines, characters, last = offset - 1, column - 1, ""
-    for piece in pieces:
-        last = piece[-1:] or last
-        if (count := piece.count("\n")) < lines:
+    for chunk in chunks:
+        last = chunk[-1:] or last
+        if (count := chunk.count("\n")) < lines:
             lines -= count
             continue
-        piece, lines = piece.split("\n", lines)[-1], 0
-        if "\n" in piece[:characters]:
+        chunk, lines = chunk.split("\n", lines)[-1], 0
+        if "\n" in chunk[:characters]:
             raise ToolError(f"line {offset} ends before column {column}")
-        if len(piece) > characters:
-            return piece[characters:]
-        characters -= len(piece)
+        if len(chunk) > characters:
+            return chunk[characters:]
+        characters -= len(chunk)
     if (offset, column) == (1, 1):
         return ""
     total = offset - 1 - lines + (last not in ("", "\n"))

@@ -4,7 +4,6 @@ import os
 import re
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -19,13 +18,15 @@ from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.textfiles import atomic_write, with_line_feeds
-from capability_runtime.tools.files.opening import encoding_of, open_regular
 from capability_runtime.tools.files.paths import (
     PathToWrite,
     RealPath,
+    open_regular,
     require_approval_of_credentials,
+    text_encoding,
 )
 
+_BOM = "\ufeff"
 _INVALID_BYTE = re.compile("[\ud800-\udfff]")  # as `_read` decodes one
 
 
@@ -39,7 +40,11 @@ async def write_file(path: PathToWrite, content: str, context: ExecutionContext)
 
     def write(workspace: Workspace, real: Path) -> str:
         old = _read(real, path, workspace) if real.exists() else None
-        if old and "[secret]" in content and any(it in old.text for it in workspace.secrets):
+        if (
+            old
+            and "[secret]" in content
+            and any(secret in old.text for secret in workspace.secrets)
+        ):
             raise ToolError(
                 f"'{path}' holds a secret, which you see as [secret] and would overwrite; "
                 "edit the other parts of the file instead"
@@ -50,11 +55,11 @@ async def write_file(path: PathToWrite, content: str, context: ExecutionContext)
                 "overwrite; edit the other parts of the file instead"
             )
         real.parent.mkdir(parents=True, exist_ok=True)
-        data = old.encode(old.with_its_line_ends(content)) if old else content.encode()
+        data = old.encode(old.match_line_ends(content)) if old else content.encode()
         _replace(real, data)
         return f"Wrote {len(data):,} bytes to {workspace.name_of(real)}."
 
-    return await _in_turn(write, path, context)
+    return await _run_exclusively(write, path, context)
 
 
 @function(approval=True)
@@ -79,32 +84,32 @@ async def edit_file(
             raise ToolError(f"'{path}' is too large to edit: over {limit:,} bytes")
         if not (old := _read(real, path, workspace)):
             raise ToolError(f"'{path}' is not a text file")
-        kept = _around(old.text, old_text, replace_all)
-        count, new = len(kept) - 1, old.with_its_line_ends(new_text)
+        kept = _split(old.text, old_text, replace_all)
+        count, new = len(kept) - 1, old.match_line_ends(new_text)
         if sum(map(len, kept)) + count * len(new) > limit:
             raise ToolError(f"the edit would make '{path}' larger than {limit:,} bytes")
         _replace(real, old.encode(new.join(kept)))
         return f"Replaced {count} occurrence{'s' * (count > 1)} in {workspace.name_of(real)}."
 
     require_approval_of_credentials(path, context)
-    return await _in_turn(edit, path, context)
+    return await _run_exclusively(edit, path, context)
 
 
-class _Turns(Resource):
-    """A model's calls run together, and two edits of one file must not lose either."""
+class _WriteLock(Resource):
+    """Serializes writes. A model's calls run together, and two edits of a file must both land."""
 
     def __init__(self) -> None:
         self.limiter = anyio.CapacityLimiter(1)
 
 
-async def _in_turn(
+async def _run_exclusively(
     change: Callable[[Workspace, Path], str], path: str, context: ExecutionContext
 ) -> str:
     workspace = Workspace(context)
     with map_os_errors("write", path):
         return await anyio.to_thread.run_sync(
             lambda: change(workspace, workspace.locate(path)),
-            limiter=workspace.run.env.resources.get(_Turns).limiter,
+            limiter=workspace.run.env.resources.get(_WriteLock).limiter,
         )
 
 
@@ -114,13 +119,13 @@ class _Text:
 
     text: str
     encoding: str
-    mark: bytes
+    mark: str
     errors: str
 
     def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.encoding, self.errors)
+        return (self.mark + text).encode(self.encoding, self.errors)
 
-    def with_its_line_ends(self, text: str) -> str:
+    def match_line_ends(self, text: str) -> str:
         both = self.text.count("\r\n")
         counts = {end: self.text.count(end) - both for end in "\n\r"} | {"\r\n": both}
         usual = max(counts, key=counts.__getitem__)
@@ -128,19 +133,25 @@ class _Text:
 
 
 def _read(real: Path, path: str, workspace: Workspace) -> _Text | None:
-    """`None` if it is not text."""
+    """Return a file's text, or `None` if it is binary."""
     with open_regular(real, path) as file:
         data = file.read(workspace.run.config.limits.value_bytes)
-    if found := encoding_of(data):
-        encoding, mark = found
-        errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-        with suppress(UnicodeDecodeError):
-            return _Text(data[len(mark) :].decode(encoding, errors), encoding, mark, errors)
-    return None
+    if not (encoding := text_encoding(data)):
+        return None
+    # These codecs read a byte order mark as a character, so that it can be written back as it was.
+    if encoding == "utf-16":
+        encoding, errors = "utf-16-le" if data[0] == 0xFF else "utf-16-be", "surrogatepass"
+    else:
+        encoding, errors = "utf-8", "surrogateescape"
+    try:
+        text = data.decode(encoding, errors)
+    except UnicodeDecodeError:
+        return None
+    return _Text(text.removeprefix(_BOM), encoding, _BOM * text.startswith(_BOM), errors)
 
 
-def _around(text: str, piece: str, replace_all: bool) -> list[str]:
-    """`text.split(piece)`, where any line end matches any other."""
+def _split(text: str, piece: str, replace_all: bool) -> list[str]:
+    """Return `text.split(piece)`, where any line end matches any other."""
     plain, piece = with_line_feeds(text), with_line_feeds(piece)
     if (first := plain.find(piece)) < 0:
         is_near = " ".join(piece.split()) in " ".join(plain.split())
@@ -153,7 +164,7 @@ def _around(text: str, piece: str, replace_all: bool) -> list[str]:
             "include more of the text around it, or set replace_all"
         )
     # Each CRLF before a place in `plain` puts it one character later in `text`.
-    shortened = [it.start() - n for n, it in enumerate(re.finditer("\r\n", text))]
+    shortened = [match.start() - n for n, match in enumerate(re.finditer("\r\n", text))]
     kept, start = [], 0
     for part in plain.split(piece):
         end = start + len(part)

@@ -1,5 +1,1 @@
-"""The tools of MCP servers. The SDK is imported only when a server is first used."""
-
-from capability_runtime.tools.mcp.servers import McpServers
-
-__all__ = ["McpServers"]
+"""The MCP client. Its modules import the SDK, so they are loaded when a server is first used."""

@@ -1,4 +1,4 @@
-"""The two ways to reach a server, each of which can say why it failed."""
+"""The stdio and HTTP transports to an MCP server. Each can explain why it failed."""
 
 import json
 import os
@@ -46,7 +46,7 @@ def _variables(spec: McpServerSpec, env_vars: Mapping[str, str]) -> dict[str, st
     return found
 
 
-def _words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error.__cause__, httpx2.RequestError):
@@ -54,14 +54,14 @@ def _words(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-async def _see_out(process: Process) -> None:
+async def _wait_then_kill(process: Process) -> None:
     with anyio.move_on_after(_EXIT_S):
         await process.wait()
     kill_group(process)
 
 
-class StdioLink:
-    """A child process.
+class StdioTransport:
+    """Talks to a server that runs as a child process.
 
     The SDK's own transport is not used, since it leaves a server's children running when the server
     itself exits, and logs a traceback for each line of stdout that is not a message.
@@ -73,7 +73,7 @@ class StdioLink:
         self._stderr = Output(
             8000, [value for value in credentials_in(self._env) if len(value) >= SHORTEST]
         )
-        self._said = self._ending = ""
+        self._stderr_text = self._exit_reason = ""
         self.is_broken = False
 
     @asynccontextmanager
@@ -91,24 +91,26 @@ class StdioLink:
                 ) as process,
                 anyio.create_task_group() as group,
             ):
-                group.start_soon(self._listen, process, deliver)
-                group.start_soon(self._speak, process, to_send)
+                group.start_soon(self._supervise, process, deliver)
+                group.start_soon(self._write, process, to_send)
                 yield incoming, outgoing
                 outgoing.close()  # which closes its stdin, the request to exit
-                await _see_out(process)
+                await _wait_then_kill(process)
 
     def prepare(self) -> None:
-        """Comes before each request, which a process that has ended would never receive."""
+        """Raise `ToolError` before a request if the process has ended and cannot receive it."""
         if self.is_broken:
             raise ToolError(f"MCP server '{self._id}' went away: {self.explain(EOFError())}")
 
     def explain(self, error: BaseException) -> str:
         if self.is_broken:
-            self._said += self._stderr.take()
-        lines = "\n".join(self._said.strip().splitlines()[-_STDERR_LINES:])
-        return (self._ending or _words(error)) + (f". Its stderr ends:\n{lines}" if lines else "")
+            self._stderr_text += self._stderr.take()
+        lines = "\n".join(self._stderr_text.strip().splitlines()[-_STDERR_LINES:])
+        return (self._exit_reason or _describe(error)) + (
+            f". Its stderr ends:\n{lines}" if lines else ""
+        )
 
-    async def _listen(
+    async def _supervise(
         self, process: Process, deliver: ObjectSendStream[SessionMessage | Exception]
     ) -> None:
         async with deliver, anyio.create_task_group() as readers:
@@ -118,7 +120,7 @@ class StdioLink:
                 await wait_then_kill_group(process, readers)
             finally:
                 self.is_broken = True
-            self._ending = self._ending or f"it exited with status {process.returncode}"
+            self._exit_reason = self._exit_reason or f"it exited with status {process.returncode}"
 
     async def _read(
         self, process: Process, deliver: ObjectSendStream[SessionMessage | Exception]
@@ -133,23 +135,23 @@ class StdioLink:
                     message = jsonrpc_message_adapter.validate_json(text, by_name=False)
                     await deliver.send(SessionMessage(message))
         except anyio.DelimiterNotFound:
-            self._ending = f"it sent a message of more than {_MAX_MESSAGE_BYTES:,} bytes"
+            self._exit_reason = f"it sent a message of more than {_MAX_MESSAGE_BYTES:,} bytes"
             kill_group(process)
         except _ENDED:
             self.is_broken = True
-            await _see_out(process)
+            await _wait_then_kill(process)
 
-    async def _speak(self, process: Process, to_send: ObjectReceiveStream[SessionMessage]) -> None:
+    async def _write(self, process: Process, to_send: ObjectReceiveStream[SessionMessage]) -> None:
         assert process.stdin
-        async for it in to_send:
-            text = it.message.model_dump_json(by_alias=True, exclude_unset=True)
-            with suppress(*_ENDED):  # `_listen` reports a server that has gone
+        async for item in to_send:
+            text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+            with suppress(*_ENDED):  # `_supervise` reports a server that has gone
                 await process.stdin.send(text.encode() + b"\n")
         await process.stdin.aclose()
 
 
-class HttpLink:
-    """Streamable HTTP."""
+class HttpTransport:
+    """Talks to a server over Streamable HTTP."""
 
     def __init__(self, spec: McpServerSpec, env_vars: Mapping[str, str]) -> None:
         self._spec, self._env_vars = spec, env_vars
@@ -165,7 +167,10 @@ class HttpLink:
             httpx2.AsyncClient(
                 headers=self._spec.headers,
                 timeout=httpx2.Timeout(None, connect=unsent_s, pool=unsent_s),
-                event_hooks={"request": [self._sign], "response": [self._note]},
+                event_hooks={
+                    "request": [self._add_credentials],
+                    "response": [self._check_response],
+                },
             ) as http,
             streamable_http_client(
                 self._spec.url or "",
@@ -177,22 +182,22 @@ class HttpLink:
             yield streams
 
     def explain(self, error: BaseException) -> str:
-        return _words(error) + self._status
+        return _describe(error) + self._status
 
     def prepare(self) -> None:
-        """Comes before each request, and reads the credentials anew."""
+        """Read the credentials again before a request. Raises `ToolError` if one is unusable."""
         spec, self._status = self._spec, ""
-        values = {name: it.strip() for name, it in _variables(spec, self._env_vars).items()}
+        values = {name: value.strip() for name, value in _variables(spec, self._env_vars).items()}
         for name, value in values.items():
             if not (value.isascii() and value.isprintable()):
                 raise ToolError(f"{name} cannot be sent in a header: it is not one line of ASCII")
         bearer = {"Authorization": f"Bearer {values[spec.token_env]}"} if spec.token_env else {}
         self._credentials = {key: values[name] for key, name in spec.headers_from.items()} | bearer
 
-    async def _sign(self, request: httpx2.Request) -> None:
+    async def _add_credentials(self, request: httpx2.Request) -> None:
         request.headers.update(self._credentials)
 
-    async def _note(self, response: httpx2.Response) -> None:
+    async def _check_response(self, response: httpx2.Response) -> None:
         if response.request.method != "POST":
             return
         status = response.status_code
