@@ -1,4 +1,4 @@
-"""An event's data as stored text, with each large value set apart as a blob named by its hash."""
+"""Converts an event's data to and from stored text. Large values become blobs, named by hash."""
 
 import json
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from capability_runtime.specs.values import JsonObject, JsonValue, digest
 BLOB_CHARS = 2048
 
 _BLOB = "@"  # before a field's name, it marks the value as a blob's hash
-# The same in every call of one agent or run, so worth sharing even when small.
+# These fields repeat in every call of an agent or run, so even small values are worth sharing.
 _REPEATED = {"specs": 0, "system": 256, "tools": 256}
 _HAVE_REPEATS = ("run.pinned", "model.started")
 
@@ -22,12 +22,12 @@ _encode = msgspec.json.Encoder().encode
 def decode(text: str) -> JsonValue:
     try:
         return msgspec.json.decode(text)
-    except msgspec.DecodeError:  # as for half a surrogate pair, which JSON allows
+    except msgspec.DecodeError:  # msgspec refuses a lone surrogate, which JSON allows
         return json.loads(text)
 
 
 def pack(event: Event, blobs: dict[str, str]) -> str:
-    """Leaves out fields that have their default, and adds the blobs that it needs to `blobs`."""
+    """Return an event's data without its default values, and add its blobs to `blobs`."""
     data: JsonObject = {}
     for name, default in data_fields(event.type):
         if (value := getattr(event, name)) is not default:

@@ -1,4 +1,4 @@
-"""What every store keeps beside a run's events, so that it can list runs without reading them."""
+"""The index that every store keeps beside the events, to list runs without reading them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _INDEXED = {kind for name, kind in ev.EVENT_TYPES.items() if name.startswith(("r
 
 @dataclass(slots=True)
 class Changes:
-    """What a batch of events does to the index. A `status` or `warnings` of `None` is no change."""
+    """How a batch of events changes the index. `None` leaves `status` or `warnings` as it is."""
 
     status: CapabilityStatus | None = None
     due_at: float | None = None
@@ -62,6 +62,7 @@ def count_warnings(events: Sequence[ev.Event]) -> int:
 
 
 def is_runnable(status: str, has_mail: bool, due_at: float | None, now: float) -> bool:
+    """Return whether a run would make progress if a process resumed it now."""
     return status == RUNNING or (
         status == PENDING and (has_mail or (due_at is not None and due_at <= now))
     )

@@ -1,4 +1,4 @@
-"""Journals in this process's memory."""
+"""A store that keeps journals in this process's memory."""
 
 import time
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from itertools import count, islice
 from capability_runtime.journal.index import changes, is_runnable, lost
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
-from capability_runtime.protocol.store import Lease, Mail, RunInfo
+from capability_runtime.protocol.store import Lease, Mail, RunInfo, Store
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import PENDING, RUNNING, CapabilityStatus
 
@@ -29,22 +29,25 @@ class _Run:
         now, first = time.time(), self.started
         active = self.lease_until > now
         due = not active and is_runnable(self.status, bool(self.mail), self.due_at, now)
-        times = (first.ts, self.events[-1].ts)
         return RunInfo(
-            first.run_id,
-            first.capability,
-            first.owner,
-            self.status,
-            *times,
-            len(self.events),
-            active,
-            due,
-            self.warnings,
+            run_id=first.run_id,
+            capability=first.capability,
+            owner=first.owner,
+            status=self.status,
+            created_at=first.ts,
+            updated_at=self.events[-1].ts,
+            last_seq=len(self.events),
+            active=active,
+            due=due,
+            warnings=self.warnings,
         )
 
 
-class MemoryStore:
-    """Keeps every unfinished run, and the latest `keep` that have ended."""
+class MemoryStore(Store):
+    """A store that keeps runs in memory, so they are lost when the process ends.
+
+    It keeps every unfinished run, and the latest `keep` runs that have ended.
+    """
 
     durable = False
 
@@ -56,7 +59,7 @@ class MemoryStore:
         after_fork(self._forget_parents_runs)
 
     def _forget_parents_runs(self) -> None:
-        """Drop the runs that will go on in the parent, or both processes would make their calls."""
+        """Drop the runs that the parent continues, or both processes would make their calls."""
         for run_id, run in list(self._runs.items()):
             if run.status is RUNNING or run.due_at is not None or run.mail:
                 self._drop(run_id)
@@ -155,7 +158,7 @@ class MemoryStore:
         return True
 
     async def close(self) -> None:
-        """There is nothing to give up."""
+        """Do nothing, since this store holds no files or connections."""
 
     def _held(self, lease: Lease) -> _Run:
         run = self._runs.get(lease.run_id)

@@ -1,7 +1,8 @@
-"""How models are reached. Replies are read leniently and requests are written conservatively.
+"""Backends that send requests to models, and the types for writing a backend of your own.
 
-A backend makes one attempt. The gateway above it owns retries, fallbacks, cost and secrets, and
-gives every reply one shape. What differs between servers is data, in a `Profile`.
+A backend makes one attempt. The gateway above it handles retries, fallbacks, cost and secrets, and
+gives every reply the same shape. A `Profile` describes how one server differs from others. Replies
+are parsed leniently, and requests are written conservatively.
 """
 
 from capability_runtime.errors import ContextWindowError, ModelError

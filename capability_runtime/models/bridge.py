@@ -1,8 +1,9 @@
-"""The host's own way to a model, as a backend. This is the boundary with the host's code."""
+"""Adapters for a backend or a function that the host supplies."""
 
 import inspect
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import anyio.to_thread
@@ -18,7 +19,7 @@ from capability_runtime.specs.models import profile_for
 
 
 class HostBackend:
-    """Turns whatever a host's backend raises, or wrongly returns, into a `ModelError`."""
+    """Wraps a host's backend, so that any exception or bad result becomes a `ModelError`."""
 
     def __init__(self, backend: ChatBackend) -> None:
         self._backend = backend
@@ -31,23 +32,23 @@ class HostBackend:
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}:{frame.lineno}"
-            words = f"{type(error).__name__}: {error}"
-            kind = ContextWindowError if TOO_LONG.search(words[:4000]) else ModelError
-            raise kind(f"the backend raised {words} ({place})") from None
+            description = f"{type(error).__name__}: {error}"
+            kind = ContextWindowError if TOO_LONG.search(description[:4000]) else ModelError
+            raise kind(f"the backend raised {description} ({place})") from None
         if not isinstance(reply, ChatReply):
             raise ModelError(f"the backend returned {type(reply).__name__}, not a ChatReply")
         return reply
 
 
 class FunctionBackend:
-    """A function from a request to an assistant message. A sync one runs in a thread."""
+    """Wraps a function from a request to an assistant message. A sync one runs in a thread."""
 
     def __init__(self, function: Callable[[ChatRequest], object]) -> None:
         self._function = function
         self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
     async def complete(self, request: ChatRequest, listener: ChatListener) -> ChatReply:
-        sent = _plain(request)
+        sent = _portable(request)
         if self._is_async:
             answer = self._function(sent)
         else:
@@ -67,15 +68,14 @@ class FunctionBackend:
             )
         if "choices" not in answer:
             return ChatReply(answer)
-        reader = ChatParser(request, listener)
-        reader.parse_body(answer)
-        return reader.reply()
+        parser = ChatParser(request, listener)
+        parser.parse_body(answer)
+        return parser.reply()
 
 
-def _plain(request: ChatRequest) -> ChatRequest:
-    """The request as the function could pass it to any server. Most need no copy."""
+def _portable(request: ChatRequest) -> ChatRequest:
+    """Return the request in a form that any Chat Completions server accepts."""
     for message in request.messages:
         if METADATA in message or type(message.get("content")) is list:
-            messages = chat_history(request.messages, profile_for(None))
-            return ChatRequest(messages, request.tools, request.model, request.settings)
+            return replace(request, messages=chat_history(request.messages, profile_for(None)))
     return request

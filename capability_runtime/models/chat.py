@@ -1,4 +1,4 @@
-"""The Chat Completions API."""
+"""The backend for the Chat Completions API, and the parser of its replies."""
 
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -23,12 +23,12 @@ from capability_runtime.specs.limits import MIB
 from capability_runtime.specs.results import Usage
 from capability_runtime.specs.values import JsonObject
 
-_AT_THE_CAP = ("length", "max_tokens", "model_length")
-_BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource")
+_TRUNCATED = ("length", "max_tokens", "model_length")
+_ABORTED = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 class ChatCompletionsBackend(HttpBackend):
-    """Reaches a model at `/chat/completions` through an `openai.AsyncOpenAI` client."""
+    """A backend that calls `/chat/completions` through an `openai.AsyncOpenAI` client."""
 
     path = "/chat/completions"
 
@@ -39,22 +39,22 @@ class ChatCompletionsBackend(HttpBackend):
         messages = chat_history(request.messages, self.profile, origin)
         return {"model": request.model, "messages": messages, **body}
 
-    def _reader(self, request: ChatRequest, listener: ChatListener) -> ResponseParser:
+    def _parser(self, request: ChatRequest, listener: ChatListener) -> ResponseParser:
         return ChatParser(request, listener)
 
 
 class ChatParser:
-    """Builds a reply from chunks. Every field is optional, and null overwrites nothing."""
+    """Builds a reply from chunks. Every field is optional, and a null overwrites nothing."""
 
     def __init__(self, request: ChatRequest, listener: ChatListener) -> None:
         self.finished = False
         self.closed = False
-        self._draft = MessageAccumulator(listener)
+        self._accumulator = MessageAccumulator(listener)
         self._calls = CallAssembler(tool_names(request.tools))
-        self._details = _Details()
+        self._details = _ReasoningDetails()
         self._extra: JsonObject = {}
         self._refusal: list[str] = []
-        self._ending = ""
+        self._finish_reason = ""
         self._usage = Usage(model_calls=1)
         self._model: str | None = None
 
@@ -70,13 +70,17 @@ class ChatParser:
                 continue
             if type(delta := choice.get("delta")) is dict:
                 progress |= self._delta(delta)
-            elif not self._draft.has_content and not self._calls.has_any:
+            elif not self._accumulator.has_content and not self._calls.has_any:
                 progress |= self._message(object_of(choice.get("message")))
-            if ending := text_of(choice.get("finish_reason")).lower():
+            if reason := text_of(choice.get("finish_reason")).lower():
                 progress |= not self.finished
                 self.finished = True
-                if self._ending in ("", "stop", "tool_calls"):  # a later "stop" hides no trouble
-                    self._ending = ending
+                if self._finish_reason in (
+                    "",
+                    "stop",
+                    "tool_calls",
+                ):  # a later "stop" hides no error
+                    self._finish_reason = reason
         if usage := event.get("usage") or object_of(event.get("x_groq")).get("usage"):
             self._usage = usage_of(usage, self._usage)
         return progress
@@ -100,44 +104,46 @@ class ChatParser:
         progress = False
         for key in REASONING_TEXT:
             if thought := text_of(delta.get(key)):
-                self._draft.reasoning(thought, key)
+                self._accumulator.reasoning(thought, key)
                 progress = True
-                break  # a server that fills both fields says the same in each
+                break  # a server that fills both fields repeats the same text
         for detail in objects_of(delta.get("reasoning_details")):
             self._details.add(detail)
             progress = True
         if content := delta.get("content"):
-            progress |= self._draft.content(content)
+            progress |= self._accumulator.content(content)
         for fragment in objects_of(delta.get("tool_calls")):
             progress |= self._calls.add(fragment)
         if extra := delta.get("extra_content"):
             self._extra["extra_content"] = extra
-        if words := text_of(delta.get("refusal")):
-            self._refusal.append(words)
+        if text := text_of(delta.get("refusal")):
+            self._refusal.append(text)
             progress = True
         return progress
 
     def reply(self) -> ChatReply:
         if self._refusal:
             raise refusal("".join(self._refusal))
-        if "malformed_function_call" in self._ending:
+        if "malformed_function_call" in self._finish_reason:
             raise ProviderError(
                 "the model wrote a tool call that the endpoint could not read", "bad_call"
             )
-        if self._ending.startswith("content_filter"):
+        if self._finish_reason.startswith("content_filter"):
             raise filtered()
-        if self._ending in _BROKEN_OFF:
-            raise ModelError(f"the endpoint broke the reply off ({self._ending})", retryable=True)
-        message = self._draft.message() | self._extra
+        if self._finish_reason in _ABORTED:
+            raise ModelError(
+                f"the endpoint broke the reply off ({self._finish_reason})", retryable=True
+            )
+        message = self._accumulator.message() | self._extra
         if details := self._details.blocks():
             message["reasoning_details"] = details
         if calls := self._calls.calls():
             message["tool_calls"] = calls
-        return ChatReply(message, self._usage, self._model, self._ending in _AT_THE_CAP)
+        return ChatReply(message, self._usage, self._model, self._finish_reason in _TRUNCATED)
 
 
-class _Details:
-    """Text joins the block with its index and type. An encrypted block comes whole."""
+class _ReasoningDetails:
+    """Joins fragments of text by their index and type. An encrypted block arrives whole."""
 
     def __init__(self) -> None:
         self._blocks: list[tuple[JsonObject, dict[str, list[str]]]] = []
@@ -167,7 +173,7 @@ class _Details:
 
 
 _STANDARD = frozenset({"index", "id", "type", "function"})
-_NAME_PIECES = 256  # more than any name has characters
+_MAX_NAME_PIECES = 256  # more than any name has characters
 
 
 @dataclass(slots=True)
@@ -176,11 +182,11 @@ class _Call:
     id: str = ""
     names: list[str] = field(default_factory=list)
     pieces: list[str] = field(default_factory=list)
-    """Its arguments. Adding to a string would take quadratic time over an endless stream."""
-    last: str = ""
-    """Their last character that is not blank."""
-    patience: int = 256 * MIB
-    """How much more text `is_whole` will read, for the same reason."""
+    """Pieces of the arguments. Appending to a string would take quadratic time."""
+    last_char: str = ""
+    """The last character of the arguments that is not white space."""
+    parse_budget: int = 256 * MIB
+    """How many more characters `is_complete` may parse, which keeps its total time bounded."""
     extra: JsonObject = field(default_factory=dict)
 
     @property
@@ -189,10 +195,10 @@ class _Call:
             self.pieces = ["".join(self.pieces)]
         return "".join(self.pieces)
 
-    def is_whole(self) -> bool:
-        if self.last != "}" or self.patience < 0:
+    def is_complete(self) -> bool:
+        if self.last_char != "}" or self.parse_budget < 0:
             return False
-        self.patience -= len(self.arguments)
+        self.parse_budget -= len(self.arguments)
         return json_object(self.arguments) is not None
 
     def name(self, known: set[str]) -> str:
@@ -201,29 +207,31 @@ class _Call:
             return whole
         if pieces and all(pieces[-1].startswith(piece) for piece in pieces):
             return pieces[-1]
-        # Even when this is no tool: its first piece alone could be one that was never asked for.
+        # Join even an unknown name: its first piece alone could name a tool that was not called.
         return "".join(pieces)
 
 
 class CallAssembler:
+    """Builds tool calls from streamed fragments, which each server labels differently."""
+
     def __init__(self, known: set[str]) -> None:
         self._known = known
         self._calls: list[_Call] = []
         self._latest: dict[tuple[int | None, str], _Call] = {}
-        """By index and id, either of which a fragment may leave out."""
+        """The latest call by index and id. A fragment may omit either."""
         self.has_any = False
 
     def add(self, fragment: JsonObject) -> bool:
-        """Takes one fragment, and says whether it held anything new."""
+        """Add one fragment, and return whether it held anything new."""
         function = object_of(fragment.get("function"))
         index = fragment["index"] if type(fragment.get("index")) is int else None
         id, name = text_of(fragment.get("id")), text_of(function.get("name"))
         arguments = arguments_of(function.get("arguments"))
         call = self._continued(index, id, name, arguments)
-        if call and arguments.lstrip().startswith("{") and call.is_whole():
+        if call and arguments.lstrip().startswith("{") and call.is_complete():
             same_call = not name or (id and id == call.id)
             if same_call and call.arguments.strip() in ("{}", arguments.strip()):
-                call.pieces, call.last = [], ""  # a placeholder, or the whole call said once more
+                call.pieces, call.last_char = [], ""  # a placeholder, or the whole call repeated
             elif name:
                 call = None
         opened = call is None
@@ -235,15 +243,15 @@ class CallAssembler:
             self._latest[call.index, id] = self._latest[None, id] = call
         if arguments:
             call.pieces.append(arguments)
-            call.last = arguments.rstrip()[-1:] or call.last
-        if name and len(call.names) < _NAME_PIECES:
+            call.last_char = arguments.rstrip()[-1:] or call.last_char
+        if name and len(call.names) < _MAX_NAME_PIECES:
             call.names.append(name)
         self.has_any |= bool(name or arguments)
         call.extra |= {k: v for k, v in fragment.items() if k not in _STANDARD and v is not None}
         return opened or bool(arguments)
 
     def _continued(self, index: int | None, id: str, name: str, arguments: str) -> _Call | None:
-        """The call that a fragment belongs to, or `None` if it opens one."""
+        """Return the call that a fragment continues, or `None` if it starts a new one."""
         latest = self._latest.get((index, id)) or self._latest.get((index, ""))
         if latest is None or (id and latest.id not in ("", id) and (name or index is None)):
             return None
@@ -252,8 +260,8 @@ class CallAssembler:
         renamed = name != latest.names[-1]
         if index is None and not id:
             # A name opens a call, unless it is only repeated beside unfinished arguments.
-            going_on = (latest.pieces or arguments) and not renamed and not latest.is_whole()
-            return latest if going_on else None
+            continues = (latest.pieces or arguments) and not renamed and not latest.is_complete()
+            return latest if continues else None
         if renamed and name in self._known and latest.name(self._known) in self._known - {name}:
             pieces_of_one = latest.name(self._known) + name in self._known or (
                 not latest.pieces and name.startswith(latest.names[-1])

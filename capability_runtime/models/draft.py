@@ -1,4 +1,4 @@
-"""The text and reasoning of a reply as they arrive, told apart and passed to a listener."""
+"""Streamed text on its way to a listener: reasoning is split off, and secrets are removed."""
 
 import sys
 from collections.abc import Callable
@@ -14,7 +14,7 @@ OPEN, CLOSE = "<think>", "</think>"
 
 
 def overlap(text: str, mark: str) -> int:
-    """How many of the last characters of `text` could be the start of `mark`."""
+    """Return how many of the last characters of `text` could be the start of `mark`."""
     start = text.find(mark[0], max(len(text) - len(mark) + 1, 0))
     while start >= 0 and not mark.startswith(text[start:]):
         start = text.find(mark[0], start + 1)
@@ -22,7 +22,10 @@ def overlap(text: str, mark: str) -> int:
 
 
 class MessageAccumulator:
-    """A `<think>` block is reasoning only at the very start, and its tags may come in pieces."""
+    """Collects streamed text and reasoning into a message, and passes each delta to a listener.
+
+    A `<think>` block counts as reasoning only at the very start. Its tags may arrive in pieces.
+    """
 
     def __init__(self, listener: ChatListener) -> None:
         self.has_content = False
@@ -43,7 +46,7 @@ class MessageAccumulator:
             self._listener.reasoning(delta)
 
     def content(self, content: JsonValue) -> bool:
-        """Takes text or a list of parts, and says whether it held anything."""
+        """Add text or a list of parts, and return whether it held anything."""
         found = False
         for thought, delta in pieces_of(content):
             found |= bool(delta)
@@ -59,7 +62,9 @@ class MessageAccumulator:
         text, self._held = self._held + delta, ""
         if self._state == "start":
             start = text.lstrip()
-            self._blanks.append(text[: len(text) - len(start)])  # set aside, as they may not end
+            self._blanks.append(
+                text[: len(text) - len(start)]
+            )  # kept apart, as they may be endless
             if start.startswith(OPEN):
                 text, self._state, self._inline = start[len(OPEN) :], "thinking", "tag"
                 self._blanks = []
@@ -85,7 +90,7 @@ class MessageAccumulator:
             self._listener.text(text)
 
     def message(self) -> JsonObject:
-        """The assistant message, once everything has arrived."""
+        """Return the assistant message. Call this after everything has arrived."""
         held, self._held, self._blanks = "".join(self._blanks) + self._held, "", []
         if self._state == "thinking":
             self.reasoning(held, self._field)
@@ -99,7 +104,7 @@ class MessageAccumulator:
         return message
 
 
-_FRAME = 32  # less than a delta takes on the wire, so that empty ones add up too
+_DELTA_OVERHEAD = 32  # bytes counted for each delta, so that empty ones add up too
 
 
 def too_long(max_bytes: int) -> ModelError:
@@ -109,7 +114,7 @@ def too_long(max_bytes: int) -> ModelError:
 
 
 class NullListener:
-    """A listener for a reply that nobody watches."""
+    """A listener that ignores every delta."""
 
     def text(self, delta: str) -> None: ...
 
@@ -119,21 +124,11 @@ class NullListener:
 
 
 class RedactingListener:
-    """Holds back the end of a delta while it could be half of a secret or of a surrogate pair.
+    """Passes deltas on as well-formed text that contains no secret.
 
-    It also stops a host's backend that streams without end, by raising `ModelError` into it.
+    It holds back the end of a delta while that could be the start of a secret or of a surrogate
+    pair. It also stops a backend that streams without end, by raising `ModelError` into it.
     """
-
-    __slots__ = (
-        "_find",
-        "_heard",
-        "_listener",
-        "_most",
-        "_reasoning",
-        "_secrets",
-        "_size",
-        "_text",
-    )
 
     def __init__(
         self,
@@ -141,48 +136,48 @@ class RedactingListener:
         secrets: Callable[[], tuple[str, ...]],
         max_bytes: int = sys.maxsize,
     ) -> None:
-        self._most, self._size = max_bytes, 0
+        self._max_bytes, self._size = max_bytes, 0
         self._listener = listener
-        self._find = secrets
+        self._find_secrets = secrets
         self._secrets: tuple[str, ...] | None = None
         self._text = self._reasoning = ""
-        self._heard = False
+        self._has_streamed = False
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        """Looked up late, because a client with a key provider gets its key only as it sends."""
+        """The secrets, looked up late because a key provider is asked only as the client sends."""
         if self._secrets is None:
-            self._secrets = self._find()
+            self._secrets = self._find_secrets()
         return self._secrets
 
     def text(self, delta: str) -> None:
         self._count(delta)
-        if self._reasoning and not self._text:  # what came first is heard first
+        if self._reasoning and not self._text:  # keep the order in which they arrived
             self._flush()
-        self._text = self._pass(self._text + delta, self._listener.text)
+        self._text = self._forward(self._text + delta, self._listener.text)
 
     def reasoning(self, delta: str) -> None:
         self._count(delta)
-        self._reasoning = self._pass(self._reasoning + delta, self._listener.reasoning)
+        self._reasoning = self._forward(self._reasoning + delta, self._listener.reasoning)
 
     def restart(self) -> None:
-        if self._heard:
+        if self._has_streamed:
             self._listener.restart()
         self._text = self._reasoning = ""
-        self._heard = False
+        self._has_streamed = False
 
     def finish(self, message: JsonObject) -> None:
-        """Lets go of what is held back. A reply that was not streamed is heard now, whole."""
-        if not self._heard:
+        """Send the text that is held back, or the whole reply if it was not streamed."""
+        if not self._has_streamed:
             self._text = message["content"] or ""
             for field in REASONING_TEXT:
                 self._reasoning = self._reasoning or text_of(message.get(field))
         self._flush()
 
     def _count(self, delta: str) -> None:
-        self._size += len(delta) + _FRAME
-        if self._size > self._most:
-            raise too_long(self._most)
+        self._size += len(delta) + _DELTA_OVERHEAD
+        if self._size > self._max_bytes:
+            raise too_long(self._max_bytes)
 
     def _flush(self) -> None:
         if self._reasoning:
@@ -191,11 +186,11 @@ class RedactingListener:
             self._listener.text(well_formed(self._text))
         self._text = self._reasoning = ""
 
-    def _pass(self, text: str, to: Callable[[str], None]) -> str:
-        """Passes on what is safe, and returns the rest."""
+    def _forward(self, text: str, to: Callable[[str], None]) -> str:
+        """Pass on the part of `text` that is safe, and return the rest."""
         if not text:
             return ""
-        self._heard = True
+        self._has_streamed = True
         text = str(scrub(text, self.secrets))
         held = max((overlap(text, secret) for secret in self.secrets), default=0)
         cut = len(text) - (held or "\ud800" <= text[-1] <= "\udbff")

@@ -1,4 +1,4 @@
-"""What an endpoint's complaint means, whether it came as an HTTP status or inside a stream."""
+"""Classifies a provider's errors, whether they come as an HTTP status or inside a stream."""
 
 import math
 import re
@@ -23,7 +23,7 @@ TOO_LONG = re.compile(
 )
 
 _ACCOUNT = r"quota|billing|credit balance|insufficient.(credit|balance|fund)|api.?key"
-_ACCOUNT_TROUBLE = re.compile(_ACCOUNT, re.IGNORECASE)
+_ACCOUNT_ERROR = re.compile(_ACCOUNT, re.IGNORECASE)
 _OUTAGE = re.compile(
     rf"{_ACCOUNT}|(HTTP|status|code)\W{{0,3}}(40[12348]|429|5\d\d)\b|rate.?limit|too many requests"
     r"|overloaded|unavailable|unreachable|unauthori[sz]ed|authentication|connect|time.?out"
@@ -51,7 +51,7 @@ _CAUSE_BY_NAME: dict[str, Cause] = {
 
 
 class ProviderError(ModelError):
-    """A failure whose cause decides what the gateway does next, or tells the user to set."""
+    """An error whose cause decides what the gateway does next, and which remedy it suggests."""
 
     def __init__(self, message: str, cause: Cause, *, retryable: bool = False) -> None:
         super().__init__(message, retryable=retryable or cause == "bad_call")
@@ -59,16 +59,19 @@ class ProviderError(ModelError):
 
 
 def is_outage(error: ModelError) -> bool:
-    """Whether any other request would have failed too. A host's backend is judged by its words."""
+    """Return whether any other request would have failed too.
+
+    An error from a host's backend has no cause, so it is judged by its message.
+    """
     if isinstance(error, ProviderError):
         return error.cause in ("address", "key", "model")
-    words = str(error)[:4000]
-    is_bad_request = words.startswith(("HTTP 400", "HTTP 422"))
-    return error.retryable or bool((_ACCOUNT_TROUBLE if is_bad_request else _OUTAGE).search(words))
+    text = str(error)[:4000]
+    is_bad_request = text.startswith(("HTTP 400", "HTTP 422"))
+    return error.retryable or bool((_ACCOUNT_ERROR if is_bad_request else _OUTAGE).search(text))
 
 
-def refusal(words: str) -> ProviderError:
-    return ProviderError(f"the model refused: {words}", "refusal")
+def refusal(text: str) -> ProviderError:
+    return ProviderError(f"the model refused: {text}", "refusal")
 
 
 def filtered() -> ProviderError:
@@ -78,25 +81,27 @@ def filtered() -> ProviderError:
 def error_from_response(
     body: JsonValue, status: int | None = None, retry_after_s: float | None = None
 ) -> ModelError:
-    """The error for a refused request, in the server's own words. No `status` means mid-stream."""
+    """Return the error for a response body. `status` is `None` for an error inside a stream."""
     error = _innermost(body)
-    words = _words(error)
+    text = _error_text(error)
     names = [text_of(error.get(key)) for key in ("code", "type")]
-    lead = f"HTTP {status}" if status else "an error in the stream"
-    message = f"{lead}: {words}" if words else lead
+    prefix = f"HTTP {status}" if status else "an error in the stream"
+    message = f"{prefix}: {text}" if text else prefix
     status = status or _implied_status(error, names)
     if cause := next((_CAUSE_BY_NAME[name] for name in names if name in _CAUSE_BY_NAME), None):
         return ProviderError(message, cause)
-    if status == 413 or (status != 429 and TOO_LONG.search(" ".join([*names, words[:4000]]))):
+    if status == 413 or (status != 429 and TOO_LONG.search(" ".join([*names, text[:4000]]))):
         return ContextWindowError(message)
     if cause := "address" if 300 <= status < 400 else _CAUSE_BY_STATUS.get(status):
         return ProviderError(message, cause)
-    passing = (status in (408, 409, 429) or status >= 500) and "insufficient_quota" not in names
-    return ModelError(message, retryable=passing, retry_after_s=retry_after_s)
+    is_transient = (
+        status in (408, 409, 429) or status >= 500
+    ) and "insufficient_quota" not in names
+    return ModelError(message, retryable=is_transient, retry_after_s=retry_after_s)
 
 
 def _innermost(body: JsonValue) -> JsonObject:
-    """The error object, whether the body is text, an object or a list of them."""
+    """Return the error object from a body that may be text, an object or a list of objects."""
     if type(body) is list and body:
         body = body[0]
     if type(body) is not dict:
@@ -107,10 +112,10 @@ def _innermost(body: JsonValue) -> JsonObject:
     return {"message": inner, **body} if inner else body
 
 
-def _words(error: JsonObject) -> str:
-    said = error.get("message", error.get("detail", error))
-    upstream = object_of(error.get("metadata")).get("raw")  # a router wraps its provider's words
-    return ": ".join(as_text(part).strip() for part in (said, upstream) if part)
+def _error_text(error: JsonObject) -> str:
+    message = error.get("message", error.get("detail", error))
+    upstream = object_of(error.get("metadata")).get("raw")  # a router wraps its provider's error
+    return ": ".join(as_text(part).strip() for part in (message, upstream) if part)
 
 
 def _implied_status(error: JsonObject, names: list[str]) -> int:
@@ -124,7 +129,7 @@ def _implied_status(error: JsonObject, names: list[str]) -> int:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that the server asked us to wait, given as a number or as a date."""
+    """Return the seconds that the server asks a client to wait, given as a number or a date."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         if value := headers.get(name):
             try:

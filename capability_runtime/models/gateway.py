@@ -1,9 +1,7 @@
-"""The one door to all models. Retries, fallbacks, limits, cost and secrets are handled here."""
+"""Every model request goes through the gateway, for retries, fallbacks, cost and redaction."""
 
 import asyncio
 import inspect
-import random
-import sys
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from capability_runtime.backoff import backoff
 from capability_runtime.errors import ConfigError, ContextWindowError, ModelError, ModelOutageError
 from capability_runtime.log import log
 from capability_runtime.models.bridge import FunctionBackend, HostBackend
@@ -27,7 +26,7 @@ from capability_runtime.models.responses import ResponsesBackend
 from capability_runtime.models.routes import (
     Prices,
     Route,
-    chain,
+    fallback_chain,
     native_route,
     require_model,
     setting,
@@ -47,8 +46,7 @@ _BACKENDS: dict[str, type[HttpBackend]] = {
     "responses": ResponsesBackend,
 }
 OFFLINE = "CAPRT_OFFLINE"
-_LONGEST_COMPLAINT = 600
-_jitter = random.SystemRandom().uniform  # leaves a host's seeded generator alone
+_MAX_ERROR_CHARS = 600
 
 
 class Gateway:
@@ -58,31 +56,24 @@ class Gateway:
         self._default_model = default_model
         self._host: ChatBackend | None = None
         self._client: openai.AsyncOpenAI | None = None
-        self._pools: dict[asyncio.AbstractEventLoop, ClientCache] = {}
+        self._caches: dict[asyncio.AbstractEventLoop, ClientCache] = {}
         self._prices = Prices()
         self._profile: Profile | None = None
-        # A host that has a client has imported the SDK; others are spared the import.
-        client_class = getattr(sys.modules.get("openai"), "AsyncOpenAI", ())
-        if isinstance(backend, client_class):
-            self._client = backend
-        elif isinstance(backend, type):
+        if isinstance(backend, type):
             raise ConfigError(f"`backend` is the class {backend.__name__}; pass an instance of it")
-        elif isinstance(backend, ChatBackend) and inspect.iscoroutinefunction(backend.complete):
+        if isinstance(backend, ChatBackend) and inspect.iscoroutinefunction(backend.complete):
             self._host = HostBackend(backend)
             if isinstance(backend, HttpBackend):
                 self._client, self._profile = backend.client, backend.profile
         elif callable(backend):
             self._host = HostBackend(FunctionBackend(backend))
         elif backend is not None:
-            raise ConfigError(
-                f"`backend` is of type {type(backend).__name__}; pass an openai.AsyncOpenAI, a "
-                "function of a ChatRequest, or a ChatBackend with `async def complete`"
-            )
+            self._client = _as_client(backend)
 
     def check(
         self, name: str | None, models: Mapping[str, ModelSpec], *, priced: bool = False
     ) -> None:
-        """Raises `ConfigError` unless the model and its fallbacks have all that they need."""
+        """Raise `ConfigError` if the model or one of its fallbacks is not fully configured."""
         for route in self._routes(name, models):
             if priced and not self._prices.knows(route):
                 raise ConfigError(
@@ -94,25 +85,25 @@ class Gateway:
         return self._prices.cost(self._routes(name, models)[0], usage)
 
     def context_window(self, name: str | None, models: Mapping[str, ModelSpec]) -> int | None:
-        entry = models.get(self._chosen(name) or "")
+        entry = models.get(self._model_name(name) or "")
         return entry.context_window if entry else None
 
     def secrets(
         self, models: Mapping[str, ModelSpec], others: Iterable[str] = ()
     ) -> tuple[str, ...]:
-        """Every key that is configured now and `others`, longest first, as one may hold another."""
+        """Return the configured keys and `others`, longest first, since one may contain another."""
         keys = [setting("OPENAI_API_KEY")]
         keys += [setting(entry.api_key_env) for entry in models.values() if entry.api_key_env]
-        if self._client is not None:  # the headers, since Azure's may hold a token and no key
+        if self._client is not None:  # Azure's headers may hold a token instead of a key
             keys += [value.removeprefix("Bearer ") for value in self._client.auth_headers.values()]
         keys = [*others, *(key for key in keys if not is_stand_in(key))]
         long_enough = {key for key in keys if len(key) >= SHORTEST}
         return tuple(sorted(long_enough, key=len, reverse=True))
 
     async def aclose(self) -> None:
-        """Closes the clients that were made on this event loop. The next request makes new ones."""
-        if pool := self._pools.get(asyncio.get_running_loop()):
-            await pool.aclose()
+        """Close the clients that were made on this event loop. A later request makes new ones."""
+        if cache := self._caches.get(asyncio.get_running_loop()):
+            await cache.aclose()
 
     async def ask(
         self,
@@ -122,7 +113,7 @@ class Gateway:
         secrets: tuple[str, ...] = (),
         call_ids: Container[str] | None = None,
     ) -> ChatReply:
-        """One reply from the model or, failing that, from a fallback. Raises `ModelError`."""
+        """Return a reply from the model, or from a fallback if it fails. Raises `ModelError`."""
         try:
             routes = self._routes(request.model, models)
         except ConfigError as error:
@@ -141,16 +132,16 @@ class Gateway:
             if isinstance(reply, ContextWindowError):
                 raise ContextWindowError("; then ".join(failures))
             if isinstance(reply, ProviderError) and reply.cause == "refusal":
-                raise ModelError("; then ".join(failures))  # an answer of a kind
+                raise ModelError("; then ".join(failures))  # a refusal is the model's answer
             if isinstance(reply, ModelOutageError):
                 kind = ModelOutageError
         raise kind("; then ".join(failures))
 
-    def _chosen(self, name: str | None) -> str | None:
+    def _model_name(self, name: str | None) -> str | None:
         return name or self._default_model or setting("CAPRT_MODEL") or None
 
     def _routes(self, name: str | None, models: Mapping[str, ModelSpec]) -> list[Route]:
-        names = chain(self._chosen(name), models)
+        names = fallback_chain(self._model_name(name), models)
         if (self._client or not self._host) and setting(OFFLINE) not in ("", "0"):
             raise ConfigError(f"live model calls are forbidden ({OFFLINE}); use a stub or a mock")
         if self._client is not None:
@@ -168,48 +159,48 @@ class Gateway:
         listener: ChatListener,
         others: tuple[str, ...],
     ) -> ChatReply | ModelError:
-        """Asks one model until it answers or there is no point in going on."""
-        sent = request = ChatRequest(request.messages, request.tools, route.model, request.settings)
+        """Return one model's reply, or its last error once no retry is left."""
+        sent = request = replace(request, model=route.model)
         attempt, profile = 0, profile_for(route.profile or self._profile)
         while True:
             attempt += 1
             own_key = () if is_stand_in(route.key) else (route.key,)
             secrets = partial(self.secrets, models, (*own_key, *others))
-            relay = RedactingListener(listener, secrets, profile.max_reply_bytes)
+            redactor = RedactingListener(listener, secrets, profile.max_reply_bytes)
             try:
-                raw = await self._attempt(route, sent, relay)
-                reply = self._finished(raw, route, sent, relay.secrets)
+                raw = await self._attempt(route, sent, redactor)
+                reply = self._normalized(raw, route, sent, redactor.secrets)
             except ModelError as error:
-                relay.restart()
-                words = _one_line(str(error), relay.secrets)
-                delay = _delay(error, attempt, profile)
+                redactor.restart()
+                description = _one_line(str(error), redactor.secrets)
+                delay = _retry_delay(error, attempt, profile)
                 if delay is None:
-                    return _final(error, words, route, attempt)
-                log("warning", "model.retry", model=route.name, delay_s=delay, error=words)
+                    return _final_error(error, description, route, attempt)
+                log("warning", "model.retry", model=route.name, delay_s=delay, error=description)
                 if isinstance(error, ProviderError) and error.cause == "bad_call":
-                    sent = _corrected(request, words)
+                    sent = _with_correction(request, description)
             else:
-                relay.finish(reply.message)
+                redactor.finish(reply.message)
                 return reply
             await anyio.sleep(delay)
 
     async def _attempt(
-        self, route: Route, request: ChatRequest, relay: RedactingListener
+        self, route: Route, request: ChatRequest, redactor: RedactingListener
     ) -> ChatReply:
         if route.entry and route.entry.max_concurrency:
-            async with self._pool().limit(route.name, route.entry.max_concurrency):
-                return await self._complete(route, request, relay)
-        return await self._complete(route, request, relay)
+            async with self._cache().limit(route.name, route.entry.max_concurrency):
+                return await self._complete(route, request, redactor)
+        return await self._complete(route, request, redactor)
 
     async def _complete(
-        self, route: Route, request: ChatRequest, relay: RedactingListener
+        self, route: Route, request: ChatRequest, redactor: RedactingListener
     ) -> ChatReply:
         backend = await self._backend(route)
-        if self._host is None or self._client is not None:  # HTTP keeps its own deadlines
-            return await backend.complete(request, relay)
+        if self._host is None or self._client is not None:  # HTTP backends have their own deadlines
+            return await backend.complete(request, redactor)
         try:
             async with asyncio.timeout(seconds := profile_for(route.profile).total_s):
-                return await backend.complete(request, relay)
+                return await backend.complete(request, redactor)
         except TimeoutError:
             raise ModelError(f"no end after {seconds:g} s (the profile's total_s)") from None
 
@@ -219,33 +210,41 @@ class Gateway:
         kind = _BACKENDS[route.entry.api if route.entry else "chat"]
         if self._client is not None:
             return HostBackend(kind(self._client, route.profile))
-        return kind(await self._pool().client(route), route.profile)
+        return kind(await self._cache().client(route), route.profile)
 
-    def _pool(self) -> ClientCache:
+    def _cache(self) -> ClientCache:
         loop = asyncio.get_running_loop()
-        if loop not in self._pools:
-            for ended in [other for other in list(self._pools) if other.is_closed()]:
-                self._pools.pop(ended, None)
-            self._pools[loop] = ClientCache()
-        return self._pools[loop]
+        if loop not in self._caches:
+            for ended in [other for other in list(self._caches) if other.is_closed()]:
+                self._caches.pop(ended, None)
+            self._caches[loop] = ClientCache()
+        return self._caches[loop]
 
-    def _finished(
+    def _normalized(
         self, reply: ChatReply, route: Route, request: ChatRequest, secrets: tuple[str, ...]
     ) -> ChatReply:
         truncated = is_truncated(reply, request)
         message = normalize(reply.message, request, secrets, truncated)
-        usage, cost = reply.usage, self._prices.cost(route, reply.usage)
-        if usage.model_calls != 1 or usage.cost != cost:
-            usage = replace(usage, model_calls=1, cost=cost)
+        usage = replace(reply.usage, model_calls=1, cost=self._prices.cost(route, reply.usage))
         warnings = (*reply.warnings, *warnings_about(message, request))
+        warnings = tuple(_one_line(warning, secrets) for warning in warnings)
         model = _one_line(reply.model, secrets) if reply.model else route.model
-        return ChatReply(
-            message, usage, model, truncated, tuple([_one_line(w, secrets) for w in warnings])
-        )
+        return ChatReply(message, usage, model, truncated, warnings)
 
 
-def _delay(error: ModelError, attempt: int, profile: Profile) -> float | None:
-    """How long to wait before the next attempt, or `None` if there should be none."""
+def _as_client(backend: object) -> "openai.AsyncOpenAI":
+    import openai  # slow to import, so this is the last kind of backend that is tried
+
+    if isinstance(backend, openai.AsyncOpenAI):
+        return backend
+    raise ConfigError(
+        f"`backend` is of type {type(backend).__name__}; pass an openai.AsyncOpenAI, a "
+        "function of a ChatRequest, or a ChatBackend with `async def complete`"
+    )
+
+
+def _retry_delay(error: ModelError, attempt: int, profile: Profile) -> float | None:
+    """Return the seconds to wait before the next attempt, or `None` to give up."""
     if not error.retryable or isinstance(error, ContextWindowError) or attempt >= profile.attempts:
         return None
     if isinstance(error, ProviderError) and error.cause == "bad_call":
@@ -253,22 +252,22 @@ def _delay(error: ModelError, attempt: int, profile: Profile) -> float | None:
     asked = error.retry_after_s
     if asked is not None and asked > profile.max_delay_s:
         return None
-    backoff = min(profile.delay_s * 2.0 ** min(attempt - 1, 32), profile.max_delay_s)
-    # Jitter on top of the server's wish too, or all who were turned away return at once.
-    return backoff * _jitter(0.5, 1) if asked is None else asked + backoff * _jitter(0, 0.5)
+    delay = backoff(attempt, profile.delay_s, profile.max_delay_s)
+    # Add jitter to Retry-After too, or all clients that were refused would return at once.
+    return delay if asked is None else asked + delay / 2
 
 
-def _corrected(request: ChatRequest, words: str) -> ChatRequest:
+def _with_correction(request: ChatRequest, description: str) -> ChatRequest:
     hint = (
-        f"Your last reply was rejected ({words}). Try again. Call only the tools that are "
+        f"Your last reply was rejected ({description}). Try again. Call only the tools that are "
         "offered, with arguments in valid JSON that fit their schemas."
     )
     return replace(request, messages=[*request.messages, {"role": "user", "content": hint}])
 
 
-def _final(error: ModelError, words: str, route: Route, attempts: int) -> ModelError:
-    """The error as the user reads it: which model, what happened, and what to set."""
-    message = f"{route}: {words}"
+def _final_error(error: ModelError, description: str, route: Route, attempts: int) -> ModelError:
+    """Return the error for the user, which names the model, the cause and the remedy."""
+    message = f"{route}: {description}"
     if attempts > 1:
         message += f", after {attempts} attempts"
     if error.retry_after_s:
@@ -287,8 +286,8 @@ def _final(error: ModelError, words: str, route: Route, attempts: int) -> ModelE
 
 
 def _one_line(text: str, secrets: tuple[str, ...]) -> str:
-    """A server's words, fit to print. Scrubbed before they are cut, or half a key would stay."""
+    """Return a server's text as one printable line. It is redacted first, so no key is cut."""
     line = " ".join(well_formed(scrub(text, secrets)).split())
-    if len(line) > _LONGEST_COMPLAINT:
-        line = line[: _LONGEST_COMPLAINT - 1] + "…"
+    if len(line) > _MAX_ERROR_CHARS:
+        line = line[: _MAX_ERROR_CHARS - 1] + "…"
     return line if line.isprintable() else "".join(filter(str.isprintable, line))

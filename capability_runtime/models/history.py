@@ -1,4 +1,4 @@
-"""A conversation as a server will take it. The stored messages are never changed."""
+"""Converts stored messages to a form that a server accepts. The originals are not changed."""
 
 import re
 
@@ -16,7 +16,7 @@ _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 def chat_history(
     messages: list[JsonObject], profile: Profile, origin: str | None = None
 ) -> list[JsonObject]:
-    """`messages` in the Chat Completions shape, for the endpoint that `origin` stands for."""
+    """Return `messages` in the Chat Completions shape, for the endpoint identified by `origin`."""
     sent: list[JsonObject] = []
     media: list[JsonObject] = []
 
@@ -35,7 +35,7 @@ def chat_history(
                 message["content"], parts = split_result(message)
                 media += parts
         else:
-            if media:  # not sooner: nothing may come between the results of one turn
+            if media:  # only now, as nothing may come between the results of one turn
                 add({"role": "user", "content": media})
                 media = []
             if role == "assistant":
@@ -47,7 +47,7 @@ def chat_history(
 
 
 def split_result(result: JsonObject) -> tuple[str, list[JsonObject]]:
-    """A tool result's text, and its images and files as parts for a user message."""
+    """Return a tool result's text, and its images and files as parts for a user message."""
     content = result.get("content")
     if type(content) is not list:
         return joined(content), []
@@ -64,7 +64,10 @@ def call_id(id: str, profile: Profile) -> str:
 
 
 def sendable(function: JsonObject) -> JsonObject:
-    """A call's name and arguments, mended: one bad call would get every later request refused."""
+    """Return a call's name and arguments, repaired if they are malformed.
+
+    A server refuses every later request of a conversation that contains a malformed call.
+    """
     arguments = arguments_of(function.get("arguments"))
     if json_object(arguments) is None:
         arguments = encode({"invalid_arguments": arguments[:2000]}) if arguments.strip() else "{}"
@@ -75,10 +78,10 @@ def sendable(function: JsonObject) -> JsonObject:
 
 
 def _assistant(
-    message: JsonObject, notes: JsonObject, profile: Profile, origin: str | None
+    message: JsonObject, metadata: JsonObject, profile: Profile, origin: str | None
 ) -> JsonObject:
-    # Reasoning and signatures mean something only where they were made; others refuse them.
-    own = notes.get("origin", origin) == origin
+    # Only the endpoint that produced reasoning and signatures accepts them back.
+    own = metadata.get("origin", origin) == origin
     if not own:
         message = {key: value for key, value in message.items() if key in _STANDARD}
     if calls := message.pop("tool_calls", None):
@@ -91,8 +94,8 @@ def _assistant(
             }
             for call in calls
         ]
-    if profile.reasoning != "as_received" or "inline" in notes:
-        _move_reasoning(message, notes.get("inline"), profile)
+    if profile.reasoning != "as_received" or "inline" in metadata:
+        _move_reasoning(message, metadata.get("inline"), profile)
     message["content"] = message.get("content") or (profile.empty_content if calls else "")
     return message
 

@@ -1,4 +1,4 @@
-"""Reading what a server sent, in which any field may be missing, null or of another type."""
+"""Lenient readers for a server's JSON, in which any field may be missing or of the wrong type."""
 
 import json
 from collections.abc import Iterator
@@ -14,10 +14,10 @@ _decode = json.JSONDecoder(strict=False, parse_constant=lambda _: None).decode
 
 
 def parse(data: bytes) -> JsonValue:
-    """Raises `ValueError`. Halves of a surrogate pair are kept, to be joined with their mates."""
+    """Parse JSON, or raise `ValueError`. Lone surrogates are kept, as a later chunk may pair them."""
     try:
         value = _decode(data.decode("utf-8", "replace"))
-        if len(data) > 2 * _DEPTH and is_deeper(value, _DEPTH):  # too deep for those who read on
+        if len(data) > 2 * _DEPTH and is_deeper(value, _DEPTH):  # too deep for later processing
             raise RecursionError
     except RecursionError:
         raise ValueError("nested too deeply") from None
@@ -37,7 +37,7 @@ def objects_of(value: JsonValue) -> list[JsonObject]:
 
 
 def pieces_of(content: JsonValue) -> Iterator[tuple[bool, str]]:
-    """The text in `content`, which may be a list of parts, and whether each piece is reasoning."""
+    """Yield `(is_reasoning, text)` for each part of `content`, which is text or a list of parts."""
     for part in content if type(content) is list else [content]:
         if type(part) is str:
             yield False, part
@@ -48,20 +48,20 @@ def pieces_of(content: JsonValue) -> Iterator[tuple[bool, str]]:
 
 
 def joined(content: JsonValue) -> str:
-    """All the text in `content` that is not reasoning."""
+    """Return all the text in `content` that is not reasoning."""
     return "".join(text for thought, text in pieces_of(content) if not thought)
 
 
 def arguments_of(value: JsonValue) -> str:
-    """A call's arguments as text, though some servers send an object."""
+    """Return a call's arguments as text. Some servers send an object instead."""
     return "" if value is None else value if type(value) is str else encode(value)
 
 
 def json_object(text: str) -> JsonObject | None:
-    """The object that `text` spells in strict JSON, if it does."""
+    """Return the object in `text`, or `None` unless it is a strictly valid JSON object."""
     try:
         value = from_json(text, allow_inf_nan=False)
-    except (ValueError, TypeError):  # the second is for a lone surrogate
+    except (ValueError, TypeError):  # a lone surrogate raises TypeError
         return None
     return value if type(value) is dict else None
 
@@ -71,7 +71,7 @@ def tool_names(tools: list[JsonObject]) -> set[str]:
 
 
 def usage_of(reported: JsonValue, before: Usage) -> Usage:
-    """Token counts under the names of either API. The last value of each figure wins."""
+    """Read token counts under either API's names. A missing count keeps its value in `before`."""
     usage = object_of(reported)
     read = object_of(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
     wrote = object_of(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))

@@ -1,13 +1,13 @@
-"""Private notes on an assistant message, by which a later turn knows what an earlier one did.
+"""Metadata on an assistant message, which tells later turns how the provider produced it.
 
-They travel with the conversation, so no state is shared between runs. They hold no URL and no
-key, and never go on the wire.
+It is stored with the conversation, so runs share no state. It contains no URL or key, and is never
+sent to a server.
 
 origin:     a hash of the endpoint and model that made the message
 prompt:     that request's reported tokens, and the characters that it held
 inline:     "tag" or "parts", when the reasoning came inside `content`
 items:      the order and ids of a Responses reply's items, with its reasoning items whole
-malformed:  a call must be mended before it is sent back
+malformed:  a call must be repaired before it is sent back
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from capability_runtime.specs.values import JsonObject, encode
 METADATA = "_notes"
 REASONING_TEXT = ("reasoning_content", "reasoning")
 
-_CLEAR_GROWTH = 200  # characters, which no tokenizer takes for free
+_MIN_GROWTH = 200  # this many more characters always take more tokens
 
 
 def metadata_of(message: JsonObject) -> JsonObject:
@@ -28,20 +28,20 @@ def metadata_of(message: JsonObject) -> JsonObject:
 
 
 def with_provider_metadata(reply: ChatReply, request: ChatRequest, origin: str) -> ChatReply:
-    """`reply` marked with its origin, and with a warning if the server cut the prompt."""
-    notes = {**metadata_of(reply.message), "origin": origin}
+    """Return `reply` marked with its origin, and with a warning if the server cut the prompt."""
+    metadata = {**metadata_of(reply.message), "origin": origin}
     warnings = reply.warnings
     if tokens := reply.usage.input_tokens:
         texts = list(_texts(request))
         size = sum(map(len, texts))
-        notes["prompt"] = [tokens, size]
+        metadata["prompt"] = [tokens, size]
         if _too_few(tokens, size, texts) or _stopped_growing(tokens, size, request, origin):
             warnings += (
                 f"the endpoint counted only {tokens} tokens in a prompt of {size} characters, so "
                 "it has probably cut the prompt; raise the server's context length (for Ollama, "
                 "OLLAMA_CONTEXT_LENGTH) and set the model's context_window to it",
             )
-    return replace(reply, message={**reply.message, METADATA: notes}, warnings=warnings)
+    return replace(reply, message={**reply.message, METADATA: metadata}, warnings=warnings)
 
 
 def _texts(request: ChatRequest) -> Iterator[str]:
@@ -56,8 +56,8 @@ def _texts(request: ChatRequest) -> Iterator[str]:
 
 
 def _too_few(tokens: int, size: int, texts: list[str]) -> bool:
-    # Nearly every word takes a token at least. The first test spares most requests the count.
-    enough = 2 * tokens + _CLEAR_GROWTH
+    # Nearly every word takes a token at least. The first test avoids most of the counting.
+    enough = 2 * tokens + _MIN_GROWTH
     return size > 2 * enough and sum(len(text.split()) for text in texts) > enough
 
 
@@ -67,7 +67,7 @@ def _stopped_growing(tokens: int, size: int, request: ChatRequest, origin: str) 
     if earlier.get("origin") != origin or "prompt" not in earlier:
         return False
     tokens_then, size_then = earlier["prompt"]
-    if tokens > tokens_then or size < size_then + _CLEAR_GROWTH:
+    if tokens > tokens_then or size < size_then + _MIN_GROWTH:
         return False
     # Images and reasoning take tokens that `size` does not see, and both get dropped with age.
     new_question = messages[-1].get("role") == "user"

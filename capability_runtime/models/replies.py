@@ -1,4 +1,4 @@
-"""Giving every backend's reply one shape, so that nothing in it can spoil a conversation."""
+"""Gives every backend's reply the same shape, so that a malformed one cannot break later turns."""
 
 import re
 from collections.abc import Container
@@ -26,7 +26,7 @@ from capability_runtime.specs.values import (
     well_formed,
 )
 
-_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _CALL_MARK = re.compile(r"<tool_call>|\[TOOL_(CALLS|REQUEST)\]|<function=|<\|python_tag\|>")
 _CALL_NAME = re.compile(r'"name"\s*:\s*"([^"]{1,64})"')
 _CALL_AS_TEXT = (
@@ -36,15 +36,15 @@ _CALL_AS_TEXT = (
 
 
 def is_truncated(reply: ChatReply, request: ChatRequest) -> bool:
-    """Some servers label a reply as finished although it stopped exactly at the cap."""
+    """Return whether a reply hit its token limit. Some servers label such a reply as finished."""
     used = reply.usage.output_tokens
-    return bool(reply.truncated or (used and used in map(request.settings.get, _CAPS)))
+    return bool(reply.truncated or (used and used in map(request.settings.get, _TOKEN_LIMITS)))
 
 
 def normalize(
     given: object, request: ChatRequest, secrets: tuple[str, ...], truncated: bool
 ) -> JsonObject:
-    """A copy of a backend's message as the agent loop expects it. Raises `ModelError`."""
+    """Return a copy of a backend's message as the agent loop expects it. Raises `ModelError`."""
     fields = _as_json(given)
     message = {"role": "assistant", "content": fields.get("content")}
     for key, value in fields.items():
@@ -53,16 +53,16 @@ def normalize(
     content = message["content"]
     thinks = type(content) is str and content.lstrip().startswith(OPEN)
     if type(content) is list or (thinks and "inline" not in metadata_of(message)):
-        draft = MessageAccumulator(NullListener())
-        draft.content(content)
-        parsed = draft.message()
-        if notes := metadata_of(message) | metadata_of(parsed):
-            parsed[METADATA] = notes
+        accumulator = MessageAccumulator(NullListener())
+        accumulator.content(content)
+        parsed = accumulator.message()
+        if metadata := metadata_of(message) | metadata_of(parsed):
+            parsed[METADATA] = metadata
         message |= parsed
     elif content is not None and type(content) is not str:
         raise ModelError("the reply's content is neither text nor a list of parts")
-    if words := text_of(message.get("refusal")):
-        raise refusal(words)
+    if text := text_of(message.get("refusal")):
+        raise refusal(text)
     if secrets:
         message = scrub(message, secrets)
     if calls := objects_of(message.pop("tool_calls", None)):
@@ -80,11 +80,11 @@ def normalize(
 def assign_call_ids(
     message: JsonObject, request: ChatRequest, earlier: Container[str] | None
 ) -> None:
-    """Gives each call of a normalised message an id that is new to the conversation."""
+    """Give each tool call in a normalized message an id that is unique in the conversation."""
     if "tool_calls" not in message:
         return
     if earlier is None:  # every earlier call has its result
-        earlier = {str(it.get("tool_call_id")) for it in request.messages}
+        earlier = {str(sent.get("tool_call_id")) for sent in request.messages}
     own: set[str] = set()
     for position, call in enumerate(message["tool_calls"]):
         if not (id := call["id"]).strip() or id in earlier or id in own:
@@ -110,7 +110,7 @@ def _as_json(given: object) -> JsonObject:
         try:
             message = to_json(given)
         except BadValue:
-            message = to_json(_mended(given, MAX_DEPTH))
+            message = to_json(_repaired(given, MAX_DEPTH))
     except BadValue as error:
         raise ModelError(f"the reply is not JSON: {error}") from None
     if type(message) is not dict:
@@ -118,13 +118,15 @@ def _as_json(given: object) -> JsonObject:
     return message
 
 
-def _mended(value: JsonValue, depth: int) -> JsonValue:
+def _repaired(value: JsonValue, depth: int) -> JsonValue:
     if depth < 0:
         raise BadValue("it is nested too deeply, or contains itself")
     if type(value) is dict:
-        return {_mended(key, depth - 1): _mended(item, depth - 1) for key, item in value.items()}
+        return {
+            _repaired(key, depth - 1): _repaired(item, depth - 1) for key, item in value.items()
+        }
     if type(value) is list:
-        return [_mended(item, depth - 1) for item in value]
+        return [_repaired(item, depth - 1) for item in value]
     return well_formed(value) if type(value) is str else value
 
 

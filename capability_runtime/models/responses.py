@@ -1,4 +1,4 @@
-"""The Responses API, used without server-side state: the journal is the only memory."""
+"""The backend for the Responses API. It stores nothing on the server, and resends the history."""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -24,12 +24,12 @@ from capability_runtime.specs.models import Profile
 from capability_runtime.specs.results import Usage
 from capability_runtime.specs.values import JsonObject, JsonValue, encode
 
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
-_NO_NEWS = ("response.created", "response.queued", "response.in_progress")
+_FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_NO_PROGRESS = ("response.created", "response.queued", "response.in_progress")
 
 
 class ResponsesBackend(HttpBackend):
-    """Reaches a model at `/responses` through an `openai.AsyncOpenAI` client."""
+    """A backend that calls `/responses` through an `openai.AsyncOpenAI` client."""
 
     path = "/responses"
 
@@ -42,7 +42,7 @@ class ResponsesBackend(HttpBackend):
             **self._options(settings, tools_for(request.tools, native)),
         }
 
-    def _reader(self, request: ChatRequest, listener: ChatListener) -> ResponseParser:
+    def _parser(self, request: ChatRequest, listener: ChatListener) -> ResponseParser:
         return ResponsesParser(listener)
 
 
@@ -52,37 +52,37 @@ class ResponsesParser:
     def __init__(self, listener: ChatListener) -> None:
         self.finished = False
         self.closed = False
-        self._draft = MessageAccumulator(listener)
+        self._accumulator = MessageAccumulator(listener)
         self._items: dict[str, JsonObject] = {}
         self._arguments: dict[str, list[str]] = {}
-        self._thoughts: dict[str, JsonObject] = {}
+        self._reasoning_items: dict[str, JsonObject] = {}
         self._response: JsonObject = {}
 
     def parse_event(self, event: JsonObject) -> bool:
         kind, delta = text_of(event.get("type")), text_of(event.get("delta"))
         if kind == "response.output_text.delta":
-            return self._draft.content(delta)
+            return self._accumulator.content(delta)
         if kind in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
-            self._draft.reasoning(delta)
-        elif kind == "response.reasoning_summary_part.added" and self._draft.has_reasoning:
-            self._draft.reasoning("\n\n")
+            self._accumulator.reasoning(delta)
+        elif kind == "response.reasoning_summary_part.added" and self._accumulator.has_reasoning:
+            self._accumulator.reasoning("\n\n")
         elif kind in ("response.output_item.added", "response.output_item.done"):
             item = object_of(event.get("item"))
             self._items[key := str(item.get("id") or event.get("output_index"))] = item
             self._arguments.pop(key, None)
             # Only this event is sure to hold the whole of the encrypted reasoning.
             if kind.endswith(".done") and item.get("encrypted_content") and item.get("id"):
-                self._thoughts[str(item["id"])] = item
+                self._reasoning_items[str(item["id"])] = item
         elif kind == "response.function_call_arguments.delta":
             if (key := str(event.get("item_id") or event.get("output_index"))) in self._items:
                 self._arguments.setdefault(key, []).append(delta)
-        elif kind in _ENDINGS:
+        elif kind in _FINAL_EVENTS:
             self._end({**object_of(event.get("response")), "status": kind.partition(".")[2]})
         elif kind == "error":
             raise error_from_response(event)
         if kind.endswith(".delta"):
             return bool(delta)
-        return kind.startswith("response.") and kind not in _NO_NEWS
+        return kind.startswith("response.") and kind not in _NO_PROGRESS
 
     def parse_body(self, body: JsonObject) -> None:
         if "output" not in body:
@@ -100,31 +100,33 @@ class ResponsesParser:
     def reply(self) -> ChatReply:
         if not self.finished:
             raise ModelError("the stream ended before the reply did", retryable=True)
-        response, draft = self._response, self._draft
+        response, accumulator = self._response, self._accumulator
         if object_of(response.get("incomplete_details")).get("reason") == "content_filter":
             raise filtered()
         for key, pieces in self._arguments.items():
             item = self._items[key]
             item["arguments"] = arguments_of(item.get("arguments")) + "".join(pieces)
         items = objects_of(response.get("output")) or list(self._items.values())
-        heard_text, heard_reasoning = draft.has_content, draft.has_reasoning
+        streamed_text, streamed_reasoning = accumulator.has_content, accumulator.has_reasoning
         calls: list[JsonObject] = []
         outline: list[JsonObject] = []
         for item in items:
             kind = item.get("type")
             entry = {key: item[key] for key in ("type", "id", "phase") if item.get(key)}
             if kind == "reasoning":
-                item = self._thoughts.get(str(item.get("id")), item)
+                item = self._reasoning_items.get(str(item.get("id")), item)
                 entry = {k: v for k, v in item.items() if v is not None and k != "status"}
-                if not heard_reasoning:
-                    draft.reasoning(joined(item.get("content")) or joined(item.get("summary")))
+                if not streamed_reasoning:
+                    accumulator.reasoning(
+                        joined(item.get("content")) or joined(item.get("summary"))
+                    )
             elif kind == "message":
                 for part in objects_of(item.get("content")):
                     if part.get("type") == "refusal":
                         raise refusal(text_of(part.get("refusal")))
                 entry["length"] = len(text := joined(item.get("content")))
-                if not heard_text:
-                    draft.content(text)
+                if not streamed_text:
+                    accumulator.content(text)
             elif kind == "function_call":
                 calls.append(_call(item, text_of(item.get("name")), item.get("arguments")))
             elif kind == "computer_call":
@@ -133,7 +135,7 @@ class ResponsesParser:
             else:  # the work of a tool that the server runs itself
                 entry = item
             outline.append(entry)
-        message = draft.message()
+        message = accumulator.message()
         if calls:
             message["tool_calls"] = calls
         message[METADATA] = {**metadata_of(message), "items": outline}
@@ -159,7 +161,7 @@ def _computer_arguments(item: JsonObject) -> str:
 
 
 COMPUTER = "computer"
-"""The function tool that stands for the native computer tool everywhere but on the wire."""
+"""The function tool that is sent to this API as its native computer tool."""
 
 _CALLS = ("function_call", "computer_call")
 
@@ -177,7 +179,7 @@ def tools_for(tools: list[JsonObject], native: bool) -> list[JsonObject]:
 
 
 def settings_for(given: JsonObject, native: bool) -> JsonObject:
-    """Settings under this API's names, so that one agent runs on either API."""
+    """Return the settings under this API's names, so that one agent runs on either API."""
     settings = dict(given)
 
     def nest(group: str, key: str, value: JsonValue) -> None:
@@ -210,7 +212,7 @@ def input_items(
         if message.get("role") not in ("assistant", "tool"):
             items.append({"role": message.get("role"), "content": _content(message.get("content"))})
             continue
-        if message["role"] == "tool":  # its call is gone; the server may say what it thinks
+        if message["role"] == "tool":  # a result without its call, which the server may refuse
             message, position = {}, position - 1
         later = (messages[n] for n in range(position, len(messages)))
         results = list(takewhile(lambda result: result.get("role") == "tool", later))
@@ -244,7 +246,7 @@ class _Turn:
     """One assistant message and the results of its calls."""
 
     def __init__(self, message: JsonObject, results: list[JsonObject], profile: Profile) -> None:
-        self._notes = metadata_of(message)
+        self._metadata = metadata_of(message)
         self._text = joined(message.get("content"))
         self._calls = objects_of(message.get("tool_calls"))
         self._results = results
@@ -259,8 +261,8 @@ class _Turn:
         """The safety checks of each call that goes back as a `computer_call`."""
 
     def items(self, origin: str, native: bool) -> Iterator[JsonObject]:
-        outline = objects_of(self._notes.get("items"))
-        if outline and self._notes.get("origin") == origin and self._fits(outline, native):
+        outline = objects_of(self._metadata.get("items"))
+        if outline and self._metadata.get("origin") == origin and self._can_resend(outline, native):
             yield from self._as_received(outline)
         else:
             if self._text:
@@ -268,8 +270,8 @@ class _Turn:
             yield from map(self._function_call, self._calls)
         yield from self._outputs()
 
-    def _fits(self, outline: list[JsonObject], native: bool) -> bool:
-        """Whether the reply can go back item for item; reasoning is refused without what it led to.
+    def _can_resend(self, outline: list[JsonObject], native: bool) -> bool:
+        """Return whether the reply can be sent back whole, which its reasoning items require.
 
         A `computer_call` can be answered only by a screenshot, which also acknowledges its safety
         checks. So one that was denied, failed or has lost its screenshot goes back as a function
@@ -303,10 +305,10 @@ class _Turn:
                 yield self._computer_call(next(calls), entry)
             elif kind == "message":
                 cut = len(text) if entry is last else entry["length"]
-                said, text = text[:cut], text[cut:]
-                item: JsonObject = {"role": "assistant", "content": said}
+                piece, text = text[:cut], text[cut:]
+                item: JsonObject = {"role": "assistant", "content": piece}
                 if id:
-                    part = {"type": "output_text", "text": said, "annotations": []}
+                    part = {"type": "output_text", "text": piece, "annotations": []}
                     item |= {"type": "message", "status": "completed", "content": [part], **id}
                 yield item | ({"phase": entry["phase"]} if "phase" in entry else {})
             elif keep:

@@ -1,4 +1,4 @@
-"""From a model's name to where it is and which key opens it. The environment is read each time."""
+"""Resolves a model's name to its URL, key and price. The environment is read on each request."""
 
 import os
 from collections.abc import Mapping
@@ -22,11 +22,11 @@ class Route:
     url: str = field(default="", repr=False)
     """Empty when the host's own code reaches the model."""
     key: str = field(default="", repr=False)
-    bridged: bool = True
+    via_host: bool = True
 
     @property
     def model(self) -> str | None:
-        """What the endpoint calls it."""
+        """The name by which the endpoint knows the model."""
         return (self.entry and self.entry.model) or self.name
 
     @property
@@ -35,7 +35,7 @@ class Route:
 
     @property
     def profile(self) -> Profile | None:
-        """As its entry has it."""
+        """The profile in the model's entry, if it has one."""
         return self.entry.profile if self.entry else None
 
     def __str__(self) -> str:
@@ -43,12 +43,12 @@ class Route:
         return f"{model} at {public_url(self.url)}" if self.url else model
 
     def remedy(self, cause: Cause) -> str | None:
-        """What to set, in the place that this route's settings came from."""
+        """Return advice that names the setting to change for an error with this cause."""
         url = f"models.{self.name}.base_url" if self.has_own_url else "OPENAI_BASE_URL"
         key = (self.entry and self.entry.api_key_env) or (
             f"models.{self.name}.api_key_env" if self.has_own_url else "OPENAI_API_KEY"
         )
-        if self.bridged:
+        if self.via_host:
             url, key = "the client's base_url", "the client's api_key"
         return {
             "address": f"start the server, or set {url} to its address",
@@ -57,8 +57,8 @@ class Route:
         }.get(cause)
 
 
-def chain(name: str | None, models: Mapping[str, ModelSpec]) -> list[str | None]:
-    """`name`, then its fallbacks and theirs, nearest first and each once."""
+def fallback_chain(name: str | None, models: Mapping[str, ModelSpec]) -> list[str | None]:
+    """Return `name` and all its fallbacks, breadth first and without repeats."""
     names = [name]
     for current in names:
         if current is not None and current in models:
@@ -74,11 +74,11 @@ def require_model(name: str | None, models: Mapping[str, ModelSpec]) -> str:
 
 
 def native_route(name: str, models: Mapping[str, ModelSpec]) -> Route:
-    """The route of the built-in backend. Raises `ConfigError`."""
+    """Return the route that the built-in backend uses for a model. Raises `ConfigError`."""
     entry = models.get(name)
     own_url = entry.base_url if entry else None
     url = own_url or _url_from_environment()
-    # The general key belongs to the general endpoint, and goes to no other unless it is named.
+    # OPENAI_API_KEY is sent to an entry's own URL only if the entry names that variable.
     variable = (entry and entry.api_key_env) or (None if own_url else "OPENAI_API_KEY")
     key = setting(variable) if variable else ""
     if not key and entry and entry.api_key_env:
@@ -90,12 +90,12 @@ def native_route(name: str, models: Mapping[str, ModelSpec]) -> Route:
             "that needs none" + (f"; or did you mean '{near}'?" if near else "")
         )
     if not (key.isascii() and key.isprintable()):
-        raise ConfigError(f"{variable} holds a character that no key has; set it again")
-    return Route(name, entry, url or _OPENAI_URL, key, bridged=False)
+        raise ConfigError(f"{variable} holds a character that is not printable ASCII; set it again")
+    return Route(name, entry, url or _OPENAI_URL, key, via_host=False)
 
 
 def public_url(url: str) -> str:
-    """`url` without the parts that can hold credentials."""
+    """Return `url` without the parts that can hold credentials."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
 
@@ -117,6 +117,8 @@ _SAMPLE = Usage(1, 1, 1)
 
 
 class Prices:
+    """Prices a reply by its entry's `price`, or else by the optional `genai-prices` package."""
+
     def __init__(self) -> None:
         self._unlisted: set[tuple[str, str]] = set()
 
@@ -124,14 +126,14 @@ class Prices:
         return self.cost(route, _SAMPLE) is not None
 
     def cost(self, route: Route, usage: Usage) -> float | None:
-        """`None` when the price or the token counts are unknown."""
-        read, wrote = usage.input_tokens, usage.output_tokens
-        if read is None or wrote is None:
+        """Return the cost of `usage`, or `None` if the price or the token counts are unknown."""
+        read, written = usage.input_tokens, usage.output_tokens
+        if read is None or written is None:
             return usage.cost
         cached = min(usage.cached_tokens or 0, read)
         if route.entry and (price := route.entry.price):
             cached_price = price.input if price.cached_input is None else price.cached_input
-            total = (read - cached) * price.input + cached * cached_price + wrote * price.output
+            total = (read - cached) * price.input + cached * cached_price + written * price.output
             return total / _MILLION
         if usage.cost is not None or not route.model or (route.model, route.url) in self._unlisted:
             return usage.cost
@@ -141,7 +143,7 @@ class Prices:
             # By address where there is one: a model on your own server is not billed by its maker.
             listed = genai_prices.calc_price(
                 genai_prices.Usage(
-                    input_tokens=read, output_tokens=wrote, cache_read_tokens=cached
+                    input_tokens=read, output_tokens=written, cache_read_tokens=cached
                 ),
                 route.model,
                 provider_api_url=public_url(route.url) if route.url else None,

@@ -1,6 +1,6 @@
-"""Cutting a response's bytes into JSON events.
+"""Splits a response's bytes into JSON events.
 
-The SDK's own parser is not used: it hides whether `[DONE]` came, and takes neither a plain JSON
+The SDK's own parser is not used: it hides whether `[DONE]` came, and accepts neither a plain JSON
 body nor the events of servers that leave out the blank line.
 """
 
@@ -14,14 +14,14 @@ from capability_runtime.models.parsing import parse
 from capability_runtime.specs.values import JsonValue
 
 DONE: Final = object()
-_BEFORE_THE_START = BOM_UTF8 + b" \t\r\n"
+_LEADING_BYTES = BOM_UTF8 + b" \t\r\n"
 
 
 class EventDecoder:
     """Reads server-sent events, or one JSON body, whatever the content type claims."""
 
     def __init__(self) -> None:
-        self.whole: bool | None = None
+        self.is_json_body: bool | None = None
         """Whether the body is one JSON value. Unknown until its first byte."""
         self._rest = bytearray()
         self._after_cr = False
@@ -35,13 +35,13 @@ class EventDecoder:
             chunk = chunk[1:]
         self._after_cr = chunk.endswith(b"\r")
         self._rest += chunk
-        if self.whole is None:
-            start = self._rest.lstrip(_BEFORE_THE_START)
+        if self.is_json_body is None:
+            start = self._rest.lstrip(_LEADING_BYTES)
             if not start:
                 self._rest = start
                 return
-            self._rest, self.whole = start, start[0] in b"{["
-        if self.whole or not (b"\n" in chunk or b"\r" in chunk):
+            self._rest, self.is_json_body = start, start[0] in b"{["
+        if self.is_json_body or not (b"\n" in chunk or b"\r" in chunk):
             return
         # Bytes split at CR and LF only. Text would also split at U+2028, which JSON may hold raw.
         lines = bytes(self._rest).splitlines()
@@ -50,8 +50,8 @@ class EventDecoder:
             yield from self._line(line)
 
     def close(self) -> Iterator[JsonValue]:
-        """What is left when the body ends."""
-        if self.whole:
+        """Yield the events that remain when the body ends."""
+        if self.is_json_body:
             self._data = self._rest
         else:
             yield from self._line(bytes(self._rest))
@@ -66,7 +66,7 @@ class EventDecoder:
         field, _, value = (b"data", b"", line) if line.startswith(b"{") else line.partition(b":")
         value = value.strip()
         if not line:
-            yield from self._dispatch(last_chance=True)
+            yield from self._dispatch(is_final=True)
             self._is_error = False
         elif field == b"event":
             self._is_error = value == b"error"
@@ -77,18 +77,18 @@ class EventDecoder:
             if value:
                 self._data += value if is_first else b"\n" + value
             if is_first:
-                yield from self._dispatch(last_chance=False)
+                yield from self._dispatch(is_final=False)
         elif field not in (b"", b"id", b"retry"):
             self._stray = self._stray or line
 
-    def _dispatch(self, *, last_chance: bool) -> Iterator[JsonValue]:
+    def _dispatch(self, *, is_final: bool) -> Iterator[JsonValue]:
         if not self._data:
             return
         data = bytes(self._data)
         try:
             event = DONE if data == b"[DONE]" else parse(data)
         except ValueError:
-            if not last_chance:
+            if not is_final:
                 return
             event = data.decode("utf-8", "replace")
             if not self._is_error:

@@ -1,4 +1,4 @@
-"""One request over HTTP through the `openai` client, under deadlines that count progress."""
+"""Sends requests over HTTP through the `openai` client, with deadlines that progress extends."""
 
 import os
 import ssl
@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, aclosing
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from urllib.parse import parse_qsl, urlsplit
 
@@ -28,10 +29,10 @@ if TYPE_CHECKING:
     import openai
 
 NO_KEY = "no-key"
-"""The SDK insists on a key. A client that has this one sends no `Authorization` header."""
+"""The SDK requires a key. A client that has this placeholder sends no `Authorization` header."""
 
 _USAGE_GRACE_S = 5.0  # for token counts and [DONE] to follow the finish reason
-_ERROR_BYTES = 1 << 20  # of which only the first words are shown
+_ERROR_BYTES = 1 << 20  # only the start of an error is shown
 _DRAIN_S = 0.05  # for the body's last bytes, without which the connection cannot be used again
 
 
@@ -39,70 +40,80 @@ class ResponseParser(Protocol):
     """Builds one reply from an API's events."""
 
     finished: bool
-    """The model has stopped, though token counts may follow."""
+    """Whether the model has stopped. Token counts may still follow."""
     closed: bool
-    """Nothing more can follow."""
+    """Whether no more events can follow."""
 
     def parse_event(self, event: JsonObject) -> bool:
-        """Takes one event of a stream, and says whether it brought the reply any further."""
+        """Parse one event of a stream, and return whether the reply made progress."""
 
     def parse_body(self, body: JsonObject) -> None:
-        """Takes a reply that was not streamed."""
+        """Parse a reply that was not streamed."""
 
     def reply(self) -> ChatReply: ...
 
 
-async def cut_error_short(response: "httpx2.Response") -> None:
-    """A client's response hook. The SDK reads all of an error's body, however long it goes on."""
+async def _limit_error_body(response: "httpx2.Response") -> None:
+    """Limit an error's body, which the SDK would otherwise read however long it is."""
     import httpx2
 
     if response.is_success or not isinstance(response.stream, httpx2.AsyncByteStream):
         return
     body: httpx2.AsyncByteStream = response.stream
 
-    class Start(httpx2.AsyncByteStream):
+    class LimitedStream(httpx2.AsyncByteStream):
         async def __aiter__(self) -> AsyncIterator[bytes]:
-            room = _ERROR_BYTES
+            bytes_left = _ERROR_BYTES
             async with aclosing(aiter(body)) as chunks:  # type: ignore[type-var]
                 async for chunk in chunks:
                     yield chunk
-                    if (room := room - len(chunk)) < 0:
+                    if (bytes_left := bytes_left - len(chunk)) < 0:
                         return
 
         async def aclose(self) -> None:
             await body.aclose()
 
-    response.stream = Start()
+    response.stream = LimitedStream()
 
 
 class HttpBackend(ABC):
-    """What the two OpenAI APIs share. The client stays its owner's to close."""
+    """The base class of the backends for OpenAI's two APIs."""
 
     path: ClassVar[str]
 
     def __init__(self, client: "openai.AsyncOpenAI", profile: Profile | str | None = None) -> None:
+        """Create a backend that sends its requests through `client`.
+
+        Args:
+            client: The backend never closes it.
+            profile: A `Profile`, or the name of a built-in one. By default, the profile is chosen
+                from the client's URL.
+        """
         self.client = client
         self.url = public_url(str(client.base_url))
         written = Profile(extends=profile) if isinstance(profile, str) else profile
         self.profile = profile_for(written, self.url)
 
     async def complete(self, request: ChatRequest, listener: ChatListener) -> ChatReply:
-        """Makes one attempt. Raises `ModelError` when there is no usable reply."""
+        """Send one request without retrying, and stream the reply to `listener`.
+
+        Raises `ModelError` if there is no usable reply.
+        """
         if taken := sorted(request.settings.keys() & {"model", "messages", "input"}):
             raise ModelError(f"`settings` cannot hold '{taken[0]}', which the agent supplies")
         origin = digest(f"{self.url}{self.path} {request.model}")[:12]
-        reader = self._reader(request, listener)
-        await _Exchange(self, reader).run(self._body(request, origin))
-        return with_provider_metadata(reader.reply(), request, origin)
+        parser = self._parser(request, listener)
+        await _Exchange(self, parser).run(self._body(request, origin))
+        return with_provider_metadata(parser.reply(), request, origin)
 
     @abstractmethod
     def _body(self, request: ChatRequest, origin: str) -> JsonObject: ...
 
     @abstractmethod
-    def _reader(self, request: ChatRequest, listener: ChatListener) -> ResponseParser: ...
+    def _parser(self, request: ChatRequest, listener: ChatListener) -> ResponseParser: ...
 
     def _options(self, settings: JsonObject, tools: list[JsonObject]) -> JsonObject:
-        """The part of a body that holds the settings and tools, under the server's names."""
+        """Return the part of a body that holds the settings and tools, under the server's names."""
         options = {"stream": self.profile.stream, **settings}
         if tools := [*tools, *(options.pop("tools", None) or ())]:
             options["tools"] = tools
@@ -114,17 +125,19 @@ class HttpBackend(ABC):
 
 
 class _Exchange:
-    def __init__(self, backend: HttpBackend, reader: ResponseParser) -> None:
+    """One request and its response, under the profile's deadlines."""
+
+    def __init__(self, backend: HttpBackend, parser: ResponseParser) -> None:
         self._backend = backend
         self._profile = backend.profile
-        self._reader = reader
+        self._parser = parser
         self._scope = anyio.CancelScope()
         self._end = anyio.current_time() + self._profile.total_s
         self._limit = ""
         self._done = False
 
     async def run(self, body: JsonObject) -> None:
-        self._allow("first_token_s", self._profile.first_token_s)
+        self._set_deadline("first_token_s", self._profile.first_token_s)
         with self._scope:
             response = await self._post(body)
             try:
@@ -132,7 +145,7 @@ class _Exchange:
             finally:
                 with anyio.CancelScope(shield=True):
                     await response.aclose()
-        if self._done or self._reader.finished:
+        if self._done or self._parser.finished:
             return
         if not self._scope.cancelled_caught:
             raise ModelError("the stream ended before the reply did", retryable=True)
@@ -140,7 +153,7 @@ class _Exchange:
             raise ModelError(f"no end after {self._profile.total_s:g} s (the profile's total_s)")
         raise ModelError(f"no progress for {self._limit}", retryable=True)
 
-    def _allow(self, name: str, seconds: float) -> None:
+    def _set_deadline(self, name: str, seconds: float) -> None:
         self._scope.deadline = min(anyio.current_time() + seconds, self._end)
         self._limit = f"{seconds:g} s (the profile's {name})"
 
@@ -154,7 +167,7 @@ class _Exchange:
             "follow_redirects": False,
             "security": {"bearer_auth": True},
         }
-        if client.timeout == openai.DEFAULT_TIMEOUT:  # one that the host chose is kept
+        if client.timeout == openai.DEFAULT_TIMEOUT:  # keep a timeout that the host has set
             options["timeout"] = httpx2.Timeout(None, connect=self._profile.connect_s)
         if client.api_key == NO_KEY:
             options["headers"] = {"Authorization": openai.omit}
@@ -165,15 +178,15 @@ class _Exchange:
             )
         except openai.APIStatusError as error:
             try:
-                said = parse(error.response.content)
+                error_body = parse(error.response.content)
             except ValueError:
-                said = error.response.text
+                error_body = error.response.text
             wait = retry_after(error.response.headers)
-            raise error_from_response(said, error.status_code, wait) from None
+            raise error_from_response(error_body, error.status_code, wait) from None
         except openai.APIConnectionError as error:
-            raise _lost(error.__cause__ or error) from None
+            raise _connection_error(error.__cause__ or error) from None
         except httpx2.RequestError as error:
-            raise _lost(error) from None
+            raise _connection_error(error) from None
         except openai.OpenAIError as error:
             raise ModelError(f"the client could not send the request: {error}") from None
         return response
@@ -182,51 +195,54 @@ class _Exchange:
         import httpx2
 
         decoder = EventDecoder()
-        room = self._profile.max_reply_bytes
+        bytes_left = self._profile.max_reply_bytes
         try:
             async with aclosing(response.aiter_bytes()) as chunks:
                 async for chunk in chunks:
                     if self._done:
                         continue
-                    if (room := room - len(chunk)) < 0:
+                    if (bytes_left := bytes_left - len(chunk)) < 0:
                         raise too_long(self._profile.max_reply_bytes)
-                    self._take(decoder.feed(chunk), whole=False)
+                    self._handle(decoder.feed(chunk), is_json_body=False)
         except (httpx2.RequestError, OSError) as error:
-            if not (self._done or self._reader.finished):
-                raise _lost(error) from None
+            if not (self._done or self._parser.finished):
+                raise _connection_error(error) from None
         else:
             if not self._done:
-                self._take(decoder.close(), whole=bool(decoder.whole))
+                self._handle(decoder.close(), is_json_body=bool(decoder.is_json_body))
 
-    def _take(self, events: Iterable[JsonValue], *, whole: bool) -> None:
-        reader, progress = self._reader, False
+    def _handle(self, events: Iterable[JsonValue], *, is_json_body: bool) -> None:
+        parser, progress = self._parser, False
         for event in events:
             if type(event) is list or (type(event) is dict and event.get("error")):
                 raise error_from_response(event)
-            if type(event) is dict and whole:
-                reader.parse_body(event)
+            if type(event) is dict and is_json_body:
+                parser.parse_body(event)
             elif type(event) is dict:
-                progress |= reader.parse_event(event)
-            if event is DONE or reader.closed:
+                progress |= parser.parse_event(event)
+            if event is DONE or parser.closed:
                 self._done = True
                 self._scope.deadline = anyio.current_time() + _DRAIN_S
                 return
         if progress:
             idle_s = self._profile.idle_s
-            self._allow("idle_s", min(idle_s, _USAGE_GRACE_S) if reader.finished else idle_s)
+            self._set_deadline("idle_s", min(idle_s, _USAGE_GRACE_S) if parser.finished else idle_s)
 
 
-def _lost(error: BaseException) -> ModelError:
-    # By name, since a host's client may be built on either `httpx` or `httpx2`.
-    kind = type(error).__name__
-    if kind == "ConnectTimeout":  # TCP has tried again already
-        return ProviderError("cannot connect (no answer in time)", "address")
-    if kind in ("ConnectError", "ProxyError"):
-        return ProviderError(f"cannot connect ({error})", "address", retryable=True)
-    return ModelError(f"the connection was lost ({str(error) or kind})", retryable=True)
+def _connection_error(error: BaseException) -> ModelError:
+    # The SDK also accepts a host's client that is built on the older `httpx`.
+    for http in map(import_module, filter(find_spec, ("httpx2", "httpx"))):
+        if isinstance(error, http.ConnectTimeout):  # TCP has already retried
+            return ProviderError("cannot connect (no answer in time)", "address")
+        if isinstance(error, http.ConnectError | http.ProxyError):
+            return ProviderError(f"cannot connect ({error})", "address", retryable=True)
+    cause = str(error) or type(error).__name__
+    return ModelError(f"the connection was lost ({cause})", retryable=True)
 
 
 class ClientCache:
+    """The clients and concurrency limits that a gateway holds on one event loop."""
+
     def __init__(self) -> None:
         self._clients: dict[tuple[str, str, bool], openai.AsyncOpenAI] = {}
         self._limits: dict[tuple[str | None, int], anyio.Semaphore] = {}
@@ -239,7 +255,7 @@ class ClientCache:
     async def client(self, route: Route) -> "openai.AsyncOpenAI":
         identity = (route.url, route.key, route.has_own_url)
         if identity not in self._clients:
-            # The first import takes over half a second, during which other runs should go on.
+            # The first import takes over half a second, which must not block other runs.
             await anyio.to_thread.run_sync(_import_sdk)
         if identity not in self._clients:
             self._clients[identity] = _new_client(route)
@@ -252,7 +268,7 @@ class ClientCache:
 
 
 def _import_sdk() -> None:
-    """A function of ours, since a fork waits only for the imports that we have begun."""
+    """Import the SDK from a frame of this package, so that a fork waits for the import."""
     import_module("openai")
 
 
@@ -266,19 +282,19 @@ def _new_client(route: Route) -> "openai.AsyncOpenAI":
     try:
         return openai.AsyncOpenAI(
             http_client=openai.DefaultAsyncHttpxClient(
-                verify=trust, event_hooks={"response": [cut_error_short]}
+                verify=trust, event_hooks={"response": [_limit_error_body]}
             ),
             base_url=parts._replace(query="", fragment="").geturl(),
             default_query=dict(parse_qsl(parts.query)),
             api_key=route.key or NO_KEY,
-            default_headers=_withheld(route.key) if route.has_own_url else None,
+            default_headers=_header_overrides(route.key) if route.has_own_url else None,
         )
     except (httpx2.InvalidURL, ValueError, ImportError, OSError) as error:
         raise ModelError(f"check the URL and the proxy and SSL variables: {error}") from None
 
 
-def _withheld(key: str) -> dict[str, Any]:
-    """Overrides the headers that the SDK takes from the environment for the general endpoint."""
+def _header_overrides(key: str) -> dict[str, Any]:
+    """Return headers that replace those which the SDK takes from OpenAI's variables."""
     import openai
 
     lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()

@@ -1,24 +1,25 @@
-"""Where a run is driven, when that is not the process that starts it."""
+"""The interface of a scheduler, which has runs executed by workers in other processes."""
 
 from typing import Protocol, runtime_checkable
 
 
 @runtime_checkable
 class Scheduler(Protocol):
-    """Gets workers to call `Runtime.advance`. Only ids pass through it; the store has the truth.
+    """Has workers call `Runtime.advance` for a run.
 
-    So a call too many does no harm, and one that is lost is made up for by `Runtime.recover`.
+    Only ids pass through a scheduler, and all state is in the store. So a duplicate call is
+    harmless, and `Runtime.recover` makes up for a lost one.
     """
 
     @property
     def queue(self) -> str:
-        """The workers that new runs go to. A run stays with those that it began on."""
+        """The name of the queue for new runs. A run stays on the queue where it started."""
 
     async def connect(self) -> None:
-        """Comes before anything is stored. Raises `StoreError` if it has never been reached."""
+        """Connect, before a run is stored. Raises `StoreError` if it has never been reached."""
 
     async def schedule(self, run_id: str, queue: str) -> bool:
-        """Has the run advanced now, and again whenever `advance` says. Raises `StoreError`.
+        """Have a worker advance the run now, and again whenever `advance` asks for that.
 
-        False if it had that run in hand already.
+        Returns false if the run was already scheduled. Raises `StoreError` on failure.
         """

@@ -1,4 +1,4 @@
-"""Where journals live."""
+"""The interface of a store, which keeps the journals of runs."""
 
 import time
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from capability_runtime.specs.values import JsonObject, JsonValue
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
-    """One line about a stored run. All but `active` and `due` follow from its events."""
+    """A stored run's status, owner and times. Times are in seconds since the Unix epoch."""
 
     run_id: str
     capability: str
@@ -25,19 +25,20 @@ class RunInfo:
     updated_at: float
     last_seq: int
     active: bool
-    """A live process holds its lease. A `running` run that is not active was interrupted."""
+    """Whether a live process holds the lease. An inactive `running` run was interrupted."""
     due: bool
-    """Nobody drives it, yet it could move: it was interrupted, answered, or its time has come."""
+    """Whether the run is inactive but can continue, after a crash, an answer or a timer."""
     warnings: int = 0
     """How many warnings its result had when it last parked or ended."""
 
     def to_dict(self) -> JsonObject:
+        """Return the fields as a dictionary that can be written as JSON."""
         return asdict(self)
 
 
 @dataclass(frozen=True, slots=True)
 class Lease:
-    """The right to append to a run. It is void once anyone claims a later epoch."""
+    """The right to append to a run. It becomes invalid when a later epoch is claimed."""
 
     run_id: str
     epoch: int
@@ -45,7 +46,10 @@ class Lease:
 
 @dataclass(frozen=True, slots=True)
 class Mail:
-    """Something for a run's owner to journal: an answer, or with no `wait_id`, a cancellation."""
+    """An answer to a wait, which stays in the inbox until the lease's holder journals it.
+
+    Mail without a `wait_id` is a request to cancel the run.
+    """
 
     run_id: str
     wait_id: str | None = None
@@ -57,43 +61,56 @@ class Mail:
 
 @runtime_checkable
 class Store(Protocol):
-    """Each method is atomic, and raises `StoreError` when it cannot do its work.
+    """Keeps the journals of runs. Implement this protocol to use another database.
 
-    A store opens itself on first use, and again after `close`. Unless `owner` is `ANY_OWNER`,
-    the runs of other owners do not exist; `None` selects the runs that have no owner.
+    Each method is atomic, and raises `StoreError` when it cannot do its work. A store opens itself
+    on first use, and again after `close`. An `owner` argument hides the runs of all other owners,
+    unless it is `ANY_OWNER`. `None` selects the runs that have no owner.
     """
 
     @property
     def durable(self) -> bool:
-        """Whether events outlive the process. If not, no effect waits for its intent."""
+        """Whether events outlive the process. If not, effects do not wait for a commit."""
 
     async def create(self, events: Sequence[Event], lease_s: float) -> Lease | None:
-        """Starts a journal whose first event is `run.started`. `None` if its id is taken."""
+        """Create a run from events that begin with `run.started`, and return its lease.
+
+        Returns `None` if a run with that id exists.
+        """
 
     async def claim(self, events: Sequence[Event], lease_s: float) -> Lease | None:
-        """Takes a run's lease and appends to it.
+        """Take a run's lease for `lease_s` seconds, append `events`, and return the lease.
 
-        `None` if a live holder has the lease, or if `events` no longer follow the last one stored.
+        Returns `None` if a live process holds the lease, or if `events` do not directly follow the
+        last stored event.
         """
 
     async def append(self, lease: Lease, events: Sequence[Event]) -> None:
-        """Raises `LeaseLostError` if the run has been claimed since."""
+        """Append events to a run. Raises `LeaseLostError` if another process has claimed it."""
 
     async def release(self, lease: Lease, events: Sequence[Event]) -> bool:
-        """Appends and gives up the lease. Does neither if that would park a run that has mail."""
+        """Append events and give up the lease.
+
+        Does neither, and returns false, if the events would park a run that has mail.
+        """
 
     async def renew(self, leases: Sequence[Lease], lease_s: float) -> list[Lease]:
-        """Extends leases, and returns those that have been lost."""
+        """Extend leases by `lease_s` seconds from now, and return those that have been lost."""
 
     async def post(self, mail: Mail) -> bool:
-        """False if the wait is not open or has an answer, or the run to cancel has ended."""
+        """Put an answer or a cancellation in a run's inbox.
+
+        Returns false if the run has ended, or if the wait is closed or already has an answer.
+        """
 
     async def inbox(self, run_ids: Sequence[str]) -> list[Mail]:
-        """Mail stays until the event that settles it is appended."""
+        """Return the mail of these runs. Mail stays until an appended event records it."""
 
-    async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Event]: ...
+    async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Event]:
+        """Return up to `limit` events whose `seq` is above `after`. An unknown run has none."""
 
-    async def get(self, run_id: str) -> RunInfo | None: ...
+    async def get(self, run_id: str) -> RunInfo | None:
+        """Return a run's status, owner and times, or `None` if it does not exist."""
 
     async def runs(
         self,
@@ -106,56 +123,66 @@ class Store(Protocol):
         warnings: bool | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        """The newest first. `warnings` selects the runs that have some, or those that have none.
+        """Return the runs that match all the filters, newest first.
 
-        A runtime passes `warnings` only when its caller has.
+        `prefix` matches the start of a run's id, and `due` selects runs by `RunInfo.due`.
+        `warnings` selects the runs with warnings, or those without. A runtime passes that argument
+        only when its own caller has.
         """
 
     async def waits(
         self, *, owner: OwnerFilter = ANY_OWNER, run_id: str | None = None, id: str | None = None
     ) -> list[WaitOpened]:
-        """The open waits that have no answer, oldest run first."""
+        """Return the open waits that have no answer, those of the oldest run first."""
 
     async def delete(self, run: RunInfo) -> bool:
-        """Removes a run and the blobs that only it uses. False if it is active, or has moved on."""
+        """Delete a run, and the blobs that no other run uses.
+
+        Returns false if the run is active, or has gained events since `run` was read.
+        """
 
     async def close(self) -> None:
-        """Gives up files, threads and connections, and with them any lease."""
+        """Release the store's files, threads, connections and leases."""
 
 
 @runtime_checkable
 class Compacting(Protocol):
-    """A store whose files keep the space, or the text, of what has been deleted from it."""
+    """A store whose files keep the space, or the text, of deleted runs until it is compacted."""
 
     async def compact(self, *, rewrite: bool = False) -> None:
-        """Gives that space back, and overwrites that text.
+        """Free the space of deleted data, and overwrite its text.
 
-        With `rewrite`, no stray copy may stay in any file, even if that holds up other writers.
+        With `rewrite`, no copy may remain in any file, even if that blocks other writers.
         """
 
 
 class Feed(Protocol):
-    """One watcher's news of one run."""
+    """Tells one watcher about changes to one run."""
 
     async def wait(self, timeout_s: float) -> None:
-        """Until there may be news since the last wait: events, live ones, or a lease given up."""
+        """Wait until the run may have new events or a released lease, or for `timeout_s`."""
 
     async def live(self) -> list[tuple[int, Live]]:
-        """Those not yet returned, in order, each with the `seq` of the event that it followed.
+        """Return the new live events in order, each with the `seq` of the event before it.
 
-        The first call goes back to the start of each model turn that is under way. All that was
-        published before an event was appended is here by the time that the event can be read.
+        The first call goes back to the start of each model turn that is in progress. Everything
+        that was published before an event was appended is here by the time that the event can be
+        read.
         """
 
 
 @runtime_checkable
 class Broadcasting(Protocol):
-    """A store through which watchers in other processes hear at once, and hear live events."""
+    """A store that notifies watchers in other processes, and carries live events to them."""
 
     def publish(self, after: int, event: Live) -> None:
-        """Never blocks or raises. While the store is out of reach, events may be lost."""
+        """Send a live event that follows the stored event whose `seq` is `after`.
 
-    def feed(self, run_id: str) -> AbstractAsyncContextManager[Feed]: ...
+        This never blocks or raises. Events may be lost while the store is unreachable.
+        """
+
+    def feed(self, run_id: str) -> AbstractAsyncContextManager[Feed]:
+        """Return a context manager that subscribes to a run's changes."""
 
 
 def broadcasting(store: Store) -> Broadcasting | None:
@@ -164,4 +191,4 @@ def broadcasting(store: Store) -> Broadcasting | None:
 
 @cache
 def _broadcasts(kind: type) -> bool:
-    return issubclass(kind, Broadcasting)  # which is too slow to ask for each run
+    return issubclass(kind, Broadcasting)  # cached, as this check is too slow for every run

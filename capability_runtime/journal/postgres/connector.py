@@ -1,11 +1,7 @@
-"""A few connections, opened at need, on which each statement is a transaction of its own.
-
-Not `psycopg_pool`, which connects in the background and tells only its log why that fails.
-"""
+"""Connects to the server, retries through outages, and explains errors without showing secrets."""
 
 import asyncio
 import os
-import random
 import re
 import socket
 import time
@@ -20,6 +16,7 @@ import psycopg
 from psycopg import ProgrammingError
 from psycopg.conninfo import conninfo_to_dict
 
+from capability_runtime.backoff import backoff
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.journal.postgres.schema import Connection, Row, prepare
 from capability_runtime.log import log
@@ -39,13 +36,13 @@ _UNAMBIGUOUS = re.compile(r"postgres(ql)?://([^@/?]*@)?[^@\0]*")
 
 
 def parameters(url: object) -> dict[str, Any]:
-    """What libpq needs to connect."""
+    """Return libpq's parameters for a URL. No error quotes it, as any part may be a password."""
     if isinstance(url, str) and "\0" not in url and _UNAMBIGUOUS.fullmatch(url):
         with suppress(ProgrammingError, UnicodeError):
             given = conninfo_to_dict(url)
             if re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
-                patience = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", CONNECT_S)}
-                return {**_DEFAULTS, **patience, **given, "client_encoding": "UTF8"}
+                timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", CONNECT_S)}
+                return {**_DEFAULTS, **timeout, **given, "client_encoding": "UTF8"}
     raise ConfigError(
         "the store's URL cannot be read; write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE "
         "and percent-encode any @ / ? & % or space inside a part (@ is %40). "
@@ -66,7 +63,7 @@ Statement: TypeAlias = tuple[str, Sequence[object]]
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.5
 # A lost connection, a shutdown, too many clients, a deadlock, a primary that has become a standby.
 _TRANSIENT = ("08", "57P", "53300", "40", "25006")
-_OUR_OWN = "P0001"
+_RAISED_BY_OUR_SQL = "P0001"
 _REMEDIES = {
     "password": "check the user and the password in the URL",
     "pg_hba.conf": "let this machine and user in, in the server's pg_hba.conf",
@@ -80,12 +77,12 @@ _REMEDIES = {
 
 
 class UnreachableError(StoreError):
-    """The fault is the server's or the network's, not that of what was asked."""
+    """The server or the network failed, whatever the statement was."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outage:
-    """Failures in a row."""
+    """A series of consecutive failures."""
 
     began: float
     last: float
@@ -101,7 +98,7 @@ class Connector:
         self._parameters, self._timeout_s = parameters(url), timeout_s
         self.address = without_secrets(self._parameters)
         self.pending_releases: deque[Statement] = deque()
-        """What gives up leases and locks, kept for as long as the server cannot be told."""
+        """Statements that release leases and locks, kept until the server can be reached."""
         self.outage: Outage | None = None
         self._was_reached = False
         self._connections = WeakSet[Connection]()
@@ -130,8 +127,8 @@ class Connector:
 
     @contextmanager
     def watchdog(self, db: Connection) -> Iterator[None]:
-        """Cuts the connection to a server that has hung. To cancel the query would hang too."""
-        timer = asyncio.get_running_loop().call_later(self._timeout_s + CONNECT_S, _cut, db)
+        """Close the socket if the server hangs. Cancelling the query would hang too."""
+        timer = asyncio.get_running_loop().call_later(self._timeout_s + CONNECT_S, _shut_down, db)
         try:
             yield
         finally:
@@ -153,10 +150,14 @@ class Connector:
         should_retry: Callable[[], bool] = lambda: True,
         asked_at: float | None = None,
     ) -> T:
-        """Tries until an outage has lasted `timeout_s`. A server never yet reached gets one try."""
+        """Retry until an outage has lasted `timeout_s`. A server never yet reached gets one try."""
         began, tries = time.monotonic(), 0
-        if (it := self.outage) and it.last > (asked_at or began) and self._is_hopeless(it.lasted):
-            raise self.unreachable(it)  # as those ahead of it in a queue have just found
+        if (
+            (known := self.outage)
+            and known.last > (asked_at or began)
+            and self._should_give_up(known.lasted)
+        ):
+            raise self.unreachable(known)  # a call ahead in the queue has just given up
         while True:
             raise_if_cancelled()
             try:
@@ -164,18 +165,21 @@ class Connector:
             except psycopg.Error as error:
                 cause = _cause(error)
                 if not _is_transient(error):
-                    remedy = "try again" if error.sqlstate == _OUR_OWN else "see the server's log"
+                    remedy = (
+                        "try again"
+                        if error.sqlstate == _RAISED_BY_OUR_SQL
+                        else "see the server's log"
+                    )
                     raise StoreError(self._explain("cannot use", cause, remedy)) from None
             else:
                 self.outage = None
                 return result
-            tries, outage = tries + 1, self._note_failure(cause, began)
+            tries, outage = tries + 1, self._record_failure(cause, began)
             # The first failure may be only that of a connection from before a restart.
             has_tried = tries > 1 or not self._was_reached or outage.last - began > CONNECT_S
-            if has_tried and (self._is_hopeless(outage.lasted) or not should_retry()):
+            if has_tried and (self._should_give_up(outage.lasted) or not should_retry()):
                 raise self.unreachable(outage)
-            pause = min(_FIRST_PAUSE_S * 2 ** min(tries - 1, 10), _LONGEST_PAUSE_S)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            await asyncio.sleep(backoff(tries, _FIRST_PAUSE_S, _LONGEST_PAUSE_S))
 
     def unreachable(self, outage: Outage) -> UnreachableError:
         what = "cannot connect to"
@@ -184,11 +188,11 @@ class Connector:
         remedy = "check that the server is running, and the host and the port in the URL"
         return UnreachableError(self._explain(what, outage.cause, remedy))
 
-    def _is_hopeless(self, lasted_s: float) -> bool:
+    def _should_give_up(self, lasted_s: float) -> bool:
         return lasted_s >= self._timeout_s or not self._was_reached
 
-    def _note_failure(self, cause: str, began: float) -> Outage:
-        """Calls share an outage, so that none waits out again what another has."""
+    def _record_failure(self, cause: str, began: float) -> Outage:
+        """Record a failure. Calls share one outage, so that their timeouts do not add up."""
         now, known = time.monotonic(), self.outage
         if known and now - known.last < 2 * CONNECT_S:
             began = min(began, known.began)
@@ -198,12 +202,12 @@ class Connector:
         return outage
 
     def _explain(self, what: str, cause: str, usual_remedy: str) -> str:
-        remedy = next((it for sign, it in _REMEDIES.items() if sign in cause), usual_remedy)
+        remedy = next((advice for sign, advice in _REMEDIES.items() if sign in cause), usual_remedy)
         return f"{what} {self.address} ({cause}); {remedy}"
 
 
 def raise_if_cancelled() -> None:
-    """psycopg loses a cancellation that comes just as a query ends or its connection breaks."""
+    """Raise a cancellation that psycopg lost because it came as a query ended or failed."""
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
 
@@ -219,9 +223,12 @@ def _cause(error: psycopg.Error) -> str:
     return line.rpartition("failed: ")[2].removeprefix("FATAL:").strip()
 
 
-def _cut(db: Connection) -> None:
-    with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(db.fileno())) as twin:
-        twin.shutdown(socket.SHUT_RDWR)
+def _shut_down(db: Connection) -> None:
+    with (
+        suppress(OSError, psycopg.Error),
+        socket.socket(fileno=socket.dup(db.fileno())) as duplicate,
+    ):
+        duplicate.shutdown(socket.SHUT_RDWR)
 
 
 Values: TypeAlias = Sequence[object] | Mapping[str, object]
@@ -230,17 +237,27 @@ READERS = 3
 
 
 class Pool:
+    """A few connections, opened on demand, on which each statement is its own transaction.
+
+    `psycopg_pool` is not used, because it connects in the background and only logs a failure. With
+    a missing database or a newer format, its caller waits out the timeout and then gets a
+    `PoolTimeout` without the cause. This pool raises at once, with the remedy.
+    """
+
     def __init__(self, connector: Connector) -> None:
         self.is_closing = False
         self._connector = connector
         self._idle: list[Connection] = []
         self._readers = asyncio.Semaphore(READERS)
-        self._writer = asyncio.Semaphore(1)  # so that no number of readers holds up a run
+        self._writer = asyncio.Semaphore(1)  # so that readers never block a run
 
     async def query(
         self, sql: str, values: Values = (), *, as_writer: bool = False, patient: bool = True
     ) -> list[Row]:
-        """It is sent again if the answer is lost, so it must be safe to repeat."""
+        """Run a statement and return its rows. It is resent after a lost connection.
+
+        So the statement must be safe to repeat. Unless `patient`, it does not wait out an outage.
+        """
 
         async def attempt() -> list[Row]:
             db = self._idle.pop() if self._idle else await self._connector.connect()
@@ -251,7 +268,7 @@ class Pool:
                     rows = await cursor.fetchall() if cursor.rownumber is not None else []
             except BaseException:
                 if db.broken:
-                    await self.close()  # the others are most likely as dead
+                    await self.close()  # the idle connections are probably broken too
                 await db.close()
                 raise
             self._idle.append(db)

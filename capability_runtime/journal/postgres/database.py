@@ -1,4 +1,4 @@
-"""Opens a link when one is needed, and closes it when none is."""
+"""Runs database work on an I/O thread, which starts on demand and stops when it is idle."""
 
 import asyncio
 import atexit
@@ -20,11 +20,15 @@ from capability_runtime.protocol.events import Live
 T = TypeVar("T")
 
 LINGER_S = 0.1
-"""Calls that follow one another this closely share their connections."""
+"""How long an idle thread stays, so that consecutive calls share its connections."""
 
 
 class IoThread:
-    """Only `submit`, `stop` and `closed` are for other threads."""
+    """A thread with its own event loop, which owns the connections.
+
+    They can therefore serve any thread and loop, and the heartbeat continues while the host's loop
+    is blocked. Other threads may use only `submit`, `stop` and `closed`.
+    """
 
     def __init__(self, connector: Connector, on_idle: Callable[["IoThread"], object]) -> None:
         self.pool, self.heartbeat = Pool(connector), Heartbeat(connector)
@@ -55,17 +59,17 @@ class IoThread:
         return asyncio.run_coroutine_threadsafe(call(), self.loop)
 
     def stop(self) -> None:
-        """What has been submitted is still done, but no longer waits for a server that is away."""
+        """Stop after the submitted work, which no longer waits for an unreachable server."""
         self.loop.call_soon_threadsafe(self._stopping.set)
 
     def _run(self) -> None:
         try:
-            self.loop.run_until_complete(self._live())
+            self.loop.run_until_complete(self._serve())
         finally:
             self.loop.close()
             self.closed.set_result(None)
 
-    async def _live(self) -> None:
+    async def _serve(self) -> None:
         while not self._stopping.is_set():
             self._on_idle(self)
             with suppress(TimeoutError):
@@ -80,20 +84,20 @@ class IoThread:
 
 
 class Database:
-    """What the stores of journals, sessions and skills share. Any thread may use it."""
+    """The access that the stores of journals, sessions and skills share. It is thread-safe."""
 
     def __init__(self, url: str, timeout_s: float) -> None:
         self.connector = Connector(url, timeout_s)
         self.stays_open = False
-        """Until `close`. Otherwise the link goes a moment after its last use."""
+        """Whether to keep the thread until `close`, instead of stopping it when idle."""
         self._io: IoThread | None = None
         self._holds = 0
-        self._changing = threading.Lock()
+        self._lock = threading.Lock()
         _DATABASES.add(self)
         after_fork(self._forget_parent)
 
     def submit(self, work: Callable[[IoThread], Awaitable[T]]) -> Future[T]:
-        with self._changing:
+        with self._lock:
             if not self._io:
                 self._io = IoThread(self.connector, self._close_if_idle)
             return self._io.submit(work)
@@ -105,41 +109,41 @@ class Database:
         return await self.call(lambda io: io.pool.query(sql, values))
 
     def publish(self, after: int, event: Live) -> None:
-        with self._changing:
+        with self._lock:
             if (io := self._io) and io.writer.deltas.add(after, event):
                 io.loop.call_soon_threadsafe(io.writer.send_deltas_soon)
 
     def hold(self) -> None:
-        """Keeps the link until `unhold`, even through `close`."""
-        with self._changing:
+        """Keep the I/O thread running until `release`, even if `close` is called."""
+        with self._lock:
             self._holds += 1
 
-    def unhold(self) -> None:
-        with self._changing:
+    def release(self) -> None:
+        with self._lock:
             self._holds -= 1
 
     async def close(self) -> None:
-        with self._changing:
+        with self._lock:
             self.stays_open = False
             io = None if self._holds else self._stop()
         if io:
             await asyncio.wrap_future(io.closed)
 
     def _close_if_idle(self, io: IoThread) -> None:
-        with self._changing:
+        with self._lock:
             if io is self._io and io.is_idle and not (self.stays_open or self._holds):
                 self._stop()
 
     def close_at_exit(self) -> None:
-        with self._changing:
+        with self._lock:
             io = self._stop()
         if io:
             wait([io.closed], CONNECT_S)
 
     def _forget_parent(self) -> None:
-        """A forked process has no copy of the link's thread, and makes a link of its own."""
+        """Forget the I/O thread in a forked child, which starts its own when it needs one."""
         leave_to_parent(self._io)
-        self._io, self._holds, self._changing = None, 0, threading.Lock()
+        self._io, self._holds, self._lock = None, 0, threading.Lock()
 
     def _stop(self) -> IoThread | None:
         io, self._io = self._io, None

@@ -1,4 +1,4 @@
-"""The one connection that a process keeps to itself, to hear of news and to show that it lives.
+"""A dedicated connection that shows that this process is alive, and receives notifications.
 
 The server sees the connection close however the process ends, and so its runs and locks are free
 long before their leases would be. `departed`, in `formats/1.sql`, has the rule.
@@ -23,7 +23,7 @@ _BEAT = """
 INSERT INTO holders VALUES (%s, pg_backend_pid(), now())
 ON CONFLICT (id) DO UPDATE SET pid = excluded.pid, seen_at = excluded.seen_at
 """
-# One that still holds something stays listed, so that others can see it has departed.
+# A holder that still has a lock or a run stays listed, so others can see it has departed.
 _LEAVE = """
 WITH receipt AS (DELETE FROM receipts WHERE holder = %(me)s)
 DELETE FROM holders WHERE id = %(me)s
@@ -37,19 +37,19 @@ class Heartbeat:
         self.id = secrets.randbits(63)
         self.is_listening = False
         self.watchers: dict[str, set[Callable[[], None]]] = {}
-        """What to call when a run has news, by its `short_name`."""
+        """The callbacks for changes to each run, by the `short_name` of its id."""
         self._connector = connector
         self._db: Connection | None = None
         self._task: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
 
-    async def announce(self) -> None:
-        """From now until `close`, others can tell that this process is alive."""
+    async def start(self) -> None:
+        """Start the heartbeat, unless it is running. It continues until `close`."""
         if self._task is None:
             async with self._starting:
                 if self._task is None:
                     await self._connector.retry(self._connect)
-                    self._task = asyncio.create_task(self._stay())
+                    self._task = asyncio.create_task(self._keep_connected())
 
     async def close(self) -> None:
         if self._task:
@@ -78,14 +78,14 @@ class Heartbeat:
         if db:
             await db.close()
 
-    async def _stay(self) -> None:
+    async def _keep_connected(self) -> None:
         while True:
-            with suppress(psycopg.Error, StoreError):  # those who need the server report it
-                await self._attend(await self._connector.retry(self._connect))
+            with suppress(psycopg.Error, StoreError):  # queries report the outage
+                await self._beat_and_listen(await self._connector.retry(self._connect))
             await self._disconnect()
             await asyncio.sleep(_RECONNECT_S)
 
-    async def _attend(self, db: Connection) -> None:
+    async def _beat_and_listen(self, db: Connection) -> None:
         sweep_at = 0.0
         while True:
             raise_if_cancelled()

@@ -1,9 +1,10 @@
-"""Locks across processes that cost no connection, and outlast a restart of the server."""
+"""Locks across processes, which need no connection of their own and survive a server restart."""
 
 import asyncio
 import secrets
 from collections.abc import Sequence
 
+from capability_runtime.backoff import backoff
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.postgres.database import Database, IoThread
 
@@ -11,7 +12,7 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.2
 
 
 class Lock:
-    """One turn at a name: `acquire`, any number of `write`s, and `release`."""
+    """One use of a named lock: `acquire`, any number of calls to `write`, and then `release`."""
 
     def __init__(self, database: Database, name: str) -> None:
         self._database, self._name = database, name
@@ -23,14 +24,14 @@ class Lock:
     async def acquire(self) -> None:
         self._database.hold()
         try:
-            await self._database.call(self._take)
+            await self._database.call(self._acquire)
         except BaseException:
-            self._database.submit(self._give_back)
-            self._database.unhold()
+            self._database.submit(self._release)
+            self._database.release()
             raise
 
     async def write(self, function: str, values: Sequence[object]) -> None:
-        """Calls an SQL function exactly once, unless the lock has been lost."""
+        """Call an SQL function exactly once. Raises `StoreError` if the lock has been lost."""
         sql = f"SELECT {function}({', '.join(['%b'] * len(values))}) WHERE is_new_write(%s, %s, %s)"
 
         async def work(io: IoThread) -> None:
@@ -41,24 +42,24 @@ class Lock:
         await self._database.call(work)
 
     async def release(self) -> None:
-        """If the server is away, it is told once it is back."""
-        done = self._database.submit(self._give_back)
-        self._database.unhold()
+        """Release the lock. If the server is unreachable, it is told when it is back."""
+        done = self._database.submit(self._release)
+        self._database.release()
         await asyncio.shield(asyncio.wrap_future(done))
 
-    async def _take(self, io: IoThread) -> None:
+    async def _acquire(self, io: IoThread) -> None:
         async with self._busy:
-            await io.heartbeat.announce()
+            await io.heartbeat.start()
             queue = io.queues.setdefault(self._name, asyncio.Lock())
             await queue.acquire()
-            self._queue, pause = queue, _FIRST_PAUSE_S
+            self._queue, failures = queue, 0
             values = self._name, io.heartbeat.id, self._token
             while await io.pool.query("SELECT WHERE NOT take_lock(%s, %s, %s)", values):
-                await asyncio.sleep(pause)
-                pause = min(pause * 2, _LONGEST_PAUSE_S)
+                failures += 1
+                await asyncio.sleep(backoff(failures, _FIRST_PAUSE_S, _LONGEST_PAUSE_S))
 
-    async def _give_back(self, io: IoThread) -> None:
-        async with self._busy:  # which a cancelled `_take` may have for a moment yet
+    async def _release(self, io: IoThread) -> None:
+        async with self._busy:  # a cancelled `_acquire` may still hold this
             if queue := self._queue:
                 self._queue = None
                 sql = "DELETE FROM locks WHERE name = %s AND token = %s"

@@ -1,4 +1,4 @@
-"""Events as the operations that `write_batch` takes, and back from the rows that it leaves."""
+"""Converts events to operations for `write_batch`, and stored rows back to events."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ class Op:
     run_id: str
     text: str
     blobs: Mapping[str, str]
-    is_news: bool
-    """Whether the run's watchers should hear of it."""
+    notifies: bool
+    """Whether the run's watchers should be notified."""
 
     @property
     def size(self) -> int:
@@ -29,22 +29,22 @@ def operation(
     verb: str,
     run_id: str,
     events: Sequence[Event] = (),
-    has_blobs: Collection[str] = (),
+    stored_blobs: Collection[str] = (),
     **fields: JsonValue,
 ) -> Op:
-    """`has_blobs` are those that the run is known to use already, and need not be sent again."""
+    """Build one operation. The blobs in `stored_blobs` are not sent again."""
     blobs: dict[str, str] = {}
     try:
         if events:
             fields |= _changes(events) | {"events": [_row(event, blobs) for event in events]}
-        blobs = {hash: body for hash, body in blobs.items() if hash not in has_blobs}
+        blobs = {hash: body for hash, body in blobs.items() if hash not in stored_blobs}
         fields |= {"verb": verb, "run": escape(run_id), "hashes": list(blobs) or None}
         text = encode({name: value for name, value in fields.items() if value is not None})
         if not text.isascii():
-            text.encode()  # here, where it fails only its own caller
+            text.encode()  # fail here, and not later with the whole batch
     except UnicodeEncodeError as error:
         raise not_unicode(error) from None
-    return Op(run_id, text, blobs, is_news=verb != "renew")
+    return Op(run_id, text, blobs, notifies=verb != "renew")
 
 
 def _row(event: Event, blobs: dict[str, str]) -> list[JsonValue]:
@@ -61,14 +61,16 @@ def _changes(events: Sequence[Event]) -> JsonObject:
         "ends_run": change.ends_run,
         "opened": {escape(id): wait.seq for id, wait in change.opened.items()},
         "closed": [escape(id) for id in change.closed],
-        "turns": {escape(it.path): it.seq for it in events if isinstance(it, ModelFinished)},
+        "turns": {
+            escape(event.path): event.seq for event in events if isinstance(event, ModelFinished)
+        },
     }
     numbers = {"due_at": change.due_at, "warnings": change.warnings}  # for which 0 is a value
     return {name: value for name, value in found.items() if value} | numbers
 
 
 def with_blobs(page: str) -> str:
-    """One query, and so one moment's view, of some events and the blobs that they need.
+    """Return one query that reads some events and their blobs from the same snapshot.
 
     `page` selects a run's `id` and `last_seq`, and then all of `events`.
     """
@@ -81,7 +83,7 @@ def with_blobs(page: str) -> str:
 
 
 def to_events(rows: Iterable[tuple[Any, ...]]) -> list[Event]:
-    """From what a query `with_blobs` has found. The oldest run's first."""
+    """Decode the rows of a `with_blobs` query, ordered by run and then by `seq`."""
     bodies, events = {}, []
     for row in rows:
         if row[3] is None:

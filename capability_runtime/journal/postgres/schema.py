@@ -1,7 +1,7 @@
-"""Readies each new connection, and brings the tables up to this release's format.
+"""Prepares each new connection, and migrates the tables to this release's format.
 
-`formats/N.sql` makes format N out of the one before it. Once released, a file never changes.
-What has to be worked out from events is filled in by `_migrate`, after all the files.
+`formats/N.sql` makes format N from the one before it. A released file never changes. `_migrate`
+fills in values that must be computed from events, after all the files.
 """
 
 import asyncio
@@ -48,7 +48,7 @@ WHERE key = run
 
 
 async def prepare(db: Connection, address: str, watchdog: Watchdog) -> None:
-    """`watchdog` limits the time of one step, since a large store's migration may take long."""
+    """Check and configure a connection. `watchdog` limits each step, not a whole migration."""
     if (version := db.info.server_version // 10_000) < OLDEST_SERVER:
         raise StoreError(f"{address} is PostgreSQL {version}; use {OLDEST_SERVER} or later")
     if (encoding := db.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
@@ -86,7 +86,7 @@ async def _upgrade(db: Connection, address: str, watchdog: Watchdog) -> None:
 
 
 async def _count_warnings(db: Connection, watchdog: Watchdog) -> dict[int, int]:
-    """The count of each run that has warnings, by the run's key."""
+    """Return the number of warnings of each run that has any, by the run's key."""
     counts: dict[int, int] = {}
     last = 0
     while True:

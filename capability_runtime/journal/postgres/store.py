@@ -1,4 +1,4 @@
-"""The `Store` itself: each write is one operation in a batch, and each read is one query."""
+"""`PostgresStore`. Each write is one operation in a batch, and each read is one query."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ from capability_runtime.journal.postgres.text import (
 )
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, Live, RunStarted, WaitOpened
-from capability_runtime.protocol.store import Feed, Lease, Mail, RunInfo
+from capability_runtime.protocol.store import Broadcasting, Feed, Lease, Mail, RunInfo, Store
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import CapabilityStatus
 from capability_runtime.specs.values import JsonValue
@@ -34,14 +34,14 @@ if TYPE_CHECKING:
 
 REWRITTEN_UP_TO = 8 * 2**20
 REWRITTEN_IF_ASKED_UP_TO = 256 * 2**20
-"""A rewrite locks a table, so it is only for those that are small enough to take a moment."""
+"""A rewrite locks a table, so only small tables are rewritten."""
 
 _TABLES = """
 SELECT oid::regclass::text FROM pg_class
 WHERE relnamespace = 'caprt'::regnamespace AND relkind = 'r' AND pg_total_relation_size(oid) <= %s
 """
 _ORPHANS = "DELETE FROM ended_turns WHERE NOT EXISTS (SELECT FROM runs WHERE key = run)"
-_MOST = 2**31 - 1
+_MAX_INT = 2**31 - 1
 _EXPIRE = "UPDATE runs SET lease = '-1 day' WHERE id = %s AND epoch = %s"
 _READ = with_blobs("""
     SELECT id, last_seq, events.* FROM runs LEFT JOIN events
@@ -53,8 +53,8 @@ SELECT id, NULL, '[]' FROM mine WHERE cancel UNION ALL
 SELECT mine.id, found.id, answer FROM mine,
     LATERAL (SELECT * FROM waits WHERE run = key AND answer IS NOT NULL ORDER BY seq) found
 """
-_DEAF_S = 0.1
-"""How often to look while the process is not listening: at first, and after a lost connection."""
+_POLL_S = 0.1
+"""How often a feed polls while the process is not listening for notifications."""
 _DELTAS = """
 SELECT n, after, ts, type, path, data, %s AND EXISTS (
     SELECT FROM ended_turns ended WHERE ended.run = deltas.run
@@ -63,11 +63,16 @@ FROM deltas WHERE run = (SELECT key FROM runs WHERE id = %s) AND n > %s ORDER BY
 """
 
 
-class PostgresStore:
-    """A runtime that is given one keeps its sessions and skills there too.
+class PostgresStore(Store, Broadcasting):
+    """A store in a PostgreSQL database, which processes on many machines can share.
 
-    `timeout_s` is how long to keep trying when the server has gone away. Its default is
-    CAPRT_STORE_TIMEOUT, or else a minute.
+    A runtime that uses this store keeps its sessions and skills there too. Raises `ConfigError` if
+    the URL is malformed, or the `postgres` extra is not installed.
+
+    Args:
+        url: `postgresql://USER:PASSWORD@HOST:PORT/DATABASE`, with any of libpq's options.
+        timeout_s: How long to retry when the server becomes unreachable. The default is
+            `CAPRT_STORE_TIMEOUT`, or else 60.
     """
 
     durable = True
@@ -76,7 +81,7 @@ class PostgresStore:
         require_extra("psycopg", "postgres")
         from capability_runtime.journal.postgres.database import Database
 
-        self.database = Database(url, _seconds(timeout_s))
+        self.database = Database(url, _timeout(timeout_s))
         self._held: dict[Lease, set[str]] = {}
         """This process's leases, each with the blobs that have been stored under it."""
         self._inherited: set[Lease] = set()
@@ -112,11 +117,12 @@ class PostgresStore:
         return is_released
 
     async def renew(self, leases: Sequence[Lease], lease_s: float) -> list[Lease]:
-        lease_s = min(lease_s, _MOST)
-        ops = [operation("renew", it.run_id, epoch=it.epoch, lease_s=lease_s) for it in leases]
-        return [
-            it for it, stands in zip(leases, await self._write(*ops), strict=True) if not stands
+        lease_s = min(lease_s, _MAX_INT)
+        ops = [
+            operation("renew", lease.run_id, epoch=lease.epoch, lease_s=lease_s) for lease in leases
         ]
+        renewed = await self._write(*ops)
+        return [lease for lease, is_held in zip(leases, renewed, strict=True) if not is_held]
 
     async def post(self, mail: Mail) -> bool:
         answer = json_text([mail.value, mail.by, mail.expired, mail.sent_at])
@@ -125,11 +131,13 @@ class PostgresStore:
 
     async def inbox(self, run_ids: Sequence[str]) -> list[Mail]:
         found = await self._query(_INBOX, [[escape(id) for id in run_ids]])
-        return [Mail(unescape(run), unescape(wait), *json.loads(it)) for run, wait, it in found]
+        return [
+            Mail(unescape(run), unescape(wait), *json.loads(answer)) for run, wait, answer in found
+        ]
 
     async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Event]:
-        after = min(after, _MOST)
-        until = _MOST if limit is None else min(after + limit, _MOST)
+        after = min(after, _MAX_INT)
+        until = _MAX_INT if limit is None else min(after + limit, _MAX_INT)
 
         async def work(io: "IoThread") -> list[Event]:
             rows = await io.pool.query(
@@ -173,8 +181,8 @@ class PostgresStore:
         order = "key + 0" if due else "key"
         return await self._infos(
             f"{_where(filters)} ORDER BY {order} DESC LIMIT %(limit)s",
-            {name: escape(it) for name, it in names.items()}
-            | {"limit": limit and min(limit, _MOST)},
+            {name: escape(value) for name, value in names.items()}
+            | {"limit": limit and min(limit, _MAX_INT)},
         )
 
     async def waits(
@@ -201,6 +209,7 @@ class PostgresStore:
         return any(await self._write(operation("delete", run.run_id, last_seq=run.last_seq)))
 
     async def compact(self, *, rewrite: bool = False) -> None:
+        """Vacuum the tables, and rewrite the small ones. `rewrite` raises that size limit."""
         await self.database.query(_ORPHANS)
         rewritten = REWRITTEN_IF_ASKED_UP_TO if rewrite else REWRITTEN_UP_TO
         # A plain vacuum reads only changed pages, and frees those at the end of a table.
@@ -222,7 +231,7 @@ class PostgresStore:
     async def _take(
         self, verb: str, events: Sequence[Event], lease_s: float, **fields: JsonValue
     ) -> Lease | None:
-        op = operation(verb, events[0].run_id, events, lease_s=min(lease_s, _MOST), **fields)
+        op = operation(verb, events[0].run_id, events, lease_s=min(lease_s, _MAX_INT), **fields)
         if not (epoch := (await self._write(op))[0]):
             return None
         self._held[lease := Lease(op.run_id, epoch)] = set(op.blobs)
@@ -231,16 +240,16 @@ class PostgresStore:
     async def _write_under(self, lease: Lease, verb: str, events: Sequence[Event]) -> bool:
         if lease in self._inherited:
             raise lost(lease)
-        has_blobs = self._held.get(lease, set())
-        op = operation(verb, lease.run_id, events, has_blobs, epoch=lease.epoch)
+        stored_blobs = self._held.get(lease, set())
+        op = operation(verb, lease.run_id, events, stored_blobs, epoch=lease.epoch)
         if (is_done := (await self._write(op))[0]) is None:
             raise lost(lease)
         if is_done:
-            has_blobs.update(op.blobs)
+            stored_blobs.update(op.blobs)
         return bool(is_done)
 
     def _drop(self, lease: Lease) -> None:
-        """Has it expire as soon as the server can be told."""
+        """Make a lease expire as soon as the server can be reached."""
         self._held.pop(lease, None)
         if lease not in self._inherited:
             self.database.connector.pending_releases.append(
@@ -275,56 +284,60 @@ def _where(filters: dict[str, Any]) -> str:
     return f"WHERE {' AND '.join(test for test, is_used in filters.items() if is_used) or 'true'}"
 
 
-def _seconds(timeout_s: float | None) -> float:
+def _timeout(timeout_s: float | None) -> float:
     given = os.environ.get("CAPRT_STORE_TIMEOUT") or 60 if timeout_s is None else timeout_s
     with suppress(TypeError, ValueError):
-        if 0 <= (seconds := float(given)) <= _MOST:
+        if 0 <= (seconds := float(given)) <= _MAX_INT:
             return seconds
     name = "CAPRT_STORE_TIMEOUT" if timeout_s is None else "timeout_s"
     raise ConfigError(f"{name} must be a number of seconds, 0 or more")
 
 
 class RunFeed:
+    """Tells one watcher about changes to one run, in whichever process that run executes."""
+
     def __init__(self, database: "Database", run_id: str) -> None:
         self._database, self._run_id, self._name = database, run_id, short_name(run_id)
-        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+        self._loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
         self._io: IoThread | None = None
-        self._is_new, self._heard = True, 0
+        self._is_new, self._last_read = True, 0
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator["RunFeed"]:
         self._database.hold()
         try:
-            await self._database.call(self._join)
+            await self._database.call(self._subscribe)
             yield self
         finally:
-            self._database.submit(self._leave)
-            self._database.unhold()
+            self._database.submit(self._unsubscribe)
+            self._database.release()
 
     async def wait(self, timeout_s: float) -> None:
         is_listening = self._io and self._io.heartbeat.is_listening
         with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s if is_listening else min(timeout_s, _DEAF_S)):
-                await self._news.wait()
-        self._news.clear()
+            async with asyncio.timeout(timeout_s if is_listening else min(timeout_s, _POLL_S)):
+                await self._changed.wait()
+        self._changed.clear()
 
     async def live(self) -> list[tuple[int, Live]]:
         found = []
-        values = self._is_new, escape(self._run_id), self._heard
-        for n, after, ts, type, path, data, was_over in await self._database.query(_DELTAS, values):
-            self._heard = n
-            if not was_over:  # before this watcher came, and kept only for slower ones
+        values = self._is_new, escape(self._run_id), self._last_read
+        for n, after, ts, type, path, data, had_ended in await self._database.query(
+            _DELTAS, values
+        ):
+            self._last_read = n
+            if not had_ended:  # a turn that had ended is kept only for slower watchers
                 event = unpack(self._run_id, after, ts, type, unescape(path), data, str)
                 found.append((after, cast(Live, replace(event, seq=None))))
         self._is_new = False
         return found
 
-    async def _join(self, io: "IoThread") -> None:
+    async def _subscribe(self, io: "IoThread") -> None:
         self._io = io
         io.heartbeat.watchers.setdefault(self._name, set()).add(self._wake)
-        await io.heartbeat.announce()
+        await io.heartbeat.start()
 
-    async def _leave(self, io: "IoThread") -> None:
+    async def _unsubscribe(self, io: "IoThread") -> None:
         watchers = io.heartbeat.watchers.get(self._name, set())
         watchers.discard(self._wake)
         if not watchers:
@@ -332,4 +345,4 @@ class RunFeed:
 
     def _wake(self) -> None:
         with suppress(RuntimeError):  # that loop has closed, so nobody is waiting
-            self._loop.call_soon_threadsafe(self._news.set)
+            self._loop.call_soon_threadsafe(self._changed.set)

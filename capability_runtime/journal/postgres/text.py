@@ -1,4 +1,4 @@
-"""Any Python text as PostgreSQL text, which can hold neither a NUL nor half a surrogate pair.
+"""Escapes text for PostgreSQL, which can store neither a NUL nor a lone surrogate.
 
 JSON's escapes serve for both. Values are kept as text, since `jsonb` would reorder their keys.
 """
@@ -9,7 +9,7 @@ from typing import overload
 from capability_runtime.specs.values import JsonValue, canonical, digest, encode
 
 OF_OWNER = "hashtextextended(owner, 0) = hashtextextended(%(owner)s, 0) AND owner = %(owner)s"
-"""An owner may be too long for an index, which so holds its hash."""
+"""An owner may be too long for an index, so the index holds its hash."""
 
 
 def json_text(value: JsonValue) -> str:
@@ -22,7 +22,7 @@ def escape(name: str) -> str: ...
 @overload
 def escape(name: None) -> None: ...
 def escape(name: str | None) -> str | None:
-    """An ordinary name stays as it is, and a prefix stays a prefix."""
+    """Escape a name. An ordinary name is unchanged, and a prefix remains a prefix."""
     return None if name is None else json_text(str(name))[1:-1]
 
 
@@ -35,5 +35,5 @@ def unescape(text: str | None) -> str | None:
 
 
 def short_name(*parts: str | None) -> str:
-    """Stands for texts of any length in an index or a notification."""
+    """Return a hash that stands for texts of any length in an index or a notification."""
     return digest(canonical(parts))

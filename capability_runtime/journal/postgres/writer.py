@@ -1,7 +1,7 @@
-"""All that a process writes to journals. What queues up behind a commit shares the next one.
+"""Writes to journals in batches. Operations that queue up during a commit share the next one.
 
-A batch is one statement, and so one round trip. Watchers are notified apart from it, since a
-transaction that notifies keeps every other such from committing until its own is on the disk.
+A batch is one statement, and so one round trip. Watchers are notified separately, since a
+transaction that notifies blocks all others that do until it has reached the disk.
 """
 
 import asyncio
@@ -22,10 +22,10 @@ from capability_runtime.protocol.events import Live, OutputPartial, ReasoningDel
 from capability_runtime.specs.values import JsonValue
 
 GATHER_S = 0.03
-"""How long deltas wait for company, and the least time between two notifications."""
+"""How long deltas wait to be batched, and the least time between two notifications."""
 
 _BATCH_CHARS = 16_000_000
-_RUNS_A_NOTICE = 200  # of 33 bytes each, where 8,000 is the limit
+_RUNS_PER_NOTICE = 200  # of 33 bytes each, where 8,000 is the limit
 _WRITE = "SELECT write_batch(%s, %s, %s::jsonb, %b::text[], %b::text[])"
 _NOTIFY = (
     f"SELECT pg_notify('{CHANNEL}', runs), set_config('synchronous_commit', 'off', true)"
@@ -52,13 +52,13 @@ class Writer:
         self._pool, self._heartbeat = pool, heartbeat
         self._jobs: deque[_Job] = deque()
         self._numbers = count(1)
-        self._news: set[str] = set()
+        self._changed_runs: set[str] = set()
         self._writing: asyncio.Task[None] | None = None
-        self._telling: asyncio.Task[None] | None = None
+        self._notifying: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 
     def submit(self, op: Op) -> "asyncio.Future[int | None]":
-        """What `apply`, in `formats/1.sql`, makes of it."""
+        """Queue an operation. The future's result is that of `apply` in `formats/1.sql`."""
         self._queue_deltas()  # all that were published before it
         outcome = asyncio.get_running_loop().create_future()
         self._queue(_Job(op, outcome))
@@ -70,7 +70,7 @@ class Writer:
     async def close(self) -> None:
         self._queue_deltas()
         self._closing.set()
-        while task := self._writing or self._telling:
+        while task := self._writing or self._notifying:
             await task
 
     def _queue_deltas(self) -> None:
@@ -95,54 +95,54 @@ class Writer:
     async def _commit(self, batch: list[_Job]) -> None:
         try:
             outcomes = await self._send([job.op for job in batch])
-        except Exception as error:  # this task must outlive any fault, or its callers hang
+        except Exception as error:  # this task must survive any error, or its callers hang
             if len(batch) > 1 and not isinstance(error, UnreachableError):
-                for job in batch:  # it may be one job's own fault
+                for job in batch:  # find the job that failed
                     await self._commit([job])
                 return
-            fault = error if isinstance(error, StoreError) else StoreError(repr(error))
+            failure = error if isinstance(error, StoreError) else StoreError(repr(error))
             for job in batch:
-                job.finish(fault)
+                job.finish(failure)
             return
         for job, outcome in zip(batch, outcomes, strict=True):
             job.finish(outcome)
-            if outcome and job.op.is_news:
-                self._news.add(job.op.run_id)
-        if self._news:
-            self._telling = self._telling or asyncio.create_task(self._tell())
+            if outcome and job.op.notifies:
+                self._changed_runs.add(job.op.run_id)
+        if self._changed_runs:
+            self._notifying = self._notifying or asyncio.create_task(self._notify())
 
     async def _send(self, ops: list[Op]) -> list[int | None]:
-        await self._heartbeat.announce()
+        await self._heartbeat.start()
         blobs = {hash: body for op in ops for hash, body in op.blobs.items()}
         text = f"[{','.join(op.text for op in ops)}]"
         values = self._heartbeat.id, next(self._numbers), text, list(blobs), list(blobs.values())
         ((outcomes,),) = await self._pool.query(_WRITE, values, as_writer=True)
         return list(outcomes)
 
-    async def _tell(self) -> None:
+    async def _notify(self) -> None:
         try:
-            while self._news:
-                runs, self._news = list(map(short_name, self._news)), set()
-                starts = range(0, len(runs), _RUNS_A_NOTICE)
-                notices = [" ".join(runs[at : at + _RUNS_A_NOTICE]) for at in starts]
-                with suppress(StoreError):  # watchers also look by themselves, now and then
+            while self._changed_runs:
+                runs, self._changed_runs = list(map(short_name, self._changed_runs)), set()
+                starts = range(0, len(runs), _RUNS_PER_NOTICE)
+                notices = [" ".join(runs[at : at + _RUNS_PER_NOTICE]) for at in starts]
+                with suppress(StoreError):  # watchers also poll
                     await self._pool.query(_NOTIFY, [notices], patient=False)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._closing.wait(), GATHER_S)
         finally:
-            self._telling = None
+            self._notifying = None
 
 
 class Deltas:
-    """Any thread may add to them."""
+    """Live events that wait for the next batch, merged where possible. It is thread-safe."""
 
     def __init__(self) -> None:
         self._by_run: dict[str, list[tuple[int, Live]]] = {}
-        self._changing = threading.Lock()
+        self._lock = threading.Lock()
 
     def add(self, after: int, event: Live) -> bool:
-        """True if it is the first since the last `take`."""
-        with self._changing:
+        """Add an event, and return whether it is the first since the last `take`."""
+        with self._lock:
             is_first = not self._by_run
             waiting = self._by_run.setdefault(event.run_id, [])
             if isinstance(event, OutputPartial):
@@ -151,10 +151,13 @@ class Deltas:
         return is_first
 
     def take(self) -> dict[str, list[list[JsonValue]]]:
-        """Each run's, as rows."""
-        with self._changing:
+        """Remove all the events, and return them as rows by run."""
+        with self._lock:
             taken, self._by_run = self._by_run, {}
-        return {run_id: [_row(*it) for it in _merged(waiting)] for run_id, waiting in taken.items()}
+        return {
+            run_id: [_row(*delta) for delta in _merged(waiting)]
+            for run_id, waiting in taken.items()
+        }
 
 
 def _drop_partial(waiting: list[tuple[int, Live]], path: str) -> None:

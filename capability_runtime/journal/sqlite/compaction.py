@@ -1,4 +1,4 @@
-"""Gives back the space of deleted rows, and leaves none of their text in the file or its WAL.
+"""Frees the space of deleted rows, and leaves none of their text in the file or its WAL.
 
 `secure_delete` overwrites a row where it lies. But when SQLite rearranges a page, it can leave old
 copies of rows in the page's unused space, and only a rewrite of the whole file removes those.
@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 REWRITTEN_UP_TO = 8 * 2**20
-"""A rewrite holds up other writers, so unasked it is only for a file that takes a moment."""
+"""A rewrite blocks other writers, so a larger file is rewritten only on request."""
 
 _PAGES_AT_ONCE = 1000
 _PAUSE_S = 0.02  # between transactions, so that other writers get their turn
@@ -25,7 +25,7 @@ def enable_shrinking(db: sqlite3.Connection) -> None:
 
 
 def checkpoint(db: sqlite3.Connection, timeout_s: float) -> bool:
-    """Copy all commits so far from the WAL into the file, without holding up any writer.
+    """Copy all commits so far from the WAL into the file, without blocking any writer.
 
     Returns false if a reader needed the file's older state for all of that time.
     """
@@ -37,11 +37,11 @@ def checkpoint(db: sqlite3.Connection, timeout_s: float) -> bool:
         wanted = wanted if is_busy else min(wanted, frames)
         return bool(copied >= wanted)
 
-    return _keep_trying(attempt, timeout_s)
+    return _poll(attempt, timeout_s)
 
 
 def compact(db: sqlite3.Connection, timeout_s: float, *, rewrite: bool) -> bool:
-    """Returns false if a reader has kept the deleted text in the WAL for all of that time."""
+    """Compact the file. Returns false if a reader kept deleted text in the WAL until the timeout."""
     db.execute(f"PRAGMA busy_timeout={int(timeout_s * 1000)}")
     enable_shrinking(db)
     (size,) = db.execute(
@@ -52,9 +52,9 @@ def compact(db: sqlite3.Connection, timeout_s: float, *, rewrite: bool) -> bool:
         db.execute("VACUUM")
     else:
         _shrink(db)
-    db.execute("PRAGMA busy_timeout=50")  # a truncation holds up writers while it waits
+    db.execute("PRAGMA busy_timeout=50")  # a truncation blocks writers while it waits
     truncate = "PRAGMA wal_checkpoint(TRUNCATE)"
-    return _keep_trying(lambda: not db.execute(truncate).fetchone()[0], timeout_s)
+    return _poll(lambda: not db.execute(truncate).fetchone()[0], timeout_s)
 
 
 def _shrink(db: sqlite3.Connection) -> None:
@@ -64,7 +64,7 @@ def _shrink(db: sqlite3.Connection) -> None:
         db.executescript(f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({_PAGES_AT_ONCE}); COMMIT")
 
 
-def _keep_trying(attempt: Callable[[], bool], timeout_s: float) -> bool:
+def _poll(attempt: Callable[[], bool], timeout_s: float) -> bool:
     deadline = time.monotonic() + timeout_s
     while not attempt():
         if time.monotonic() > deadline:

@@ -1,4 +1,8 @@
-"""Opens the file, brings it to today's format, and explains its errors."""
+"""Opens a store's file, creates or migrates its tables, and explains its errors.
+
+To add a format, add the statements that make it from the one before. Released statements never
+change. `migrate` fills in values that must be computed from events, after all the statements.
+"""
 
 import os
 import sqlite3
@@ -60,7 +64,7 @@ _A_DAY_S = 86_400
 
 
 def connect(path: Path, timeout_s: float) -> sqlite3.Connection:
-    """Makes the file if there is none. One that is not ours, or is newer, is left as it is."""
+    """Open the file, creating it if needed. A foreign or newer file is refused and not changed."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
@@ -79,7 +83,7 @@ def connect(path: Path, timeout_s: float) -> sqlite3.Connection:
 
 
 def _format(db: sqlite3.Connection, path: Path) -> int:
-    """The file's format, or 0 if it is new."""
+    """Return the file's format, or 0 if the file is new."""
     owner, format, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
@@ -112,7 +116,7 @@ def _create(db: sqlite3.Connection, path: Path, deadline: float) -> None:
 def _upgrade(db: sqlite3.Connection, path: Path) -> None:
     # Other processes wait here for as long as a large store takes, and not just for `timeout_s`.
     with closing(lock_file(Path(f"{path}-migration"), wait_s=_A_DAY_S)):
-        # The rewrite comes now, before there are runs to hold up. It needs room for a second copy
+        # The rewrite comes now, before there are runs to block. It needs room for a second copy
         # of the file, and if that is lacking, it is left to the first compaction.
         with suppress(sqlite3.OperationalError):
             enable_shrinking(db)
@@ -121,7 +125,7 @@ def _upgrade(db: sqlite3.Connection, path: Path) -> None:
 
 def _migrate(db: sqlite3.Connection, path: Path) -> None:
     db.execute("BEGIN IMMEDIATE")
-    if (found := _format(db, path)) < FORMAT:  # or another process was quicker
+    if (found := _format(db, path)) < FORMAT:  # another process may have migrated it
         db.execute(f"PRAGMA application_id={APPLICATION_ID}")
         migrate(db, found)
     db.execute("COMMIT")

@@ -1,4 +1,4 @@
-"""Tells at once whether a lease's holder is alive.
+"""Detects immediately whether the holder of a lease is alive.
 
 Each holder keeps a lock on a file of its own, which the system drops however the process ends.
 Unlike a process id, that cannot be reused, and holds across containers. SQLite does the locking,
@@ -34,14 +34,14 @@ class LivenessLock:
             self._lock.close()
         self.name, self._lock = secrets.token_hex(8), None
 
-    def announce(self) -> str:
-        """This holder's name, under which it is alive until `withdraw`."""
+    def acquire(self) -> str:
+        """Take the lock if it is not yet held, and return this holder's name."""
         if self._lock is None:
             self._folder.mkdir(exist_ok=True, mode=0o700)
             self._lock = lock_file(self._folder / self.name)
         return self.name
 
-    def withdraw(self) -> None:
+    def release(self) -> None:
         if self._lock:
             self._lock.close()
             self._remove(self.name)

@@ -1,4 +1,4 @@
-"""Events and runs as rows. Everything here runs on a worker's thread, inside its transaction."""
+"""Converts events to and from rows. All of this runs in a transaction on a worker's thread."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -10,7 +10,7 @@ from capability_runtime.protocol.events import Event
 from capability_runtime.specs.values import JsonValue
 
 SEQ_BITS = 32
-"""An event's key is its run's key and then its `seq`, so a run's events lie together, unindexed."""
+"""An event's key is its run's key followed by its `seq`, so reading a run needs no index."""
 
 _ROWS_AT_ONCE = 64
 LAST_SEQ = (1 << SEQ_BITS) - 1
@@ -18,7 +18,7 @@ HAS_MAIL = "(cancel OR EXISTS (SELECT 1 FROM waits WHERE run = runs.key AND answ
 
 
 @cache
-def _inserting(rows: int) -> str:
+def _insert_statement(rows: int) -> str:
     return "INSERT INTO events VALUES " + ", ".join(["(?, ?, ?, ?, ?)"] * rows)
 
 
@@ -30,9 +30,9 @@ def insert(db: Connection, run: int, events: Sequence[Event], change: Changes) -
     # Many rows to a statement, as each one has to win the GIL back from the event loop.
     for n in range(0, len(events), _ROWS_AT_ONCE):
         values: list[object] = []
-        for it in events[n : n + _ROWS_AT_ONCE]:
-            values += base + (it.seq or 0), it.ts, it.type, it.path, pack(it, blobs)
-        db.execute(_inserting(len(values) // 5), values)
+        for event in events[n : n + _ROWS_AT_ONCE]:
+            values += base + (event.seq or 0), event.ts, event.type, event.path, pack(event, blobs)
+        db.execute(_insert_statement(len(values) // 5), values)
     last = events[-1]
     db.execute(
         "UPDATE runs SET last_seq = ?, updated_at = ? WHERE key = ?", (last.seq, last.ts, run)
@@ -69,7 +69,7 @@ def select(db: Connection, run_id: str, after: int, limit: int | None) -> list[E
 
 
 def to_events(db: Connection, rows: Cursor) -> list[Event]:
-    """Each row is a run's id and then a row of `events`."""
+    """Decode rows that each hold a run's id, followed by the columns of `events`."""
 
     def read_blob(hash: str) -> JsonValue:
         return decode(db.execute("SELECT body FROM blobs WHERE hash = ?", (hash,)).fetchall()[0][0])
@@ -82,7 +82,8 @@ def to_events(db: Connection, rows: Cursor) -> list[Event]:
     ]
 
 
-def remove(db: Connection, run: int) -> None:
+def remove(db: Connection, run_id: str) -> None:
+    ((run,),) = db.execute("SELECT key FROM runs WHERE id = ?", (run_id,)).fetchall()
     base = run << SEQ_BITS
     db.execute("DELETE FROM events WHERE key BETWEEN ? AND ?", (base, base + LAST_SEQ))
     db.execute(

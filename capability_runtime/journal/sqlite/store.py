@@ -1,4 +1,4 @@
-"""The `Store` itself: each method is one job on the writing or the reading thread."""
+"""`SQLiteStore`. Each method runs as one job on the writing or the reading thread."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ from capability_runtime.journal.sqlite.liveness import LivenessLock
 from capability_runtime.journal.sqlite.worker import NO_FORK, Worker
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
-from capability_runtime.protocol.store import Lease, Mail, RunInfo
+from capability_runtime.protocol.store import Lease, Mail, RunInfo, Store
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import PENDING, CapabilityStatus
 from capability_runtime.specs.values import encode
@@ -27,8 +27,13 @@ from capability_runtime.specs.values import encode
 T = TypeVar("T")
 
 
-class SQLiteStore:
-    """The file is made by the first write. `timeout_s` is how long to wait for another's lock."""
+class SQLiteStore(Store):
+    """A store in one SQLite file, which any number of processes on one machine can share.
+
+    Args:
+        path: The file, which the first write creates.
+        timeout_s: How long to wait for another process's lock before raising `StoreError`.
+    """
 
     durable = True
 
@@ -37,7 +42,7 @@ class SQLiteStore:
         self._timeout_s = timeout_s
         self._liveness = self._new_liveness()
         self._dropped: set[Lease] = set()
-        """Leases that this process has let go of, but could not say so in the file."""
+        """Leases that this process has given up, but failed to release in the file."""
         self._forget_threads()
         after_fork(self._forget_threads)
 
@@ -92,9 +97,9 @@ class SQLiteStore:
             sql = "UPDATE runs SET lease_until = ? WHERE id = ? AND epoch = ? AND holder = ?"
             until, me = time.time() + lease_s, self._liveness.name
             return [
-                it
-                for it in leases
-                if not db.execute(sql, (until, it.run_id, it.epoch, me)).rowcount
+                lease
+                for lease in leases
+                if not db.execute(sql, (until, lease.run_id, lease.epoch, me)).rowcount
             ]
 
         return await self._write(job)
@@ -137,7 +142,7 @@ class SQLiteStore:
         warnings: bool | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        could_move = (
+        runnable = (
             "status IN ('running', 'pending')"
             f" AND (status = 'running' OR due_at <= ? OR {rows.HAS_MAIL})"
         )
@@ -147,7 +152,7 @@ class SQLiteStore:
             "warnings > 0 AND ?": warnings or None,
             "warnings = ?": 0 if warnings is False else None,
             "instr(id, ?) = 1": prefix or None,
-            could_move: time.time() if due else None,
+            runnable: time.time() if due else None,
         }
         used: dict[str, object] = {
             test: value for test, value in filters.items() if value is not None
@@ -180,14 +185,16 @@ class SQLiteStore:
             now = self._get(db, run.run_id)
             if not now or now.active or now.last_seq != run.last_seq:
                 return False
-            rows.remove(
-                db, db.execute("SELECT key FROM runs WHERE id = ?", (run.run_id,)).fetchall()[0][0]
-            )
+            rows.remove(db, run.run_id)
             return True
 
         return await self._write(job)
 
     async def compact(self, *, rewrite: bool = False) -> None:
+        """Free the space of deleted runs, and overwrite their text.
+
+        With `rewrite`, even a large file is rewritten, which blocks other writers meanwhile.
+        """
         if not (self._workers or self.path.exists()):
             return
         job = partial(compact, timeout_s=self._timeout_s, rewrite=rewrite)
@@ -205,7 +212,7 @@ class SQLiteStore:
             await asyncio.gather(*(worker.run(None) for worker in workers.values()))
         finally:
             with NO_FORK:
-                liveness.withdraw()
+                liveness.release()
 
     def _new_liveness(self) -> LivenessLock:
         return LivenessLock(self.path.with_name(f"{self.path.name}-holders"))
@@ -230,13 +237,13 @@ class SQLiteStore:
         epoch = max(epoch, key << rows.SEQ_BITS) + 1
         db.execute(
             "UPDATE runs SET epoch = ?, holder = ?, lease_until = ? WHERE key = ?",
-            (epoch, self._liveness.announce(), time.time() + lease_s, key),
+            (epoch, self._liveness.acquire(), time.time() + lease_s, key),
         )
         rows.insert(db, key, events, changes(events))
         return Lease(run_id, epoch)
 
     def _held(self, db: Connection, lease: Lease) -> int:
-        """The run's key, if this process still has the lease. Every append passes this fence."""
+        """Return the run's key, or raise `LeaseLostError`. Every append is fenced by this."""
         sql = "SELECT key FROM runs WHERE id = ? AND epoch = ? AND holder = ?"
         for (key,) in db.execute(sql, (lease.run_id, lease.epoch, self._liveness.name)).fetchall():
             return int(key)
@@ -247,39 +254,19 @@ class SQLiteStore:
 
     def _infos(self, db: Connection, tests: list[str], values: list[object]) -> Iterator[RunInfo]:
         sql = (
-            f"SELECT epoch, holder, lease_until, due_at, {rows.HAS_MAIL},"
-            " id, capability, owner, status, created_at, updated_at, last_seq, warnings"
+            "SELECT id, capability, owner, status, created_at, updated_at, last_seq, warnings,"
+            f" epoch, holder, lease_until, due_at, {rows.HAS_MAIL}"
             f" FROM runs WHERE {' AND '.join(tests) or 1} ORDER BY key DESC"
         )
         now = time.time()
-        for (
-            epoch,
-            holder,
-            until,
-            due_at,
-            has_mail,
-            id,
-            capability,
-            owner,
-            status,
-            *rest,
-        ) in db.execute(sql, values):
+        for row in db.execute(sql, values):
+            id, capability, owner, status, created_at, updated_at, last_seq, warnings = row[:8]
+            epoch, holder, lease_until, due_at, has_mail = row[8:]
             active = (
-                until > now
+                lease_until > now
                 and Lease(id, epoch) not in self._dropped
                 and self._liveness.is_alive(holder)
             )
             due = not active and is_runnable(status, bool(has_mail), due_at, now)
-            created_at, updated_at, last_seq, warnings = rest
-            yield RunInfo(
-                id,
-                capability,
-                owner,
-                CapabilityStatus(status),
-                created_at,
-                updated_at,
-                last_seq,
-                active,
-                due,
-                warnings,
-            )
+            progress = CapabilityStatus(status), created_at, updated_at, last_seq
+            yield RunInfo(id, capability, owner, *progress, active, due, warnings)

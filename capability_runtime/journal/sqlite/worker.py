@@ -1,7 +1,7 @@
 """A thread that owns one connection. Jobs that queue up behind a commit share the next one.
 
 No connection may cross a fork: the child would believe that it held the parent's locks. So a fork
-waits for the transactions that are under way, and closes all connections. They reopen at need.
+waits for the transactions that are under way, and closes all connections. They reopen on use.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ class Worker:
         threading.Thread(target=self._work, name="caprt-sqlite", daemon=True).start()
 
     def run(self, job: Callable[[sqlite3.Connection], T] | None) -> "asyncio.Future[T]":
-        """A job may raise `StoreError` only before it writes. `None` ends the thread."""
+        """Queue a job. It may raise `StoreError` only before writing. `None` ends the thread."""
         future = asyncio.get_running_loop().create_future()
         self._jobs.put((job, future))
         return future
@@ -106,16 +106,16 @@ class Worker:
             for job in jobs:
                 try:
                     outcomes.append(job(db))
-                except StoreError as refusal:
-                    outcomes.append(refusal)
+                except StoreError as error:
+                    outcomes.append(error)
             db.commit()
             self._has_written |= db.total_changes > 0
-        except Exception as error:  # the thread must outlive any fault, or its callers hang
+        except Exception as error:  # the thread must survive any error, or its callers hang
             if self._db:
                 with suppress(sqlite3.Error):
                     self._db.rollback()
             if len(jobs) > 1 and not isinstance(error, sqlite3.OperationalError | StoreError):
-                return [self._transact([job])[0] for job in jobs]  # it was one job's own fault
+                return [self._transact([job])[0] for job in jobs]  # find the job that failed
             return [explain(error, self._path) for _ in jobs]
         return outcomes
 
