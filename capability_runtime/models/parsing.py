@@ -14,7 +14,7 @@ _decode = json.JSONDecoder(strict=False, parse_constant=lambda _: None).decode
 
 
 def parse(data: bytes) -> JsonValue:
-    """Parse JSON, or raise `ValueError`. Lone surrogates are kept, as a later chunk may pair them."""
+    """Parse JSON, or raise `ValueError`. Lone surrogates are kept for a later chunk to pair."""
     try:
         value = _decode(data.decode("utf-8", "replace"))
         if len(data) > 2 * _DEPTH and is_deeper(value, _DEPTH):  # too deep for later processing

@@ -1,6 +1,6 @@
-"""A runtime as other programs and people reach it: over HTTP, in a browser, and as MCP tools.
+"""Serves a runtime over HTTP, in a browser and as MCP tools, and connects to a served one.
 
-A request only ever starts, watches or answers a stored run, so no run depends on a connection.
+A request only starts, watches or answers a stored run, so no run depends on a connection.
 """
 
 from importlib import import_module
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["RemoteRuntime", "create_app", "mcp_server"]
 
-# Each is imported on demand, as each needs other libraries than the next.
+# Each is imported on demand, since they need different optional libraries.
 _MODULES = {"RemoteRuntime": "client", "create_app": "app", "mcp_server": "mcp"}
 
 if not TYPE_CHECKING:

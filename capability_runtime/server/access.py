@@ -1,7 +1,7 @@
-"""Who is asking, and so which runs and capabilities they can reach.
+"""Identifies the caller of a request, and decides which runs and capabilities they can reach.
 
 An operator acts for every owner. An end user, whom the host's `owner` hook names, is confined to
-what is theirs: `permissions` says what they may not do with it, and `redaction` what they see.
+their own data. `permissions` limits what they may do with it, and `redaction` what they see.
 """
 
 import inspect
@@ -34,14 +34,16 @@ _WORKSPACE_TOOLS = ("capability_runtime.tools.files.", "capability_runtime.tools
 _SCREEN_TOOLS = "capability_runtime.tools.computer."
 
 
-class Isolation:
+class IsolationCheck:
+    """Refuses to serve owners who would share one workspace or one browser."""
+
     def __init__(self, runtime: Runtime, *, is_required: bool) -> None:
         self._config, self._registry = runtime.config, runtime._registry
         self._is_required = is_required
         self._checked_revision: int | None = None
 
     def check(self) -> None:
-        """Raise `ConfigError` if owners would cross. It looks again after each registration."""
+        """Raise `ConfigError` if owners would share one. Each registration is checked once."""
         if not self._is_required or self._checked_revision == self._registry.revision:
             return
         revision = self._registry.revision
@@ -67,7 +69,7 @@ class Isolation:
         for used in (capability, *map(self._registry.find, builtins)):
             if not (used and used.code):
                 continue
-            # By its code, since a built-in can be registered under any id.
+            # Identify it by its code, since a built-in can be registered under any id.
             module = getattr(used.code.body, "__module__", None) or ""
             subject = f"'{capability.id}' " + ("works" if used is capability else f"uses {used.id}")
             if is_one_workspace and module.startswith(_WORKSPACE_TOOLS):
@@ -92,20 +94,22 @@ class Settings:
     owner_of: NameHook | None
     operator_of: NameHook | None
     offered: Collection[str] | None
-    isolation: Isolation
+    isolation: IsolationCheck
     heartbeat_s: float
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
+    """The authenticated caller of one request."""
+
     settings: Settings
     is_operator: bool
     name: str | None
-    """Who is asking. The holder of the token has no name."""
+    """The caller's name. A caller who only holds the token has none."""
     owner: str | None
-    """Whose the runs and sessions are that the request starts."""
+    """The owner of the runs and sessions that the request creates."""
     scope: OwnerFilter
-    """Whose stored things the request finds."""
+    """The owners whose stored data the request can reach."""
 
     @property
     def runtime(self) -> Runtime:
@@ -116,13 +120,13 @@ class Access:
         return View() if self.is_operator else EndUserView()
 
     def signature(self, by: str | None = None) -> str | None:
-        """What an answer records as `by`. Nobody who has a name can sign with another alone."""
+        """Return what an answer records as `by`. A caller's own name is always included."""
         if self.name and by and by != self.name:
             return f"{self.name}, for {by}"
         return self.name or by or self.owner
 
     def capabilities(self) -> list[CapabilityDescriptor]:
-        """Those that the caller may start."""
+        """Return the capabilities that the caller may start."""
         known = self.runtime.list_capabilities()
         public = [found for found in known if found.visibility == "public"]
         if (offered := self.settings.offered) is not None:
@@ -134,20 +138,20 @@ class Access:
         return [found for found in public if found.id not in called]
 
     def capability(self, id: str) -> CapabilityDescriptor:
-        """One that the caller may not start cannot be told from one that does not exist."""
+        """Return a capability. One that the caller may not start is reported as unknown."""
         known = {found.id: found for found in self.capabilities()}
         if id not in known:
             raise CapabilityNotFoundError(f"unknown capability '{id:.100}'{suggest(id, known)}")
         return known[id]
 
     async def stored_run_id(self, run_id: str) -> str:
-        """The stored id of the run that the caller means."""
+        """Return the stored id of the run that the caller refers to."""
         if self.is_operator:
             return run_id
         return await self._first_own(run_id, self._scoped(run_id)) or run_id
 
     async def new_run_id(self, run_id: str | None) -> str | None:
-        """The id to store a run under. An end user's choice can clash only with their own runs."""
+        """Return the id to store a new run under. An end user's ids clash only with their own."""
         if self.is_operator or not run_id or len(run_id) > _MAX_RUN_ID_CHARS:
             return run_id  # the runtime refuses an id that is empty or too long
         scoped = self._scoped(run_id)
@@ -176,7 +180,7 @@ async def authenticate(
     holds_token = bool(settings.token and has_token(request.headers, settings.token))
     if settings.token and not (operator or holds_token):
         raise HTTPException(401, TOKEN_NEEDED, {"www-authenticate": "Bearer"})
-    # Beside an `owner` hook every end user's request carries the token, so it makes no operator.
+    # Beside an `owner` hook every end user's request carries the token, so it grants no rights.
     if operator or (holds_token and not settings.owner_of):
         if owner is not None:
             caller = Access(settings, True, operator, owner or None, owner or None)
@@ -191,7 +195,7 @@ async def authenticate(
         if owner not in (None, name):
             raise HTTPException(403, "owner: you can act only as yourself")
         caller = Access(settings, False, name, name, name)
-    request.state.caprt_view = caller.view  # for the handler of errors
+    request.state.caprt_view = caller.view  # for the error handler
     return caller
 
 

@@ -1,4 +1,4 @@
-"""Puts the routes, the gate and the runtime's lifetime together."""
+"""Builds the ASGI app from the routes, the middleware and the runtime's lifetime."""
 
 import os
 import re
@@ -22,13 +22,13 @@ from capability_runtime import (
     RuntimeFrameworkError,
 )
 from capability_runtime.server import agui, inspector
-from capability_runtime.server.access import Isolation, NameHook, Settings, authenticate
+from capability_runtime.server.access import IsolationCheck, NameHook, Settings, authenticate
 from capability_runtime.server.errors import error_body
 from capability_runtime.server.inspector.shelf import Shelf
 from capability_runtime.server.redaction import View
 from capability_runtime.server.responses import Json
 from capability_runtime.server.routes import events, resources, runs
-from capability_runtime.server.schemas import Fault
+from capability_runtime.server.schemas import ErrorResponse
 from capability_runtime.server.security import LOOPBACK, SecurityMiddleware
 from capability_runtime.specs.values import spell
 
@@ -41,9 +41,9 @@ _ROUTERS = (
     agui.router,
     inspector.router,
 )
-_FAULTS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Fault, "description": "The request was refused, and changed nothing."},
-    503: {"model": Fault, "description": "The store cannot be used."},
+_ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorResponse, "description": "The request was refused, and changed nothing."},
+    503: {"model": ErrorResponse, "description": "The store cannot be used."},
 }
 
 
@@ -59,21 +59,37 @@ def create_app(
     allowed_origins: Sequence[str] = (),
     heartbeat_s: float = 15.0,
 ) -> FastAPI:
-    """Return an ASGI app that serves the runtime. Its token is `app.state.token`.
+    """Return an ASGI app that serves the runtime's HTTP API, AG-UI and the inspector.
 
-    `owner` and `operator` are functions from a request to a name, or to `None`. An owner is an end
-    user, who is confined to their own runs. An operator acts for every owner, and answers
-    approvals. With no `owner` hook, whoever holds the token is an operator too.
+    The app's lifespan opens the runtime and recovers interrupted runs. If you mount the app in
+    another, pass on `app.router.lifespan_context`.
 
-    Raises `ConfigError` for a bad argument, or if owners would share one workspace or browser and
-    `shared_workspace` is not set. `docs/server.md` describes each argument.
+    Args:
+        token: The bearer token that requests must send. The default is `CAPRT_TOKEN`, or else a
+            random one. It is kept in `app.state.token`. `False` leaves authentication to the
+            `owner` and `operator` hooks. Without an `owner` hook, the token makes its holder an
+            operator.
+        owner: A sync or async function from a request to an end user's name, or `None` for a 401.
+            An end user is confined to their own runs, sessions and skills.
+        operator: The same for an operator, who acts for every owner and answers approvals. It is
+            called first, and `None` means that the caller is not an operator.
+        capabilities: The ids that may be started. By default, an operator may start every public
+            capability, and an end user those that no other capability calls.
+        shared_workspace: Whether owners may share one workspace and one browser.
+        allowed_hosts: Host names to accept, in addition to the loopback names. `*` accepts all.
+        allowed_origins: Origins of other sites whose pages may call the server.
+        heartbeat_s: How often an idle event stream sends a keep-alive.
+
+    Raises:
+        ConfigError: An argument is invalid, or owners would share a workspace or a browser and
+            `shared_workspace` is not set.
     """
     _check_hooks(token, owner, operator)
-    _check(allowed_hosts, allowed_origins, heartbeat_s)
+    _check_network(allowed_hosts, allowed_origins, heartbeat_s)
     for id in capabilities or ():
         if isinstance(capabilities, str) or runtime.describe(id).visibility != "public":
             raise ConfigError("`capabilities` is a list of the ids of public ones")
-    isolation = Isolation(runtime, is_required=owner is not None and not shared_workspace)
+    isolation = IsolationCheck(runtime, is_required=owner is not None and not shared_workspace)
     isolation.check()
 
     @asynccontextmanager
@@ -83,7 +99,7 @@ def create_app(
             await runtime.recover()
             yield
 
-    # FastAPI's own pages of docs load their scripts from elsewhere.
+    # FastAPI's documentation pages are off, since they load scripts from other sites.
     app = FastAPI(
         title="capability_runtime",
         version=version("capability-runtime"),
@@ -92,10 +108,10 @@ def create_app(
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(
-            (RuntimeFrameworkError, RequestValidationError, HTTPException), _refuse
+            (RuntimeFrameworkError, RequestValidationError, HTTPException), _error_response
         ),
     )
-    app.state.token = None if token is False else _usable(token)
+    app.state.token = None if token is False else _checked_token(token)
     app.state.settings = Settings(
         runtime, app.state.token, owner, operator, capabilities, isolation, heartbeat_s
     )
@@ -103,7 +119,7 @@ def create_app(
 
     documented = [Depends(HTTPBearer(auto_error=False))] if app.state.token else []
     api = APIRouter(
-        prefix="/v1", dependencies=[*documented, Depends(authenticate)], responses=_FAULTS
+        prefix="/v1", dependencies=[*documented, Depends(authenticate)], responses=_ERROR_RESPONSES
     )
     for router in _ROUTERS:
         api.include_router(router)
@@ -113,7 +129,7 @@ def create_app(
 
     hosts = [*LOOPBACK, *(host.lower() for host in allowed_hosts)]
     origins = [origin.lower().rstrip("/") for origin in allowed_origins]
-    # One whom the `operator` hook names needs no token, and only `authenticate` can ask the hook.
+    # An operator whom the hook names needs no token, and only `authenticate` can call the hook.
     needed_by_all = None if operator else app.state.token
     app.add_middleware(
         SecurityMiddleware, needed_by_all, hosts, origins, runtime.config.limits.value_bytes
@@ -130,7 +146,7 @@ def create_app(
 
 
 async def health() -> dict[str, str]:
-    """The process is up. It needs no token."""
+    """Report that the process is up. This needs no token."""
     return {"status": "ok"}
 
 
@@ -144,7 +160,7 @@ def _check_hooks(token: object, owner: object, operator: object) -> None:
             raise ConfigError(f"`{name}` must be a function from a request to its {name}'s name")
 
 
-def _check(hosts: Sequence[str], origins: Sequence[str], heartbeat_s: float) -> None:
+def _check_network(hosts: Sequence[str], origins: Sequence[str], heartbeat_s: float) -> None:
     if isinstance(hosts, str) or isinstance(origins, str):
         raise ConfigError("allowed_hosts and allowed_origins are lists, not text")
     for host in hosts:
@@ -157,7 +173,7 @@ def _check(hosts: Sequence[str], origins: Sequence[str], heartbeat_s: float) -> 
         raise ConfigError("heartbeat_s must be more than 0")
 
 
-def _usable(token: str | None) -> str:
+def _checked_token(token: str | None) -> str:
     if token is None:
         token = os.environ.get("CAPRT_TOKEN") or secrets.token_urlsafe(24)
     if not (isinstance(token, str) and re.fullmatch(r"[!-~]+", token)):
@@ -165,8 +181,8 @@ def _usable(token: str | None) -> str:
     return token
 
 
-async def _refuse(request: Request, error: Exception) -> Json:
-    match error:  # FastAPI says no more of these than that the body could not be parsed
+async def _error_response(request: Request, error: Exception) -> Json:
+    match error:  # for these, FastAPI says only that the body could not be parsed
         case HTTPException(status_code=400, __cause__=RecursionError()):
             error = InvalidInputError([Problem("body: it is nested past limits.value_depth")])
         case HTTPException(status_code=400, __cause__=ValueError() as cause):
@@ -180,8 +196,8 @@ async def _refuse(request: Request, error: Exception) -> Json:
     return Json(body, status)
 
 
-def _problem(fault: dict[str, Any]) -> Problem:
-    part, *at = fault["loc"]
-    if fault["type"] == "json_invalid":
-        return Problem(f"body: not JSON at character {at[0]} ({fault['ctx']['error']})")
-    return Problem(f"{spell(at) or part:.200}: {fault['msg']}")
+def _problem(detail: dict[str, Any]) -> Problem:
+    part, *at = detail["loc"]
+    if detail["type"] == "json_invalid":
+        return Problem(f"body: not JSON at character {at[0]} ({detail['ctx']['error']})")
+    return Problem(f"{spell(at) or part:.200}: {detail['msg']}")

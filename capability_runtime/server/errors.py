@@ -1,4 +1,4 @@
-"""The package's errors as HTTP answers, and back again."""
+"""Converts the package's errors to HTTP responses, and back."""
 
 from capability_runtime.errors import (
     CapabilityNotFoundError,
@@ -30,18 +30,24 @@ _BY_NAME = {kind.__name__: kind for kind in _STATUS}
 def to_wire(error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
     kind = next(kind for kind in type(error).__mro__ if kind in _STATUS)
     problems = error.problems if isinstance(error, ProblemsError) else []
-    return _STATUS[kind], error_body(str(error), kind.__name__, [str(it) for it in problems])
+    return _STATUS[kind], error_body(
+        str(error), kind.__name__, [str(problem) for problem in problems]
+    )
 
 
 def error_body(
     message: str, type: str = "HTTPError", problems: list[str] | None = None
 ) -> JsonObject:
-    return {"error": message, "type": type, "problems": [{"message": it} for it in problems or ()]}
+    return {
+        "error": message,
+        "type": type,
+        "problems": [{"message": text} for text in problems or ()],
+    }
 
 
-def from_wire(fault: JsonObject) -> RuntimeFrameworkError:
-    """What was refused before it reached the runtime is a matter of the client's settings."""
-    kind = _BY_NAME.get(fault["type"], ConfigError)
+def from_wire(body: JsonObject) -> RuntimeFrameworkError:
+    """Return the error in a response. A refusal by the HTTP layer becomes a `ConfigError`."""
+    kind = _BY_NAME.get(body["type"], ConfigError)
     if issubclass(kind, ProblemsError):
-        return kind(Problem(it["message"]) for it in fault["problems"])
-    return kind(fault["error"])
+        return kind(Problem(problem["message"]) for problem in body["problems"])
+    return kind(body["error"])

@@ -12,14 +12,14 @@ _DRAIN_S = 5
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Comes first, so that no run is taken up by a server that then cannot start."""
+    """Open the socket. Call this first, so that a server that cannot start recovers no run."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, TypeError) as error:
-        why = getattr(error, "strerror", None) or str(error)
+        reason = getattr(error, "strerror", None) or str(error)
         raise ConfigError(
-            f"cannot listen on {host} port {port}: {why.partition(' (')[0]}; "
+            f"cannot listen on {host} port {port}: {reason.partition(' (')[0]}; "
             "choose another --host or --port"
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -27,7 +27,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    """It sets up no logging, and leaves opening the runtime to its caller."""
+    """A uvicorn server that sets up no logging, and leaves its caller to open the runtime."""
 
     def __init__(self, app: ASGIApp, on_ready: Callable[[], object]) -> None:
         super().__init__(

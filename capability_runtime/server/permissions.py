@@ -26,8 +26,8 @@ def needs_operator(wait: Wait) -> bool:
 
 def check_budget(caller: Access, wanted: Budget | None) -> None:
     allowed = {} if caller.is_operator else figures_of(caller.runtime.config.budget)
-    for name, figure in figures_of(wanted).items():
-        if figure > allowed.get(name, figure):
+    for name, limit in figures_of(wanted).items():
+        if limit > allowed.get(name, limit):
             raise HTTPException(403, f"budget.{name}: the most allowed is {allowed[name]:g}")
 
 
@@ -77,7 +77,7 @@ async def check_cancel(caller: Access, run_id: str) -> None:
 
 
 async def check_resume(caller: Access, run_id: str, *, latest: bool, retry_failed: bool) -> None:
-    """A resume forgets the answers behind a failure, and so would ask an operator again."""
+    """Refuse a resume that would discard an operator's refusal, and so ask them again."""
     if caller.is_operator:
         return
     events = await caller.runtime.events(run_id, owner=caller.scope)
@@ -92,7 +92,7 @@ async def check_resume(caller: Access, run_id: str, *, latest: bool, retry_faile
 
 
 async def check_fork(caller: Access, run_id: str, step: str) -> None:
-    """A fork reuses what came before its step, so one approval or payment could serve twice."""
+    """Refuse a fork that would reuse an approval, or a call that is not idempotent."""
     if caller.is_operator:
         return
     events = await caller.runtime.events(run_id, owner=caller.scope)
@@ -104,7 +104,7 @@ async def check_fork(caller: Access, run_id: str, step: str) -> None:
 
 
 async def may_delete(caller: Access, run_id: str) -> bool:
-    """A run that has asked an operator is the record of what they decided, or have yet to."""
+    """Return whether the caller may delete a run. End users may not if it asked an operator."""
     if caller.is_operator:
         return True
     events = await caller.runtime.events(run_id, owner=caller.scope)

@@ -1,4 +1,4 @@
-"""What a caller sees. All that the routes give out passes through a `View`.
+"""Decides what a caller sees. Everything that the routes return passes through a `View`.
 
 An operator sees everything. An end user sees only the fields that are listed here, so a field
 that is added elsewhere stays hidden from them until it is listed.
@@ -58,7 +58,7 @@ _EVENT_FIELDS = {
     }.items()
 }
 _BLANKS: JsonObject = {"about": HIDDEN, "key": HIDDEN, "worker": HIDDEN, "forget": []}
-"""For the hidden fields that have no default."""
+"""The values of hidden fields that have no default."""
 
 # The text of any other failure may quote a template, a request to a model, or a setting.
 _EXPLAINED_CODES = {
@@ -76,12 +76,12 @@ _EXPLAINED_CODES = {
     ErrorCode.LOOP_LIMIT,
     ErrorCode.BUDGET_EXCEEDED,
 }
-# A skill is instructions, and a long one is read on as an artifact.
+# A skill is instructions, and the rest of a long one is read as an artifact.
 _SKILL_TOOLS = ("load_skill", "read_artifact")
 
 _TRACEBACK = re.compile(r'Traceback \(most recent call last\)|File "[^"\n]{1,500}", line \d')
 _ROOT = r"(?:~?/|[A-Za-z]:[\\/]|\\\\)"
-_PLACE = re.compile(
+_PATH_OR_URL = re.compile(
     rf"""
       (?<=['"]) {_ROOT} [^'"\n]+              # a quoted path
     | \b [a-zA-Z][\w+]{{0,30}} :// [^\s'"]+   # a URL
@@ -93,7 +93,7 @@ _TOOL_ERROR = re.compile(r"Error \(([A-Z_]+)\): (.*)", re.DOTALL)
 
 
 class View:
-    """An operator's, which hides nothing."""
+    """An operator's view, which hides nothing."""
 
     def event(self, event: ev.Event) -> ev.Event:
         return event
@@ -104,7 +104,7 @@ class View:
                 yield self.event(event)
 
     def for_summary(self, event: ev.Event) -> ev.Event:
-        """For a fold that needs every field, but gives out only statuses, errors and warnings."""
+        """Redact an event for a summary that shows only statuses, errors and warnings."""
         return event
 
     def wait(self, wait: Wait) -> Wait:
@@ -123,11 +123,11 @@ class View:
         return skill
 
     def text(self, text: str) -> str:
-        """The text of an error or a warning."""
+        """Redact the text of an error or a warning."""
         return text
 
     def error(self, error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
-        """The status and the body of a refusal."""
+        """Return the status and the body of an error response."""
         return to_wire(error)
 
     def warnings(self, warnings: Sequence[dict[str, str]]) -> list[dict[str, str]]:
@@ -138,7 +138,7 @@ class EndUserView(View):
     """Hides instructions, prompts, specs, tracebacks, and the server's paths and addresses."""
 
     def event(self, event: ev.Event) -> ev.Event:
-        """Every event is kept, so `seq` has no gaps."""
+        """Hide an event's fields. No event is dropped, so `seq` has no gaps."""
         shown = _EVENT_FIELDS.get(type(event), frozenset())
         if event.path.startswith("builtin."):  # the runtime's own run, such as one that learns
             shown -= {"input", "output"}
@@ -160,7 +160,7 @@ class EndUserView(View):
             case ev.WaitOpened():
                 data["prompt"] = _prompt(event.kind, event.prompt)
             case ev.ModelFinished(output=dict()):
-                data["output"] = _without_notes(event.output)
+                data["output"] = _without_private_keys(event.output)
             case ev.ToolFinished(status="success") if (
                 event.capability.removeprefix("builtin.") in _SKILL_TOOLS
             ):
@@ -185,8 +185,8 @@ class EndUserView(View):
         calls = (call for entry in session.entries for call in Session.calls_of(entry))
         skill_calls = {id for id, name, _ in calls if name in _SKILL_TOOLS}
         # Ids that clash are renamed in `messages`.
-        said = ({"type": "message", "message": message} for message in session.messages)
-        calls = (call for entry in said for call in Session.calls_of(entry))
+        entries = ({"type": "message", "message": message} for message in session.messages)
+        calls = (call for entry in entries for call in Session.calls_of(entry))
         skill_calls |= {id for id, name, _ in calls if name in _SKILL_TOOLS}
         return replace(
             session,
@@ -196,7 +196,7 @@ class EndUserView(View):
         )
 
     def session_hits(self, hits: list[SessionHit]) -> list[SessionHit]:
-        """An excerpt of a tool's result cannot be told from one of a skill or of an error."""
+        """Drop hits in tool results, since an excerpt could be from a skill or an error."""
         return [hit for hit in hits if hit.role in ("user", "assistant", "summary")]
 
     def skill(self, skill: Skill) -> Skill:
@@ -205,7 +205,7 @@ class EndUserView(View):
         return replace(skill, folder=None)
 
     def text(self, text: str) -> str:
-        return _without_places(text)
+        return _without_paths(text)
 
     def error(self, error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
         status, body = to_wire(error)
@@ -221,21 +221,21 @@ def _blank(name: str, default: object) -> JsonValue:
     return _BLANKS.get(name) if default is msgspec.NODEFAULT else default
 
 
-def _without_places(text: str) -> str:
+def _without_paths(text: str) -> str:
     if traceback := _TRACEBACK.search(text):  # as a command prints one
         text = text[: traceback.start()] + HIDDEN
-    return _PLACE.sub(HIDDEN, text)
+    return _PATH_OR_URL.sub(HIDDEN, text)
 
 
 def _error_text(text: str, code: JsonValue) -> str:
     if isinstance(code, str | None) and code in _EXPLAINED_CODES:
-        return _without_places(text)
+        return _without_paths(text)
     return f"{code}: an operator can see the details"
 
 
 def _prompt(kind: str, prompt: str) -> str:
-    """A doubt may quote the error that caused it."""
-    return _without_places(prompt) if kind == "in_doubt" else prompt
+    """Redact the prompt of an `in_doubt` wait, which may quote the error that caused it."""
+    return _without_paths(prompt) if kind == "in_doubt" else prompt
 
 
 def _without_details(value: JsonValue) -> JsonValue:
@@ -256,7 +256,7 @@ def _metadata(value: JsonValue, *, is_error: bool = False) -> JsonValue:
     """Branches and validators put text under `errors`. `preflight` is about the specs."""
     match value:
         case str() if is_error:
-            return _without_places(value)
+            return _without_paths(value)
         case dict():
             return {
                 key: _metadata(item, is_error=is_error or key == "errors")
@@ -268,7 +268,7 @@ def _metadata(value: JsonValue, *, is_error: bool = False) -> JsonValue:
     return value
 
 
-def _without_notes(message: JsonObject) -> JsonObject:
+def _without_private_keys(message: JsonObject) -> JsonObject:
     return {key: value for key, value in message.items() if not key.startswith("_")}
 
 
@@ -276,7 +276,7 @@ def _message(message: JsonObject, skill_calls: set[str]) -> JsonObject:
     role, content = message["role"], message.get("content")
     if role not in CONVERSATION_ROLES:
         return {"role": role, "content": HIDDEN}
-    message = _without_notes(message)
+    message = _without_private_keys(message)
     if role == "tool" and str(message.get("tool_call_id")) in skill_calls:
         message["content"] = HIDDEN
     elif role == "tool" and isinstance(content, str) and (failed := _TOOL_ERROR.match(content)):

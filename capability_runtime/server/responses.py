@@ -1,4 +1,4 @@
-"""JSON answers. Values are JSON already, so none passes through a model on its way out."""
+"""JSON responses and event streams."""
 
 import json
 from collections.abc import AsyncGenerator, Mapping
@@ -16,6 +16,8 @@ from capability_runtime.specs.values import JsonObject
 
 
 class Json(Response):
+    """A response for values that are already JSON, and so need no response model."""
+
     media_type = "application/json"
 
     def __init__(
@@ -29,22 +31,22 @@ STALLED_S = 60.0
 
 
 class _Stream(EventSourceResponse):
-    """That class ends it when the client leaves or the server stops, the host's own too."""
+    """A stream that ends when the client leaves or stalls, or when the server stops."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with suppress(SendTimeoutError):  # it can come back with the last id that it has read
+        with suppress(SendTimeoutError):  # the client can reconnect with its last event id
             await super().__call__(scope, receive, send)
 
 
 def stream(
     items: AsyncGenerator[Event | JsonObject], heartbeat_s: float, format: Framing = "sse"
 ) -> EventSourceResponse:
-    chunks = _until_a_fault(frames(items, format, heartbeat_s))
+    chunks = _until_error(frames(items, format, heartbeat_s))
     return _Stream(chunks, media_type=MEDIA_TYPES[format], ping=0, send_timeout=STALLED_S)
 
 
-async def _until_a_fault(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
-    """It is too late for a status. The client finds the stream cut, and hears why if it returns."""
+async def _until_error(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    """End the stream at an error. It is too late for a status, so a reconnection reports it."""
     try:
         async with aclosing(chunks):
             async for chunk in chunks:

@@ -1,4 +1,4 @@
-"""The shapes of requests, which are enforced, and of answers, which OpenAPI describes."""
+"""The request bodies, which are validated, and the responses, which OpenAPI describes."""
 
 from typing import Annotated, Any
 
@@ -48,7 +48,7 @@ class Fork(Body):
     step: str
     input: Any = None
     run_id: str | None = None
-    """For the new run."""
+    """The id of the new run."""
     budget: Budget | None = None
 
 
@@ -65,14 +65,14 @@ class Accepted(BaseModel):
     run_id: str
     """The id that the run is stored under. One that an end user chose has a suffix."""
     warnings: list[str] = []
-    """What the request held that was not used."""
+    """The parts of the request that were not used."""
 
 
 class Problem(BaseModel):
     message: str
 
 
-class Fault(BaseModel):
+class ErrorResponse(BaseModel):
     error: str
     type: str
     problems: list[Problem]
@@ -88,7 +88,7 @@ class Usage(BaseModel):
     cost: float | None
 
 
-class Standing(BaseModel):
+class RunSummary(BaseModel):
     run_id: str
     status: CapabilityStatus
     error: str | None
@@ -98,7 +98,7 @@ class Standing(BaseModel):
     usage: Usage
 
 
-class Result(Standing):
+class Result(RunSummary):
     output: Any
     duration_ms: float
     artifacts: list[dict[str, Any]]
@@ -120,7 +120,7 @@ class Node(BaseModel):
     total: int | None
 
 
-class Snapshot(Standing):
+class Snapshot(RunSummary):
     capability: str
     owner: str | None
     seq: int

@@ -1,4 +1,4 @@
-"""What every request passes before a route sees it: its host, origin, token and size."""
+"""Middleware that checks each request's host, origin, token and size before any route runs."""
 
 import secrets
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from capability_runtime.server.errors import error_body
 from capability_runtime.server.responses import Json
 
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-_ALWAYS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
+_DEFAULT_HEADERS = {"x-content-type-options": "nosniff", "cache-control": "no-store"}
 TOKEN_NEEDED = "send the server's token as `Authorization: Bearer TOKEN`"
 
 
@@ -34,17 +34,17 @@ class SecurityMiddleware:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
 
-        async def send_marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                for name, value in _ALWAYS.items():
+                for name, value in _DEFAULT_HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)
 
         headers = Headers(scope=scope)
         route, mount = scope["path"], scope.get("root_path", "")
         route = route.removeprefix(mount) if route.startswith(f"{mount}/") else route
-        # A probe comes by whatever address the machine has.
+        # A health probe may use any of the machine's addresses.
         refusal = None if route == "/healthz" else self._refusal(route, headers)
         if not refusal and route.startswith("/v1") and scope["method"] == "POST":
             body = await self._read(headers, receive)
@@ -54,7 +54,7 @@ class SecurityMiddleware:
                 scope, receive = _with_json(scope), _replaying(body, receive)
             else:
                 refusal = body
-        return await (refusal or self.app)(scope, receive, send_marked)
+        return await (refusal or self.app)(scope, receive, send_with_headers)
 
     def _refusal(self, route: str, headers: Headers) -> Json | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
@@ -70,7 +70,7 @@ class SecurityMiddleware:
         return None
 
     async def _read(self, headers: Headers, receive: Receive) -> bytes | Json | None:
-        """`None` if the client has left."""
+        """Return the body, a 413 response if it is too large, or `None` if the client has left."""
         declared, body = headers.get("content-length", ""), bytearray()
         size = int(declared) if declared.isdecimal() else 0
         while size <= self.max_bytes:
@@ -81,12 +81,12 @@ class SecurityMiddleware:
             size = len(body)
             if size <= self.max_bytes and not message.get("more_body"):
                 return bytes(body)
-        why = f"the body is larger than {self.max_bytes:,} bytes (limits.value_bytes)"
-        return Json(error_body(why), 413)
+        reason = f"the body is larger than {self.max_bytes:,} bytes (limits.value_bytes)"
+        return Json(error_body(reason), 413)
 
 
 def _with_json(scope: Scope) -> Scope:
-    """`curl -d` says that it sends a form. Other sites are kept out by origin, not by type."""
+    """Treat every body as JSON, as `curl -d` labels it a form. The origin check stops CSRF."""
     others = [(name, value) for name, value in scope["headers"] if name != b"content-type"]
     return {**scope, "headers": [*others, (b"content-type", b"application/json")]}
 
@@ -94,7 +94,7 @@ def _with_json(scope: Scope) -> Scope:
 def _replaying(body: bytes, receive: Receive) -> Receive:
     unread = [{"type": "http.request", "body": body}]
 
-    async def again() -> Message:
+    async def replay() -> Message:
         return unread.pop() if unread else await receive()
 
-    return again
+    return replay

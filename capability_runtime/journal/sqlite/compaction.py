@@ -41,7 +41,7 @@ def checkpoint(db: sqlite3.Connection, timeout_s: float) -> bool:
 
 
 def compact(db: sqlite3.Connection, timeout_s: float, *, rewrite: bool) -> bool:
-    """Compact the file. Returns false if a reader kept deleted text in the WAL until the timeout."""
+    """Compact the file. Returns false if a reader kept deleted text in the WAL throughout."""
     db.execute(f"PRAGMA busy_timeout={int(timeout_s * 1000)}")
     enable_shrinking(db)
     (size,) = db.execute(

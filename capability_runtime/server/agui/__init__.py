@@ -1,6 +1,6 @@
-"""AG-UI: any public capability, in the protocol that agent front ends speak.
+"""Serves public capabilities over AG-UI, the protocol that agent front ends use.
 
-`request` reads a body, `thread` finds or starts its run, and `translation` retells that run.
+`request` reads the body, `thread` finds or starts its run, and `translation` converts its events.
 """
 
 from capability_runtime.server.agui.route import router

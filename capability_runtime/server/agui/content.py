@@ -1,4 +1,4 @@
-"""Messages in AG-UI's shape, and in the chat shape that the runtime uses."""
+"""Converts messages between AG-UI's shape and the chat shape that the runtime uses."""
 
 import base64
 import re
@@ -18,31 +18,34 @@ _DATA_URL = re.compile(r"data:([^;,]*);base64,(.*)", re.DOTALL)
 
 
 def chat_content(content: str | Sequence[ag.ContentPart]) -> tuple[JsonValue, list[int]]:
-    """Text, or parts if there are pictures or PDFs; and the places of the parts left out."""
+    """Return the content, as parts if it has images or PDFs, and the indexes of dropped parts."""
     if isinstance(content, str):
         return content, []
     parts = list(map(_chat_part, content))
-    kept, left_out = list(filter(None, parts)), [n for n, it in enumerate(parts) if not it]
-    return kept if any(it["type"] != "text" for it in kept) else words_in(kept), left_out
+    kept, left_out = list(filter(None, parts)), [n for n, part in enumerate(parts) if not part]
+    return kept if any(part["type"] != "text" for part in kept) else text_of(kept), left_out
 
 
-def words_in(content: JsonValue) -> str:
+def text_of(content: JsonValue) -> str:
     if not isinstance(content, list):
         return str(content or "")
-    return "\n".join(str(it["text"]) for it in content if isinstance(it, dict) and "text" in it)
+    return "\n".join(
+        str(part["text"]) for part in content if isinstance(part, dict) and "text" in part
+    )
 
 
 def chat_message(message: ag.Message) -> JsonObject | None:
-    """`None` for what is no part of the conversation that a model is told."""
+    """Convert a message, or return `None` if it is not sent to a model."""
     match message:
         case ag.UserMessage():
             return {"role": "user", "content": chat_content(message.content)[0]}
         case ag.AssistantMessage():
             calls = [
-                it.model_dump(include={"id", "type", "function"}) for it in message.tool_calls or ()
+                call.model_dump(include={"id", "type", "function"})
+                for call in message.tool_calls or ()
             ]
-            said = {"role": "assistant", "content": message.content}
-            return {**said, "tool_calls": calls} if calls else said
+            converted = {"role": "assistant", "content": message.content}
+            return {**converted, "tool_calls": calls} if calls else converted
         case ag.ToolMessage():
             content = chat_content(message.content)[0] or message.error or ""
             return {"role": "tool", "tool_call_id": message.tool_call_id, "content": content}
@@ -50,14 +53,14 @@ def chat_message(message: ag.Message) -> JsonObject | None:
 
 
 def result_content(output: JsonValue) -> str | list[ag.ContentPart]:
-    """A tool's output: as text, unless it has pictures."""
+    """Convert a tool's output to text, or to parts if it has images."""
     if not images_in(output):
         return text_in(output)
     return [
-        ag.TextPart(text=it["text"])
-        if it["type"] == "text"
-        else ag.ImagePart(source=_source(it["image_url"]["url"]))
-        for it in output
+        ag.TextPart(text=part["text"])
+        if part["type"] == "text"
+        else ag.ImagePart(source=_source(part["image_url"]["url"]))
+        for part in output
     ]
 
 
@@ -69,7 +72,7 @@ def _source(url: str) -> ag.DataSource | ag.UrlSource:
 
 
 def _chat_part(part: ag.ContentPart) -> JsonObject | None:
-    """Only what models take. Anything else would fail every later turn of the session."""
+    """Convert a part that models accept. Any other would fail every later turn of the session."""
     if isinstance(part, ag.TextPart):
         return text_part(part.text)
     source = _source(part.source.value) if part.source.type == "url" else part.source

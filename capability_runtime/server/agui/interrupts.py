@@ -1,4 +1,4 @@
-"""A wait as an interrupt, and a resume entry as its answer."""
+"""Converts a wait to an AG-UI interrupt, and a resume entry to the wait's answer."""
 
 from datetime import UTC, datetime
 
@@ -19,7 +19,7 @@ def interrupt_id(wait: Wait) -> str:
 
 
 def split_id(entry: ag.ResumeEntry) -> tuple[str, str]:
-    """The run and the wait."""
+    """Return the ids of the run and the wait that an entry answers."""
     run_id, _, wait_id = entry.interrupt_id.partition("/")
     return run_id, wait_id
 
@@ -44,17 +44,17 @@ def interrupt_for(
     return interrupt
 
 
-def answer_from(entry: ag.ResumeEntry, wait: Wait, place: str) -> JsonValue:
-    """Raises `InvalidInputError`, which names the entry by its `place` in the request."""
+def answer_from(entry: ag.ResumeEntry, wait: Wait, location: str) -> JsonValue:
+    """Return an entry's answer. Raises `InvalidInputError`, which names its `location`."""
     value = entry.payload
     if entry.status == "cancelled":
         value = "fail" if wait.kind == "in_doubt" else {"approved": False, "reason": "dismissed"}
     elif wait.kind == "approval" and isinstance(value, dict):
-        value = {"input" if key == "editedArgs" else key: it for key, it in value.items()}
+        value = {"input" if key == "editedArgs" else key: item for key, item in value.items()}
     try:
         accept_answer(wait, value)
     except InvalidInputError as error:
-        raise refusal(*(f"{place}.payload: {it}" for it in error.problems)) from None
+        raise refusal(*(f"{location}.payload: {problem}" for problem in error.problems)) from None
     return value
 
 

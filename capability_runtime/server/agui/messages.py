@@ -1,4 +1,4 @@
-"""The messages that a run adds to a thread, and the events that bring a client's copy into line."""
+"""Tracks the messages that a run adds to a thread, and yields the events that update a client."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
@@ -6,18 +6,18 @@ from typing import TypeAlias
 from ag_ui import core as ag
 
 Events: TypeAlias = Iterator[ag.BaseEvent]
-Spoken: TypeAlias = ag.AssistantMessage | ag.ReasoningMessage
+Streamed: TypeAlias = ag.AssistantMessage | ag.ReasoningMessage
 
 
 class Messages:
     def __init__(self, given: Sequence[ag.Message]) -> None:
-        """`given` are those that the client had when it made its request."""
-        self._given = {it.id: it for it in given}
+        """`given` are the messages that the client had when it made its request."""
+        self._given = {message.id: message for message in given}
         self._own: dict[str, ag.Message] = {}
-        self._void: set[str] = set()
-        self._open: dict[str, Spoken] = {}
+        self._retracted: set[str] = set()
+        self._open: dict[str, Streamed] = {}
 
-    def extend(self, message: Spoken, delta: str) -> Events:
+    def extend(self, message: Streamed, delta: str) -> Events:
         if not delta:
             return
         if message.id not in self._open:
@@ -29,20 +29,20 @@ class Messages:
         kind = ag.TextMessageContentEvent if is_text else ag.ReasoningMessageContentEvent
         yield kind(message_id=message.id, delta=delta, subagent_run_id=message.subagent_run_id)
 
-    def end(self, message: Spoken) -> Events:
+    def end(self, message: Streamed) -> Events:
         if self._open.pop(message.id, None):
             yield from _closing(message)
 
-    def complete(self, message: Spoken, whole: str) -> Events:
-        """Whatever was streamed, the message ends up as `whole`."""
+    def complete(self, message: Streamed, whole: str) -> Events:
+        """End a message with `whole` as its content, whatever was streamed before."""
         if not whole.startswith(message.content or ""):
             yield from self.retract(message)
         yield from self.extend(message, whole[len(message.content or "") :])
         yield from self.end(message)
 
-    def retract(self, *messages: Spoken) -> Events:
-        """Only a snapshot can take words back."""
-        were_heard = any(it.content for it in messages)
+    def retract(self, *messages: Streamed) -> Events:
+        """Take messages back. AG-UI can do that only with a snapshot."""
+        were_sent = any(message.content for message in messages)
         for message in messages:
             yield from self.end(message)
             message.content = ""
@@ -52,8 +52,8 @@ class Messages:
                 self._keep(message)
             else:
                 self._own.pop(message.id, None)
-                self._void.add(message.id)
-        if were_heard:
+                self._retracted.add(message.id)
+        if were_sent:
             yield self._snapshot()
 
     def call(self, message: ag.AssistantMessage, id: str, name: str, arguments: str) -> Events:
@@ -77,10 +77,11 @@ class Messages:
         )
 
     def catch_up(self) -> Events:
-        """For a client that has been sent none of the events so far."""
+        """Yield the events that update a client which has received none so far."""
         given = self._given
-        if self._void & given.keys() or not all(
-            id in given and _gist(given[id]) == _gist(it) for id, it in self._own.items()
+        if self._retracted & given.keys() or not all(
+            id in given and _comparable(given[id]) == _comparable(own)
+            for id, own in self._own.items()
         ):
             yield self._snapshot()
         for message in self._open.values():
@@ -88,19 +89,23 @@ class Messages:
 
     def _keep(self, message: ag.Message) -> None:
         self._own[message.id] = message
-        self._void.discard(message.id)
+        self._retracted.discard(message.id)
 
     def _snapshot(self) -> ag.BaseEvent:
-        kept = (it for it in (self._given | self._own).values() if it.id not in self._void)
-        return ag.MessagesSnapshotEvent(messages=[it.model_copy() for it in kept])
+        kept = (
+            message
+            for message in (self._given | self._own).values()
+            if message.id not in self._retracted
+        )
+        return ag.MessagesSnapshotEvent(messages=[message.model_copy() for message in kept])
 
 
-def _gist(message: ag.Message) -> object:
+def _comparable(message: ag.Message) -> object:
     calls = message.tool_calls if isinstance(message, ag.AssistantMessage) else None
-    return message.content or "", [(it.id, it.function.arguments) for it in calls or ()]
+    return message.content or "", [(call.id, call.function.arguments) for call in calls or ()]
 
 
-def _opening(message: Spoken) -> Events:
+def _opening(message: Streamed) -> Events:
     id, by = message.id, message.subagent_run_id
     if message.role == "assistant":
         yield ag.TextMessageStartEvent(message_id=id, role="assistant", subagent_run_id=by)
@@ -109,7 +114,7 @@ def _opening(message: Spoken) -> Events:
         yield ag.ReasoningMessageStartEvent(message_id=id, subagent_run_id=by)
 
 
-def _closing(message: Spoken) -> Events:
+def _closing(message: Streamed) -> Events:
     id, by = message.id, message.subagent_run_id
     if message.role == "assistant":
         yield ag.TextMessageEndEvent(message_id=id, subagent_run_id=by)

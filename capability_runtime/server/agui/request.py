@@ -1,4 +1,7 @@
-"""What a request asks for, and what it holds that cannot be used."""
+"""Validates an AG-UI request, and derives a run's input and id from it.
+
+A run's id encodes its thread and the message that started it, so no other state is needed.
+"""
 
 import json
 from contextlib import suppress
@@ -7,7 +10,7 @@ from ag_ui import core as ag
 
 from capability_runtime.errors import ConfigError, InvalidInputError, Problem
 from capability_runtime.registry.descriptor import CapabilityDescriptor
-from capability_runtime.server.agui.content import chat_content, words_in
+from capability_runtime.server.agui.content import chat_content, text_of
 from capability_runtime.services.sessions.names import check_session_name
 from capability_runtime.specs.content import appended
 from capability_runtime.specs.schemas import Mismatch, Schema
@@ -38,16 +41,16 @@ class Request:
             raise refusal(str(fault)) from None
         self.body, self.capability = body, capability
         self.warnings: list[str] = []
-        talk = [
-            it
-            for it in body.messages
-            if it.role in ("user", "assistant", "tool") and not it.subagent_run_id
+        messages = [
+            message
+            for message in body.messages
+            if message.role in ("user", "assistant", "tool") and not message.subagent_run_id
         ]
-        asked = [it for it in talk if isinstance(it, ag.UserMessage)]
+        asked = [message for message in messages if isinstance(message, ag.UserMessage)]
         self.last_asked = asked[-1] if asked else None
-        self.message = asked[-1] if asked and asked[-1] is talk[-1] else None
+        self.message = asked[-1] if asked and asked[-1] is messages[-1] else None
         """The user's last message, if nothing has answered it yet."""
-        self.earlier = talk[:-1] if self.message else talk
+        self.earlier = messages[:-1] if self.message else messages
         props = body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
         self.fields: JsonValue = props.get("input")
         if not isinstance(self.fields, dict | None):
@@ -56,11 +59,11 @@ class Request:
             )
         self._note_unused(props.keys() - {"input"} if props else body.forwarded_props)
 
-    def warn(self, field: str, words: str) -> None:
-        self.warnings.append(f"{field}: {words}")
+    def warn(self, field: str, text: str) -> None:
+        self.warnings.append(f"{field}: {text}")
 
     def input(self) -> JsonObject:
-        """That of a new run, checked against the capability's schema."""
+        """Return the input of a new run, checked against the capability's schema."""
         input, schema = dict(self.fields or {}), self.capability.input_schema
         is_agent = self.capability.kind == "agent"
         if self.message:
@@ -70,7 +73,7 @@ class Request:
         if self.earlier and not is_agent:
             self.warn("messages", f"{self.capability.id} is not an agent, so it has no history")
         if self.body.context and is_agent and isinstance(input.get("message"), str | list):
-            lines = (f"- {it.description}: {it.value}" for it in self.body.context)
+            lines = (f"- {item.description}: {item.value}" for item in self.body.context)
             note = "\n".join([CONTEXT_HEADING, *lines])
             input["message"] = appended(input["message"], note)
         elif self.body.context:
@@ -78,7 +81,9 @@ class Request:
         try:
             Schema(schema or {}).accept(input)
         except Mismatch as mismatch:
-            raise refusal(*(f"forwardedProps.input: {it}" for it in mismatch.faults)) from None
+            raise refusal(
+                *(f"forwardedProps.input: {fault}" for fault in mismatch.faults)
+            ) from None
         return input
 
     def _with_message(self, input: JsonObject, message: ag.UserMessage) -> JsonObject:
@@ -86,12 +91,12 @@ class Request:
         for n in left_out:
             taken = "a PNG, JPEG, GIF or WebP picture, or a PDF given as data"
             self.warn("messages", f"part {n} of the last was left out: it is not {taken}")
-        schema, words = self.capability.input_schema, words_in(content)
+        schema, text = self.capability.input_schema, text_of(content)
         fields = schema.get("properties", {}) if schema else {}
-        missing = [it for it in (schema or {}).get("required", ()) if it not in input]
+        missing = [key for key in (schema or {}).get("required", ()) if key not in input]
         if not schema or "message" in fields:
             name = "message"
-        elif self.fields is None and (written := _object_in(words)) is not None:
+        elif self.fields is None and (written := _object_in(text)) is not None:
             return written
         else:
             name = missing[0] if len(missing) == 1 and _is_text(fields.get(missing[0])) else ""
@@ -100,9 +105,9 @@ class Request:
             return input
         if not content:
             raise refusal("messages: the last has no text, picture or PDF")
-        if content != words and _is_text(fields.get(name)):
+        if content != text and _is_text(fields.get(name)):
             self.warn("messages", f"only the text of the last was used, as '{name}' is a string")
-            content = words
+            content = text
         return {**input, name: content}
 
     def _note_unused(self, other_props: object) -> None:
@@ -115,7 +120,7 @@ class Request:
             self.warn("forwardedProps", "only its `input` is read")
         if body.parent_run_id:
             self.warn("parentRunId", "it is not read")
-        if any(it.role in ("system", "developer") for it in body.messages):
+        if any(message.role in ("system", "developer") for message in body.messages):
             self.warn("messages", "system and developer messages are not told to the model")
         for name in body.model_extra or ():
             self.warn(name[:80], "AG-UI 1.0 has no such field")
@@ -137,17 +142,17 @@ def thread_prefix(owner: str | None, thread_id: str) -> str:
 
 
 def run_id_for(owner: str | None, request: Request) -> str:
-    """The same for a request that is sent again, whatever the client has heard since."""
+    """Return an id that is the same when a request is repeated, whatever was received since."""
     own = _hash(request.body.run_id, request.capability.id, request.fields)
-    return f"{thread_prefix(owner, request.body.thread_id)}{mark_of(request.last_asked)}-{own}"
+    return f"{thread_prefix(owner, request.body.thread_id)}{fingerprint(request.last_asked)}-{own}"
 
 
-def mark_of(message: ag.UserMessage | None) -> str:
+def fingerprint(message: ag.UserMessage | None) -> str:
     return _hash(message and (message.id, chat_content(message.content)[0]))
 
 
-def mark_in(run_id: str, prefix: str) -> str | None:
-    """That of the message which began a run, if the run is on that thread."""
+def fingerprint_in(run_id: str, prefix: str) -> str | None:
+    """Return the fingerprint of the message that started a run, if it is on this thread."""
     return run_id.removeprefix(prefix).partition("-")[0] if run_id.startswith(prefix) else None
 
 

@@ -1,4 +1,4 @@
-"""One request is one AG-UI run: a stretch of one of ours, up to its end or its next interrupt."""
+"""The AG-UI route. One request follows a run until it ends or reaches its next interrupt."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -13,7 +13,7 @@ from capability_runtime.journal import RunFinished, RunWaiting
 from capability_runtime.log import log
 from capability_runtime.server.access import Access, Caller
 from capability_runtime.server.agui.request import Request
-from capability_runtime.server.agui.thread import Joined, Thread, has_run_out
+from capability_runtime.server.agui.thread import Joined, Thread, has_expired
 from capability_runtime.server.agui.translation import Translation
 from capability_runtime.server.responses import stream
 from capability_runtime.services.ui import Snapshot
@@ -29,11 +29,11 @@ router = APIRouter(tags=["AG-UI"])
     responses={200: {"description": "AG-UI events.", "content": {"text/event-stream": {}}}},
 )
 async def ag_ui(capability: str, body: ag.RunAgentInput, caller: Caller) -> Response:
-    """Runs a capability for an AG-UI client, or goes on from the interrupts that it answers."""
+    """Run a capability for an AG-UI client, or resume it with answers to its interrupts."""
     request = Request(body, caller.capability(capability))
     caller.settings.isolation.check()
     joined = await Thread(caller, request).join()
-    return NeverSilent(stream(_frames(caller, request, joined), caller.settings.heartbeat_s))
+    return ErrorIfCut(stream(_frames(caller, request, joined), caller.settings.heartbeat_s))
 
 
 async def _frames(caller: Access, request: Request, joined: Joined) -> AsyncGenerator[JsonObject]:
@@ -50,7 +50,7 @@ async def _frames(caller: Access, request: Request, joined: Joined) -> AsyncGene
         log("warning", "agui.unused", run_id=run_id, warning=warning)
         yield _wire(ag.CustomEvent(name="caprt.warning", value=warning))
     try:
-        async with aclosing(_retold(caller, Translation(body), joined)) as events:
+        async with aclosing(_translated(caller, Translation(body), joined)) as events:
             async for event in events:
                 yield _wire(event)
     except RuntimeFrameworkError as error:  # such as that the run has been deleted
@@ -58,21 +58,21 @@ async def _frames(caller: Access, request: Request, joined: Joined) -> AsyncGene
         yield _wire(ag.RunErrorEvent(message=refusal["error"], code=type(error).__name__))
 
 
-async def _retold(
+async def _translated(
     caller: Access, translation: Translation, joined: Joined
 ) -> AsyncGenerator[ag.BaseEvent]:
-    is_news, view, snapshot = not joined.past, caller.view, Snapshot()
+    is_caught_up, view, snapshot = not joined.known_seq, caller.view, Snapshot()
     async with aclosing(joined.handle.events(through_waits=True)) as events:
         async for stored in events:
             snapshot.apply(view.for_summary(stored))
             event = view.event(stored)
-            told = list(translation.apply(event))
-            if not is_news:
-                if event.seq != joined.past:
+            translated = list(translation.apply(event))
+            if not is_caught_up:
+                if event.seq != joined.known_seq:
                     continue
-                is_news, told = True, list(translation.catch_up())
-            for it in told:
-                yield it
+                is_caught_up, translated = True, list(translation.catch_up())
+            for converted in translated:
+                yield converted
             if isinstance(event, RunFinished):
                 await joined.handle.result()  # by then the session has this turn, for the next
                 for warning in view.warnings(snapshot.warnings):
@@ -80,17 +80,17 @@ async def _retold(
                     yield ag.CustomEvent(name="caprt.warning", value=text)
                 yield translation.conclude(event)
                 return
-            if isinstance(event, RunWaiting) and (waits := await _for_the_user(caller, event)):
-                for it in translation.interrupt(waits, is_operator=caller.is_operator):
-                    yield it
+            if isinstance(event, RunWaiting) and (waits := await _waits_for_user(caller, event)):
+                for converted in translation.interrupt(waits, is_operator=caller.is_operator):
+                    yield converted
                 return
     raise RuntimeFrameworkError(f"run {joined.handle.run_id} can no longer be followed")
 
 
-async def _for_the_user(caller: Access, parked: RunWaiting) -> list[Wait]:
-    """What a parked run asks. Nothing if it has only timers, or is about to go on."""
+async def _waits_for_user(caller: Access, parked: RunWaiting) -> list[Wait]:
+    """Return a parked run's waits, or none if it has only timers or is about to continue."""
     waits = await caller.runtime.waits(parked.run_id, owner=caller.owner)
-    if {it.id for it in waits if not has_run_out(it)} != set(parked.waits):
+    if {wait.id for wait in waits if not has_expired(wait)} != set(parked.waits):
         return []
     return [caller.view.wait(wait) for wait in waits if wait.kind != "timer"]
 
@@ -105,21 +105,24 @@ _CUT = ag.RunErrorEvent(
 )
 
 
-class NeverSilent(Response):
-    """Wraps a stream of server-sent events, which ends early when the server stops."""
+class ErrorIfCut(Response):
+    """Ends a stream with an error event if it is cut short, as when the server stops.
+
+    An AG-UI client would otherwise take the end of the stream for a success.
+    """
 
     def __init__(self, stream: Response) -> None:
         super().__init__()
         self._stream = stream
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_whole = False
+        is_complete = False
 
         async def watched(message: Message) -> None:
-            nonlocal is_whole
-            if message["type"] == "http.response.body" and not is_whole:
-                is_whole = message["body"].startswith(END.encode())
-                if not (is_whole or message.get("more_body")):
+            nonlocal is_complete
+            if message["type"] == "http.response.body" and not is_complete:
+                is_complete = message["body"].startswith(END.encode())
+                if not (is_complete or message.get("more_body")):
                     message = {**message, "body": EventEncoder().encode(_CUT).encode()}
             await send(message)
 

@@ -1,4 +1,7 @@
-"""Starts, resumes or rejoins the run that a request means. A thread's state is all in the store."""
+"""Finds, starts or resumes the run that a request refers to, and updates the thread's session.
+
+All of a thread's state is in the store.
+"""
 
 import time
 from dataclasses import dataclass, field
@@ -10,13 +13,13 @@ from capability_runtime.errors import ConfigError, ConflictError, NotFoundError
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.server import permissions
 from capability_runtime.server.access import Access
-from capability_runtime.server.agui.content import chat_content, chat_message, words_in
+from capability_runtime.server.agui.content import chat_content, chat_message, text_of
 from capability_runtime.server.agui.interrupts import answer_from, interrupt_id, split_id
 from capability_runtime.server.agui.request import (
     CONTEXT_HEADING,
     Request,
-    mark_in,
-    mark_of,
+    fingerprint,
+    fingerprint_in,
     refusal,
     run_id_for,
     thread_prefix,
@@ -30,11 +33,11 @@ from capability_runtime.specs.values import JsonObject, JsonValue, short_repr
 @dataclass(frozen=True, slots=True)
 class Joined:
     handle: RunHandle
-    past: int = 0
+    known_seq: int = 0
     """The `seq` of the last event from before this request."""
 
 
-def has_run_out(wait: Wait) -> bool:
+def has_expired(wait: Wait) -> bool:
     return wait.due_at is not None and wait.due_at <= time.time()
 
 
@@ -45,10 +48,10 @@ class Thread:
         self._prefix = thread_prefix(caller.owner, request.body.thread_id)
 
     async def join(self) -> Joined:
-        """All that can be refused is refused here, before the stream begins."""
+        """Return the request's run. Any refusal happens here, before the stream begins."""
         request, run_id = self._request, run_id_for(self._owner, self._request)
         runs = await self._runtime.runs(owner=self._owner, prefix=self._prefix)
-        own = {it.run_id: it for it in runs if it.capability == request.capability.id}
+        own = {run.run_id: run for run in runs if run.capability == request.capability.id}
         if request.body.resume:
             return await self._resume(own)
         if run := own.get(run_id) or await self._interrupted(own):
@@ -64,10 +67,12 @@ class Thread:
         )
 
     async def _interrupted(self, runs: dict[str, RunInfo]) -> RunInfo | None:
-        """The run that waits for this thread's user, who may ask nothing new until it is over."""
-        for run in (it for it in runs.values() if it.status is PENDING):
+        """Return the run that waits for this thread's user. It blocks new messages."""
+        for run in runs.values():
+            if run.status is not PENDING:
+                continue
             waits = await self._runtime.waits(run.run_id, owner=self._owner)
-            if not (ids := [interrupt_id(it) for it in waits if it.kind != "timer"]):
+            if not (ids := [interrupt_id(wait) for wait in waits if wait.kind != "timer"]):
                 continue
             if self._request.fields or self._has_new_message(run):
                 if any(map(self._is_for_operator, waits)):
@@ -87,13 +92,15 @@ class Thread:
 
     def _has_new_message(self, run: RunInfo) -> bool:
         message = self._request.message
-        return message is not None and mark_of(message) != mark_in(run.run_id, self._prefix)
+        return message is not None and fingerprint(message) != fingerprint_in(
+            run.run_id, self._prefix
+        )
 
     async def _amend_session(self, runs: list[RunInfo]) -> None:
         sessions = self._runtime.sessions
         if not (amendment := await amendment_for(self._request, sessions, self._owner)):
             return
-        if busy := next((it for it in runs if it.status in (RUNNING, PENDING)), None):
+        if busy := next((run for run in runs if run.status in (RUNNING, PENDING)), None):
             raise ConflictError(
                 f"the thread's history cannot change while its run {busy.run_id} is under way; "
                 "wait for that run, or cancel it"
@@ -101,15 +108,15 @@ class Thread:
         await amendment.apply(sessions, self._request.body.thread_id, self._owner)
 
     async def _resume(self, runs: dict[str, RunInfo]) -> Joined:
-        """No answer is recorded unless all of them fit."""
+        """Answer a run's interrupts. No answer is recorded unless all of them are valid."""
         run, request = self._resumed(runs), self._request
         handle = await self._runtime.attach(run.run_id, owner=self._owner)
-        waits = {it.id: it for it in await self._runtime.waits(run.run_id, owner=self._owner)}
+        waits = {wait.id: wait for wait in await self._runtime.waits(run.run_id, owner=self._owner)}
         answers: dict[str, JsonValue] = {}
-        is_given_up = False
+        is_cancelled = False
         for n, entry in enumerate(request.body.resume or ()):
             wait_id = split_id(entry)[1]
-            if not (wait := waits.get(wait_id)) or has_run_out(wait):
+            if not (wait := waits.get(wait_id)) or has_expired(wait):
                 if self._caller.is_operator or entry.payload is not None:
                     await self._answer(run, wait_id, None, resume=False)  # says why it is closed
             elif self._is_for_operator(wait):
@@ -117,21 +124,21 @@ class Thread:
                 if entry.payload is not None:
                     permissions.require_operator(self._caller, f"answer resume[{n}]")
             elif entry.status == "cancelled" and wait.kind == "question":
-                is_given_up = True
+                is_cancelled = True
             else:
                 answers[wait_id] = answer_from(entry, wait, f"resume[{n}]")
         if self._has_new_message(run):
             request.warn(
                 "messages", "the last was not answered: a resume only goes on with its run"
             )
-        if is_given_up:
+        if is_cancelled:
             await permissions.check_cancel(self._caller, run.run_id)
             if answers:
                 request.warn("resume", "no answer was used: cancelling a question cancels the run")
             await handle.cancel()
             return Joined(handle, run.last_seq)
-        # One that is to be remembered goes last, or it could overrule a denial beside it.
-        order = sorted(answers, key=lambda id: _is_for_all(answers[id]))
+        # An answer with `remember` goes last, or it could overrule a denial in the same request.
+        order = sorted(answers, key=lambda id: _is_remembered(answers[id]))
         for id in order:
             handle = await self._answer(run, id, answers[id], resume=id == order[-1]) or handle
         return Joined(handle, run.last_seq)
@@ -148,7 +155,7 @@ class Thread:
     async def _answer(
         self, run: RunInfo, wait_id: str, value: JsonValue, *, resume: bool
     ) -> RunHandle | None:
-        """An answer that comes too late is no error: the client must be able to move on."""
+        """Answer a wait. A late answer is only a warning, so that the client can continue."""
         by = self._caller.signature()
         try:
             return await self._runtime.answer(
@@ -159,12 +166,18 @@ class Thread:
             return None
 
 
-def _is_for_all(answer: JsonValue) -> bool:
+def _is_remembered(answer: JsonValue) -> bool:
     return isinstance(answer, dict) and answer.get("remember") is True
 
 
 @dataclass(slots=True)
 class Amendment:
+    """The changes that make a session match the conversation that the client shows.
+
+    The session holds more than the client does, such as prompts and summaries. So it is kept as far
+    as the user's messages agree, and only the rest is taken from the client.
+    """
+
     branch_at: str | None = None
     """The entry to go back to, because the user has edited a message or asked again."""
     additions: list[JsonObject] = field(default_factory=list)
@@ -182,25 +195,27 @@ class Amendment:
 @dataclass(frozen=True, slots=True)
 class _Turn:
     follows: str | None
-    mark: str | None
-    """`None` if it was not begun through this thread. It is then known by its words."""
-    words: str
+    digest: str | None
+    """`None` if the turn did not start through this thread. It is then matched by its text."""
+    text: str
 
     def began_with(self, message: ag.UserMessage) -> bool:
-        if self.mark:
-            return self.mark == mark_of(message)
-        return self.words == words_in(chat_content(message.content)[0])
+        if self.digest:
+            return self.digest == fingerprint(message)
+        return self.text == text_of(chat_content(message.content)[0])
 
     def began_with_version_of(self, message: ag.UserMessage) -> bool:
-        """Whether this is the message that began the turn, as it was or with other words."""
-        words = self.words.partition(f"\n\n{CONTEXT_HEADING}")[0]
-        unedited = message.model_copy(update={"content": words})
-        return self.mark in (mark_of(message), mark_of(unedited))
+        """Return whether this message, edited or not, is the one that began the turn."""
+        text = self.text.partition(f"\n\n{CONTEXT_HEADING}")[0]
+        unedited = message.model_copy(update={"content": text})
+        return self.digest in (fingerprint(message), fingerprint(unedited))
 
 
 async def amendment_for(request: Request, sessions: Sessions, owner: str | None) -> Amendment:
     turns, earlier = await _turns(sessions, request.body.thread_id, owner), request.earlier
-    asked = [(at, it) for at, it in enumerate(earlier) if isinstance(it, ag.UserMessage)]
+    asked = [
+        (at, message) for at, message in enumerate(earlier) if isinstance(message, ag.UserMessage)
+    ]
     if not asked and turns:  # a client may send only what is new
         is_again = request.message and turns[0].began_with_version_of(request.message)
         return Amendment(turns[0].follows if is_again else None)
@@ -227,10 +242,10 @@ async def _turns(sessions: Sessions, name: str, owner: str | None) -> list[_Turn
     for entry in session.conversation:
         if entry["type"] == "message" and entry["message"]["role"] == "user":
             run_id = of_run(entry, "id")
-            mark = mark_in(run_id or "", prefix)
-            # The runtime too speaks as the user within a turn, to have an answer put right.
-            if not run_id or (mark or run_id) != last:
-                turns.append(_Turn(follows, mark, words_in(entry["message"].get("content"))))
-            last = mark or run_id
+            digest = fingerprint_in(run_id or "", prefix)
+            # Within a turn, the runtime also sends user messages, to have an answer corrected.
+            if not run_id or (digest or run_id) != last:
+                turns.append(_Turn(follows, digest, text_of(entry["message"].get("content"))))
+            last = digest or run_id
         follows = entry["id"]
     return turns

@@ -1,4 +1,4 @@
-"""A runtime that is somewhere else. It needs none of the server's libraries."""
+"""The client of a served runtime. It needs none of the server's libraries."""
 
 from capability_runtime.server.client.runtime import RemoteRuntime
 

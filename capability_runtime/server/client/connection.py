@@ -1,4 +1,4 @@
-"""Requests to one server, which outlast its restart."""
+"""Sends requests to a server, retries while it restarts, and decodes its responses."""
 
 import asyncio
 import json
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import httpx2
 
+from capability_runtime.backoff import backoff
 from capability_runtime.errors import ConfigError, ErrorCode, InvalidInputError, Problem, StoreError
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.server.errors import from_wire
@@ -28,7 +29,7 @@ from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, to_
 
 _TIMEOUT = httpx2.Timeout(10, read=120, write=120, pool=None)
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
-_DEEPEST = 900  # the server has the real limit
+_MAX_DEPTH = 900  # the server has the real limit
 
 
 class Connection:
@@ -63,13 +64,15 @@ class Connection:
     async def send(
         self, method: str, path: str, query: JsonObject, body: JsonObject | None = None
     ) -> httpx2.Response:
-        """What may have arrived is sent again only if that is harmless."""
+        """Send a request. One that may have arrived is sent again only if that is harmless."""
         is_repeatable = method == "GET" or (path == "runs" and bool(body and body["run_id"]))
         content, outage = None if body is None else _encoded(body), _Outage(self._patience_s)
         while True:
             try:
                 async with self._client() as http:
-                    reply = await http.request(method, path, params=_given(query), content=content)
+                    reply = await http.request(
+                        method, path, params=_query_params(query), content=content
+                    )
                 return self._checked(reply)
             except httpx2.TransportError as error:
                 can_repeat = is_repeatable or isinstance(error, _NEVER_SENT)
@@ -84,11 +87,11 @@ class Connection:
             raise self._unreachable(error) from None
 
     async def stream(self, path: str, after: int, **query: Any) -> AsyncGenerator[JsonObject]:
-        """A run's events. A stream that is cut is taken up where it stopped."""
+        """Yield a run's events. After a lost connection, continue from the last one received."""
         outage = _Outage(self._patience_s)
         while True:
             try:
-                params = _given({**query, "after": after})
+                params = _query_params({**query, "after": after})
                 async with self._client() as http, http.stream("GET", path, params=params) as reply:
                     if not reply.is_success:
                         await reply.aread()
@@ -129,39 +132,41 @@ class Connection:
             self._was_reached = True
             return reply
         try:
-            fault = from_wire(reply.json())
+            error = from_wire(reply.json())
         except (ValueError, LookupError, TypeError):
             if reply.is_server_error:  # as from a proxy whose server is restarting
                 raise httpx2.ReadError(f"status {reply.status_code}") from None
-            fault = ConfigError(f"{self._place} answered {reply.status_code}; check the URL")
-        raise fault
+            error = ConfigError(f"{self._public_url} answered {reply.status_code}; check the URL")
+        raise error
 
     def _unreachable(self, error: Exception) -> StoreError:
-        why = str(error) or type(error).__name__
-        return StoreError(f"cannot reach {self._place} ({why}); start the server, or check the URL")
+        cause = str(error) or type(error).__name__
+        return StoreError(
+            f"cannot reach {self._public_url} ({cause}); start the server, or check the URL"
+        )
 
     @property
-    def _place(self) -> str:
+    def _public_url(self) -> str:
         return str(self._url.copy_with(userinfo=b"")).removesuffix("/v1/")
 
 
 class _Outage:
     def __init__(self, patience_s: float) -> None:
-        self._patience_s, self._pause_s = patience_s, 0.05
+        self._patience_s, self._failures = patience_s, 0
         self._since: float | None = None
 
     async def wait(self) -> bool:
-        """False once it has lasted too long."""
+        """Wait before a retry. Returns false instead if the outage has lasted too long."""
         self._since = self._since or time.monotonic()
         if time.monotonic() - self._since >= self._patience_s:
             return False
-        await asyncio.sleep(self._pause_s)
-        self._pause_s = min(self._pause_s * 2, 2)
+        self._failures += 1
+        await asyncio.sleep(backoff(self._failures, 0.05, 2))
         return True
 
 
-def _given(query: JsonObject) -> JsonObject:
-    """On the wire, an empty `owner` means no owner, and one that is left out means all."""
+def _query_params(query: JsonObject) -> JsonObject:
+    """Encode a query. An empty `owner` means no owner, and an absent one means all owners."""
     owner = query.get("owner", ANY_OWNER)
     if owner == "":
         raise ConfigError("an owner's name cannot be empty; give None for no owner")
@@ -171,17 +176,18 @@ def _given(query: JsonObject) -> JsonObject:
 
 def _encoded(body: JsonObject) -> str:
     try:
-        return json.dumps(to_json(body, _DEEPEST))
-    except BadValue as fault:
-        raise InvalidInputError([Problem(str(fault))]) from None
+        return json.dumps(to_json(body, _MAX_DEPTH))
+    except BadValue as error:
+        raise InvalidInputError([Problem(str(error))]) from None
 
 
 T = TypeVar("T")
 
 
 def build(kind: type[T], wire: JsonObject, **own: Any) -> T:
-    known = {it.name: wire[it.name] for it in fields(kind) if it.name in wire}  # type: ignore[arg-type]
-    return kind(**known | own)
+    """Build a dataclass from JSON, ignoring any fields that a later release has added."""
+    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: wire[name] for name in names & wire.keys()} | own)
 
 
 def info_from(wire: JsonObject) -> RunInfo:

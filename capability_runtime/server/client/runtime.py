@@ -1,4 +1,4 @@
-"""The verbs of `Runtime`, each as a request."""
+"""`RemoteRuntime` and its run handles, whose methods each send a request."""
 
 import asyncio
 import os
@@ -35,11 +35,11 @@ from capability_runtime.specs.results import (
     status_named,
 )
 
-_PAST_THE_END = 2**31 - 1
+_MAX_INT = 2**31 - 1
 
 
 class RemoteHandle:
-    """As `RunHandle`."""
+    """Awaits, streams or cancels a run on a server, like a `RunHandle`."""
 
     def __init__(self, server: Connection, run_id: str, owner: OwnerFilter) -> None:
         if not run_id.strip(".") or "/" in run_id:  # as a URL, it would lead somewhere else
@@ -53,32 +53,37 @@ class RemoteHandle:
     def events(
         self, after: int = 0, level: Level = "raw", *, through_waits: bool = False
     ) -> AsyncGenerator[Event]:
+        """Stream the run's events, as `RunHandle.events` does."""
         return self.read(after, level, through_waits=through_waits)
 
     async def result(self) -> CapabilityResult:
+        """Wait until the run ends or parks, as `RunHandle.result` does."""
         before = None
         while True:
-            async for _ in self.events(_PAST_THE_END, "lite"):
+            async for _ in self.events(_MAX_INT, "lite"):
                 pass
-            result = await self.standing()
+            result = await self.current_result()
             if result.status is not RUNNING and (result.status is not PENDING or result.waits):
                 return result
-            # It was woken between the two requests, or else nobody is going to drive it.
-            if before == (
-                before := await self._server.get(f"{self.route}/info", owner=self._owner)
-            ):
+            # Either it was resumed between the two requests, or no process is executing it.
+            info = await self._server.get(f"{self.route}/info", owner=self._owner)
+            if info == before:
                 return result
+            before = info
 
     async def cancel(self) -> CapabilityResult:
+        """Cancel the run, as `RunHandle.cancel` does."""
         return result_from(await self._server.post(f"{self.route}/cancel", self._owner))
 
-    async def standing(self) -> CapabilityResult:
+    async def current_result(self) -> CapabilityResult:
+        """Return the run's result so far, without waiting."""
         return result_from(await self._server.get(self.route, owner=self._owner))
 
-    async def read(self, after: int, level: Level, **how: Any) -> AsyncGenerator[Event]:
+    async def read(self, after: int, level: Level, **options: Any) -> AsyncGenerator[Event]:
+        """Yield the run's events. `options` are query parameters of the events route."""
         check_watching(after, level)
         route = f"{self.route}/events"
-        lines = self._server.stream(route, after, level=level, owner=self._owner, **how)
+        lines = self._server.stream(route, after, level=level, owner=self._owner, **options)
         async with aclosing(lines):
             async for line in lines:
                 if event := event_from_dict(line):
@@ -86,9 +91,16 @@ class RemoteHandle:
 
 
 class RemoteRuntime:
-    """Stands where a `Runtime` stood, and raises the same errors.
+    """A client of a served runtime, with the same methods, results and errors as `Runtime`.
 
-    A server that has answered once, and then does not, is waited for up to `patience_s`.
+    Use it with `async with` to reuse connections. A server that cannot be reached raises
+    `StoreError`. `deps` cannot be sent, so give the server's runtime a `deps_factory`.
+
+    Args:
+        url: The server's address, such as `http://127.0.0.1:8400`.
+        token: The server's bearer token. The default is `CAPRT_TOKEN`.
+        headers: Headers for every request, such as those that the server's `owner` hook reads.
+        patience_s: How long to retry when a server that has answered before stops answering.
     """
 
     def __init__(
@@ -115,12 +127,15 @@ class RemoteRuntime:
     # The registry
 
     def register(self, *specs: object, override: bool = False) -> None:
-        """No code is sent. This only makes sure that the server has the public ones."""
+        """Check that the server has these public capabilities. No code is sent to it.
+
+        Raises `CapabilityNotFoundError` if one is missing.
+        """
         self._declared.register(*specs, override=override)
         self._require_declared()
 
     def load(self, path: FilePath, *, override: bool = False) -> list[str]:
-        """As `register`, for a manifest."""
+        """Check that the server has a manifest's public capabilities, and return its ids."""
         ids = self._declared.load(path, override=override)
         self._require_declared()
         return ids
@@ -128,19 +143,23 @@ class RemoteRuntime:
     def list_capabilities(
         self, *, kind: str | None = None, tags: Iterable[str] = (), visibility: str | None = None
     ) -> list[CapabilityDescriptor]:
+        """List the capabilities that the caller may start, as `Runtime.list_capabilities` does."""
         served = self._server.get_blocking("capabilities")
-        return matching((build(CapabilityDescriptor, it) for it in served), kind, tags, visibility)
+        return matching(
+            (build(CapabilityDescriptor, wire) for wire in served), kind, tags, visibility
+        )
 
     def describe(self, id: str) -> CapabilityDescriptor:
-        served = {it.id: it for it in self.list_capabilities()}
+        """Describe a served capability, as `Runtime.describe` does."""
+        served = {capability.id: capability for capability in self.list_capabilities()}
         if id not in served:
             raise CapabilityNotFoundError(f"unknown capability '{id}'{suggest(id, served)}")
         return served[id]
 
     def _require_declared(self) -> None:
-        served = {it.id for it in self.list_capabilities()}
+        served = {capability.id for capability in self.list_capabilities()}
         declared = self._declared.list_capabilities(visibility="public")
-        if missing := [it.id for it in declared if it.id not in served]:
+        if missing := [capability.id for capability in declared if capability.id not in served]:
             raise CapabilityNotFoundError(
                 f"the server does not have {', '.join(missing)}; register or load that there"
             )
@@ -150,6 +169,7 @@ class RemoteRuntime:
     async def start(
         self, id: str, input: object = None, **options: Unpack[RunOptions]
     ) -> RemoteHandle:
+        """Start a run and return its handle, as `Runtime.start` does."""
         body = {"capability": id, "input": input, "check_input": False, **options}
         if body.get("run_id") is None:
             body["run_id"] = secrets.token_hex(8)  # so that the request is safe to repeat
@@ -160,11 +180,13 @@ class RemoteRuntime:
     async def run(
         self, id: str, input: object = None, **options: Unpack[RunOptions]
     ) -> CapabilityResult:
+        """Run a capability and return its result, as `Runtime.run` does."""
         return await (await self.start(id, input, **options)).result()
 
     def run_sync(
         self, id: str, input: object = None, **options: Unpack[RunOptions]
     ) -> CapabilityResult:
+        """Run a capability from sync code, as `Runtime.run_sync` does."""
         require_no_loop()
         url, headers, patience_s = self._address
         own = RemoteRuntime(url, headers=headers, patience_s=patience_s)  # for a loop of its own
@@ -173,12 +195,14 @@ class RemoteRuntime:
     async def run_stream(
         self, id: str, input: object = None, *, level: Level = "raw", **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Event | CapabilityResult]:
+        """Yield a new run's events and then its result, as `Runtime.run_stream` does."""
         async with aclosing(tied_to(await self.start(id, input, **options), level)) as items:
             async for item in items:
                 yield item
 
     async def attach(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> RemoteHandle:
-        return self._run((await self.info(run_id, owner=owner)).run_id, owner)
+        """Return the handle of an existing run, as `Runtime.attach` does."""
+        return self._handle((await self.info(run_id, owner=owner)).run_id, owner)
 
     async def answer(
         self,
@@ -189,17 +213,21 @@ class RemoteRuntime:
         by: str | None = None,
         owner: OwnerFilter = ANY_OWNER,
     ) -> RemoteHandle:
-        route = f"{self._run(run_id, owner).route}/answers"
+        """Answer a wait and resume its run, as `Runtime.answer` does."""
+        route = f"{self._handle(run_id, owner).route}/answers"
         return await self._post(route, owner=owner, wait_id=wait_id, value=value, by=by)
 
     async def wake(self, run_id: str, **options: Unpack[ResumeOptions]) -> RemoteHandle:
-        return await self._post(f"{self._run(run_id, ANY_OWNER).route}/resume", **options)
+        """Resume a run and return its handle, as `Runtime.wake` does."""
+        return await self._post(f"{self._handle(run_id, ANY_OWNER).route}/resume", **options)
 
     async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> CapabilityResult:
+        """Resume a run and return its result, as `Runtime.resume` does."""
         return await (await self.wake(run_id, **options)).result()
 
     async def cancel(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> CapabilityResult:
-        return await self._run(run_id, owner).cancel()
+        """Cancel a run, as `Runtime.cancel` does."""
+        return await self._handle(run_id, owner).cancel()
 
     async def fork(
         self,
@@ -211,11 +239,12 @@ class RemoteRuntime:
         budget: BudgetLike = None,
         owner: OwnerFilter = ANY_OWNER,
     ) -> RemoteHandle:
-        how = {"step": step, "input": input, "run_id": new_run_id, "budget": budget}
-        return await self._post(f"{self._run(run_id, owner).route}/fork", owner=owner, **how)
+        """Start a copy of a run from one of its steps, as `Runtime.fork` does."""
+        options = {"step": step, "input": input, "run_id": new_run_id, "budget": budget}
+        return await self._post(f"{self._handle(run_id, owner).route}/fork", owner=owner, **options)
 
     async def recover(self, *, owner: OwnerFilter = ANY_OWNER) -> list[RemoteHandle]:
-        """The server does that for every owner all the time, so nothing is left to take up."""
+        """Return an empty list, since the server recovers every owner's runs by itself."""
         return []
 
     # What is stored
@@ -230,35 +259,44 @@ class RemoteRuntime:
         warnings: bool | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        which = {
-            "owner": owner,
-            "status": status_named(status),
-            "capability": capability,
-            "prefix": prefix,
-            "warnings": warnings,
-        }
-        found = await self._server.get("runs", **which, limit=2**31 - 1 if limit is None else limit)
-        return [info_from(it) for it in found]
+        """List runs, as `Runtime.runs` does."""
+        found = await self._server.get(
+            "runs",
+            owner=owner,
+            status=status_named(status),
+            capability=capability,
+            prefix=prefix,
+            warnings=warnings,
+            limit=_MAX_INT if limit is None else limit,
+        )
+        return [info_from(run) for run in found]
 
     async def waits(
         self, run_id: str | None = None, *, owner: OwnerFilter = ANY_OWNER
     ) -> list[Wait]:
+        """List open waits, as `Runtime.waits` does."""
         found = await self._server.get("waits", run_id=run_id, owner=owner)
-        return [build(Wait, it) for it in found]
+        return [build(Wait, wait) for wait in found]
 
     async def info(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> RunInfo:
-        route = f"{self._run(run_id, owner).route}/info"
+        """Return a run's status, owner and times, as `Runtime.info` does."""
+        route = f"{self._handle(run_id, owner).route}/info"
         return info_from(await self._server.get(route, owner=owner))
 
     async def events(
         self, run_id: str, *, after: int = 0, owner: OwnerFilter = ANY_OWNER
     ) -> list[Event]:
-        return [it async for it in self._run(run_id, owner).read(after, "raw", follow=False)]
+        """Return a run's stored events, as `Runtime.events` does."""
+        return [
+            event async for event in self._handle(run_id, owner).read(after, "raw", follow=False)
+        ]
 
     async def result(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> CapabilityResult:
-        return await self._run(run_id, owner).standing()
+        """Return a run's result so far, as `Runtime.result` does."""
+        return await self._handle(run_id, owner).current_result()
 
     async def report(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> NodeReport:
+        """Return a run's tree of calls, as `Runtime.report` does."""
         report = (await self.result(run_id, owner=owner)).node_report
         assert report
         return report
@@ -271,9 +309,12 @@ class RemoteRuntime:
         format: str = "recording",
         owner: OwnerFilter = ANY_OWNER,
     ) -> None:
-        """A recording names its manifest as if it lay beside it."""
+        """Write a run to a local file, as `Runtime.export` does.
+
+        A recording refers to its manifest as if both were in the same folder.
+        """
         if format == "recording":
-            route = f"{self._run(run_id, owner).route}/recording"
+            route = f"{self._handle(run_id, owner).route}/recording"
             reply = await self._server.send("GET", route, {"owner": owner})
             await asyncio.to_thread(write_text, reply.content.decode(), Path(path))
         else:
@@ -281,26 +322,29 @@ class RemoteRuntime:
             await asyncio.to_thread(write, await self.events(run_id, owner=owner), Path(path))
 
     async def delete(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> None:
-        await self._server.send("DELETE", self._run(run_id, owner).route, {"owner": owner})
+        """Delete a run, as `Runtime.delete` does."""
+        await self._server.send("DELETE", self._handle(run_id, owner).route, {"owner": owner})
 
     async def prune(self, *, older_than_s: float, owner: OwnerFilter = ANY_OWNER) -> list[str]:
+        """Delete old runs that have ended, as `Runtime.prune` does."""
         return list(await self._server.post("prune", owner, older_than_s=older_than_s))
 
     async def erase(self, *, owner: str | None) -> None:
+        """Delete all of one owner's data, as `Runtime.erase` does."""
         if not isinstance(owner, str | None):
             raise ConfigError("erase takes the name of one owner")
         await self._server.send("POST", "erase", {}, {"owner": owner})
 
-    def _run(self, run_id: str, owner: OwnerFilter) -> RemoteHandle:
+    def _handle(self, run_id: str, owner: OwnerFilter) -> RemoteHandle:
         return RemoteHandle(self._server, run_id, owner)
 
     async def _post(self, route: str, /, **body: Any) -> RemoteHandle:
         if body.pop("deps", None) is not None:
-            raise ConfigError("`deps` cannot cross to a server; give its runtime a deps_factory")
+            raise ConfigError("`deps` cannot be sent to a server; give its runtime a deps_factory")
         if "budget" in body:
             body["budget"] = figures_of(body["budget"]) or None
         owner = body.pop("owner", ANY_OWNER)
         accepted = await self._server.post(route, owner, **body)
         for warning in accepted.get("warnings", ()):
             log("warning", "request.unused", run_id=accepted["run_id"], warning=warning)
-        return self._run(accepted["run_id"], owner)
+        return self._handle(accepted["run_id"], owner)

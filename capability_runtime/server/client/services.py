@@ -1,4 +1,4 @@
-"""A server's sessions and skills, with the verbs that people use on them day to day."""
+"""The sessions and skills of a served runtime."""
 
 import builtins
 from collections.abc import Mapping
@@ -14,35 +14,45 @@ from capability_runtime.specs.values import JsonObject
 
 
 class RemoteSessions:
+    """A server's sessions. Each method works like that of `Runtime.sessions`."""
+
     new_id = staticmethod(Sessions.new_id)
 
     def __init__(self, server: Connection) -> None:
         self._server = server
 
     async def list(self, *, owner: OwnerFilter = ANY_OWNER) -> builtins.list[SessionInfo]:
-        return [build(SessionInfo, it) for it in await self._server.get("sessions", owner=owner)]
+        """List sessions, as `Sessions.list` does."""
+        return [
+            build(SessionInfo, info) for info in await self._server.get("sessions", owner=owner)
+        ]
 
     async def latest(self, *, owner: str | None = None) -> SessionInfo | None:
+        """Return an owner's latest session, as `Sessions.latest` does."""
         sessions = await self.list(owner=ANY_OWNER if owner is None else owner)
         return next((session for session in sessions if session.owner == owner), None)
 
     async def get(
         self, id: str, *, at: str | None = None, owner: OwnerFilter = ANY_OWNER
     ) -> Session:
+        """Return a session, as `Sessions.get` does."""
         return build(Session, await self._server.get("session", id=id, at=at, owner=owner))
 
     async def search(
         self, text: str, *, limit: int = 50, owner: OwnerFilter = ANY_OWNER
     ) -> builtins.list[SessionHit]:
+        """Search the sessions' text, as `Sessions.search` does."""
         hits = await self._server.get("session-search", text=text, limit=limit, owner=owner)
-        return [build(SessionHit, it) for it in hits]
+        return [build(SessionHit, hit) for hit in hits]
 
     async def export(
         self, id: str, format: Format = "markdown", *, owner: OwnerFilter = ANY_OWNER
     ) -> str:
+        """Render a session as text, as `Sessions.export` does."""
         return (await self.get(id, owner=owner)).render(format)
 
     async def append(self, id: str, message: Mapping[str, Any], *, owner: str | None = None) -> str:
+        """Append a message to a session, as `Sessions.append` does."""
         named = ANY_OWNER if owner is None else owner  # as for a new run
         return str(await self._server.post("session/append", named, id=id, message=message))
 
@@ -55,57 +65,71 @@ class RemoteSessions:
         name: str | None = None,
         owner: OwnerFilter = ANY_OWNER,
     ) -> Session:
-        how = {"id": id, "entry": entry, "edit": edit, "name": name}
-        return build(Session, await self._server.post("session/branch", owner, **how))
+        """Continue a session from an earlier entry, as `Sessions.branch` does."""
+        body = {"id": id, "entry": entry, "edit": edit, "name": name}
+        return build(Session, await self._server.post("session/branch", owner, **body))
 
     async def delete(self, id: str, *, owner: OwnerFilter = ANY_OWNER) -> str:
+        """Delete a session, as `Sessions.delete` does."""
         reply = await self._server.send("DELETE", "session", {"id": id, "owner": owner})
         return str(reply.json())
 
 
 class RemoteSkills:
+    """A server's skills. Each method works like that of `Runtime.skills`."""
+
     def __init__(self, server: Connection) -> None:
         self._server = server
 
     async def list(
         self, *, owner: OwnerFilter = ANY_OWNER, status: SkillStatus | None = None
     ) -> builtins.list[Skill]:
-        return [_skill(it) for it in await self._server.get("skills", status=status, owner=owner)]
+        """List skills, as `Skills.list` does."""
+        return [
+            _skill(wire) for wire in await self._server.get("skills", status=status, owner=owner)
+        ]
 
     async def search(
         self, text: str, *, owner: OwnerFilter = ANY_OWNER, limit: int | None = 10
     ) -> builtins.list[Skill]:
+        """Return the best matching skills, as `Skills.search` does."""
         found = await self._server.get("skills", search=text, owner=owner)
-        return [_skill(it) for it in found[:limit]]
+        return [_skill(wire) for wire in found[:limit]]
 
     async def get(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
-        return _skill((await self._standing(name, owner))["skill"])
+        """Return a skill, as `Skills.get` does."""
+        return _skill((await self._details(name, owner))["skill"])
 
     async def records(
         self, skill: str | Skill, *, owner: OwnerFilter = ANY_OWNER
     ) -> builtins.list[SkillRecord]:
-        return [build(SkillRecord, it) for it in (await self._standing(skill, owner))["records"]]
+        """Return a skill's records, as `Skills.records` does."""
+        return [build(SkillRecord, wire) for wire in (await self._details(skill, owner))["records"]]
 
     async def stats(self, skill: str | Skill, *, owner: OwnerFilter = ANY_OWNER) -> SkillStats:
-        return build(SkillStats, (await self._standing(skill, owner))["stats"])
+        """Return a skill's statistics, as `Skills.stats` does."""
+        return build(SkillStats, (await self._details(skill, owner))["stats"])
 
     async def publish(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
+        """Publish a skill, as `Skills.publish` does."""
         return _skill(await self._server.post("skill/publish", owner, name=name))
 
     async def demote(self, name: str, *, owner: OwnerFilter = ANY_OWNER, reason: str = "") -> Skill:
+        """Demote a skill, as `Skills.demote` does."""
         return _skill(await self._server.post("skill/demote", owner, name=name, reason=reason))
 
     async def delete(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
+        """Delete a skill, as `Skills.delete` does."""
         reply = await self._server.send("DELETE", "skill", {"name": name, "owner": owner})
         return _skill(reply.json())
 
-    async def _standing(self, skill: str | Skill, owner: OwnerFilter) -> JsonObject:
+    async def _details(self, skill: str | Skill, owner: OwnerFilter) -> JsonObject:
         if isinstance(skill, Skill):
             owner = (skill.owner or ANY_OWNER) if owner is ANY_OWNER else owner
             skill = skill.name
-        standing: JsonObject = await self._server.get("skill", name=skill, owner=owner)
-        return standing
+        details: JsonObject = await self._server.get("skill", name=skill, owner=owner)
+        return details
 
 
 def _skill(wire: JsonObject) -> Skill:
-    return build(Skill, wire, folder=None)  # which is on another machine
+    return build(Skill, wire, folder=None)  # the folder is on another machine

@@ -16,7 +16,12 @@ __all__ = ["mcp_server"]
 
 
 def mcp_server(runtime: Runtime, *, owner: str | None = None) -> "Server[Any]":
-    """A server of the `mcp` SDK, for any of its transports. Its runs belong to `owner`."""
+    """Return an MCP server whose tools are the runtime's public capabilities.
+
+    It is a server of the `mcp` SDK, so it works with any of that SDK's transports. Each tool call
+    is a stored run that belongs to `owner`. Raises `ConfigError` if the `mcp` extra is not
+    installed.
+    """
     require_extra("mcp.server", "mcp")
     from capability_runtime.server.mcp.server import ToolServer
 

@@ -1,4 +1,4 @@
-"""One tool call: a run, seen through until it ends or nobody here can answer its waits."""
+"""Runs one tool call and reports its progress, until it ends or the client cannot answer."""
 
 import asyncio
 import json
@@ -42,38 +42,40 @@ HEARTBEAT_S = 10.0  # many clients give up on a call that has long been silent
 
 
 @dataclass
-class Place:
-    """How far a call's reports have come."""
+class ProgressState:
+    """The last event that was reported, and how many reports have been sent."""
 
     seq: int = 0
     reports: int = 0
 
 
 class Progress:
-    """The figure only counts the reports, since nobody knows how much a run has left to do."""
+    """Reports what a run is doing. The number counts reports, as the total is unknown."""
 
-    def __init__(self, place: Place, report: Callable[[int, None, str], Awaitable[None]]) -> None:
-        self._place, self._report = place, report
+    def __init__(
+        self, state: ProgressState, report: Callable[[int, None, str], Awaitable[None]]
+    ) -> None:
+        self._state, self._report = state, report
         self._message = "running"
         self._changed = asyncio.Event()
         self._totals: dict[str, int] = {}
         self._done: Counter[str] = Counter()
 
     async def follow(self, run: RunHandle) -> None:
-        """Until it is cancelled."""
+        """Send reports until this is cancelled."""
         async with anyio.create_task_group() as group:
             group.start_soon(self._send)
-            with suppress(RuntimeFrameworkError):  # whoever awaits the result meets it too
+            with suppress(RuntimeFrameworkError):  # awaiting the result raises it too
                 async with aclosing(run.events(through_waits=True)) as events:
                     async for event in events:
-                        self._see(event)
+                        self._apply(event)
 
-    def _see(self, event: Event) -> None:
-        if (message := self._words(event)) and (event.seq or 0) > self._place.seq:
-            self._message, self._place.seq = message, event.seq or 0
+    def _apply(self, event: Event) -> None:
+        if (message := self._describe(event)) and (event.seq or 0) > self._state.seq:
+            self._message, self._state.seq = message, event.seq or 0
             self._changed.set()
 
-    def _words(self, event: Event) -> str | None:
+    def _describe(self, event: Event) -> str | None:
         match event:
             case LoopStarted():
                 self._totals[event.path], self._done[event.path] = event.total, 0
@@ -99,8 +101,8 @@ class Progress:
             with anyio.move_on_after(HEARTBEAT_S):
                 await self._changed.wait()
             self._changed.clear()
-            self._place.reports += 1
-            await self._report(self._place.reports, None, self._message)
+            self._state.reports += 1
+            await self._report(self._state.reports, None, self._message)
             await anyio.sleep(PAUSE_S)
 
 
@@ -110,18 +112,19 @@ POLL_S = 0.25
 
 
 @dataclass
-class _State(Place):
-    """What a call must remember from one request to the next. The client carries it, sealed."""
+class _State(ProgressState):
+    """What a call remembers between requests. The client carries it, sealed by the SDK."""
 
     run_id: str | None = None
     asked: list[str] = field(default_factory=list)
-    complaints: dict[str, list[str]] = field(default_factory=dict)
+    errors: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Call:
-    """From 2026-07-28 on, a server returns its forms and is called again with the replies.
+    """One tool call.
 
-    Before that, it sends each form as a request of its own while the call stays open.
+    From protocol version 2026-07-28, a server returns its forms and is called again with the
+    replies. Before that, it sends each form as a request while the call stays open.
     """
 
     def __init__(
@@ -133,17 +136,17 @@ class Call:
     ) -> None:
         self._runtime, self._owner, self._context, self._params = runtime, owner, context, params
         self._state = _State(**json.loads(params.request_state or "{}"))
-        self._may_ask = _shows_forms(context)
+        self._may_ask = _supports_forms(context)
 
     @property
     def run_id(self) -> str | None:
         return self._state.run_id
 
-    async def see_through(self) -> CapabilityResult | types.InputRequiredResult:
+    async def run(self) -> CapabilityResult | types.InputRequiredResult:
         if self.run_id:
             await self._take_replies()
         while True:
-            result = await self._leg()
+            result = await self._start_or_join()
             waits = [wait for wait in result.waits if wait.kind != "timer"][:MAX_FORMS]
             if not (result.status is CapabilityStatus.PENDING and waits and self._may_ask):
                 return result
@@ -152,20 +155,20 @@ class Call:
             if reply := await self._elicit(waits[0]):
                 await self._answer(waits[0], reply)
 
-    async def _leg(self) -> CapabilityResult:
-        """Starts the run or joins it. Unlike `resume`, that never tries a failed one again."""
+    async def _start_or_join(self) -> CapabilityResult:
+        """Start or join the run, and await its result. A failed run is never retried."""
         name, input = self._params.name, self._params.arguments
-        if self.run_id:  # one that has been deleted must not begin again
+        if self.run_id:  # a run that has been deleted must not start again
             await self._runtime.attach(self.run_id, owner=self._owner)
-        with anyio.CancelScope(shield=True):  # or there could be a run that nobody knows to cancel
+        with anyio.CancelScope(shield=True):  # so that the run's id is known for cancelling it
             run = await self._runtime.start(name, input, run_id=self.run_id, owner=self._owner)
             self._state.run_id = run.run_id
         progress = Progress(self._state, self._context.session.report_progress)
-        async with _meanwhile(partial(progress.follow, run)):
+        async with _in_background(partial(progress.follow, run)):
             return await run.result()
 
     def _form(self, wait: Wait) -> types.ElicitRequestFormParams:
-        return form_for(wait, self._state.complaints.get(wait.id, [None])[-1])
+        return form_for(wait, self._state.errors.get(wait.id, [None])[-1])
 
     def _forms_for(self, waits: list[Wait]) -> types.InputRequiredResult:
         self._state.asked = [wait.id for wait in waits]
@@ -184,16 +187,16 @@ class Call:
                 await self._answer(wait, reply)
 
     async def _elicit(self, wait: Wait) -> types.ElicitResult | None:
-        """The form is withdrawn if the wait expires, or is answered elsewhere."""
+        """Ask with a form, which is withdrawn if the wait expires or is answered elsewhere."""
         form, session = self._form(wait), self._context.session
 
         async def withdraw_once_closed() -> None:
-            with suppress(RuntimeFrameworkError):  # the next leg meets it too
+            with suppress(RuntimeFrameworkError):  # `_start_or_join` raises it too
                 while await self._is_open(wait):
                     await anyio.sleep(POLL_S)
             asking.cancel()
 
-        async with _meanwhile(withdraw_once_closed):
+        async with _in_background(withdraw_once_closed):
             with anyio.CancelScope() as asking:
                 try:
                     return await session.elicit_form(
@@ -206,7 +209,7 @@ class Call:
     async def _is_open(self, wait: Wait) -> bool:
         waits = await self._runtime.waits(wait.run_id, owner=self._owner)
         has_expired = wait.due_at is not None and wait.due_at <= time.time()
-        return not has_expired and any(it.id == wait.id for it in waits)
+        return not has_expired and any(other.id == wait.id for other in waits)
 
     async def _answer(self, wait: Wait, reply: types.ElicitResult) -> None:
         client = self._context.session.client_params
@@ -218,13 +221,13 @@ class Call:
             with suppress(ConflictError):  # another answer, or its expiry, came first
                 await self._runtime.answer(wait.run_id, wait.id, value, by=by, owner=self._owner)
         except InvalidInputError as error:
-            (complaints := self._state.complaints.setdefault(wait.id, [])).append(str(error))
-            self._may_ask &= len(complaints) < MAX_TRIES
+            (errors := self._state.errors.setdefault(wait.id, [])).append(str(error))
+            self._may_ask &= len(errors) < MAX_TRIES
 
 
 @asynccontextmanager
-async def _meanwhile(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
-    """Unlike a task group, this leaves the block's errors as they are."""
+async def _in_background(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    """Run `work` during a block. Unlike a task group, this does not wrap the block's errors."""
     scope = anyio.CancelScope()
 
     async def in_scope() -> None:
@@ -240,8 +243,8 @@ async def _meanwhile(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIter
             await task
 
 
-def _shows_forms(context: ServerRequestContext[Any]) -> bool:
-    """A client that names no mode of elicitation means forms."""
+def _supports_forms(context: ServerRequestContext[Any]) -> bool:
+    """Return whether the client shows forms. One that names no elicitation mode does."""
     offered = context.session.client_capabilities
     modes = offered.elicitation if offered else None
     return modes is not None and (modes.form is not None or modes.url is None)

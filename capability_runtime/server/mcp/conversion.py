@@ -1,4 +1,4 @@
-"""A wait as an elicitation form, and what the person did with the form as its answer."""
+"""Converts capabilities to MCP tools, results to tool results, and waits to elicitation forms."""
 
 import json
 import re
@@ -37,24 +37,24 @@ def tool_of(capability: CapabilityDescriptor) -> types.Tool:
 
 
 def _is_wrapped(capability: CapabilityDescriptor) -> bool:
-    """Before 2026-07-28, MCP's structured results are objects and nothing else."""
+    """Return whether the output needs wrapping. Before 2026-07-28, MCP allows only objects."""
     return bool(capability.output_schema and capability.output_schema.get("type") != "object")
 
 
 def _output_schema(capability: CapabilityDescriptor) -> JsonObject | None:
     if not _is_wrapped(capability):
         return capability.output_schema or None
-    fields = {"result": _moved(capability.output_schema, "#/properties/result")}
+    fields = {"result": _rebased(capability.output_schema, "#/properties/result")}
     return {"type": "object", "properties": fields, "required": ["result"]}
 
 
-def _moved(schema: JsonValue, to: str) -> JsonValue:
-    """With its references to its own parts still good."""
+def _rebased(schema: JsonValue, to: str) -> JsonValue:
+    """Return a schema whose internal references are valid when it is nested at `to`."""
     if isinstance(schema, list):
-        return [_moved(it, to) for it in schema]
+        return [_rebased(item, to) for item in schema]
     if not isinstance(schema, dict) or isinstance(schema.get("$id"), str):
         return schema
-    moved = {key: _moved(value, to) for key, value in schema.items()}
+    moved = {key: _rebased(value, to) for key, value in schema.items()}
     if isinstance(target := schema.get("$ref"), str) and target.partition("/")[0] == "#":
         moved["$ref"] = to + target[1:]
     return moved
@@ -63,19 +63,19 @@ def _moved(schema: JsonValue, to: str) -> JsonValue:
 def result_of(
     capability: CapabilityDescriptor, result: CapabilityResult, next_steps: str = ""
 ) -> types.CallToolResult:
-    """All but a success is an error, since only a success has the output that was promised."""
+    """Convert a run's result. Anything but a success is an error, as it lacks the output."""
     warnings = [dict(warning) for warning in result.warnings]
-    facts = {"run_id": result.run_id, "status": result.status.value, "warnings": warnings}
+    meta = {"run_id": result.run_id, "status": result.status.value, "warnings": warnings}
     if result.status is not CapabilityStatus.SUCCESS:
-        more = {"error_code": result.error_code, "waits": [it.to_dict() for it in result.waits]}
-        said = error_result(f"{_explain(result)}\n\n{next_steps}".strip())
-        said.content += _warning_blocks(result)
-        said.meta = {"caprt/run": facts | more}
-        return said
+        more = {"error_code": result.error_code, "waits": [wait.to_dict() for wait in result.waits]}
+        failure = error_result(f"{_explain(result)}\n\n{next_steps}".strip())
+        failure.content += _warning_blocks(result)
+        failure.meta = {"caprt/run": meta | more}
+        return failure
     output = result.output
-    blocks = [_block(it) for it in output] if images_in(output) else [_text(as_text(output))]
+    blocks = [_block(part) for part in output] if images_in(output) else [_text(as_text(output))]
     given = types.CallToolResult(
-        content=blocks + _warning_blocks(result), _meta={"caprt/run": facts}
+        content=blocks + _warning_blocks(result), _meta={"caprt/run": meta}
     )
     if _is_wrapped(capability) or isinstance(output, dict):
         given.structured_content = {"result": output} if _is_wrapped(capability) else output
@@ -87,7 +87,7 @@ def error_result(text: str) -> types.CallToolResult:
 
 
 def _warning_blocks(result: CapabilityResult) -> list[types.ContentBlock]:
-    """In the content too, since a model is not shown `_meta`."""
+    """Return the warnings as content, since a model is not shown `_meta`."""
     shown = result.warnings[:_WARNINGS_SHOWN]
     lines = [f"Warning at {warning.path}: {warning.message}" for warning in shown]
     if more := len(result.warnings) - len(shown):
@@ -125,14 +125,14 @@ def _text(text: str) -> types.ContentBlock:
 
 
 LATER = object()
-"""The person leaves the wait open."""
+"""The answer of a person who leaves the wait open."""
 
 _APPROVAL: JsonObject = {
     "approved": {"type": "boolean", "title": "Allow this call"},
     "reason": {"type": "string", "title": "Reason"},
     "remember": {"type": "boolean", "title": "The same for its other calls in this run"},
 }
-_DOUBT: JsonObject = {
+_IN_DOUBT: JsonObject = {
     "answer": {"type": "string", "title": "What to do", "enum": ["retry", "fail", "done"]},
     "output": {"type": "string", "title": "If it is done, its output as JSON"},
 }
@@ -145,17 +145,17 @@ _KEYWORDS = {
 }
 
 
-def form_for(wait: Wait, complaint: str | None = None) -> types.ElicitRequestFormParams:
+def form_for(wait: Wait, error: str | None = None) -> types.ElicitRequestFormParams:
     message, required = wait.prompt, ["answer"]
     if wait.kind == "approval":
         # Not the prompt, which cuts a long input short.
-        message = f"Allow {wait.capability} with this input?\n{_shown(wait.input)}"
+        message = f"Allow {wait.capability} with this input?\n{_printable(wait.input)}"
         fields, required = _APPROVAL, ["approved"]
     elif wait.kind == "in_doubt":
-        fields = _DOUBT
+        fields = _IN_DOUBT
         message = (
             f"{wait.capability} was interrupted, and may or may not have taken effect. "
-            f"Its input was:\n{_shown(wait.input)}"
+            f"Its input was:\n{_printable(wait.input)}"
         )
     elif flat := _flat_fields(wait.schema):
         fields, required = flat, (wait.schema or {}).get("required", [])
@@ -163,13 +163,13 @@ def form_for(wait: Wait, complaint: str | None = None) -> types.ElicitRequestFor
         as_json = {"type": "string", "description": f"JSON that fits {json.dumps(wait.schema)}"}
         fields = {"answer": {"title": "Answer", **(_field(wait.schema) or as_json)}}
     return types.ElicitRequestFormParams(
-        message=f"That answer was not taken: {complaint}\n\n{message}" if complaint else message,
+        message=f"That answer was not taken: {error}\n\n{message}" if error else message,
         requested_schema={"type": "object", "properties": fields, "required": required},
     )
 
 
 def answer_from(wait: Wait, reply: types.ElicitResult) -> object:
-    """Raises `InvalidInputError`. What this lets through, `Runtime.answer` checks."""
+    """Return the answer in a reply, for `Runtime.answer` to check. Raises `InvalidInputError`."""
     if reply.action != "accept":
         return False if (reply.action, wait.kind) == ("decline", "approval") else LATER
     given = {key: value for key, value in (reply.content or {}).items() if value is not None}
@@ -186,7 +186,7 @@ def answer_from(wait: Wait, reply: types.ElicitResult) -> object:
 
 
 def _field(schema: JsonValue) -> JsonObject | None:
-    """`None` if no field of a form can hold such a value."""
+    """Return the form field for a schema, or `None` if no field can hold such a value."""
     if not isinstance(schema, dict):
         return None
     choices = schema.get("enum", ())
@@ -202,19 +202,19 @@ def _field(schema: JsonValue) -> JsonObject | None:
 
 
 def _flat_fields(schema: JsonObject | None) -> JsonObject | None:
-    fields = {name: _field(it) for name, it in (schema or {}).get("properties", {}).items()}
+    fields = {name: _field(field) for name, field in (schema or {}).get("properties", {}).items()}
     return fields if fields and all(fields.values()) else None
 
 
 def _parsed(text: JsonValue) -> JsonValue:
-    """What is not JSON is left as it is, for the wait's schema to take or refuse."""
+    """Parse JSON. Other text is returned unchanged, for the wait's schema to accept or refuse."""
     try:
         return json.loads(text)
     except (ValueError, TypeError, RecursionError):
         return text
 
 
-def _shown(value: JsonValue) -> str:
-    """Characters that could hide or reorder what the person reads are spelled out."""
+def _printable(value: JsonValue) -> str:
+    """Format JSON, escaping characters that could hide or reorder what the person reads."""
     text = json.dumps(value, ensure_ascii=False, indent=2)
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)

@@ -1,4 +1,4 @@
-"""The MCP server: which tools there are, and what becomes of a run whose caller has gone."""
+"""The MCP server, which lists tools, dispatches calls, and handles callers that disconnect."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -37,7 +37,9 @@ _cancelled: ContextVar[set[str] | None] = ContextVar("cancelled", default=None)
 
 
 async def _list_waits(result: CapabilityResult) -> str:
-    return "\n".join(f"{it.kind} {it.id} at {it.path}: {it.prompt}" for it in result.waits)
+    return "\n".join(
+        f"{wait.kind} {wait.id} at {wait.path}: {wait.prompt}" for wait in result.waits
+    )
 
 
 class ToolServer(Server[None]):
@@ -58,7 +60,7 @@ class ToolServer(Server[None]):
         """The runs whose calls were under way when their connection closed."""
 
     async def run(self, read_stream: Any, *args: Any, **kwargs: Any) -> None:
-        """Notes cancellations, since the SDK stops a handler in the same way when it closes."""
+        """Serve, and record cancellations. The SDK stops a handler the same way on a disconnect."""
         cancelled: set[str] = set()
         send, receive = anyio.create_memory_object_stream[SessionMessage | Exception]()
         token = _cancelled.set(cancelled)
@@ -76,10 +78,15 @@ class ToolServer(Server[None]):
             yield
 
     def _public(self) -> dict[str, CapabilityDescriptor]:
-        return {it.id: it for it in self._runtime.list_capabilities(visibility="public")}
+        return {
+            capability.id: capability
+            for capability in self._runtime.list_capabilities(visibility="public")
+        }
 
     async def _list_tools(self, *_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[tool_of(it) for it in self._public().values()])
+        return types.ListToolsResult(
+            tools=[tool_of(capability) for capability in self._public().values()]
+        )
 
     async def _call_tool(
         self, context: ServerRequestContext[None], params: types.CallToolRequestParams
@@ -90,7 +97,7 @@ class ToolServer(Server[None]):
             )
         call = Call(self._runtime, self._owner, context, params)
         try:
-            result = await call.see_through()
+            result = await call.run()
             if isinstance(result, types.InputRequiredResult):
                 return result
             is_open = result.status in (CapabilityStatus.PENDING, CapabilityStatus.RUNNING)
@@ -99,11 +106,11 @@ class ToolServer(Server[None]):
             return error_result(f"Run {call.run_id}: {error}" if call.run_id else str(error))
         except anyio.get_cancelled_exc_class():
             if call.run_id:
-                await self._let_go(call.run_id, context.request_id)
+                await self._abandon(call.run_id, context.request_id)
             raise
         return result_of(public[name], result, next_steps)
 
-    async def _let_go(self, run_id: str, request_id: object) -> None:
+    async def _abandon(self, run_id: str, request_id: object) -> None:
         cancelled = _cancelled.get()
         if cancelled is not None and str(request_id) not in cancelled:
             self.cut_short.append(run_id)

@@ -1,4 +1,4 @@
-"""Serves on files that, unlike the SDK's own, can be left while a read or a write is blocked."""
+"""A stdio transport that, unlike the SDK's, can exit while a read or a write is blocked."""
 
 import asyncio
 import threading
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 async def serve(server: Server[Any], incoming: Any, outgoing: Any) -> None:
-    """Until `incoming` ends. Both are text files, and `outgoing` has no buffer."""
+    """Serve until `incoming` ends. Both are text files, and `outgoing` must be unbuffered."""
     async with stdio_server(_File(incoming), _File(outgoing)) as (requests, responses):
         await server.run(requests, responses, server.create_initialization_options())
 
@@ -31,7 +31,7 @@ class _File(anyio.AsyncFile[str]):
 
 
 async def _in_daemon(work: Callable[[], T]) -> T:
-    """A pool's thread would keep the process from exiting."""
+    """Run `work` in a daemon thread, since a pool's thread would keep the process alive."""
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()
 

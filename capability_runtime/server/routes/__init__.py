@@ -1,1 +1,1 @@
-"""The routes under `/v1`, a file for each kind of thing."""
+"""The routes under `/v1`."""

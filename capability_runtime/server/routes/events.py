@@ -1,4 +1,4 @@
-"""A run's events, and the snapshots that they fold to."""
+"""Routes that serve a run's events and snapshots."""
 
 import asyncio
 import time
@@ -44,11 +44,13 @@ async def events(
     through_waits: Annotated[bool, Query(description="False ends it when the run parks.")] = True,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
 ) -> Response:
-    """Ends when the run does. `Last-Event-ID` takes the place of `after`."""
+    """Stream the run's events until it ends. `Last-Event-ID` overrides `after`."""
     after = after if last_event_id is None else last_event_id
     if not follow:
         stored = await caller.runtime.events(run_id, after=after, owner=caller.scope)
-        return stream(caller.view.events(_each(stored, level)), caller.settings.heartbeat_s, format)
+        return stream(
+            caller.view.events(_at_level(stored, level)), caller.settings.heartbeat_s, format
+        )
     run = await caller.runtime.attach(run_id, owner=caller.scope)
     followed = run.events(after, level, through_waits=through_waits)
     return stream(caller.view.events(followed), caller.settings.heartbeat_s, format)
@@ -56,44 +58,46 @@ async def events(
 
 @router.get("/runs/{run_id}/snapshot", response_model=schemas.Snapshot)
 async def snapshot(caller: Caller, run_id: RunId) -> Json:
-    folded = await _folded(caller, run_id)
-    return await asyncio.to_thread(lambda: Json(_shown(caller, folded.to_dict())))
+    current = await _load_snapshot(caller, run_id)
+    return await asyncio.to_thread(lambda: Json(_redacted(caller, current.to_dict())))
 
 
 @router.get("/runs/{run_id}/snapshots", **_streamed("sse"))
 async def snapshots(caller: Caller, run_id: RunId) -> Response:
-    """A whole snapshot, and then others that hold only the nodes that have changed."""
+    """Stream a whole snapshot, followed by snapshots of only the nodes that have changed."""
     run = await caller.runtime.attach(run_id, owner=caller.scope)
-    return stream(_changes(caller, run, await _folded(caller, run_id)), caller.settings.heartbeat_s)
+    return stream(
+        _changes(caller, run, await _load_snapshot(caller, run_id)), caller.settings.heartbeat_s
+    )
 
 
-async def _each(events: list[Event], level: Level) -> AsyncGenerator[Event]:
+async def _at_level(events: list[Event], level: Level) -> AsyncGenerator[Event]:
     for event in events:
         if event.level in LEVELS[level]:
             yield event
 
 
-async def _folded(caller: Access, run_id: str) -> Snapshot:
+async def _load_snapshot(caller: Access, run_id: str) -> Snapshot:
     events = await caller.runtime.events(run_id, owner=caller.scope)
     return await asyncio.to_thread(Snapshot, map(caller.view.for_summary, events))
 
 
-def _shown(caller: Access, snapshot: JsonObject) -> JsonObject:
+def _redacted(caller: Access, snapshot: JsonObject) -> JsonObject:
     return {**snapshot, "warnings": caller.view.warnings(snapshot["warnings"])}
 
 
 async def _changes(
     caller: Access, run: RunHandle, snapshot: Snapshot
 ) -> AsyncGenerator[JsonObject]:
-    yield _shown(caller, await asyncio.to_thread(snapshot.changes))
-    has_news, told_at = False, 0.0
+    yield _redacted(caller, await asyncio.to_thread(snapshot.changes))
+    has_changed, sent_at = False, 0.0
     async with aclosing(batches(run.events(snapshot.seq, through_waits=True), TICK_S)) as source:
         async for batch in source:
             for event in batch:
                 snapshot.apply(caller.view.for_summary(event))
-                has_news = True
-            if has_news and time.monotonic() - told_at >= TICK_S:
-                yield _shown(caller, snapshot.changes())
-                has_news, told_at = False, time.monotonic()
-    if has_news:
-        yield _shown(caller, snapshot.changes())
+                has_changed = True
+            if has_changed and time.monotonic() - sent_at >= TICK_S:
+                yield _redacted(caller, snapshot.changes())
+                has_changed, sent_at = False, time.monotonic()
+    if has_changed:
+        yield _redacted(caller, snapshot.changes())

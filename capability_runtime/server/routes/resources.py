@@ -1,4 +1,7 @@
-"""Skills, and their standing."""
+"""Routes for capabilities, sessions and skills.
+
+A session is named in the query or the body, since its id may contain slashes.
+"""
 
 import sys
 from dataclasses import asdict
@@ -47,26 +50,28 @@ class Branch(Body):
 
 @sessions.get("/sessions", response_model=list[SessionInfo])
 async def list_sessions(caller: Caller) -> Json:
-    return Json([asdict(it) for it in await caller.runtime.sessions.list(owner=caller.scope)])
+    return Json([asdict(info) for info in await caller.runtime.sessions.list(owner=caller.scope)])
 
 
 @sessions.get("/session-search", response_model=list[SessionHit])
 async def search_sessions(
     caller: Caller, text: str, limit: Annotated[int, Query(ge=0, lt=2**31)] = 50
 ) -> Json:
-    most = limit if caller.is_operator else sys.maxsize
-    hits = await caller.runtime.sessions.search(text, limit=most, owner=caller.scope)
+    fetched = limit if caller.is_operator else sys.maxsize
+    hits = await caller.runtime.sessions.search(text, limit=fetched, owner=caller.scope)
     return Json([asdict(hit) for hit in caller.view.session_hits(hits)[:limit]])
 
 
 @sessions.get("/session", response_model=Session)
 async def get_session(caller: Caller, id: str, at: str | None = None) -> Json:
-    return _whole(caller, await caller.runtime.sessions.get(id, at=at, owner=caller.scope))
+    return _session_response(
+        caller, await caller.runtime.sessions.get(id, at=at, owner=caller.scope)
+    )
 
 
 @sessions.post("/session/append")
 async def append_to_session(caller: Caller, body: NewMessage) -> str:
-    """Gives the new entry's id."""
+    """Append a message to a session, and return the new entry's id."""
     permissions.check_messages(caller, [body.message])
     return await caller.runtime.sessions.append(body.id, body.message, owner=caller.owner)
 
@@ -78,16 +83,18 @@ async def branch_session(caller: Caller, body: Branch) -> Json:
         edited = (entry for entry in session.entries if entry.get("id") == session.leaf)
         roles = [entry["message"]["role"] for entry in edited if entry["type"] == "message"]
         permissions.check_messages(caller, [{"role": role} for role in roles])
-    return _whole(caller, await caller.runtime.sessions.branch(**dict(body), owner=caller.scope))
+    return _session_response(
+        caller, await caller.runtime.sessions.branch(**dict(body), owner=caller.scope)
+    )
 
 
 @sessions.delete("/session")
 async def delete_session(caller: Caller, id: str) -> str:
-    """Gives the whole id of the session that is gone."""
+    """Delete a session, and return its full id."""
     return await caller.runtime.sessions.delete(id, owner=caller.scope)
 
 
-def _whole(caller: Access, session: Session) -> Json:
+def _session_response(caller: Access, session: Session) -> Json:
     session = caller.view.session(session)
     return Json({**session.to_dict(), "conversation": session.conversation})
 
@@ -100,7 +107,7 @@ class Demotion(Publication):
     reason: str = ""
 
 
-class SkillStanding(BaseModel):
+class SkillDetails(BaseModel):
     skill: Skill
     stats: SkillStats
     records: list[SkillRecord]
@@ -116,33 +123,39 @@ async def list_skills(
         found = await caller.runtime.skills.list(owner=caller.scope)
     else:
         found = await caller.runtime.skills.search(search, owner=caller.scope, limit=None)
-    return Json([_shown(caller, skill) for skill in found if status in (None, skill.status)])
+    return Json(
+        [_visible_skill(caller, skill) for skill in found if status in (None, skill.status)]
+    )
 
 
-@skills.get("/skill", response_model=SkillStanding)
+@skills.get("/skill", response_model=SkillDetails)
 async def get_skill(caller: Caller, name: str) -> Json:
     skill = await caller.runtime.skills.get(name, owner=caller.scope)
     records = await caller.runtime.skills.records(skill, owner=caller.scope)
-    standing = {"stats": asdict(stats_of(records)), "records": list(map(asdict, records))}
-    return Json({"skill": _shown(caller, skill), **standing})
+    usage = {"stats": asdict(stats_of(records)), "records": list(map(asdict, records))}
+    return Json({"skill": _visible_skill(caller, skill), **usage})
 
 
 @skills.post("/skill/publish", response_model=Skill)
 async def publish_skill(caller: Caller, body: Publication) -> Json:
     permissions.require_operator(caller, "publish a skill")
-    return Json(_shown(caller, await caller.runtime.skills.publish(body.name, owner=caller.scope)))
+    return Json(
+        _visible_skill(caller, await caller.runtime.skills.publish(body.name, owner=caller.scope))
+    )
 
 
 @skills.post("/skill/demote", response_model=Skill)
 async def demote_skill(caller: Caller, body: Demotion) -> Json:
     skill = await caller.runtime.skills.demote(**dict(body), owner=caller.scope)
-    return Json(_shown(caller, skill))
+    return Json(_visible_skill(caller, skill))
 
 
 @skills.delete("/skill", response_model=Skill)
 async def delete_skill(caller: Caller, name: str) -> Json:
-    return Json(_shown(caller, await caller.runtime.skills.delete(name, owner=caller.scope)))
+    return Json(
+        _visible_skill(caller, await caller.runtime.skills.delete(name, owner=caller.scope))
+    )
 
 
-def _shown(caller: Access, skill: Skill) -> JsonObject:
+def _visible_skill(caller: Access, skill: Skill) -> JsonObject:
     return caller.view.skill(skill).to_dict()

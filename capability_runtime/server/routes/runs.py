@@ -1,4 +1,4 @@
-"""Starting runs, acting on them, and asking how they stand."""
+"""Routes that start, inspect, answer and delete runs."""
 
 import asyncio
 import time
@@ -48,7 +48,7 @@ Report = Annotated[bool, Query(description="Whether to build `node_report`.")]
 
 @router.post("/runs", status_code=202, response_model=Accepted)
 async def start(caller: Caller, body: NewRun) -> Json:
-    """Starts a run, which then outlives the request."""
+    """Start a run, which continues after the request has ended."""
     id = caller.capability(body.capability).id
     caller.settings.isolation.check()
     permissions.check_budget(caller, body.budget)
@@ -76,7 +76,7 @@ async def list_runs(
     warnings: Annotated[bool | None, Query(description="Only runs with, or without, any.")] = None,
     limit: Annotated[int, Query(ge=0, lt=2**31)] = 100,
 ) -> Json:
-    """The newest first."""
+    """List runs, newest first."""
     runs = await caller.runtime.runs(
         owner=caller.scope,
         status=status,
@@ -97,19 +97,21 @@ async def list_waits(caller: Caller, run_id: str | None = None) -> Json:
 
 @router.get("/runs/{run_id}", response_model=Result)
 async def result(caller: Caller, run_id: RunId, report: Report = True) -> Json:
-    """How the run stands now."""
-    return await _shown(caller, await caller.runtime.result(run_id, owner=caller.scope), report)
+    """Return the run's result so far, without waiting."""
+    return await _result_response(
+        caller, await caller.runtime.result(run_id, owner=caller.scope), report
+    )
 
 
 @router.get("/runs/{run_id}/info", response_model=RunInfo)
 async def info(caller: Caller, run_id: RunId) -> Json:
-    """The run's line of the list. It costs the same however long the run is."""
+    """Return the run's status, owner and times. This is quick however long the run is."""
     return Json((await caller.runtime.info(run_id, owner=caller.scope)).to_dict())
 
 
 @router.post("/runs/{run_id}/answers", status_code=202, response_model=Accepted)
 async def answer(caller: Caller, run_id: RunId, body: Answer) -> Json:
-    """Answers a wait, and goes on with the run."""
+    """Answer a wait, and resume the run."""
     caller.settings.isolation.check()
     await permissions.check_answer(caller, run_id, body.wait_id)
     by, owner = caller.signature(body.by), caller.scope
@@ -130,9 +132,11 @@ async def resume(caller: Caller, run_id: RunId, body: Resumption | None = None) 
 
 @router.post("/runs/{run_id}/cancel", response_model=Result)
 async def cancel(caller: Caller, run_id: RunId, report: Report = True) -> Json:
-    """Answers once the run has ended."""
+    """Cancel the run, and respond once it has ended."""
     await permissions.check_cancel(caller, run_id)
-    return await _shown(caller, await caller.runtime.cancel(run_id, owner=caller.scope), report)
+    return await _result_response(
+        caller, await caller.runtime.cancel(run_id, owner=caller.scope), report
+    )
 
 
 @router.post("/runs/{run_id}/fork", status_code=202, response_model=Accepted)
@@ -157,7 +161,7 @@ async def fork(caller: Caller, run_id: RunId, body: Fork) -> Json:
     responses={200: {"content": {_LINES: {}}}},
 )
 async def recording(caller: Caller, run_id: RunId) -> Response:
-    """The run as a file that is a test once it is saved beside the run's manifest."""
+    """Download the run as a recording, which is a test when saved beside its manifest."""
     events = await caller.runtime.events(run_id, owner=caller.scope)
     permissions.require_operator(caller, "download a recording, which holds instructions")
     manifests = await caller.runtime.manifests(run_id, owner=caller.scope)
@@ -177,7 +181,7 @@ async def delete(caller: Caller, run_id: RunId) -> None:
 
 @router.post("/prune")
 async def prune(caller: Caller, body: Pruning) -> list[str]:
-    """Deletes the runs that ended at least that long ago, and gives their ids."""
+    """Delete the runs that ended at least `older_than_s` seconds ago, and return their ids."""
     if caller.is_operator:
         return await caller.runtime.prune(older_than_s=body.older_than_s, owner=caller.scope)
     before, deleted = time.time() - body.older_than_s, []
@@ -192,7 +196,7 @@ async def prune(caller: Caller, body: Pruning) -> list[str]:
 
 @router.post("/erase", status_code=204)
 async def erase(caller: Caller, body: Erasure) -> None:
-    """Removes all that is kept for one owner: runs, sessions, skills and trajectories."""
+    """Delete all of one owner's runs, sessions, skills and trajectories."""
     permissions.require_operator(caller, "erase an owner")
     if caller.scope not in (ANY_OWNER, body.owner):
         raise HTTPException(403, "owner: the query and the body name different owners")
@@ -203,8 +207,8 @@ def _accepted(run: RunHandle) -> Json:
     return Json({"run_id": run.run_id}, 202)
 
 
-async def _shown(caller: Access, result: CapabilityResult, report: bool) -> Json:
-    """In a thread, since a large tree takes a while."""
+async def _result_response(caller: Access, result: CapabilityResult, report: bool) -> Json:
+    """Serialize a result in a thread, since a large report takes a while."""
     if caller.is_operator:
         result = result if report else replace(result, _report=None)
         return await asyncio.to_thread(lambda: Json(result.to_dict()))
@@ -228,7 +232,7 @@ def _end_users_result(
 
 
 async def _require_startable(caller: Access, run_id: str) -> None:
-    """A run of a capability that only the host can start is the host's to repeat."""
+    """Refuse to resume or fork a run whose capability the caller may not start."""
     info = await caller.runtime.info(run_id, owner=caller.scope)
     try:
         caller.capability(info.capability)
