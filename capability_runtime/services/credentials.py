@@ -28,11 +28,12 @@ _IN_TEXT = re.compile(
 
 
 def names_a_secret(key: str) -> bool:
+    """Return whether a field with this name is likely to hold a credential."""
     return bool(_NAME.search(key))
 
 
 def without_credentials(text: str) -> str:
-    """In time linear in the text."""
+    """Replace each credential in a text with `[secret]`, in time linear in the text."""
     return _IN_TEXT.sub(_hidden, text)
 
 

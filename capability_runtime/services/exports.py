@@ -12,6 +12,7 @@ Exporter: TypeAlias = Callable[[Sequence[Event], Path], object]
 
 
 def exporter(format: str) -> Exporter:
+    """Return the function that writes a format. Raises `ConfigError` for an unknown one."""
     from capability_runtime.services.recording import write_atif, write_trajectories
 
     formats: dict[str, Exporter] = {

@@ -18,6 +18,8 @@ def _recorder(folder: Path) -> Plugin:
 
 
 class Recorders(Plugin):
+    """Gives each run to the recorder of its own folder. `folder` is the runtime's default."""
+
     def __init__(self, folder: Path | None) -> None:
         self._folder, self._recorder = folder, cache(_recorder)
         self._writing: dict[str, asyncio.Event] = {}
@@ -27,10 +29,11 @@ class Recorders(Plugin):
         return self._recorder(Path(folder)) if folder else None
 
     def watches(self, run: Run) -> bool:
-        recorder = self._of(run)
-        return recorder is not None and recorder.watches(run)
+        """Return whether the run has a folder for its trajectories."""
+        return self._of(run) is not None
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
+        """Record the run, and remove its files again if it was deleted meanwhile."""
         if not (recorder := self._of(run)):
             return
         written = self._writing[run.id] = asyncio.Event()
@@ -45,6 +48,7 @@ class Recorders(Plugin):
             await self.remove(run.journal.events)
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:
+        """Write the run's files before its end is stored."""
         if recorder := self._of(run):
             await recorder.before_finish(run, last)
 

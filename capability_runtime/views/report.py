@@ -15,11 +15,11 @@ from capability_runtime.specs.results import (
     NodeReport,
 )
 from capability_runtime.specs.values import clone
-from capability_runtime.views.tree import Tree
+from capability_runtime.views.tree import CallTree
 
 
 def result_of(events: Sequence[ev.Event], state: RunState | None = None) -> CapabilityResult:
-    """How the run stands after these events."""
+    """Return a run's result after these events. Pass `state` if it is already built from them."""
     state = state or RunState(events)
     last = state.last
     # A parked run lists its waits in written order, however they were scheduled.
@@ -42,7 +42,5 @@ def result_of(events: Sequence[ev.Event], state: RunState | None = None) -> Capa
 
 
 def report_of(events: Sequence[ev.Event]) -> NodeReport:
-    tree = Tree(events[0])
-    for event in events:
-        tree.apply(event)
-    return tree.report()
+    """Return the tree of a run's steps and calls after these events."""
+    return CallTree.of(events).report()

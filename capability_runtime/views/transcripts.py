@@ -1,87 +1,235 @@
-"""Each agent call's conversation, put together again from the events that hold its messages."""
+"""The conversation of each agent call, rebuilt from the events that hold its messages."""
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from capability_runtime.protocol import events as ev
+from capability_runtime.specs import paths
 from capability_runtime.specs.content import images_in, text_in, tool_error
-from capability_runtime.specs.values import JsonObject
+from capability_runtime.specs.values import JsonObject, JsonValue, as_text
+
+_ATTACHMENT = "attachment "
 
 
 @dataclass(slots=True)
-class Transcript:
-    """All that was said in one agent call, whole: nothing is paged, pruned or summed up."""
+class Turn:
+    """One request to the model, with its reply and the results of the reply's tool calls."""
 
-    path: str
-    system: str | None = None
-    tools: list[JsonObject] = field(default_factory=list)
-    entries: dict[str, JsonObject] = field(default_factory=dict)
-    """Messages in order, by where they came from: `turn[1]` is a reply, `turn[1]/NAME[0]` a tool's
-    result, and `turn[1]:0` a message that was new in that turn's request. Results are in the order
-    in which they ended."""
+    request: ev.ModelStarted
+    previous: "Turn | None"
+    messages: list[JsonObject]
+    """The messages that are new in the request, with their attachments filled in."""
+    reply: ev.ModelFinished | None = None
+    calls: dict[str, JsonObject] = field(default_factory=dict)
+    """The reply's tool calls, by the paths at which they run."""
+    results: dict[str, "ToolResult"] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    """The keys that this turn has in `Transcript.entries`, each with the path it came from."""
+
+    @property
+    def is_summary(self) -> bool:
+        """Whether the request asks for a summary in order to compact the conversation."""
+        return paths.compacting_agent(self.request.path) is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """One ending of a turn's request. A request that is retried has several."""
+
+    turn: Turn
+    event: ev.ModelFinished
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """One ending of a tool call. `call` is the call as the model wrote it."""
+
+    turn: Turn
+    call: JsonObject
+    started: ev.ToolStarted
+    finished: ev.ToolFinished
+
+
+LogEntry: TypeAlias = Turn | Reply | ToolResult | ev.CallFinished
+"""A request, a reply, a tool's result, or the answer of a mocked or stubbed agent."""
+
+
+class Transcript:
+    """Everything that was said in one agent call. Nothing is paged, pruned or summarized.
+
+    Attributes:
+        turns: The current turns by path. A turn that is asked again drops all that followed it.
+        entries: The messages of those turns, without summaries. The key of a reply or a result is
+            its path relative to the agent call. That of a request's new message adds `:N` to it.
+        log: Everything that happened, dropped turns included. It only grows.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.system: str | None = None
+        self.tools: list[JsonObject] = []
+        self.turns: dict[str, Turn] = {}
+        self.entries: dict[str, JsonObject] = {}
+        self.log: list[LogEntry] = []
+        self._attachments: dict[str, JsonObject] = {}
+        self._started: dict[str, ev.ToolStarted] = {}
+        self._recorded: dict[str, ToolResult] = {}
 
     @property
     def messages(self) -> list[JsonObject]:
+        """The conversation as chat messages. Tool results are in the order in which they ended."""
         return list(self.entries.values())
+
+    @property
+    def last_turn(self) -> Turn | None:
+        """The latest of the current turns, if there is one."""
+        return next(reversed(self.turns.values()), None)
+
+    def apply(self, event: ev.Event) -> bool:
+        """Take one of this agent call's own events. Return whether it belongs in `entries`."""
+        match event:
+            case ev.Decided() if event.key.startswith(_ATTACHMENT):
+                self._attachments[event.key.removeprefix(_ATTACHMENT)] = event.value
+            case ev.CallFinished(status="success") if event.path == self.path:
+                self.log.append(event)
+            case ev.ToolStarted():
+                self._started[event.path] = event
+            case ev.ModelStarted():
+                return self._request(event)
+            case ev.ModelFinished() if turn := self.turns.get(event.path):
+                return self._reply(turn, event)
+            case ev.ToolFinished() if (call := paths.as_tool_call(event.path)) and (
+                turn := self.turns.get(call.turn.path)
+            ):
+                return self._result(turn, event)
+        return False
+
+    def reuse_results(self) -> None:
+        """Fill in the last turn's calls that took a recorded result, which writes no new event."""
+        if turn := self.last_turn:
+            for path, call in turn.calls.items():
+                old = None if path in turn.results else self._recorded.get(path)
+                if old and old.call["function"] == call["function"]:
+                    self._log_result(ToolResult(turn, call, old.started, old.finished))
+                    self._put(turn, path, _tool_message(call["id"], old.finished))
+
+    def _request(self, request: ev.ModelStarted) -> bool:
+        turn = self.turns.get(request.path)
+        messages = [self._with_attachments(message) for message in request.messages or ()]
+        if not turn:
+            self.reuse_results()
+        # The same request after an interruption is still the same turn.
+        if not turn or turn.reply or turn.request.hash != request.hash:
+            while request.path in self.turns:
+                for key in self.turns.popitem()[1].sources:
+                    del self.entries[key]
+            turn = self.turns[request.path] = Turn(request, self.last_turn, messages)
+            self.log.append(turn)
+        if turn.is_summary:
+            return False
+        self.system, self.tools = request.system or self.system, request.tools or self.tools
+        for number, message in enumerate(messages):
+            self._put(turn, request.path, message, f":{number}")
+        return True
+
+    def _reply(self, turn: Turn, reply: ev.ModelFinished) -> bool:
+        turn.reply = reply
+        self.log.append(Reply(turn, reply))
+        if reply.status != "success" or turn.is_summary:
+            return False
+        turn.calls |= tool_calls_of(reply)
+        self._put(turn, reply.path, reply.output)
+        return True
+
+    def _result(self, turn: Turn, finished: ev.ToolFinished) -> bool:
+        path = finished.path
+        if (call := turn.calls.get(path)) and (started := self._started.get(path)):
+            old = turn.results.get(path)
+            # A resumed run reports again how its sub-agents and refused calls ended.
+            if started.effect or not (old and same_outcome(old.finished, finished)):
+                self._log_result(ToolResult(turn, call, started, finished))
+        if finished.status not in ("success", "failed"):
+            return False
+        self._put(turn, path, _tool_message(finished.call_id, finished))
+        return True
+
+    def _log_result(self, result: ToolResult) -> None:
+        path, status = result.finished.path, result.finished.status
+        result.turn.results[path] = result
+        if status in ("success", "failed"):
+            self._recorded[path] = result
+        if status != "cancelled":  # a cancelled call did nothing, and may yet run
+            self.log.append(result)
+
+    def _put(self, turn: Turn, path: str, message: JsonObject, suffix: str = "") -> None:
+        key = path.removeprefix(f"{self.path}/") + suffix
+        self.entries[key], turn.sources[key] = message, path
+
+    def _with_attachments(self, message: JsonObject) -> JsonObject:
+        def filled(part: JsonValue) -> JsonValue:
+            match part:
+                case {"type": "attachment", "name": str(name)}:
+                    return self._attachments.get(name, part)
+            return part
+
+        parts = message.get("content")
+        return {**message, "content": [*map(filled, parts)]} if isinstance(parts, list) else message
 
 
 class Transcripts:
-    """A turn that is asked again with another outcome replaces all that had followed it."""
+    """The transcripts of all of a run's agent calls. `by_path` has each under its call's path."""
 
     def __init__(self) -> None:
         self.by_path: dict[str, Transcript] = {}
-        self._attachments: dict[tuple[str, str], JsonObject] = {}
-        self._asked: set[str] = set()
 
     def apply(self, event: ev.Event) -> Transcript | None:
-        """The transcript that the event has changed, if any."""
-        if isinstance(event, ev.Decided) and event.key.startswith("attachment "):
-            self._attachments[event.path, event.key.removeprefix("attachment ")] = event.value
-        if not isinstance(event, ev.ModelStarted | ev.ModelFinished | ev.ToolFinished):
+        """Take the run's next event, and return the transcript whose `entries` it belongs in."""
+        if (agent := _agent_of(event)) is None:
             return None
-        # By position and not by name, since a tool may be called `turn` too.
-        path, *rest = event.path.rsplit("/", 2 if isinstance(event, ev.ToolFinished) else 1)
-        if not (key := "/".join(rest)).startswith("turn["):
-            return None  # a compaction's summary
-        transcript = self.by_path.setdefault(path, Transcript(path))
-        if isinstance(event, ev.ModelStarted):
-            self._ask(transcript, key, event)
-        elif isinstance(event, ev.ToolFinished) and event.status in ("success", "failed"):
-            result = {"role": "tool", "tool_call_id": event.call_id, "content": _result(event)}
-            transcript.entries[key] = result
-        elif event.status == "success":
-            transcript.entries[key] = event.output
-        else:
-            return None
-        return transcript
-
-    def _ask(self, transcript: Transcript, key: str, event: ev.ModelStarted) -> None:
-        if event.path in self._asked:
-            number = _turn_number(key)
-            kept = (item for item in transcript.entries.items() if _turn_number(item[0]) < number)
-            transcript.entries = dict(kept)
-        self._asked.add(event.path)
-        transcript.system = event.system or transcript.system
-        transcript.tools = event.tools or transcript.tools
-        for n, message in enumerate(event.messages or ()):
-            transcript.entries[f"{key}:{n}"] = self._with_attachments(transcript.path, message)
-
-    def _with_attachments(self, path: str, message: JsonObject) -> JsonObject:
-        if not isinstance(parts := message.get("content"), list):
-            return message
-        return {**message, "content": [self._attached(path, part) for part in parts]}
-
-    def _attached(self, path: str, part: JsonObject) -> JsonObject:
-        match part:
-            case {"type": "attachment", "name": str(name)}:
-                return self._attachments.get((path, name), part)
-        return part
+        if agent not in self.by_path:
+            self.by_path[agent] = Transcript(agent)
+        return self.by_path[agent] if self.by_path[agent].apply(event) else None
 
 
-def _turn_number(key: str) -> int:
-    return int(key[len("turn[") : key.index("]")])
+def tool_calls_of(reply: ev.ModelFinished) -> dict[str, JsonObject]:
+    """Return the tool calls of a successful reply, by the paths at which they run."""
+    calls = reply.output.get("tool_calls") or ()
+    return dict(zip(paths.tool_calls(reply.path, calls), calls, strict=True))
 
 
-def _result(event: ev.ToolFinished) -> object:
-    if event.status == "failed":
-        return tool_error(event.path, event.error_code, event.error)
-    return event.output if images_in(event.output) else text_in(event.output)
+def reasoning_of(message: JsonObject) -> str | None:
+    """Return the reasoning in an assistant's message, under either name that providers use."""
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    return as_text(reasoning) if reasoning else None
+
+
+def outcome_of(finished: ev.Finished) -> JsonValue:
+    """Return a call's output, or the text that its caller gets instead."""
+    if finished.status == "success":
+        return finished.output
+    if finished.status == "failed":
+        return tool_error(finished.path, finished.error_code, finished.error)
+    doubt = ", and may have had its effect" if finished.status == "abandoned" else ""
+    return f"The call was cut short{doubt}."
+
+
+def same_outcome(one: ev.Finished, other: ev.Finished) -> bool:
+    """Return whether two endings have the same status, output and error."""
+    return (one.status, one.output, one.error) == (other.status, other.output, other.error)
+
+
+def _agent_of(event: ev.Event) -> str | None:
+    match event:
+        case ev.Decided() if event.key.startswith(_ATTACHMENT):
+            return event.path
+        case ev.ToolStarted() | ev.ToolFinished() if call := paths.as_tool_call(event.path):
+            return call.turn.agent
+        case ev.ModelStarted() | ev.ModelFinished() if turn := paths.as_turn(event.path):
+            return turn.agent
+    return None
+
+
+def _tool_message(call_id: str, finished: ev.ToolFinished) -> JsonObject:
+    outcome = outcome_of(finished)
+    content = outcome if images_in(outcome) else text_in(outcome)
+    return {"role": "tool", "tool_call_id": call_id, "content": content}

@@ -1,7 +1,8 @@
-"""A run's tree of calls, folded one event at a time, so that it can be looked at on the way."""
+"""A run's tree of calls, built one event at a time so that it can be read while the run goes on."""
 
-from collections.abc import Iterator
-from copy import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Self
 from urllib.parse import unquote
 
 from capability_runtime.protocol import events as ev
@@ -9,45 +10,99 @@ from capability_runtime.specs import paths
 from capability_runtime.specs.results import NodeReport, Usage
 from capability_runtime.specs.values import JsonObject, clone
 
-_IMPLIED = {"for_each": "item", "repeat": "item", "parallel": "branch"}
-_BLOCKS = ("item", "branch")
+LOOPS = ("for_each", "repeat")
+BLOCKS = ("item", "branch")
 UNDER_WAY = ("running", "pending")
+_BLOCK_OF = {"for_each": "item", "repeat": "item", "parallel": "branch"}
+_REPORTED = [reported.name for reported in fields(NodeReport)]
 
 
-class Tree:
-    """`nodes` hold what events have said of each path, and `view` adds what follows from that."""
+@dataclass(slots=True, eq=False)
+class Node(NodeReport):
+    """What the events have said about one path. `CallTree.view` adds what follows from them."""
 
-    def __init__(self, first: ev.Event) -> None:
-        self.root = NodeReport(first.path, "run", started_at=first.ts)
-        self.nodes = {first.path: self.root}
-        self.parents: dict[str, NodeReport] = {}
+    children: list["Node"] = field(default_factory=list)  # type: ignore[assignment]
+    parent: "Node | None" = None
+    call: ev.CallStarted | None = None
+    """The latest start of the call at this path."""
+    result: ev.CallFinished | None = None
+    """How that call ended, once it has."""
+    intents: int = 0
+    own_usage: Usage = Usage()
+    """The part of `usage` that its own model turns spent, without those of sub-agents."""
+    waits: dict[str, ev.WaitOpened] = field(default_factory=dict)
+    total: int | None = None
+    """The number of a loop's items, or the limit on its rounds."""
+    running_items: dict[str, "Node"] = field(default_factory=dict)
+    finished_items: set[str] = field(default_factory=set)
+    failed_items: set[str] = field(default_factory=set)
+    paused_before_s: float = 0.0
+    active_s: float = 0.0
+    """How long it took, without the run's pauses. This is set when it ends."""
+
+    def lineage(self) -> Iterator["Node"]:
+        """Yield this node and all that enclose it, innermost first."""
+        node: Node | None = self
+        while node:
+            yield node
+            node = node.parent
+
+
+class CallTree:
+    """The steps, calls, loop items and model turns of one run.
+
+    Attributes:
+        nodes: Every node by its path, parents first.
+        calls: The nodes that call a capability, in the order in which their calls first started.
+        waits: The open waits by id.
+        specs: The latest pinned spec of every capability that the run has had.
+        pauses: The start and end of each period in which no process was executing the run.
+    """
+
+    def __init__(self, started: ev.RunStarted) -> None:
+        self.started = started
+        self.last: ev.Event = started
+        self.fork: ev.RunForked | None = None
+        self.root = Node(started.path, "run", started_at=started.ts)
+        self.nodes = {started.path: self.root}
+        self.calls: dict[str, Node] = {}
         self.waits: dict[str, ev.WaitOpened] = {}
-        self.last = first
-        self._touched: dict[str, None] = {first.path: None}
+        self.specs: JsonObject = {}
+        self.settings: JsonObject = {}
+        self.pauses: list[tuple[float, float]] = []
+        self._paused_s = 0.0
+        self._changed: dict[str, None] = {started.path: None}
         self._steps: set[str] = set()
-        self._intents: dict[str, int] = {}
-        self._tool_calls: set[str] = set()
+        self._waiting_nodes: dict[str, Node] = {}
         self._pending: set[str] | None = None
         self._was_pending: set[str] = set()
 
+    @classmethod
+    def of(cls, events: Sequence[ev.Event]) -> Self:
+        """Build the tree from a run's events, starting with its first."""
+        assert isinstance(events[0], ev.RunStarted)
+        tree = cls(events[0])
+        for event in events:
+            tree.apply(event)
+        return tree
+
     def apply(self, event: ev.Event) -> None:
-        self.last, self._pending = event, None
+        """Update the tree with the run's next journalled event."""
         match event:
             case ev.RunStarted():
                 self.root.capability, self.root.input = event.capability, clone(event.input)
-            case ev.RunPinned() if self.root.path in event.specs:
-                self.root.kind = event.specs[self.root.path]["kind"]
+            case ev.RunPinned():
+                self.specs |= event.specs
+                self.settings = event.settings or self.settings
+                if self.root.path in event.specs:
+                    self.root.kind = event.specs[self.root.path]["kind"]
             case ev.RunResumed():
-                _reopen(self.root)
-                # A step that the revised run still has is announced again. Any other is void.
-                for path in self._steps if event.revised else ():
-                    if self.nodes[path].status == "failed":
-                        self.nodes[path].status = "cancelled"
-                        self._touched[path] = None
+                self._resumed(event)
             case ev.RunForked():
+                self.fork = event
                 for node in self.nodes.values():
-                    node.usage = Usage()  # the source paid for what was copied
-                self._touched = dict.fromkeys(self.nodes)
+                    node.usage = node.own_usage = Usage()  # the source paid for what was copied
+                self._changed = dict.fromkeys(self.nodes)
             case ev.StepStarted():
                 _reopen(self._node(event, event.kind))
                 self._steps.add(event.path)
@@ -55,10 +110,12 @@ class Tree:
                 node = self._node(event, "step")
                 node.attempts = max(node.attempts, event.attempt)
                 _reopen(node)
+            case ev.LoopStarted():
+                self._node(event, "for_each").total = event.total
             case ev.CallStarted():
                 self._call_started(event)
             case ev.ModelStarted():
-                self._attempt(self._node(event, "model"))
+                _attempt(self._node(event, "model"))
             case ev.Finished():
                 self._finished(event)
             case ev.SkillUsed() if event.name not in self._node(event, "call").skills_used:
@@ -66,83 +123,101 @@ class Tree:
             case ev.ArtifactAdded():
                 self._node(event, "call").artifacts = [event.to_artifact()]
             case ev.WaitOpened():
-                self.waits[event.id] = event
-                if event.kind != "timer":
-                    self._node(event, "call").capability = event.capability
+                self._wait_opened(event)
             case ev.WaitAnswered() | ev.WaitWithdrawn():
                 self._wait_closed(event)
+        self.last, self._pending = event, None
         if event.path in self.nodes:
-            self._touched[event.path] = None
+            self._changed[event.path] = None
+
+    def is_copied(self, event: ev.Event) -> bool:
+        """Return whether a fork copied this event from its source."""
+        return self.fork is not None and (event.seq or 0) < (self.fork.seq or 0)
+
+    def spec_of(self, capability: str) -> JsonObject:
+        """Return a capability's pinned spec, or an empty one if it has none."""
+        spec: JsonObject = self.specs.get(capability, {}).get("spec", {})
+        return spec
+
+    def enclosing(self, path: str | None) -> Node:
+        """Return the innermost node at or around `path` that is not a model's turn."""
+        nodes = map(self.nodes.get, paths.lineage(path))
+        return next((node for node in nodes if node and node.kind != "model"), self.root)
+
+    def active_s(self, node: Node, until: float) -> float:
+        """Return the seconds from a node's start to `until`, without the run's pauses so far."""
+        return until - node.started_at - (self._paused_s - node.paused_before_s)
 
     def view(self, path: str) -> NodeReport:
-        """A node as it stands now, without its children or their artifacts."""
-        node = copy(self.nodes[path])
-        node.status = self._status(node)
-        if node.kind in _BLOCKS and node.children:
-            self._sum_up(node, self.parents[path])
-        if node.status in UNDER_WAY:
-            node.duration_ms = (self.last.ts - node.started_at) * 1000
-        node.tool_calls = [self._tool_call(call) for call in node.tool_calls]
-        node.children = []
-        return node
+        """Return a node as it stands now, without its children or their artifacts."""
+        node = self.nodes[path]
+        view = NodeReport(**{name: getattr(node, name) for name in _REPORTED})
+        view.status, view.children = self._status(node), []
+        if node.kind in BLOCKS and node.children and node.parent:
+            self._infer_block(view, node.children, node.parent)
+        if view.status in UNDER_WAY:
+            view.duration_ms = (self.last.ts - node.started_at) * 1000
+        view.tool_calls = [self._tool_call(call) for call in node.tool_calls]
+        return view
 
     def report(self) -> NodeReport:
+        """Return the whole tree as it stands now."""
         views = {path: self.view(path) for path in self.nodes}
         for path, view in reversed(views.items()):  # children before their parents
             view.children = [views[child.path] for child in self.nodes[path].children]
-            view.artifacts = [it for node in (*view.children, view) for it in node.artifacts]
+            view.artifacts = [each for node in (*view.children, view) for each in node.artifacts]
             if view.kind == "for_each":
                 view.children.sort(key=lambda child: paths.natural_order(child.path))
         return views[self.root.path]
 
     def take_changed(self) -> list[str]:
-        """The paths whose view may have changed since the last call. New ones are in order."""
+        """Return the paths whose view may have changed since the last call, new ones in order."""
         pending = self._pending_paths()
-        touched = [*self._touched, *(it for it in pending ^ self._was_pending if it in self.nodes)]
-        self._touched, self._was_pending = {}, pending
-        beside = (block for path in touched for block in self._blocks_beside(path))
-        return list(dict.fromkeys([*touched, *beside]))
+        toggled = (path for path in pending ^ self._was_pending if path in self.nodes)
+        changed = [*self._changed, *toggled]
+        self._changed, self._was_pending = {}, pending
+        blocks = (block for path in changed for block in _dependent_blocks(self.nodes[path]))
+        return list(dict.fromkeys([*changed, *blocks]))
 
-    def _blocks_beside(self, path: str) -> Iterator[str]:
-        if self.nodes[path].kind in _IMPLIED:
-            yield from (it.path for it in self.nodes[path].children if it.status == "running")
-        if (parent := self.parents.get(path)) and parent.kind in _BLOCKS:
-            yield parent.path
-
-    def _node(self, event: ev.Event, kind: str) -> NodeReport:
+    def _node(self, event: ev.Event, kind: str) -> Node:
         return self.nodes.get(event.path) or self._add(event.path, kind, event.ts)
 
-    def _add(self, path: str, kind: str, ts: float) -> NodeReport:
-        between, parent = path, self.root
-        for outer in paths.lineage(paths.parent(path)):
-            if outer in self.nodes and self.nodes[outer].kind != "model":
-                parent = self.nodes[outer]
-                break
-            between = outer
-        if between != path and parent.kind in _IMPLIED:
-            parent = self._add(between, _IMPLIED[parent.kind], ts)
-        node = self.nodes[path] = NodeReport(path, kind, started_at=ts)
-        self.parents[path], self._touched[path] = parent, None
+    def _add(self, path: str, kind: str, ts: float) -> Node:
+        parent = self.enclosing(paths.parent(path))
+        if parent.kind in _BLOCK_OF:  # no event starts an item or a branch
+            below = (outer for outer in paths.lineage(path) if paths.parent(outer) == parent.path)
+            if (block := next(below, path)) != path:
+                parent = self._add(block, _BLOCK_OF[parent.kind], ts)
+        node = Node(path, kind, started_at=ts, parent=parent, paused_before_s=self._paused_s)
+        self.nodes[path], self._changed[path] = node, None
         parent.children.append(node)
         return node
 
-    def _attempt(self, node: NodeReport) -> None:
-        self._intents[node.path] = self._intents.get(node.path, 0) + 1
-        node.attempts = max(node.attempts, self._intents[node.path])
-        _reopen(node)
+    def _resumed(self, event: ev.RunResumed) -> None:
+        self.pauses.append((self.last.ts, event.ts))
+        self._paused_s += event.ts - self.last.ts
+        _reopen(self.root)
+        # A step that the revised run still has is announced again. Any other is void.
+        for path in self._steps if event.revised else ():
+            if self.nodes[path].status == "failed":
+                self.nodes[path].status = "cancelled"
+                self._changed[path] = None
 
     def _call_started(self, event: ev.CallStarted) -> None:
-        node = self._node(event, event.kind)
-        node.kind, node.capability, node.input = event.kind, event.capability, clone(event.input)
-        (self._attempt if event.effect else _reopen)(node)
-        if isinstance(event, ev.ToolStarted) and event.path not in self._tool_calls:
-            self._tool_calls.add(event.path)
+        node = self.calls[event.path] = self._node(event, event.kind)
+        if isinstance(event, ev.ToolStarted) and node.parent and not node.call:
             call = {"id": event.call_id, "name": event.capability, "path": event.path}
-            self.parents[event.path].tool_calls.append(call)
+            node.parent.tool_calls.append(call)
+        node.call, node.result = event, None
+        node.kind, node.capability, node.input = event.kind, event.capability, clone(event.input)
+        (_attempt if event.effect else _reopen)(node)
 
     def _finished(self, event: ev.Finished) -> None:
         node = self._node(event, "item" if isinstance(event, ev.ItemFinished) else "step")
         node.duration_ms = (event.ts - node.started_at) * 1000
+        node.active_s = self.active_s(node, event.ts)
+        if isinstance(event, ev.CallFinished):
+            node.result = event
         if node.status == "abandoned":
             node.error, node.error_code = event.error or node.error, event.error_code
             return  # whatever the step around it says, the function may still have acted
@@ -150,19 +225,29 @@ class Tree:
         node.metadata |= clone(event.metadata or {})
         if not isinstance(event, ev.ItemFinished):
             node.output = clone(event.output)
+        elif loop := node.parent:
+            loop.running_items.pop(node.path, None)
+            loop.finished_items.add(node.path)
+            failed = loop.failed_items
+            (failed.add if event.status == "failed" else failed.discard)(node.path)
         if isinstance(event, ev.CallFinished):
             node.traceback = event.traceback
-        if isinstance(event, ev.ModelFinished) and event.usage:
-            node.metadata["model"] = event.model
-            self._charge(node, Usage(**event.usage))
+        if isinstance(event, ev.ModelFinished) and event.usage and node.parent:
+            node.metadata["model"], usage = event.model, Usage(**event.usage)
+            node.parent.own_usage += usage
+            for outer in node.lineage():
+                outer.usage += usage
+                self._changed[outer.path] = None
 
-    def _charge(self, node: NodeReport | None, usage: Usage) -> None:
-        while node:
-            node.usage += usage
-            self._touched[node.path] = None
-            node = self.parents.get(node.path)
+    def _wait_opened(self, event: ev.WaitOpened) -> None:
+        if event.kind != "timer":
+            self._node(event, "call").capability = event.capability
+        node = self._waiting_nodes[event.id] = self.enclosing(event.path)
+        self.waits[event.id] = node.waits[event.id] = event
+        _reopen_items_around(node)
 
     def _wait_closed(self, event: ev.WaitAnswered | ev.WaitWithdrawn) -> None:
+        del self._waiting_nodes.pop(event.id).waits[event.id]
         wait, node = self.waits.pop(event.id), self.nodes.get(event.path)
         if node and isinstance(event, ev.WaitWithdrawn) and node.kind == "call":
             node.status = "cancelled"
@@ -179,30 +264,53 @@ class Tree:
                 self._pending = self._pending.union(*map(paths.lineage, self._pending))
         return self._pending
 
-    def _status(self, node: NodeReport) -> str:
+    def _status(self, node: Node) -> str:
         return "pending" if node.path in self._pending_paths() else node.status
 
     def _tool_call(self, call: JsonObject) -> JsonObject:
         node = self.nodes[call["path"]]
         return {**call, "input": node.input, "status": self._status(node)}
 
-    def _sum_up(self, block: NodeReport, step: NodeReport) -> None:
-        """A block has no events for what its steps, and the step around it, already say."""
+    def _infer_block(self, block: NodeReport, children: list[Node], step: Node) -> None:
+        """Fill in a block's status and output from its children and from the step around it."""
         if block.status == "running":
-            last, name = block.children[-1], unquote(block.path.rpartition("/")[2])
+            last, name = children[-1], unquote(block.path.removeprefix(f"{step.path}/"))
             block.duration_ms = (last.started_at - block.started_at) * 1000 + last.duration_ms
             unfinished = (*UNDER_WAY, "cancelled", "abandoned")
             is_branch, around = block.kind == "branch", self._status(step)
             if is_branch and around == "success" and name in (step.output or ()):
                 block.status = "success"
-            elif is_branch and not any(self._status(it) in unfinished for it in block.children):
+            elif is_branch and not any(self._status(child) in unfinished for child in children):
                 block.status = "failed" if last.status == "failed" else "success"
             elif around not in UNDER_WAY:
                 block.status = "cancelled"
         if block.status == "success":
-            gave = [child for child in block.children if self._status(child) == "success"]
-            block.output = gave[-1].output if gave else None
+            succeeded = [child for child in children if self._status(child) == "success"]
+            block.output = succeeded[-1].output if succeeded else None
 
 
-def _reopen(node: NodeReport) -> None:
+def _attempt(node: Node) -> None:
+    node.intents += 1
+    node.attempts = max(node.attempts, node.intents)
+    _reopen(node)
+
+
+def _reopen(node: Node) -> None:
     node.status, node.error, node.error_code, node.traceback = "running", None, None, None
+    _reopen_items_around(node)
+
+
+def _reopen_items_around(node: Node) -> None:
+    for item in node.lineage():
+        if (loop := item.parent) and loop.kind in LOOPS:
+            loop.running_items[item.path] = item
+            loop.finished_items.discard(item.path)
+            loop.failed_items.discard(item.path)
+
+
+def _dependent_blocks(node: Node) -> Iterator[str]:
+    """Yield the items and branches whose inferred status depends on this node."""
+    if node.kind in _BLOCK_OF:
+        yield from (block.path for block in node.children if block.status == "running")
+    if node.parent and node.parent.kind in BLOCKS:
+        yield node.parent.path

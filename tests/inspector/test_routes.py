@@ -4,7 +4,7 @@ import httpx2
 
 from capability_runtime import AgentSpec
 from capability_runtime.server.inspector import shelf
-from capability_runtime.server.inspector.dossier import Dossier
+from capability_runtime.server.inspector.shelf import RunDetails
 from capability_runtime.testing import ScriptedBackend, tool_call
 from tests.helpers import World, answer, runtime_with, workflow
 from tests.inspector.support import Screen, red_points
@@ -49,8 +49,8 @@ async def test_what_a_run_does_not_have_is_not_found():
 
 
 async def test_each_event_is_folded_once_however_often_a_run_is_looked_at(monkeypatch):
-    folded, apply = [], Dossier.apply
-    monkeypatch.setattr(Dossier, "apply", lambda it, e: (folded.append(e.seq), apply(it, e)))
+    folded, apply = [], RunDetails.apply
+    monkeypatch.setattr(RunDetails, "apply", lambda it, e: (folded.append(e.seq), apply(it, e)))
     async with served(runtime := World().runtime("- {id: a, call: gated}")) as server:
         parked = await runtime.run("main", run_id="r")
         for _ in range(2):
@@ -98,9 +98,9 @@ async def test_a_crosshair_is_on_the_screenshot_that_the_model_had_seen():
         first = (await ask(server, "picture", path=screens[0]["path"])).json()["url"]
         whole = (await ask(server, "conversation", path="main")).json()["entries"]
         turn = (await ask(server, "conversation", path="main/turn[1]")).json()["entries"]
-        (dossier, _), *_ = server.app.state.shelf.kept.values()
+        (details, _), *_ = server.app.state.shelf.kept.values()
     assert [it["aimed"] for it in screens] == [False, True, True]
     assert (90, 40) in red_points(aim) and (30, 40) not in red_points(aim)
-    assert dossier.screens.by_path[screens[2]["path"]].target == first
+    assert details.screens.by_path[screens[2]["path"]].target == first
     assert sum(it["pictures"] for it in whole) == 3 and "base64" not in str(whole)
     assert turn == whole[:4]

@@ -10,7 +10,6 @@ import pytest
 from capability_runtime import AgentSpec, ConfigError, ModelSpec
 from capability_runtime.models import ChatReply, ContextWindowError
 from capability_runtime.services.recording import folder as folder_module
-from capability_runtime.services.recording import naming
 from capability_runtime.specs.results import Usage
 from tests.helpers import Model, eventually
 from tests.model_server import ModelServer, call, calls
@@ -124,9 +123,9 @@ async def test_any_model_name_gives_a_safe_folder(desk, model, short):
 
 async def test_fifty_runs_at_once_never_mix(desk, monkeypatch):
     # With 64 suffixes in place of 65,536, names are sure to clash.
-    every = naming.suffixes
+    every = folder_module.suffixes
     monkeypatch.setattr(
-        naming, "suffixes", lambda key: (f"{int(it, 16) % 64:04x}" for it in every(key))
+        folder_module, "suffixes", lambda key: (f"{int(it, 16) % 64:04x}" for it in every(key))
     )
     model = script(
         lambda request: call("act", value=request.messages[1]["content"]),

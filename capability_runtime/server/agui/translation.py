@@ -1,6 +1,6 @@
-"""Folds a run's events into AG-UI's.
+"""Translates a run's events into AG-UI's.
 
-Ids come from the journal, so every request and every process gives a thing the same one.
+Ids come from the journal, so they are the same in every request and every process.
 """
 
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from capability_runtime.server.agui.content import result_content
 from capability_runtime.server.agui.interrupts import interrupt_for
 from capability_runtime.server.agui.messages import Events, Messages
 from capability_runtime.server.permissions import needs_operator
-from capability_runtime.services.recording.items import reasoning_of
 from capability_runtime.services.sessions.history import INTERRUPTED
 from capability_runtime.specs import paths
-from capability_runtime.specs.content import text_in, tool_error
+from capability_runtime.specs.content import text_in
 from capability_runtime.specs.results import Usage, Wait
 from capability_runtime.specs.values import digest
+from capability_runtime.views.transcripts import outcome_of, reasoning_of, tool_calls_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,8 @@ class _Call:
 
 
 class Translation:
+    """Translates for one request, and tracks which steps and messages its client has open."""
+
     def __init__(self, request: ag.RunAgentInput) -> None:
         self._request, self._messages = request, Messages(request.messages)
         self._root = ""
@@ -43,10 +45,11 @@ class Translation:
         self._steps: dict[str, ag.StepStartedEvent] = {}
         self._subagents: dict[str, ag.SubagentStartedEvent] = {}
         self._calls: dict[str, _Call] = {}
-        """Answered ones too, since a step that is retried may answer them anew."""
+        """This includes answered calls, since a step that is retried may answer them anew."""
         self._unanswered: dict[str, _Call] = {}
 
     def apply(self, event: ev.Event) -> Events:
+        """Yield the AG-UI events for the run's next event."""
         path, turn = event.path, self._turns.get(event.path)
         match event:
             case ev.RunStarted():
@@ -61,7 +64,7 @@ class Translation:
                 yield self._subagent_started(event)
             case ev.CallFinished():
                 yield from self._call_finished(event)
-            case ev.ModelStarted() if path.rpartition("/")[2].startswith("turn["):  # no summary
+            case ev.ModelStarted() if paths.as_turn(path):  # a summary is not shown
                 yield from self._turn_started(event)
             case ev.ReasoningDelta() if turn:
                 yield from self._messages.extend(turn.reasoning, event.text)
@@ -79,14 +82,14 @@ class Translation:
                 yield from self._run_finished(event)
 
     def catch_up(self) -> Events:
-        """Stands for all the events so far, of which the client has been sent none."""
+        """Yield the current state in place of the events so far, which the client was not sent."""
         self._usage.clear()  # a request reports only its own
         yield from self._subagents.values()
         yield from self._steps.values()
         yield from self._messages.catch_up()
 
     def interrupt(self, waits: list[Wait], *, is_operator: bool) -> Events:
-        """The last events of a request whose run has parked."""
+        """Yield the last events of a request whose run has parked."""
         interrupts = []
         for wait in waits:
             call = self._calls.get(wait.path)
@@ -96,14 +99,14 @@ class Translation:
         yield from self._drop_turns(*self._turns)
         for path in list(reversed(self._steps)):
             yield self._step_finished(path, "pending")
-        for id in [it.subagent_run_id for it in reversed(self._subagents.values())]:
-            raised = [it.id for it in interrupts if it.subagent_run_id == id]
+        for id in [started.subagent_run_id for started in reversed(self._subagents.values())]:
+            raised = [interrupt.id for interrupt in interrupts if interrupt.subagent_run_id == id]
             outcome = ag.SubagentFinishedSuspendedOutcome(interrupt_ids=raised)
             yield ag.SubagentFinishedEvent(subagent_run_id=id, outcome=outcome)
         yield self._finish(ag.RunFinishedInterruptOutcome(interrupts=interrupts))
 
     def conclude(self, end: ev.RunFinished) -> ag.BaseEvent:
-        """The last event of a request whose run has ended."""
+        """Return the last event of a request whose run has ended."""
         if end.status == "success":
             return self._finish(ag.RunFinishedSuccessOutcome(), end.output)
         if end.status == "cancelled":
@@ -145,8 +148,8 @@ class Translation:
         return ag.SubagentErrorEvent(subagent_run_id=id, message=message, code=end.error_code)
 
     def _subagent_at(self, path: str) -> str | None:
-        around = (self._subagents.get(it) for it in paths.lineage(path) if self._subagents)
-        return next((it.subagent_run_id for it in around if it), None)
+        around = map(self._subagents.get, paths.lineage(path))
+        return next((started.subagent_run_id for started in around if started), None)
 
     def _call_finished(self, event: ev.CallFinished) -> Events:
         if event.path in self._subagents:
@@ -154,10 +157,8 @@ class Translation:
         if not (call := self._calls.get(event.path)):
             return
         # One that was cut off may yet run again, so it has no result until the run ends.
-        if event.status == "success":
-            yield from self._result(call, result_content(event.output))
-        elif event.status == "failed":
-            yield from self._result(call, tool_error(event.path, event.error_code, event.error))
+        if event.status in ("success", "failed"):
+            yield from self._result(call, result_content(outcome_of(event)))
 
     def _result(self, call: _Call, content: str | list[ag.ContentPart]) -> Events:
         self._unanswered.pop(call.id, None)
@@ -187,24 +188,24 @@ class Translation:
             yield from self._drop_turns(event.path)
         if not (turn := self._turns.pop(event.path, None)):
             return
-        said, reply = event.output, turn.reply
+        message, reply = event.output, turn.reply
         # A host's backend may stream reasoning that it does not put in the message.
-        reasoning = reasoning_of(said) or turn.reasoning.content
+        reasoning = reasoning_of(message) or turn.reasoning.content
         yield from self._messages.complete(turn.reasoning, reasoning)
-        words = said.get("content") or said.get("refusal") or ""
-        yield from self._messages.complete(reply, text_in(words))
-        calls = said.get("tool_calls") or []
-        for n, path in enumerate(paths.tool_calls(event.path, calls)):
+        text = message.get("content") or message.get("refusal") or ""
+        yield from self._messages.complete(reply, text_in(text))
+        for n, (path, written) in enumerate(tool_calls_of(event).items()):
             # Not the provider's id, which is new only to one agent's conversation.
-            call, function = _Call(_id(event, "call", n), reply), calls[n]["function"]
+            call, function = _Call(_id(event, "call", n), reply), written["function"]
             self._calls[path] = self._unanswered[call.id] = call
             yield from self._messages.call(reply, call.id, function["name"], function["arguments"])
         self._has_replied |= reply.subagent_run_id is None
 
     def _drop_turns(self, *at: str) -> Events:
-        """A reply that never arrived whole is in neither the journal nor the session."""
+        """Retract unfinished replies, which are in neither the journal nor the session."""
         turns = [self._turns.pop(path) for path in at if path in self._turns]
-        yield from self._messages.retract(*(m for it in turns for m in (it.reasoning, it.reply)))
+        messages = (message for turn in turns for message in (turn.reasoning, turn.reply))
+        yield from self._messages.retract(*messages)
 
     def _run_finished(self, event: ev.RunFinished) -> Events:
         yield from self._drop_turns(*self._turns)
@@ -231,14 +232,14 @@ class Translation:
         return [
             ag.TokenUsage(
                 model=model,
-                input_tokens=it.input_tokens,
-                output_tokens=it.output_tokens,
-                total_tokens=it.total_tokens,
-                reasoning_tokens=it.reasoning_tokens,
-                cached_input_tokens=it.cached_tokens,
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+                total_tokens=usage.total_tokens,
+                reasoning_tokens=usage.reasoning_tokens,
+                cached_input_tokens=usage.cached_tokens,
             )
-            for model, it in self._usage.items()
-            if it.total_tokens is not None
+            for model, usage in self._usage.items()
+            if usage.total_tokens is not None
         ] or None
 
 

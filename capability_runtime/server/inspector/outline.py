@@ -8,7 +8,8 @@ from capability_runtime.specs.values import JsonObject
 
 
 def outline(specs: JsonObject) -> JsonObject:
-    return {id: _capability(id, it["kind"], it["spec"]) for id, it in specs.items()}
+    """Return the kind, tools and steps of each pinned capability, by id."""
+    return {id: _capability(id, pinned["kind"], pinned["spec"]) for id, pinned in specs.items()}
 
 
 def _capability(id: str, kind: str, spec: JsonObject) -> JsonObject:
@@ -46,7 +47,7 @@ def _step(step: AnyStep, dataflow: bool) -> JsonObject:
 
 
 def _suffixes(step: AnyStep) -> list[str]:
-    """What each of its blocks adds to the step's path, with `[]` for any item or round."""
+    """Return what each block adds to the step's path, with `[]` for any item or round."""
     if isinstance(step, ParallelStep):
         return [paths.join("", name) for name in step.parallel]
     return ["" if step.kind == "switch" else "[]" for _ in step.blocks()]

@@ -1,5 +1,6 @@
-"""A run's events, folded into its agent calls. Trajectories and ATIF are both made from these."""
+"""A run's agent calls, as trajectories and ATIF documents describe them."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -8,195 +9,208 @@ from msgspec.structs import replace
 
 from capability_runtime.errors import ConfigError
 from capability_runtime.protocol import events as ev
-from capability_runtime.services.recording.turns import Turns, same_outcome
 from capability_runtime.specs import paths
-from capability_runtime.specs.results import Usage
-from capability_runtime.specs.values import JsonObject
-
-_ENDINGS = {"success": "completed", "failed": "failed"}
+from capability_runtime.views.transcripts import Transcript, same_outcome
+from capability_runtime.views.tree import CallTree, Node
 
 
 @dataclass(eq=False, slots=True)
 class AgentCall:
+    """An agent's node in the call tree and its transcript, with what only a trajectory needs."""
+
+    node: Node
+    transcript: Transcript
     started: ev.CallStarted
     parent: "AgentCall | None"
     created_at: float
     model: str | None
-    """The one that the agent names, or else the first that answered."""
+    """The model that the agent names, or else the first one that answered."""
     label: str | None
-    """The model as the folder's name has it, which is settled when the first turn is over."""
-    turns: Turns = field(default_factory=Turns)
+    """The model in the folder's name, which is fixed when the first turn is over."""
     children: list["AgentCall"] = field(default_factory=list)
-    attachments: dict[str, JsonObject] = field(default_factory=dict)
-    usage: Usage = Usage()
     ending: ev.Finished | None = None
     waits: dict[str, ev.WaitOpened] = field(default_factory=dict)
-    busy: set[str] = field(default_factory=set)
+    running_effects: set[str] = field(default_factory=set)
     is_parked: bool = False
     last_seq: int = 0
+    _early: deque[ev.Event] = field(default_factory=deque)
 
     @property
     def path(self) -> str:
-        return self.started.path
+        """The call's path in its run."""
+        return self.node.path
 
     @property
     def status(self) -> str:
+        """The status as a trajectory's metadata has it."""
         if self.ending:
             return status_of(self.ending)
-        return "waiting" if self.is_parked or (self.waits and not self.busy) else "running"
+        is_blocked = self.is_parked or (self.waits and not self.running_effects)
+        return "waiting" if is_blocked else "running"
+
+    def transcribe(self, event: ev.Event) -> None:
+        """Pass an event to the transcript, in the order of the conversation.
+
+        A fork inherits turns, but reports only later how a sub-agent or a refused call between
+        them ended. Files are numbered once, so the later turns are held back until then.
+        """
+        last = self.transcript.last_turn
+        is_awaited = last is not None and event.path in last.calls
+        (self._early.appendleft if is_awaited else self._early.append)(event)
+        while self._early and not self._is_early(self._early[0]):
+            self.transcript.apply(self._early.popleft())
+
+    def flush(self) -> None:
+        """Pass on the events that were held back, because no missing result will come now."""
+        while self._early:
+            self.transcript.reuse_results()
+            self.transcript.apply(self._early.popleft())
+
+    def _is_early(self, event: ev.Event) -> bool:
+        if not isinstance(event, ev.ModelStarted) or event.path in self.transcript.turns:
+            return False
+        self.transcript.reuse_results()
+        last = self.transcript.last_turn
+        return last is not None and len(last.results) < len(last.calls)
 
 
-def status_of(ending: ev.Finished) -> str:
-    return _ENDINGS.get(ending.status, "cancelled")
+class AgentCalls:
+    """A run's call tree, and the agent calls in it by path."""
 
-
-class Calls:
-    started: ev.RunStarted
-    last: ev.Event
+    tree: CallTree
 
     def __init__(self) -> None:
-        self.agents: dict[str, AgentCall] = {}
-        self.outer: dict[str, tuple[ev.CallStarted, ev.CallFinished | None]] = {}
-        """The calls that no agent encloses."""
-        self.fork: ev.RunForked | None = None
-        self.specs: JsonObject = {}
-        self._settings: JsonObject = {}
+        self.by_path: dict[str, AgentCall] = {}
         self._open: dict[str, AgentCall] = {}
-        self._earlier: dict[str, tuple[ev.Finished, int]] = {}
+        self._earlier_endings: dict[str, tuple[ev.Finished, int]] = {}
 
     @classmethod
     def of(cls, events: Iterable[ev.Event]) -> Self:
-        """Raises `ConfigError` unless these are one run's events, from its first."""
+        """Read a whole run. Raises `ConfigError` unless these are all of one run's events."""
         calls = cls()
-        for event in stored(events):
+        for event in journalled(events):
             calls.apply(event)
         return calls
 
-    def is_copied(self, event: ev.Event) -> bool:
-        return self.fork is not None and (event.seq or 0) < (self.fork.seq or 0)
-
     def apply(self, event: ev.Event) -> list[AgentCall]:
-        """Gives the calls that the event may have changed."""
-        self.last = event
+        """Take the run's next event, and return the calls that it may have changed."""
+        if isinstance(event, ev.RunStarted):
+            self.tree = CallTree(event)
+        self.tree.apply(event)
         changed = self._apply(event)
         for call in changed:
             call.last_seq = event.seq or 0
         return changed
 
+    def around(self, path: str | None) -> list[AgentCall]:
+        """Return the agent calls at or around `path`, innermost first."""
+        return [self.by_path[outer] for outer in paths.lineage(path) if outer in self.by_path]
+
     def _apply(self, event: ev.Event) -> list[AgentCall]:
         match event:
-            case ev.RunStarted():
-                self.started = event
-            case ev.RunPinned():
-                self.specs = self.specs | event.specs
-                self._settings = event.settings or self._settings
             case ev.RunForked():
-                self.fork = event
-                for call in self.agents.values():
-                    call.usage = Usage()  # the source paid for what was copied
-                return list(self.agents.values())
+                return list(self.by_path.values())
             case ev.RunWaiting() | ev.RunSuspended() | ev.RunResumed():
                 for call in self._open.values():
                     call.is_parked, call.label = event.type != "run.resumed", call.label or ""
-                    call.busy.clear()
+                    call.running_effects.clear()
                 return list(self._open.values())
-            case ev.RunFinished() if root := self.agents.get(event.path):
+            case ev.RunFinished() if root := self.by_path.get(event.path):
                 self._end(root, event)  # the host's validator may overrule the agent
                 return [root]
-            case ev.Decided() if event.key.startswith("attachment ") and event.path in self.agents:
-                name = event.key.removeprefix("attachment ")
-                self.agents[event.path].attachments[name] = event.value
-            case ev.CallStarted() | ev.CallFinished():
-                return self._call_event(event)
-            case ev.ModelStarted() | ev.ModelFinished():
-                return self._model_event(event)
+            case ev.Decided() if event.path in self.by_path:
+                self.by_path[event.path].transcript.apply(event)
+            case ev.CallStarted():
+                return self._call_started(event)
+            case ev.CallFinished():
+                return self._call_finished(event)
+            case ev.ModelStarted() | ev.ModelFinished() if around := self.around(event.path):
+                self._model_event(event, around)
+                return around
             case ev.WaitOpened():
-                for call in (around := self._around(event.path)):
+                for call in (around := self.around(event.path)):
                     call.waits[event.id] = event
-                    call.busy.difference_update(paths.lineage(event.path))
+                    call.running_effects.difference_update(paths.lineage(event.path))
                 return around
             case ev.WaitAnswered() | ev.WaitWithdrawn():
-                return [it for it in self._around(event.path) if it.waits.pop(event.id, None)]
+                return [call for call in self.around(event.path) if call.waits.pop(event.id, None)]
         return []
 
-    def _around(self, path: str | None) -> list[AgentCall]:
-        """Innermost first."""
-        return [self.agents[outer] for outer in paths.lineage(path) if outer in self.agents]
+    def _call_started(self, event: ev.CallStarted) -> list[AgentCall]:
+        callers = self.around(paths.parent(event.path))
+        if event.kind == "agent" and event.hash:  # a call with no hash was refused
+            self._begin(event, callers[0] if callers else None)
+        if callers and isinstance(event, ev.ToolStarted):
+            callers[0].transcript.apply(event)
+        for call in callers if event.effect else ():
+            call.running_effects.add(event.path)
+        return self.around(event.path)
 
-    def _call_event(self, event: ev.CallStarted | ev.CallFinished) -> list[AgentCall]:
-        path, around = event.path, self._around(paths.parent(event.path))
-        parent = around[0] if around else None
-        if isinstance(event, ev.CallStarted):
-            if event.kind == "agent" and event.hash:  # one with no hash was refused
-                self._begin(event, parent)
-            if not parent:
-                self.outer[path] = event, None
-            elif isinstance(event, ev.ToolStarted):
-                parent.turns.tools[path] = event
-            for call in around if event.effect else ():
-                call.busy.add(path)
-        else:
-            if own := self.agents.get(path):
-                if own.started.effect and event.status == "success":
-                    own.turns.log.append(event)
-                self._end(own, event)
-            if not parent:
-                self.outer[path] = self.outer[path][0], event
-            elif isinstance(event, ev.ToolFinished):
-                parent.turns.hear(event)
-            for call in around:
-                call.busy.discard(path)
-        return [self.agents[path], *around] if path in self.agents else around
+    def _call_finished(self, event: ev.CallFinished) -> list[AgentCall]:
+        callers = self.around(paths.parent(event.path))
+        if own := self.by_path.get(event.path):
+            if own.started.effect:  # a mock or a stub, which has no turns
+                own.transcript.apply(event)
+            self._end(own, event)
+        if callers and isinstance(event, ev.ToolFinished):
+            callers[0].transcribe(event)
+        for call in callers:
+            call.running_effects.discard(event.path)
+        return self.around(event.path)
+
+    def _model_event(self, event: ev.Event, around: list[AgentCall]) -> None:
+        call = around[0]
+        if isinstance(event, ev.ModelFinished):
+            call.model = call.model or event.model
+            call.label = (event.model or "") if call.label is None else call.label
+        elif self.tree.fork:
+            call.flush()
+        call.transcribe(event)
+        for running in (outer.running_effects for outer in around):
+            (running.add if isinstance(event, ev.ModelStarted) else running.discard)(event.path)
 
     def _begin(self, event: ev.CallStarted, parent: AgentCall | None) -> None:
-        model = self._model_of(event)
-        if not (call := self.agents.get(event.path)):
-            call = self.agents[event.path] = AgentCall(event, parent, event.ts, model, model)
+        path, model = event.path, self._model_of(event)
+        if not (call := self.by_path.get(path)):
+            node = self.tree.nodes[path]
+            call = AgentCall(node, Transcript(path), event, parent, event.ts, model, label=model)
             if parent:
                 parent.children.append(call)
         elif call.ending:
-            self._earlier[event.path] = call.ending, len(call.turns.log)
+            self._earlier_endings[path] = call.ending, len(call.transcript.log)
         call.started, call.model, call.ending = event, model or call.model, None
-        self._open[event.path] = call
+        self.by_path[path] = self._open[path] = call
 
     def _end(self, call: AgentCall, ending: ev.Finished) -> None:
-        call.turns.close()
-        earlier, entries = self._earlier.pop(call.path, (call.ending, len(call.turns.log)))
-        if earlier and entries == len(call.turns.log) and same_outcome(earlier, ending):
-            ending = replace(ending, ts=earlier.ts)  # it was only walked past
+        call.flush()
+        call.transcript.reuse_results()
+        logged = len(call.transcript.log)
+        earlier, logged_then = self._earlier_endings.pop(call.path, (call.ending, logged))
+        if earlier and logged == logged_then and same_outcome(earlier, ending):
+            ending = replace(ending, ts=earlier.ts)  # a resumed run only passed through the call
         call.ending, call.label = ending, call.label or ""
         self._open.pop(call.path, None)
 
     def _model_of(self, event: ev.CallStarted) -> str | None:
+        settings = self.tree.settings
         if event.effect:
-            return "stub" if event.capability in self._settings.get("stubs", ()) else "mock"
-        name: str | None = self.spec_of(event.capability).get("model")
-        return self._settings.get("models", {}).get(name, {}).get("model") or name
-
-    def spec_of(self, capability: str) -> JsonObject:
-        spec: JsonObject = self.specs.get(capability, {}).get("spec", {})
-        return spec
-
-    def _model_event(self, event: ev.ModelStarted | ev.ModelFinished) -> list[AgentCall]:
-        if not (around := self._around(event.path)):
-            return []
-        call = around[0]
-        if isinstance(event, ev.ModelFinished):
-            call.usage += Usage(**(event.usage or {}))
-            call.model = call.model or event.model
-            call.label = (event.model or "") if call.label is None else call.label
-        elif self.fork:
-            call.turns.catch_up()
-        call.turns.hear(event)
-        for outer in around:
-            (outer.busy.add if event.type == "model.started" else outer.busy.discard)(event.path)
-        return around
+            return "stub" if event.capability in settings.get("stubs", ()) else "mock"
+        name: str | None = self.tree.spec_of(event.capability).get("model")
+        return settings.get("models", {}).get(name, {}).get("model") or name
 
 
-def stored(events: Iterable[ev.Event]) -> Sequence[ev.Event]:
-    """The journalled ones. Raises `ConfigError` unless they are one run's, from its first."""
+def status_of(ending: ev.Finished) -> str:
+    """Return the word that trajectories use for how a call or a run ended."""
+    return {"success": "completed", "failed": "failed"}.get(ending.status, "cancelled")
+
+
+def journalled(events: Iterable[ev.Event]) -> Sequence[ev.Event]:
+    """Drop the live events. Raises `ConfigError` unless the rest are one run's, from its first."""
     kept = [event for event in events if event.seq is not None]
-    if not kept or any((it.seq, it.run_id) != (n, kept[0].run_id) for n, it in enumerate(kept, 1)):
+    is_whole = all(
+        (event.seq, event.run_id) == (seq, kept[0].run_id) for seq, event in enumerate(kept, 1)
+    )
+    if not (kept and is_whole):
         raise ConfigError(
             "a trajectory is made from all the events of one run, in order: "
             "read them from the first, at the level 'raw'"

@@ -5,27 +5,32 @@ folder that can be seen always has metadata, and that says whose it is.
 """
 
 import errno
+import itertools
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from capability_runtime.log import log
-from capability_runtime.services.recording import naming
 from capability_runtime.services.recording.files import as_json, make_folder, replace_file
-from capability_runtime.services.recording.pictures import DamagedPicture
+from capability_runtime.services.recording.images import InvalidImageError
 from capability_runtime.services.recording.trajectory import FORMAT, Trajectory
 from capability_runtime.specs.values import JsonObject, canonical, digest
 
 METADATA = "metadata.json"
 _GAPS = 8  # a name that was taken when ours was chosen may be free by now
+_UNSAFE = re.compile(r"[^\w.-]|\.{2,}")
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 
 
 class Folder:
+    """The folder of one trajectory, beneath `root`."""
+
     def __init__(self, root: Path, trajectory: Trajectory) -> None:
         self._root, self._trajectory, self._call = root, trajectory, trajectory.call
         self._key = digest(canonical(trajectory.identity))
@@ -33,8 +38,8 @@ class Folder:
         self._written = 0
 
     def update(self) -> Path:
-        """Raises `OSError`. A later call makes up for one that failed."""
-        stem = naming.stem(self._call.created_at, self._call.label)
+        """Write what is missing and return the folder. Raises `OSError`, and can be retried."""
+        stem = _stem(self._call.created_at, self._call.label)
         while True:
             if not (self._path and self._path.is_dir()):
                 self._path, self._written = self._locate(stem), 0
@@ -44,23 +49,23 @@ class Folder:
                     continue
                 self._add_artifacts(path)
                 if path.name.startswith(stem):
-                    self._describe(path, path.name)
+                    self._write_metadata(path, path.name)
                     return path
                 self._path = self._publish(path, stem)
             if self._path:
                 return self._path
 
     def remove(self) -> None:
-        """Raises `OSError`. A later call finishes what one that failed has left."""
+        """Remove the folder. Raises `OSError`, and can be retried."""
         for label in (None, self._call.label):
-            while path := self._find(naming.stem(self._call.created_at, label)):
+            while path := self._find(_stem(self._call.created_at, label)):
                 _remove(path)
         if (hidden := self._root / f".{self._key}").is_dir():
             _remove(hidden)
 
     def _locate(self, stem: str) -> Path:
-        """Until the default model has first answered, the folder's name has no model."""
-        if found := self._find(naming.stem(self._call.created_at, None)) or self._find(stem):
+        """Find or create the folder. Its name has no model until the default one has answered."""
+        if found := self._find(_stem(self._call.created_at, None)) or self._find(stem):
             return found
         make_folder(self._root)
         try:
@@ -72,7 +77,7 @@ class Folder:
 
     def _find(self, stem: str) -> Path | None:
         identity = self._trajectory.identity.items()
-        for attempt, suffix in enumerate(naming.suffixes(self._key)):
+        for attempt, suffix in enumerate(suffixes(self._key)):
             if identity <= _metadata_in(path := self._root / (stem + suffix)).items():
                 return path
             if attempt >= _GAPS and not path.exists():
@@ -80,11 +85,11 @@ class Folder:
         return None
 
     def _publish(self, path: Path, stem: str) -> Path | None:
-        """`None` if another process has published this very trajectory in the meantime."""
-        for suffix in naming.suffixes(self._key):
+        """Give the folder its name. Return `None` if another process has just published it."""
+        for suffix in suffixes(self._key):
             if self._find(stem):
                 break
-            self._describe(path, stem + suffix)
+            self._write_metadata(path, stem + suffix)
             try:
                 return path.rename(self._root / (stem + suffix))
             except OSError as error:
@@ -99,14 +104,14 @@ class Folder:
                 file.parent.mkdir(0o700, exist_ok=True)
                 try:
                     replace_file(file, artifact.render())
-                except DamagedPicture as error:
+                except InvalidImageError as error:
                     where = {"run_id": self._call.started.run_id, "path": self._call.path}
                     log(
                         "warning", "trajectory.bad_image", **where, file=file.name, error=str(error)
                     )
             self._written += 1
 
-    def _describe(self, path: Path, id: str) -> None:
+    def _write_metadata(self, path: Path, id: str) -> None:
         old, new = _metadata_in(path), self._trajectory.metadata(id)
         is_newer = isinstance(old.get("last_seq"), int) and old["last_seq"] > new["last_seq"]
         if (metadata := {**old, "trajectory_id": id} if is_newer else new) != old:
@@ -122,7 +127,7 @@ def remove_all_of(owner: str | None, root: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """The metadata goes last, since that is how the folder is found again after a crash."""
+    """Remove the metadata last, since that is how the folder is found again after a crash."""
     with _locked(folder) as is_held:
         if is_held:
             for path in list(folder.iterdir()):
@@ -141,7 +146,7 @@ def _metadata_in(path: Path) -> JsonObject:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[bool]:
-    """False if it was renamed meanwhile, even if another has been made under its name."""
+    """Lock a folder. Yield false if it was renamed meanwhile, even if another has its name now."""
     if sys.platform == "win32":  # which cannot lock a folder
         yield folder.is_dir()
         return
@@ -161,3 +166,23 @@ def _locked(folder: Path) -> Iterator[bool]:
         yield is_held
     finally:
         os.close(descriptor)
+
+
+def _model_label(model: str | None) -> str:
+    *planners, last = (_short(part) for part in (model or "").split("+"))
+    return f"{planners[0][:4]}_{last}" if planners else last
+
+
+def _short(model: str) -> str:
+    return _UNSAFE.sub("-", model.rpartition("/")[2].lower())[:16] or "default"
+
+
+def _stem(created_at: float, model: str | None) -> str:
+    """Return a folder's name without its suffix. Every process derives the same from a journal."""
+    time = datetime.fromtimestamp(created_at, UTC)
+    return f"{time:%Y-%m-%d}_{_model_label(model)}_{time:%H%M%S}_"
+
+
+def suffixes(key: str) -> Iterator[str]:
+    """Yield the four hex digits that end a folder's name, then others in case those are taken."""
+    return (digest(f"{key} {attempt}")[:4] for attempt in itertools.count())

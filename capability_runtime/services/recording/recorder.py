@@ -13,7 +13,7 @@ from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.run import Run
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunFinished
-from capability_runtime.services.recording.calls import AgentCall, Calls, stored
+from capability_runtime.services.recording.calls import AgentCall, AgentCalls, journalled
 from capability_runtime.services.recording.files import as_path
 from capability_runtime.services.recording.folder import Folder
 from capability_runtime.services.recording.trajectory import Trajectory
@@ -25,7 +25,7 @@ FLUSH_S = 1.0
 
 
 class Recorder(Plugin):
-    """Keeps a trajectory of every agent call under `folder`. A fault in that is only logged."""
+    """Keeps a trajectory of every agent call under `folder`. A failure only causes a warning."""
 
     def __init__(self, folder: FilePath) -> None:
         self.folder = as_path(folder).absolute()
@@ -33,33 +33,35 @@ class Recorder(Plugin):
         after_fork(self._reset_locks)
 
     def _reset_locks(self) -> None:
-        # Of its own, so that a slow disk takes no thread from the run's functions.
+        # The recorder has its own threads, so a slow disk takes none from the run's functions.
         self._threads = anyio.CapacityLimiter(THREADS)
         self._live: dict[Run, _LiveWriter] = {}
 
     def watches(self, run: Run) -> bool:
-        return True  # any function may call an agent
+        """Watch every run, since any function may call an agent."""
+        return True
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
+        """Write the run's trajectories as its events are stored."""
         live = self._live[run] = _LiveWriter(run, _Writer(self.folder), self._threads)
-        heard, over = len(past), asyncio.Event()
+        received, has_ended = len(past), asyncio.Event()
 
         async def write() -> None:
             """Events that come during one write, or the pause after it, share the next."""
-            while live.written < heard:
-                await live.write(heard)
+            while live.written < received:
+                await live.write(received)
                 with anyio.move_on_after(PAUSE_S):
-                    await over.wait()
+                    await has_ended.wait()
 
         writing = asyncio.create_task(write())
         try:
             async for event in events:
                 if event.seq is not None:
-                    heard = event.seq
+                    received = event.seq
                     if writing.done():
                         writing.result()
                         writing = asyncio.create_task(write())
-            over.set()
+            has_ended.set()
             await writing
         finally:
             writing.cancel()
@@ -67,7 +69,7 @@ class Recorder(Plugin):
         await live.close()
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:
-        """Nobody resumes a run that has ended, so a kill just after that must find its files."""
+        """Write the files before the run's end is stored, since nobody resumes an ended run."""
         if run.is_durable and (live := self._live.get(run)):
             await run.journal.commit()
             await live.flush()
@@ -87,11 +89,11 @@ class _LiveWriter:
             if not (batch := self._run.journal.events[self.written : up_to]):
                 return
             writer, self.written = self._writer, up_to
-            had_failed = bool(writer.faults)
+            had_failed = bool(writer.errors)
             await anyio.to_thread.run_sync(writer.write, batch, limiter=self._threads)
-            if writer.faults and not had_failed:
-                call, fault = next(iter(writer.faults.items()))
-                self._run.warn("trajectory.failed", call.path, fault)
+            if writer.errors and not had_failed:
+                call, error = next(iter(writer.errors.items()))
+                self._run.warn("trajectory.failed", call.path, error)
 
     async def flush(self) -> None:
         self._flushing = asyncio.create_task(self.write(len(self._run.journal.events)))
@@ -101,23 +103,23 @@ class _LiveWriter:
         """Wait for the last write, and try once more what has failed."""
         if self._flushing:
             await self._flushing
-        if failed := list(self._writer.faults):
+        if failed := list(self._writer.errors):
             await anyio.to_thread.run_sync(self._writer.update, failed, limiter=self._threads)
 
 
 def write_trajectories(events: Iterable[Event], folder: FilePath) -> list[Path]:
-    """Writes a folder under `folder` for each agent call in a run's events, and returns them.
+    """Write a folder under `folder` for each agent call in a run's events, and return them.
 
-    Those that are there already are brought up to date. Raises `StoreError` if one cannot be
-    written, and `ConfigError` if the events are not a whole run's or hold no agent call.
+    Folders that already exist are brought up to date. Raises `StoreError` if one cannot be written,
+    and `ConfigError` if the events are not those of a whole run or hold no agent call.
     """
     writer = _Writer(as_path(folder))
-    written = writer.write(stored(events))
-    for fault in writer.faults.values():
-        raise fault
+    written = writer.write(journalled(events))
+    for error in writer.errors.values():
+        raise error
     if not written:
         raise ConfigError(
-            f"run {writer.calls.started.run_id} has called no agent, so it has no trajectory; "
+            f"run {writer.calls.tree.started.run_id} has called no agent, so it has no trajectory; "
             "the formats atif and recording hold its other calls"
         )
     return written
@@ -125,33 +127,34 @@ def write_trajectories(events: Iterable[Event], folder: FilePath) -> list[Path]:
 
 def remove_trajectories(events: Sequence[Event], folder: Path) -> None:
     """Remove the trajectories of one run from under `folder`. Raises `OSError`."""
-    calls = Calls.of(events)
-    for call in calls.agents.values():
-        Folder(folder, Trajectory(call, calls)).remove()
+    calls = AgentCalls.of(events)
+    for call in calls.by_path.values():
+        Folder(folder, Trajectory(call, calls.tree)).remove()
 
 
 class _Writer:
     def __init__(self, root: Path) -> None:
-        self.calls = Calls()
-        self.faults: dict[AgentCall, StoreError] = {}
+        self.calls = AgentCalls()
+        self.errors: dict[AgentCall, StoreError] = {}
         self._root = root
         self._folders: dict[AgentCall, Folder] = {}
 
     def write(self, events: Iterable[Event]) -> list[Path]:
-        return self.update(dict.fromkeys(it for event in events for it in self.calls.apply(event)))
+        changed = (call for event in events for call in self.calls.apply(event))
+        return self.update(dict.fromkeys(changed))
 
     def update(self, calls: Iterable[AgentCall]) -> list[Path]:
-        """One folder that cannot be written does not hold up the others."""
+        """Update these calls' folders. One that cannot be written does not hold up the others."""
         written = []
         for call in calls:
             if call not in self._folders:
-                self._folders[call] = Folder(self._root, Trajectory(call, self.calls))
+                self._folders[call] = Folder(self._root, Trajectory(call, self.calls.tree))
             try:
                 written.append(self._folders[call].update())
-                self.faults.pop(call, None)
+                self.errors.pop(call, None)
             except OSError as error:
                 reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-                self.faults[call] = StoreError(
+                self.errors[call] = StoreError(
                     f"cannot write a trajectory under {self._root}: {reason}; "
                     "name a folder that can be written to"
                 )

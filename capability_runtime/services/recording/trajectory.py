@@ -1,16 +1,22 @@
-"""What the folder of one agent call holds: its numbered artifacts, and its metadata."""
+"""What the folder of one agent call holds: its numbered artifacts and its metadata.
 
-from collections.abc import Callable
+Messages are written as items of the Responses API, which trajectory viewers know.
+"""
+
+import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from capability_runtime.protocol import events as ev
-from capability_runtime.services.recording import items, pictures
-from capability_runtime.services.recording.calls import AgentCall, Calls
-from capability_runtime.services.recording.files import as_json, iso_time
-from capability_runtime.services.recording.redaction import pictures_in, redacted, safe_settings
-from capability_runtime.services.recording.turns import Reply, Result, Turn
-from capability_runtime.specs.values import JsonObject, JsonValue
+from capability_runtime.services.recording import images
+from capability_runtime.services.recording.calls import AgentCall
+from capability_runtime.services.recording.files import as_json, iso_time, redacted, safe_settings
+from capability_runtime.services.recording.images import COMPUTER, image_urls_in
+from capability_runtime.specs.content import images_in, parts_of
+from capability_runtime.specs.values import JsonObject, JsonValue, as_text, to_json
+from capability_runtime.views.transcripts import Reply, ToolResult, Turn, outcome_of, reasoning_of
+from capability_runtime.views.tree import CallTree
 
 FORMAT = "caprt.trajectory"
 VERSION = 1
@@ -25,23 +31,25 @@ class Artifact:
 
 
 class Trajectory:
-    def __init__(self, call: AgentCall, calls: Calls) -> None:
-        self.call, self._calls = call, calls
+    """The files that describe one agent call."""
+
+    def __init__(self, call: AgentCall, tree: CallTree) -> None:
+        self.call, self._tree = call, tree
         self._artifacts: list[Artifact] = []
         self._entries = self._turn = self._turns_used = 0
 
     @property
     def identity(self) -> JsonObject:
-        """What tells this call from all others, even from that of an earlier run with its id."""
-        created_at = iso_time(self.call.created_at)
+        """The fields that identify this call, even if an earlier run had the same id."""
         return {
             "run_id": self.call.started.run_id,
             "path": self.call.path,
-            "created_at": created_at,
+            "created_at": iso_time(self.call.created_at),
         }
 
     def metadata(self, id: str) -> JsonObject:
-        call, fork, ending = self.call, self._calls.fork, self.call.ending
+        """Return the content of `metadata.json` for the folder named `id`."""
+        call, fork, ending = self.call, self._tree.fork, self.call.ending
         started = call.started
         content = {
             "kwargs": {
@@ -52,83 +60,86 @@ class Trajectory:
             "output": ending and ending.output,
             "error": ending and ending.error,
             # Not while it runs, or each turn would write the whole conversation again.
-            "new_items": [] if call.status == "running" else list(items.new_items(call)),
+            "new_items": [] if call.status == "running" else list(_new_items(call)),
         }
         return {
             "format": FORMAT,
             "version": VERSION,
             "trajectory_id": id,
             **self.identity,
-            "owner": self._calls.started.owner,
+            "owner": self._tree.started.owner,
             "completed_at": iso_time(ending.ts) if ending else None,
             "status": call.status,
             "error_code": ending and ending.error_code,
             "waits": [
-                {"id": it.id, "kind": it.kind, "path": it.path} for it in call.waits.values()
+                {"id": wait.id, "kind": wait.kind, "path": wait.path}
+                for wait in call.waits.values()
             ],
             "parent_path": call.parent and call.parent.path,
             "forked_from": fork and fork.source,
             "last_seq": call.last_seq,
             "total_turns": self._turns_used,
-            "total_usage": _usage(call.usage.to_dict()),
+            "total_usage": _usage(call.node.own_usage.to_dict()),
             **redacted(content),
         }
 
     def artifacts(self) -> list[Artifact]:
-        """All so far. The list only grows."""
-        for entry in self.call.turns.log[self._entries :]:
+        """Return the artifacts so far. The list only grows."""
+        for entry in self.call.transcript.log[self._entries :]:
             self._entries += 1
             if isinstance(entry, Turn):
                 self._request(entry)
                 continue
             if isinstance(entry, Reply):
                 self._reply(entry)
-            elif isinstance(entry, Result):
+            elif isinstance(entry, ToolResult):
                 self._result(entry)
             else:
-                self._pictures("image", [self.call.started.input, entry.output])
-                self._json("agent_response", entry, response={"output": [items.said(entry.output)]})
+                self._images("image", [self.call.started.input, entry.output])
+                self._json(
+                    "agent_response", entry, response={"output": [_message_item(entry.output)]}
+                )
             self._turn += 1
         return self._artifacts
 
     def _request(self, turn: Turn) -> None:
-        request, messages = turn.request, items.new_messages(self.call, turn)
+        request, messages = turn.request, new_messages(turn)
         kwargs: JsonObject = {"model": request.model, "messages": messages}
         if request.tools is not None:
             kwargs |= {"tools": request.tools, "settings": safe_settings(request.settings or {})}
         self._json("api_start", request, kwargs=kwargs)
-        self._pictures("image", messages)
+        self._images("image", messages)
 
     def _reply(self, reply: Reply) -> None:
         event = reply.event
         about = {"model": event.model, "usage": _usage(event.usage or {})}
-        message = items.public(event.output) if event.status == "success" else None
+        message = _without_private_keys(event.output) if event.status == "success" else None
         result = {**about, "message": message, **(event.metadata or {})}
         self._json("api_result", event, **_ending(event), result=result)
         if message is not None and not reply.turn.is_summary:
-            output = list(items.reply_items(message))
+            output = list(_reply_items(message))
             self._json("agent_response", event, response={**about, "output": output})
 
-    def _result(self, result: Result) -> None:
+    def _result(self, result: ToolResult) -> None:
         started, finished = result.started, result.finished
-        is_computer = started.capability == items.COMPUTER
-        self._pictures("screenshot" if is_computer else "image", finished.output)
+        is_computer = started.capability == COMPUTER
+        self._images("screenshot" if is_computer else "image", finished.output)
         self._json(
             "computer_call_result" if is_computer else "function_call_result",
             finished,
             **_ending(finished),
             capability=started.capability,
             input=started.input,
-            item=items.call_item(result.call),
-            result=[items.result_item(result)],
+            item=_call_item(result.call),
+            result=[_result_item(result)],
         )
-        marks = pictures.marks_of(started.input) if is_computer else []
-        if marks and (screen := _looked_at(result.turn) or _screenshot(result)):
-            self._add("screenshot_action.png", partial(pictures.marked, screen, marks))
+        marks = images.marks_of(started.input) if is_computer else []
+        if marks and (screen := _last_screenshot(result.turn) or _screenshot(result)):
+            self._add("screenshot_action.png", partial(images.marked, screen, marks))
 
-    def _pictures(self, name: str, value: JsonValue) -> None:
-        for url in pictures_in(value):
-            self._add(f"{name}.png", partial(pictures.png, url))
+    def _images(self, name: str, value: JsonValue) -> None:
+        for url in image_urls_in(value):
+            self._add(f"{name}.png", partial(images.png, url))
 
     def _json(self, name: str, event: ev.Event, **fields: JsonValue) -> None:
         head = {"time": iso_time(event.ts), "path": event.path}
@@ -140,8 +151,8 @@ class Trajectory:
         self._turns_used = self._turn + 1
 
 
-def _looked_at(turn: Turn) -> str | None:
-    """The last screenshot in the request that this turn answered."""
+def _last_screenshot(turn: Turn) -> str | None:
+    """Return the last screenshot that the model had seen when it was asked this turn."""
     earlier = turn.previous
     while earlier:
         for path in reversed(earlier.calls):
@@ -151,9 +162,9 @@ def _looked_at(turn: Turn) -> str | None:
     return None
 
 
-def _screenshot(result: Result) -> str | None:
-    is_computer = result.started.capability == items.COMPUTER
-    return next(pictures_in(result.finished.output), None) if is_computer else None
+def _screenshot(result: ToolResult) -> str | None:
+    is_computer = result.started.capability == COMPUTER
+    return next(image_urls_in(result.finished.output), None) if is_computer else None
 
 
 def _ending(event: ev.Finished) -> JsonObject:
@@ -162,3 +173,63 @@ def _ending(event: ev.Finished) -> JsonObject:
 
 def _usage(usage: JsonObject) -> JsonObject:
     return {name: figure for name, figure in usage.items() if figure is not None}
+
+
+def _without_private_keys(message: JsonObject) -> JsonObject:
+    """Drop the metadata that a model backend keeps in a message for itself."""
+    return {key: value for key, value in message.items() if not key.startswith("_")}
+
+
+def new_messages(turn: Turn) -> list[JsonObject]:
+    """Return the messages of a request that no earlier turn or result holds."""
+    system = [{"role": "system", "content": turn.request.system}] if turn.request.system else []
+    return [*system, *map(_without_private_keys, turn.messages)]
+
+
+def arguments_of(call: JsonObject) -> JsonObject | None:
+    """Return a tool call's arguments, or `None` if the model did not write a JSON object."""
+    try:
+        arguments = to_json(json.loads(call["function"]["arguments"]))
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def _reply_items(message: JsonObject) -> Iterator[JsonObject]:
+    if reasoning := reasoning_of(message):
+        yield {"type": "reasoning", "summary": [{"type": "summary_text", "text": reasoning}]}
+    if content := message.get("content"):
+        yield _message_item(content)
+    yield from map(_call_item, message.get("tool_calls") or ())
+
+
+def _message_item(output: JsonValue) -> JsonObject:
+    texts = parts_of(output) if images_in(output) else [{"type": "text", "text": as_text(output)}]
+    parts = [part | {"type": "output_text"} if part["type"] == "text" else part for part in texts]
+    return {"type": "message", "role": "assistant", "content": parts}
+
+
+def _call_item(call: JsonObject) -> JsonObject:
+    arguments = arguments_of(call) if call["function"]["name"] == "computer" else None
+    if arguments and isinstance(actions := arguments.get("actions"), list):
+        first = {"action": actions[0]} if actions else {}  # for viewers that know no batches
+        return {**arguments, "type": "computer_call", "call_id": call["id"], **first}
+    return {"type": "function_call", "call_id": call["id"], **call["function"]}
+
+
+def _result_item(result: ToolResult) -> JsonObject:
+    output, is_computer = outcome_of(result.finished), result.started.capability == COMPUTER
+    if is_computer and (screenshots := images_in(output)):
+        output = {"type": "computer_screenshot", "image_url": screenshots[-1]["image_url"]}
+    kind = "computer_call_output" if is_computer else "function_call_output"
+    return {"type": kind, "call_id": result.call["id"], "output": output}
+
+
+def _new_items(call: AgentCall) -> Iterator[JsonObject]:
+    """Yield the items that the agent has added to the current conversation."""
+    if call.started.effect and call.ending and call.ending.status == "success":
+        yield _message_item(call.ending.output)
+    for turn in call.transcript.turns.values():
+        if turn.reply and turn.reply.status == "success" and not turn.is_summary:
+            yield from _reply_items(turn.reply.output)
+            yield from map(_result_item, filter(None, map(turn.results.get, turn.calls)))

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 
 from capability_runtime.errors import ConfigError
 from capability_runtime.protocol.events import ModelStarted
-from capability_runtime.services.tracing.conventions import Attributes, describe_mark
+from capability_runtime.services.tracing.attributes import Attributes, event_attributes
 from capability_runtime.services.tracing.spans import Span
 from capability_runtime.specs.values import JsonObject
 
@@ -20,6 +20,8 @@ SCOPE = "capability_runtime"
 
 
 class Sdk:
+    """The host's tracer provider, or the global one. Raises `ConfigError` if not the SDK's."""
+
     def __init__(self, provider: trace.TracerProvider | None) -> None:
         if not isinstance(provider, sdk.TracerProvider | None):
             raise ConfigError(
@@ -31,7 +33,7 @@ class Sdk:
 
     @property
     def is_set_up(self) -> bool:
-        """The host may set its global provider after it has made the runtime, or never."""
+        """Whether there is a provider yet. The host may set the global one late, or never."""
         if self._found is None:
             tracer = (self._provider or trace.get_tracer_provider()).get_tracer(SCOPE)
             self._found = tracer if isinstance(tracer, sdk.Tracer) else None
@@ -43,22 +45,23 @@ class Sdk:
         return self._found
 
     def begin_trace(self, name: str) -> JsonObject:
-        """The run's place beneath the current span, as the journal keeps it.
+        """Return a new run's ids beneath the current span, in the form that the journal keeps.
 
-        The sampler is asked this once, so a run is traced whole or not at all.
+        The sampler is asked only here, so a run is traced whole or not at all.
         """
         around, ids = trace.get_current_span().get_span_context(), self._tracer.id_generator
         trace_id = around.trace_id if around.is_valid else ids.generate_trace_id()
-        verdict = self._tracer.sampler.should_sample(None, trace_id, name, trace.SpanKind.INTERNAL)
+        sampling = self._tracer.sampler.should_sample(None, trace_id, name, trace.SpanKind.INTERNAL)
         return {
             "trace_id": trace.format_trace_id(trace_id),
             "span_id": trace.format_span_id(ids.generate_span_id()),
             "parent_id": trace.format_span_id(around.span_id) if around.is_valid else None,
             "state": around.trace_state.to_header(),
-            "sampled": verdict.decision is Decision.RECORD_AND_SAMPLE,
+            "sampled": sampling.decision is Decision.RECORD_AND_SAMPLE,
         }
 
     def trace(self, origin: JsonObject, source: JsonObject | None) -> "Trace":
+        """Return the exporter of one run's spans."""
         return Trace(self._tracer, origin, source)
 
 
@@ -75,7 +78,7 @@ class _ChosenIds(IdGenerator):
 
 
 class Trace:
-    """`origin` is what `begin_trace` gave for the run, and `source` for the one it is a fork of."""
+    """One run's trace. `origin` comes from `begin_trace`, as does `source` for a fork's source."""
 
     def __init__(self, tracer: sdk.Tracer, origin: JsonObject, source: JsonObject | None) -> None:
         self._origin, self._ids = origin, _ChosenIds(int(origin["trace_id"], 16))
@@ -89,22 +92,25 @@ class Trace:
         self._tracer.id_generator, self._tracer.sampler = self._ids, ALWAYS_ON
 
     def export(self, span: Span, name: str, attributes: Attributes, error: str | None) -> None:
+        """Send a span that has ended to the SDK."""
         is_turn = span.is_effect and isinstance(span.opening, ModelStarted)
         self._ids.span_id = self._id(span)
-        made = self._tracer.start_span(
+        exported = self._tracer.start_span(
             name,
             self._context_around(span),
             trace.SpanKind.CLIENT if is_turn else trace.SpanKind.INTERNAL,
-            _known(attributes),
+            _without_none(attributes),
             None if span.parent else self._links,
             _nanoseconds(span.opening.ts),
         )
         for mark in span.marks:
-            made.add_event(mark.type, _known(describe_mark(mark)), _nanoseconds(mark.ts))
+            exported.add_event(
+                mark.type, _without_none(event_attributes(mark)), _nanoseconds(mark.ts)
+            )
         if attributes["error.type"]:
-            made.set_status(trace.StatusCode.ERROR, error)
+            exported.set_status(trace.StatusCode.ERROR, error)
         # Its start may be by the clock of another machine.
-        made.end(_nanoseconds(max(span.ended_at, span.opening.ts)))
+        exported.end(_nanoseconds(max(span.ended_at, span.opening.ts)))
 
     def _id(self, span: Span) -> int:
         if span.parent is None:
@@ -121,7 +127,7 @@ class Trace:
         return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
 
 
-def _known(attributes: Attributes) -> Attributes:
+def _without_none(attributes: Attributes) -> Attributes:
     return {name: value for name, value in attributes.items() if value is not None}
 
 

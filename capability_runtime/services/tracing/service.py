@@ -1,4 +1,4 @@
-"""Feeds a run's events to the fold, and exports the spans that end in this stretch of it."""
+"""Exports the spans that end while this process executes a run."""
 
 from collections.abc import AsyncIterator, Sequence
 
@@ -7,8 +7,7 @@ from capability_runtime.execution.run import Run
 from capability_runtime.extras import require_extra
 from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol.events import Decided, Event, RunForked
-from capability_runtime.services.tracing.content import Content
-from capability_runtime.services.tracing.conventions import describe
+from capability_runtime.services.tracing.attributes import Content, describe
 from capability_runtime.services.tracing.spans import Spans
 from capability_runtime.specs.tracing import Tracing
 from capability_runtime.specs.values import JsonObject
@@ -17,6 +16,8 @@ DECISION = "trace"
 
 
 class Tracer(Plugin):
+    """The plugin that traces runs. Raises `ConfigError` if the `otel` extra is missing."""
+
     def __init__(self, tracing: Tracing) -> None:
         require_extra("opentelemetry.sdk.trace", "otel")
         from capability_runtime.services.tracing.sdk import Sdk
@@ -24,15 +25,18 @@ class Tracer(Plugin):
         self._sdk, self._has_content = Sdk(tracing.provider), tracing.content
 
     def before_enqueue(self, journal: Journal) -> None:
+        """Start the trace in the caller's context, before a worker takes the run."""
         if self._sdk.is_set_up:
-            self._place(journal)
+            self._ensure_trace(journal)
 
     def watches(self, run: Run) -> bool:
+        """Return whether there is a tracer provider to export to."""
         return self._sdk.is_set_up
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
-        # This task has the context of whoever started the run, and begins before the walk.
-        forked_at, source, origin = self._place(run.journal)
+        """Export each span as it ends. A span that fails to export becomes a warning."""
+        # This task has the context of whoever started the run, and begins before its first step.
+        forked_at, source, origin = self._ensure_trace(run.journal)
         if not origin["sampled"]:
             return
         trace = self._sdk.trace(origin, source)
@@ -54,9 +58,9 @@ class Tracer(Plugin):
             if content:
                 content.apply(event)
 
-    def _place(self, journal: Journal) -> tuple[int, JsonObject | None, JsonObject]:
-        """A run that has no trace yet is put beneath the current span."""
-        forked_at, source, origin = _heritage(journal.events)
+    def _ensure_trace(self, journal: Journal) -> tuple[int, JsonObject | None, JsonObject]:
+        """Start a trace beneath the current span, unless the run already has one."""
+        forked_at, source, origin = _stored_traces(journal.events)
         if origin is None:
             started = journal.state.started
             origin = self._sdk.begin_trace(f"run {started.capability}")
@@ -64,8 +68,8 @@ class Tracer(Plugin):
         return forked_at, source, origin
 
 
-def _heritage(events: Sequence[Event]) -> tuple[int, JsonObject | None, JsonObject | None]:
-    """The `seq` at which a fork's own events begin, its source's trace, and the run's own."""
+def _stored_traces(events: Sequence[Event]) -> tuple[int, JsonObject | None, JsonObject | None]:
+    """Return the `seq` at which a fork's own events begin, its source's trace, and its own."""
     forked_at, source, origin = 0, None, None
     for event in events:
         if isinstance(event, RunForked):

@@ -1,10 +1,10 @@
-"""Folds a run's events into spans. Any process that folds the same events finds the same spans."""
+"""Cuts a run's call tree into spans. Every process finds the same spans in the same events."""
 
 from dataclasses import dataclass, field
 
 from capability_runtime.journal.state import SPANS
 from capability_runtime.protocol import events as ev
-from capability_runtime.specs import paths
+from capability_runtime.views.tree import CallTree
 
 # At one path, each of these is inside the one before it.
 _FAMILIES = ("run", "step", "item", "call", "wait")
@@ -12,6 +12,8 @@ _FAMILIES = ("run", "step", "item", "call", "wait")
 
 @dataclass(slots=True, eq=False)
 class Span:
+    """One period of work at a node. A node has another span for each attempt and each wait."""
+
     family: str
     path: str
     opening: ev.Event
@@ -28,11 +30,12 @@ class Span:
 
     @property
     def key(self) -> str:
-        """What tells it from the run's other spans."""
+        """The text that distinguishes this span from the run's others."""
         return f"{self.opening.seq} {self.family} {self.path}"
 
     @property
     def is_effect(self) -> bool:
+        """Whether this is a model request or a call that acts on the outside world."""
         call = self.opening if self.family == "call" else None
         return isinstance(call, ev.ModelStarted) or bool(
             isinstance(call, ev.CallStarted) and call.effect
@@ -40,25 +43,27 @@ class Span:
 
     @property
     def error(self) -> str | None:
+        """The error message, if the span ended with one."""
         return self.ending.error if isinstance(self.ending, ev.Finished) else None
 
 
 class Spans:
-    """The events up to `forked_at` are a fork's copies of work that its source did."""
+    """Tracks a run's open spans. Events up to `forked_at` are copies, and export nothing."""
 
     def __init__(self, forked_at: int) -> None:
         self._forked_at = forked_at
         self._open: dict[tuple[str, str], Span] = {}
         self._waits: dict[str, Span] = {}
         self._endings: dict[tuple[str, str], ev.Finished] = {}
-        self._loops: set[str] = set()
         self._first: Span | None = None
-        self._last_ts = 0.0
         self._ended: list[Span] = []
 
     def apply(self, event: ev.Event) -> list[Span]:
-        """The spans that the event ends, children first."""
+        """Take the run's next event, and return the spans that it ends, children first."""
         self._ended = []
+        if isinstance(event, ev.RunStarted):
+            self._tree = CallTree(event)
+        self._tree.apply(event)
         match event:
             case ev.RunStarted():
                 self._first = self._begin("run", event.path, event)
@@ -67,7 +72,8 @@ class Spans:
                 self._open["run", event.path] = Span("run", event.path, event, self._first)
             case ev.RunResumed() | ev.RunWaiting() | ev.RunSuspended():
                 self._open["run", event.path].marks.append(event)
-                self._interrupt(self._last_ts if isinstance(event, ev.RunResumed) else event.ts)
+                is_resumed = isinstance(event, ev.RunResumed)
+                self._interrupt(self._tree.pauses[-1][0] if is_resumed else event.ts)
             case ev.RunForked():
                 self._interrupt(event.ts)
             case ev.RunFinished():
@@ -77,8 +83,6 @@ class Spans:
                     self._begin(SPANS[type(event)], event.path, event)
             case ev.Finished():
                 self._finish(event)
-            case ev.LoopStarted():
-                self._loops.add(event.path)
             case ev.StepRetrying() if step := self._open.get(("step", event.path)):
                 step.marks.append(event)
             case ev.WaitOpened():
@@ -88,7 +92,6 @@ class Spans:
                 self._end(self._waits.pop(event.id), status, event.ts, event)
             case ev.WaitWithdrawn():
                 self._end(self._waits.pop(event.id), "cancelled", event.ts, event)
-        self._last_ts = event.ts
         return self._ended
 
     def _begin(self, family: str, path: str, event: ev.Event) -> Span:
@@ -102,13 +105,14 @@ class Spans:
         return span
 
     def _around(self, family: str, path: str, event: ev.Event) -> Span | None:
-        """The innermost open span, which is an item that begins now if there is one to begin."""
-        for at in paths.lineage(path):
-            for outer in reversed(_FAMILIES[: _FAMILIES.index(family) if at == path else -1]):
-                if span := self._open.get((outer, at)):
+        """Return the innermost open span, after opening that of an item which begins now."""
+        for node in self._tree.enclosing(path).lineage():
+            depth = _FAMILIES.index(family) if node.path == path else -1
+            for outer in reversed(_FAMILIES[:depth]):
+                if span := self._open.get((outer, node.path)):
                     return span
-                if outer == "item" and at.endswith("]") and paths.parent(at) in self._loops:
-                    return self._begin("item", at, event)
+                if outer == node.kind == "item":
+                    return self._begin("item", node.path, event)
         return None
 
     def _finish(self, event: ev.Finished) -> None:
@@ -128,21 +132,21 @@ class Spans:
         self._end(run, event.status, event.ts, event)
 
     def _interrupt(self, ts: float) -> None:
-        """An effect stops with its process. One that holds a wait is only set aside."""
+        """End the effects that stopped with their process. One that holds a wait stays open."""
         for span in list(reversed(self._open.values())):
             if span.is_effect and not span.open_children:
                 self._end(span, "interrupted", ts)
 
     def _end(self, span: Span, status: str, ts: float, ending: ev.Event | None = None) -> None:
-        for item in [it for it in span.open_children if it.family == "item"]:
+        for item in [child for child in span.open_children if child.family == "item"]:
             self._end(item, "cancelled", ts)  # no event says so
         span.status, span.ended_at, span.ending = status, ts, ending
         self._open.pop((span.family, span.path), None)
-        is_news = not self._is_reused(span)
+        is_new = not self._is_reused(span)
         if span.parent:
             span.parent.open_children.pop(span, None)
-            span.parent.has_exported_children |= is_news
-        if is_news:
+            span.parent.has_exported_children |= is_new
+        if is_new:
             self._ended.append(span)
 
     def _is_reused(self, span: Span) -> bool:

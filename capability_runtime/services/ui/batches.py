@@ -13,29 +13,29 @@ READ_AHEAD = 256
 
 
 async def batches(source: AsyncGenerator[T], idle_s: float) -> AsyncGenerator[list[T]]:
-    """All that has come since the last batch, or an empty one if nothing does within `idle_s`."""
+    """Yield the items that came since the last batch, or none after `idle_s` idle seconds."""
     items: list[T] = []
-    has_news, has_room = asyncio.Event(), asyncio.Event()
+    has_items, has_room = asyncio.Event(), asyncio.Event()
 
     async def fill() -> None:
         async with aclosing(source):
             async for item in source:
                 items.append(item)
-                has_news.set()
+                has_items.set()
                 if len(items) >= READ_AHEAD:
                     has_room.clear()
                     await has_room.wait()
 
     # Not a task group, within which a generator must not yield.
     filling = asyncio.create_task(fill())
-    filling.add_done_callback(lambda _: has_news.set())
+    filling.add_done_callback(lambda _: has_items.set())
     try:
         while items or not filling.done():
             if not items:
-                has_news.clear()
+                has_items.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(idle_s):
-                        await has_news.wait()
+                        await has_items.wait()
             if items or not filling.done():
                 batch = items.copy()
                 items.clear()
@@ -47,4 +47,4 @@ async def batches(source: AsyncGenerator[T], idle_s: float) -> AsyncGenerator[li
         with anyio.CancelScope(shield=True):
             await asyncio.wait([filling])
         if not filling.cancelled():
-            filling.exception()  # nobody is left to hear of it
+            filling.exception()  # mark it as retrieved, since the reader has gone

@@ -1,12 +1,14 @@
-"""Events on the wire: as server-sent events or as JSON lines, for any web framework to send."""
+"""Events on the wire: server-sent events or JSON lines for any web framework, and their schema."""
 
 import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_type_hints
+
+from pydantic import TypeAdapter
 
 from capability_runtime.errors import ConfigError, InvalidInputError, Problem
-from capability_runtime.protocol.events import EVENT_TYPES, Event, data_fields
+from capability_runtime.protocol.events import EVENT_TYPES, Event, Live, data_fields
 from capability_runtime.services.ui.batches import batches
 from capability_runtime.specs.values import JsonObject
 
@@ -25,7 +27,12 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 async def frames(
     events: AsyncGenerator[Event | JsonObject], format: Framing = "sse", heartbeat_s: float = 15.0
 ) -> AsyncGenerator[bytes]:
-    """Chunks to send as they are. A journalled event's `seq` is its SSE id."""
+    """Encode events as chunks of an HTTP response, which can be sent as they are.
+
+    In SSE, a journalled event's `seq` is its id. A heartbeat is sent after `heartbeat_s` seconds
+    without an event. Raises `ConfigError` for an unknown format or a heartbeat that is not
+    positive.
+    """
     if format not in MEDIA_TYPES or not heartbeat_s > 0:
         raise ConfigError("`format` is sse or jsonl, and `heartbeat_s` is more than 0")
     async with aclosing(batches(events, heartbeat_s)) as source:
@@ -49,7 +56,11 @@ def _frame(item: Event | JsonObject, format: Framing) -> str:
 
 
 def event_from_dict(wire: JsonObject) -> Event | None:
-    """The reverse of `Event.to_dict`. A type or a field from a later release is passed over."""
+    """Rebuild an event from the result of `Event.to_dict`.
+
+    A type from a later release gives `None`, and a field from one is ignored. Raises
+    `InvalidInputError` if `wire` is not an event.
+    """
     try:
         if not (kind := EVENT_TYPES.get(wire["type"])):
             return None
@@ -58,3 +69,38 @@ def event_from_dict(wire: JsonObject) -> Event | None:
         return kind(wire["path"], **known, run_id=wire["run_id"], seq=wire["seq"], ts=wire["ts"])
     except (KeyError, TypeError) as error:
         raise InvalidInputError([Problem(f"this is not an event: {error!r}")]) from None
+
+
+def event_schema() -> JsonObject:
+    """Return the JSON Schema of events. Later releases may add types, and fields to `data`."""
+    envelope = {
+        "v": {"const": Event.v},
+        "run_id": {"type": "string"},
+        "seq": {"type": ["integer", "null"], "minimum": 1},
+        "ts": {"type": "number", "description": "Seconds since the epoch."},
+        "type": {"type": "string"},
+        "path": {"type": "string"},
+        "data": {"type": "object"},
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "capability_runtime event",
+        "type": "object",
+        "properties": envelope,
+        "required": list(envelope),
+        "oneOf": [_of_type(kind) for kind in EVENT_TYPES.values()],
+    }
+
+
+def _of_type(kind: type[Event]) -> JsonObject:
+    hints = get_type_hints(kind)
+    data = {name: TypeAdapter(hints[name]).json_schema() for name, _ in data_fields(kind.type)}
+    return {
+        "title": kind.__name__,
+        "x-level": kind.level,
+        "properties": {
+            "type": {"const": kind.type},
+            "seq": {"type": "null" if issubclass(kind, Live) else "integer"},
+            "data": {"properties": data, "required": list(data)},
+        },
+    }

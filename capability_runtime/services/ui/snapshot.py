@@ -1,4 +1,4 @@
-"""How a run stands, folded from its events."""
+"""A run's current state for a user interface: its call tree, and the text that is streaming."""
 
 from collections.abc import Iterable
 
@@ -17,40 +17,39 @@ from capability_runtime.specs.results import (
     Wait,
 )
 from capability_runtime.specs.values import JsonObject
-from capability_runtime.views.tree import UNDER_WAY, Tree
+from capability_runtime.views.tree import UNDER_WAY, CallTree
 
 
 class Snapshot:
-    """Takes one run's events of any level, from the first. One that it has had is passed over."""
+    """The state of one run, built from its events of any level, starting with the first.
+
+    `seq` is that of the last event applied, and `status` is the run's status. Reading anything else
+    before the first event raises `ConfigError`.
+    """
 
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
         self.seq = 0
         self.status: CapabilityStatus = RUNNING
-        self._begun: tuple[ev.RunStarted, Tree] | None = None
+        self._started_tree: CallTree | None = None
         self._streaming = Streaming()
-        self._totals: dict[str, int] = {}
-        self._forked_from: str | None = None
         self._events: list[ev.Event] = []
         for event in events:
             self.apply(event)
 
     def apply(self, event: ev.Event) -> None:
+        """Update the state with the next event. An event that was already applied is ignored."""
         if isinstance(event, ev.Live):
             self._streaming.add(self.seq, event)
             return
         if (event.seq or 0) <= self.seq:
             return
         if isinstance(event, ev.RunStarted):
-            self._begun = event, Tree(event)
+            self._started_tree = CallTree(event)
         self._tree.apply(event)
         self._streaming.end(event)
         self._events.append(event)
         self.seq = event.seq or 0
         match event:
-            case ev.LoopStarted():
-                self._totals[event.path] = event.total
-            case ev.RunForked():
-                self._forked_from = event.source
             case ev.RunWaiting():
                 self.status = PENDING
             case ev.RunResumed():
@@ -60,45 +59,43 @@ class Snapshot:
 
     @property
     def usage(self) -> Usage:
+        """What the run's model calls have used so far."""
         return self._tree.root.usage
 
     @property
     def waits(self) -> list[Wait]:
+        """The waits that are open."""
         return [wait.to_wait() for wait in self._tree.waits.values()]
 
     @property
     def warnings(self) -> list[RunWarning]:
-        """Those of the run's result, once it has parked or ended. They need `raw` events."""
+        """The run's warnings, once it has parked or ended. They need `raw` events."""
         return [] if self.status is RUNNING else warnings_of(self._events, RunState(self._events))
 
     def report(self) -> NodeReport:
-        """The whole tree, with inputs and outputs."""
+        """Return the whole tree, with inputs and outputs."""
         return self._tree.report()
 
     def node(self, path: str) -> NodeReport | None:
-        """One node of that tree, without its children."""
+        """Return the node at `path` without its children, or `None` if there is none."""
         return self._tree.view(path) if path in self._tree.nodes else None
 
     def to_dict(self) -> JsonObject:
-        """With the tree as a list of `nodes`, parents first, that hold no inputs or outputs."""
-        return self._with(self._tree.nodes)
+        """Return the state as JSON. `nodes` lists parents first, without inputs or outputs."""
+        return self._as_dict(self._tree.nodes)
 
     def changes(self) -> JsonObject:
-        """As `to_dict`, with only the nodes that may have changed since the last call."""
-        return self._with(self._tree.take_changed())
+        """Return `to_dict()` with only the nodes that may have changed since the last call."""
+        return self._as_dict(self._tree.take_changed())
 
     @property
-    def _parts(self) -> tuple[ev.RunStarted, Tree]:
-        if not self._begun:
+    def _tree(self) -> CallTree:
+        if not self._started_tree:
             raise ConfigError("a snapshot begins with a run's first event; watch it from after=0")
-        return self._begun
+        return self._started_tree
 
-    @property
-    def _tree(self) -> Tree:
-        return self._parts[1]
-
-    def _with(self, paths: Iterable[str]) -> JsonObject:
-        started, tree = self._parts
+    def _as_dict(self, paths: Iterable[str]) -> JsonObject:
+        tree, started = self._tree, self._tree.started
         return {
             "run_id": started.run_id,
             "capability": started.capability,
@@ -112,13 +109,13 @@ class Snapshot:
             "usage": self.usage.to_dict(),
             "waits": [wait.to_dict() for wait in self.waits],
             "warnings": [dict(warning) for warning in self.warnings],
-            "forked_from": self._forked_from,
+            "forked_from": tree.fork and tree.fork.source,
             "streams": self._streaming.to_dict(),
             "nodes": [self._row(tree, path) for path in paths],
         }
 
-    def _row(self, tree: Tree, path: str) -> JsonObject:
-        node, parent = tree.view(path), tree.parents.get(path)
+    def _row(self, tree: CallTree, path: str) -> JsonObject:
+        node, parent = tree.view(path), tree.nodes[path].parent
         has_ended = node.status not in UNDER_WAY
         return {
             "path": path,
@@ -131,5 +128,5 @@ class Snapshot:
             "attempts": node.attempts,
             "usage": node.usage.to_dict() if node.usage.model_calls else None,
             "error": node.error,
-            "total": self._totals.get(path),
+            "total": tree.nodes[path].total,
         }

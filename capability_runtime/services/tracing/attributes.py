@@ -1,5 +1,6 @@
-"""A span's name and attributes under OpenTelemetry's GenAI conventions. No content is here."""
+"""A span's name and attributes under OpenTelemetry's GenAI conventions."""
 
+import json
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
@@ -8,8 +9,11 @@ from capability_runtime.execution.run import Run
 from capability_runtime.models.routes import Route, native_route, setting
 from capability_runtime.protocol import events as ev
 from capability_runtime.services.tracing.spans import Span
+from capability_runtime.specs import paths
+from capability_runtime.specs.content import images_in, parts_of
 from capability_runtime.specs.models import profile_for
-from capability_runtime.specs.values import JsonObject
+from capability_runtime.specs.values import JsonObject, JsonValue, encode
+from capability_runtime.views.transcripts import Transcripts
 
 Attributes: TypeAlias = JsonObject
 """An attribute that is `None` is left out."""
@@ -36,6 +40,7 @@ _USAGE = {
 
 
 def describe(span: Span, run: Run) -> tuple[str, Attributes]:
+    """Return a span's name and attributes, without any content."""
     name, own = _identify(span, run)
     return name, {
         "caprt.run.id": run.id,
@@ -47,7 +52,8 @@ def describe(span: Span, run: Run) -> tuple[str, Attributes]:
     }
 
 
-def describe_mark(mark: ev.Event) -> Attributes:
+def event_attributes(mark: ev.Event) -> Attributes:
+    """Return the attributes of an event within a span."""
     match mark:
         case ev.StepRetrying():
             return {"caprt.attempt": mark.attempt, "error.type": mark.error_code}
@@ -56,7 +62,8 @@ def describe_mark(mark: ev.Event) -> Attributes:
     return {}
 
 
-def finish_reason(turn: ev.ModelFinished) -> str:
+def _finish_reason(turn: ev.ModelFinished) -> str:
+    """Return why the model stopped, in the conventions' words."""
     if turn.metadata and turn.metadata.get("truncated"):
         return "length"
     return "tool_call" if turn.output.get("tool_calls") else "stop"
@@ -76,7 +83,10 @@ def _identify(span: Span, run: Run) -> tuple[str, Attributes]:
         case _, ev.StepStarted() as step:
             return f"step {step.id}", {"caprt.step.kind": step.kind}
         case _, ev.WaitOpened() as wait:
-            return f"wait {wait.kind}", {"caprt.wait.id": wait.id, "caprt.approved": _verdict(span)}
+            return f"wait {wait.kind}", {
+                "caprt.wait.id": wait.id,
+                "caprt.approved": _is_approved(span),
+            }
         case _, ev.ModelStarted():
             return _turn(span, run)
         case _, ev.CallStarted() as call:
@@ -84,7 +94,7 @@ def _identify(span: Span, run: Run) -> tuple[str, Attributes]:
     return f"run {run.state.started.capability}", {"caprt.mode": run.state.settings.get("mode")}
 
 
-def _verdict(span: Span) -> bool | None:
+def _is_approved(span: Span) -> bool | None:
     match span.opening, span.ending:
         case ev.WaitOpened(kind="approval"), ev.WaitAnswered(value=value):
             return bool(value["approved"] if isinstance(value, dict) else value)
@@ -111,7 +121,7 @@ def _call(call: ev.CallStarted, span: Span, run: Run) -> tuple[str, Attributes]:
 def _turn(span: Span, run: Run) -> tuple[str, Attributes]:
     agent = _agent_around(span)
     own = {"gen_ai.operation.name": "chat", "gen_ai.agent.name": agent, **_model_of(agent, run)}
-    if span.path.rpartition("/")[2].startswith("turn["):  # a summary is asked for without them
+    if paths.as_turn(span.path):  # a summary is requested without the agent's settings
         spec = _spec(agent, run)
         settings = spec.get("settings", {})
         own |= {name: settings[key] for key, name in _SETTINGS.items() if key in settings}
@@ -119,7 +129,7 @@ def _turn(span: Span, run: Run) -> tuple[str, Attributes]:
     if isinstance(turn := span.ending, ev.ModelFinished) and turn.status == "success":
         own |= {name: (turn.usage or {}).get(key) for key, name in _USAGE.items()}
         own["gen_ai.response.model"] = turn.model
-        own["gen_ai.response.finish_reasons"] = [finish_reason(turn)]
+        own["gen_ai.response.finish_reasons"] = [_finish_reason(turn)]
     return f"chat {own['gen_ai.request.model'] or ''}".rstrip(), own
 
 
@@ -131,13 +141,13 @@ def _agent_around(span: Span) -> str | None:
 
 
 def _spec(id: str | None, run: Run) -> JsonObject:
-    """As the journal has it, since a process that only cancels a run loads no code."""
+    """Read a spec from the journal, since a process that only cancels a run loads no code."""
     spec: JsonObject = run.state.specs.get(id or "", {}).get("spec", {})
     return spec
 
 
 def _model_of(agent: str | None, run: Run) -> Attributes:
-    """The model that an agent asks first."""
+    """Return the attributes of the model that an agent asks first."""
     name = _spec(agent, run).get("model")
     name = name or run.config.model or setting("CAPRT_MODEL") or None
     route = Route(name, run.pinned.models.get(name or ""))
@@ -154,3 +164,87 @@ def _model_of(agent: str | None, run: Run) -> Attributes:
         port = server.port or (443 if server.scheme == "https" else 80)
         own |= {"server.address": server.hostname, "server.port": port}
     return own | {"gen_ai.provider.name": _PROVIDERS.get(profile, profile)}
+
+
+class Content:
+    """The attributes that hold messages, inputs and outputs, which are exported only on request.
+
+    Their values are JSON text, because a span's attributes cannot be relied on to nest.
+    """
+
+    def __init__(self) -> None:
+        self._transcripts = Transcripts()
+
+    def apply(self, event: ev.Event) -> None:
+        """Take an event. Call this after `of`, so that a reply is not part of its own input."""
+        self._transcripts.apply(event)
+
+    def of(self, span: Span) -> Attributes:
+        """Return the content attributes of a span that has ended."""
+        input, output = "caprt.input", "caprt.output"
+        values: JsonObject = {}
+        match span.family, span.opening:
+            case "item", _:
+                return {}
+            case _, ev.ModelStarted():
+                return {name: encode(value) for name, value in self._turn(span).items() if value}
+            case _, ev.WaitOpened() as wait:
+                values[input] = {"prompt": wait.prompt, "input": wait.input}
+            case _, ev.CallStarted() as call if call.kind not in ("agent", "workflow"):
+                input, output = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
+                values[input] = call.input
+            case _, ev.CallStarted() | ev.RunStarted() as call:
+                values[input] = call.input
+        if span.status == "success" and isinstance(span.ending, ev.Finished):
+            values[output] = _without_images(span.ending.output)
+        elif span.status == "success" and isinstance(span.ending, ev.WaitAnswered):
+            values[output] = span.ending.value
+        return {name: encode(value) for name, value in values.items()}
+
+    def _turn(self, span: Span) -> JsonObject:
+        values: JsonObject = {}
+        asked = paths.as_turn(span.path)
+        if asked and (transcript := self._transcripts.by_path.get(asked.agent)):
+            values["gen_ai.system_instructions"] = _parts(transcript.system)
+            values["gen_ai.input.messages"] = list(map(_message, transcript.messages))
+            tools = (tool["function"] for tool in transcript.tools if "function" in tool)
+            values["gen_ai.tool.definitions"] = [{"type": "function", **tool} for tool in tools]
+        if isinstance(turn := span.ending, ev.ModelFinished) and turn.status == "success":
+            reply = _message(turn.output) | {"finish_reason": _finish_reason(turn)}
+            values["gen_ai.output.messages"] = [reply]
+        return values
+
+
+def _message(message: JsonObject) -> JsonObject:
+    """Convert a message from OpenAI's chat shape to that of the conventions."""
+    if message["role"] == "tool":
+        id, response = message.get("tool_call_id"), _without_images(message.get("content"))
+        parts = [{"type": "tool_call_response", "id": id, "response": response}]
+    else:
+        parts = [
+            *_parts(message.get("content")),
+            *map(_tool_call_part, message.get("tool_calls") or ()),
+        ]
+    return {"role": message["role"], "parts": parts}
+
+
+def _tool_call_part(call: JsonObject) -> JsonObject:
+    name, arguments = call["function"]["name"], call["function"].get("arguments")
+    try:
+        arguments = json.loads(arguments, parse_constant=str)
+    except (ValueError, TypeError, RecursionError):
+        arguments = str(arguments)
+    return {"type": "tool_call", "id": call.get("id"), "name": name, "arguments": arguments}
+
+
+def _parts(content: JsonValue) -> list[JsonObject]:
+    """Keep only the type of an image or a file, since its data could outweigh the whole trace."""
+    return [
+        {"type": "text", "content": part["text"]} if "text" in part else {"type": part.get("type")}
+        for part in parts_of(content or [])
+        if isinstance(part, dict)
+    ]
+
+
+def _without_images(value: JsonValue) -> JsonValue:
+    return _parts(value) if images_in(value) else value
