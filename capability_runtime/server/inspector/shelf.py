@@ -9,8 +9,7 @@ from functools import partial
 from capability_runtime.errors import NotFoundError
 from capability_runtime.protocol import events as ev
 from capability_runtime.server.access import Access
-from capability_runtime.services.recording.images import Mark, marks_of
-from capability_runtime.services.recording.images import COMPUTER
+from capability_runtime.services.recording.images import COMPUTER, Mark, marks_of
 from capability_runtime.specs import paths
 from capability_runtime.specs.content import images_in, said_in, text_in
 from capability_runtime.specs.results import NodeReport

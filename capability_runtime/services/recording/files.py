@@ -13,8 +13,8 @@ from pathlib import Path
 from capability_runtime.config import FilePath
 from capability_runtime.errors import ConfigError
 from capability_runtime.services.credentials import SECRET, names_a_secret, without_credentials
-from capability_runtime.services.privacy import private
 from capability_runtime.specs.values import JsonObject, JsonValue
+from capability_runtime.textfiles import atomic_write
 
 OMITTED = "[omitted]"
 
@@ -44,16 +44,8 @@ def make_folder(folder: Path) -> None:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    # Always the same name, so that the next attempt takes up what a crash has left.
-    partial = path.with_name(f".{path.name[:60]}.partial")
-    partial.unlink(missing_ok=True)
-    try:
-        with open(partial, "xb", opener=private) as file:
-            file.write(data)
-        partial.replace(path)
-    except OSError:
-        partial.unlink(missing_ok=True)
-        raise
+    """Write a file atomically. The temporary name is fixed, so a retry replaces a crash's."""
+    atomic_write(path, data, temporary=path.with_name(f".{path.name[:60]}.partial"))
 
 
 def redacted(value: JsonValue) -> JsonValue:

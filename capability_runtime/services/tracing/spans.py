@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from capability_runtime.journal.state import SPANS
 from capability_runtime.protocol import events as ev
-from capability_runtime.views.tree import CallTree
+from capability_runtime.views.tree import LOOPS, CallTree
 
 # At one path, each of these is inside the one before it.
 _FAMILIES = ("run", "step", "item", "call", "wait")
@@ -111,7 +111,7 @@ class Spans:
             for outer in reversed(_FAMILIES[:depth]):
                 if span := self._open.get((outer, node.path)):
                     return span
-                if outer == node.kind == "item":
+                if outer == "item" and node.parent and node.parent.kind in LOOPS:
                     return self._begin("item", node.path, event)
         return None
 
