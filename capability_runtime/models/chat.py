@@ -25,6 +25,8 @@ from capability_runtime.specs.values import JsonObject
 
 _TRUNCATED = ("length", "max_tokens", "model_length")
 _ABORTED = ("error", "abort", "network_error", "insufficient_system_resource")
+_STANDARD = frozenset({"index", "id", "type", "function"})
+_MAX_NAME_PIECES = 256  # more than any name has characters
 
 
 class ChatCompletionsBackend(HttpBackend):
@@ -170,10 +172,6 @@ class _ReasoningDetails:
             block | {key: "".join(pieces) for key, pieces in texts.items()}
             for block, texts in self._blocks
         ]
-
-
-_STANDARD = frozenset({"index", "id", "type", "function"})
-_MAX_NAME_PIECES = 256  # more than any name has characters
 
 
 @dataclass(slots=True)

@@ -11,6 +11,7 @@ from capability_runtime.protocol.chat import ChatListener
 from capability_runtime.specs.values import JsonObject, JsonValue, scrub, well_formed
 
 OPEN, CLOSE = "<think>", "</think>"
+_DELTA_OVERHEAD = 32  # bytes counted for each delta, so that empty ones add up too
 
 
 def overlap(text: str, mark: str) -> int:
@@ -102,9 +103,6 @@ class MessageAccumulator:
             if self._inline:
                 message[METADATA] = {"inline": self._inline}
         return message
-
-
-_DELTA_OVERHEAD = 32  # bytes counted for each delta, so that empty ones add up too
 
 
 def too_long(max_bytes: int) -> ModelError:

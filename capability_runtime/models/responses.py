@@ -26,6 +26,9 @@ from capability_runtime.specs.values import JsonObject, JsonValue, encode
 
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _NO_PROGRESS = ("response.created", "response.queued", "response.in_progress")
+COMPUTER = "computer"
+"""The function tool that is sent to this API as its native computer tool."""
+_CALLS = ("function_call", "computer_call")
 
 
 class ResponsesBackend(HttpBackend):
@@ -158,12 +161,6 @@ def _computer_arguments(item: JsonObject) -> str:
     if checks := objects_of(item.get("pending_safety_checks")):
         arguments["pending_safety_checks"] = checks
     return encode(arguments)
-
-
-COMPUTER = "computer"
-"""The function tool that is sent to this API as its native computer tool."""
-
-_CALLS = ("function_call", "computer_call")
 
 
 def tools_for(tools: list[JsonObject], native: bool) -> list[JsonObject]:

@@ -11,6 +11,8 @@ from capability_runtime.specs.models import ModelSpec, Profile, http_url
 from capability_runtime.specs.results import Usage
 
 _OPENAI_URL = "https://api.openai.com/v1"
+_MILLION = 1_000_000
+_SAMPLE = Usage(1, 1, 1)
 
 
 @dataclass(slots=True)
@@ -110,10 +112,6 @@ def _url_from_environment() -> str:
         return url and http_url(url)
     except ValueError as error:
         raise ConfigError(f"set OPENAI_BASE_URL again: {error}") from None
-
-
-_MILLION = 1_000_000
-_SAMPLE = Usage(1, 1, 1)
 
 
 class Prices:

@@ -32,6 +32,9 @@ from capability_runtime.specs.values import digest
 
 _WORKSPACE_TOOLS = ("capability_runtime.tools.files.", "capability_runtime.tools.shell.")
 _SCREEN_TOOLS = "capability_runtime.tools.computer."
+NameHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
+_MAX_RUN_ID_CHARS = 200
+_HASH_CHARS = 16
 
 
 class IsolationCheck:
@@ -79,12 +82,6 @@ class IsolationCheck:
                     f"{subject} on one screen, where each owner could see the others' pages; "
                     "give RuntimeConfig.computer a for_owner method"
                 )
-
-
-NameHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
-
-_MAX_RUN_ID_CHARS = 200
-_HASH_CHARS = 16
 
 
 @dataclass(frozen=True, slots=True)

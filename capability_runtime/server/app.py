@@ -27,7 +27,7 @@ from capability_runtime.server.errors import error_body
 from capability_runtime.server.inspector.shelf import Shelf
 from capability_runtime.server.redaction import View
 from capability_runtime.server.responses import Json
-from capability_runtime.server.routes import events, resources, runs
+from capability_runtime.server.routes import resources, runs
 from capability_runtime.server.schemas import ErrorResponse
 from capability_runtime.server.security import LOOPBACK, SecurityMiddleware
 from capability_runtime.specs.values import spell
@@ -35,7 +35,7 @@ from capability_runtime.specs.values import spell
 _ROUTERS = (
     resources.capabilities,
     runs.router,
-    events.router,
+    runs.events_router,
     resources.sessions,
     resources.skills,
     agui.router,

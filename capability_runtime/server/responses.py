@@ -14,6 +14,8 @@ from capability_runtime.log import log
 from capability_runtime.services.ui.framing import MEDIA_TYPES, Framing, frames
 from capability_runtime.specs.values import JsonObject
 
+STALLED_S = 60.0
+
 
 class Json(Response):
     """A response for values that are already JSON, and so need no response model."""
@@ -25,9 +27,6 @@ class Json(Response):
     ) -> None:
         # ASCII, so that even a lone surrogate in an error's text can be sent.
         super().__init__(json.dumps(content, separators=(",", ":")), status_code, headers)
-
-
-STALLED_S = 60.0
 
 
 class _Stream(EventSourceResponse):

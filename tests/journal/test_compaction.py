@@ -74,7 +74,7 @@ def another_process(path, *statements):
 
 
 async def test_a_large_file_gives_disk_back_without_a_rewrite(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("capability_runtime.journal.sqlite.compaction.REWRITTEN_UP_TO", 0)
+    monkeypatch.setattr("capability_runtime.journal.sqlite.database.REWRITTEN_UP_TO", 0)
     await fill(store, range(200))
     await store.compact()
     before = len(stored_bytes(tmp_path))
@@ -86,7 +86,7 @@ async def test_a_large_file_gives_disk_back_without_a_rewrite(store, tmp_path, m
 async def test_a_rewrite_leaves_no_trace_while_others_have_the_file_open(
     store, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("capability_runtime.journal.sqlite.compaction.REWRITTEN_UP_TO", 0)
+    monkeypatch.setattr("capability_runtime.journal.sqlite.database.REWRITTEN_UP_TO", 0)
     await fill(store, range(600))
     gone = random.Random(2).sample(range(600), 300)
     kept = {n: await store.read(str(n)) for n in set(range(600)) - set(gone)}

@@ -33,6 +33,24 @@ _DEFAULTS = {
 }
 # With any other @, libpq would take some of a password for a host or a database, and print that.
 _UNAMBIGUOUS = re.compile(r"postgres(ql)?://([^@/?]*@)?[^@\0]*")
+T = TypeVar("T")
+Statement: TypeAlias = tuple[str, Sequence[object]]
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.5
+# A lost connection, a shutdown, too many clients, a deadlock, a primary that has become a standby.
+_TRANSIENT = ("08", "57P", "53300", "40", "25006")
+_RAISED_BY_OUR_SQL = "P0001"
+_REMEDIES = {
+    "password": "check the user and the password in the URL",
+    "pg_hba.conf": "let this machine and user in, in the server's pg_hba.conf",
+    'role "': "check the user in the URL",
+    "permission denied": "grant this user CREATE on the database, or make it own a schema caprt",
+    'database "': "check its name in the URL, or make it with `createdb`",
+    "too many": "raise the server's max_connections, or run fewer processes",
+    "read-only": "give the primary server's address",
+    "No space left": "free some space on the server, then try again",
+}
+Values: TypeAlias = Sequence[object] | Mapping[str, object]
+READERS = 3
 
 
 def parameters(url: object) -> dict[str, Any]:
@@ -55,25 +73,6 @@ def without_secrets(given: dict[str, Any]) -> str:
     return (
         f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{given.get('dbname', '')}"
     )
-
-
-T = TypeVar("T")
-Statement: TypeAlias = tuple[str, Sequence[object]]
-
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.5
-# A lost connection, a shutdown, too many clients, a deadlock, a primary that has become a standby.
-_TRANSIENT = ("08", "57P", "53300", "40", "25006")
-_RAISED_BY_OUR_SQL = "P0001"
-_REMEDIES = {
-    "password": "check the user and the password in the URL",
-    "pg_hba.conf": "let this machine and user in, in the server's pg_hba.conf",
-    'role "': "check the user in the URL",
-    "permission denied": "grant this user CREATE on the database, or make it own a schema caprt",
-    'database "': "check its name in the URL, or make it with `createdb`",
-    "too many": "raise the server's max_connections, or run fewer processes",
-    "read-only": "give the primary server's address",
-    "No space left": "free some space on the server, then try again",
-}
 
 
 class UnreachableError(StoreError):
@@ -229,11 +228,6 @@ def _shut_down(db: Connection) -> None:
         socket.socket(fileno=socket.dup(db.fileno())) as duplicate,
     ):
         duplicate.shutdown(socket.SHUT_RDWR)
-
-
-Values: TypeAlias = Sequence[object] | Mapping[str, object]
-
-READERS = 3
 
 
 class Pool:

@@ -1,4 +1,4 @@
-"""Opens a store's file, creates or migrates its tables, and explains its errors.
+"""Maintains a store's file: opens, migrates and compacts it, and explains its errors.
 
 To add a format, add the statements that make it from the one before. Released statements never
 change. `migrate` fills in values that must be computed from events, after all the statements.
@@ -6,7 +6,9 @@ change. `migrate` fills in values that must be computed from events, after all t
 
 import os
 import sqlite3
+import sys
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -14,7 +16,6 @@ from capability_runtime.errors import StoreError
 from capability_runtime.journal.codec import not_unicode
 from capability_runtime.journal.index import count_warnings
 from capability_runtime.journal.sqlite import rows
-from capability_runtime.journal.sqlite.compaction import enable_shrinking
 from capability_runtime.journal.sqlite.liveness import lock_file
 
 _FORMATS = {
@@ -44,6 +45,13 @@ CREATE INDEX runs_with_warnings ON runs (key) WHERE warnings > 0
 """,
 }
 FORMAT = max(_FORMATS)
+APPLICATION_ID = 0x43505254  # "CPRT"
+_A_DAY_S = 86_400
+REWRITTEN_UP_TO = 8 * 2**20
+"""A rewrite blocks other writers, so a larger file is rewritten only on request."""
+_PAGES_AT_ONCE = 1000
+_PAUSE_S = 0.02  # between transactions, so that other writers get their turn
+_INCREMENTAL = 2
 
 
 def migrate(db: sqlite3.Connection, found: int) -> None:
@@ -57,10 +65,6 @@ def migrate(db: sqlite3.Connection, found: int) -> None:
                 if count := count_warnings(rows.select(db, run_id, 0, None)):
                     db.execute("UPDATE runs SET warnings = ? WHERE id = ?", (count, run_id))
     db.execute(f"PRAGMA user_version={FORMAT}")
-
-
-APPLICATION_ID = 0x43505254  # "CPRT"
-_A_DAY_S = 86_400
 
 
 def connect(path: Path, timeout_s: float) -> sqlite3.Connection:
@@ -109,7 +113,7 @@ def _create(db: sqlite3.Connection, path: Path, deadline: float) -> None:
         except sqlite3.OperationalError as error:  # this pragma does not wait for a lock
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
-            time.sleep(0.01)
+            time.sleep(_PAUSE_S)
     _migrate(db, path)
 
 
@@ -147,3 +151,64 @@ def explain(error: Exception, path: Path) -> StoreError:
                 "restore it from a backup, or move it away to start afresh"
             )
     return StoreError(f"cannot use {path} ({error}); check the state folder and its permissions")
+
+
+def enable_shrinking(db: sqlite3.Connection) -> None:
+    """Rewrite a file that was made without `auto_vacuum`. That also drops all that was deleted."""
+    if db.execute("PRAGMA auto_vacuum").fetchone() != (_INCREMENTAL,):
+        db.execute("PRAGMA auto_vacuum=INCREMENTAL")
+        db.execute("VACUUM")
+
+
+def checkpoint(db: sqlite3.Connection, timeout_s: float) -> bool:
+    """Copy all commits so far from the WAL into the file, without blocking any writer.
+
+    Returns false if a reader needed the file's older state for all of that time.
+    """
+    wanted = sys.maxsize
+
+    def attempt() -> bool:
+        nonlocal wanted
+        is_busy, frames, copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        wanted = wanted if is_busy else min(wanted, frames)
+        return bool(copied >= wanted)
+
+    return _poll(attempt, timeout_s)
+
+
+def compact(db: sqlite3.Connection, timeout_s: float, *, rewrite: bool) -> bool:
+    """Free the space of deleted rows, and remove their text from the file and its WAL.
+
+    `secure_delete` overwrites a row in place, but a rearranged page can keep old copies in its
+    unused space. Only a rewrite of the whole file removes those. Returns false if a reader kept
+    deleted text in the WAL until the timeout.
+    """
+    db.execute(f"PRAGMA busy_timeout={int(timeout_s * 1000)}")
+    enable_shrinking(db)
+    (size,) = db.execute(
+        "SELECT (page_count - freelist_count) * page_size"
+        " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    ).fetchone()
+    if rewrite or size <= REWRITTEN_UP_TO:
+        db.execute("VACUUM")
+    else:
+        _shrink(db)
+    db.execute("PRAGMA busy_timeout=50")  # a truncation blocks writers while it waits
+    truncate = "PRAGMA wal_checkpoint(TRUNCATE)"
+    return _poll(lambda: not db.execute(truncate).fetchone()[0], timeout_s)
+
+
+def _shrink(db: sqlite3.Connection) -> None:
+    (free,) = db.execute("PRAGMA freelist_count").fetchone()
+    for done in range(0, free, _PAGES_AT_ONCE):
+        time.sleep(_PAUSE_S if done else 0)
+        db.executescript(f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({_PAGES_AT_ONCE}); COMMIT")
+
+
+def _poll(attempt: Callable[[], bool], timeout_s: float) -> bool:
+    deadline = time.monotonic() + timeout_s
+    while not attempt():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_PAUSE_S)
+    return True

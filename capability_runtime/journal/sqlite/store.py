@@ -14,7 +14,7 @@ from typing import TypeVar
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.index import changes, is_runnable, lost
 from capability_runtime.journal.sqlite import rows
-from capability_runtime.journal.sqlite.compaction import compact
+from capability_runtime.journal.sqlite.database import compact
 from capability_runtime.journal.sqlite.liveness import LivenessLock
 from capability_runtime.journal.sqlite.worker import NO_FORK, Worker
 from capability_runtime.os_fork import after_fork

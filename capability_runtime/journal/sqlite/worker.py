@@ -14,8 +14,7 @@ from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
 from capability_runtime.errors import StoreError
-from capability_runtime.journal.sqlite.compaction import checkpoint
-from capability_runtime.journal.sqlite.database import connect, explain
+from capability_runtime.journal.sqlite.database import checkpoint, connect, explain
 from capability_runtime.log import log
 from capability_runtime.os_fork import around_fork
 

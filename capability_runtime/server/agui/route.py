@@ -21,6 +21,10 @@ from capability_runtime.services.ui.framing import END
 from capability_runtime.specs.values import JsonObject
 
 router = APIRouter(tags=["AG-UI"])
+_CUT = ag.RunErrorEvent(
+    message="the stream was cut before the run ended; send the same request again to follow it",
+    code="STREAM_CUT",
+)
 
 
 @router.post(
@@ -97,12 +101,6 @@ async def _waits_for_user(caller: Access, parked: RunWaiting) -> list[Wait]:
 
 def _wire(event: ag.BaseEvent) -> JsonObject:
     return event.model_dump(mode="json", by_alias=True)
-
-
-_CUT = ag.RunErrorEvent(
-    message="the stream was cut before the run ended; send the same request again to follow it",
-    code="STREAM_CUT",
-)
 
 
 class ErrorIfCut(Response):

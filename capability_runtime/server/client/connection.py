@@ -30,6 +30,7 @@ from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, to_
 _TIMEOUT = httpx2.Timeout(10, read=120, write=120, pool=None)
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _MAX_DEPTH = 900  # the server has the real limit
+T = TypeVar("T")
 
 
 class Connection:
@@ -179,9 +180,6 @@ def _encoded(body: JsonObject) -> str:
         return json.dumps(to_json(body, _MAX_DEPTH))
     except BadValue as error:
         raise InvalidInputError([Problem(str(error))]) from None
-
-
-T = TypeVar("T")
 
 
 def build(kind: type[T], wire: JsonObject, **own: Any) -> T:

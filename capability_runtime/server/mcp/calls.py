@@ -39,6 +39,9 @@ from capability_runtime.server.mcp.conversion import LATER, answer_from, form_fo
 
 PAUSE_S = 0.1
 HEARTBEAT_S = 10.0  # many clients give up on a call that has long been silent
+MAX_TRIES = 3
+MAX_FORMS = 20
+POLL_S = 0.25
 
 
 @dataclass
@@ -104,11 +107,6 @@ class Progress:
             self._state.reports += 1
             await self._report(self._state.reports, None, self._message)
             await anyio.sleep(PAUSE_S)
-
-
-MAX_TRIES = 3
-MAX_FORMS = 20
-POLL_S = 0.25
 
 
 @dataclass

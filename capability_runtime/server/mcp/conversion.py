@@ -19,6 +19,24 @@ from capability_runtime.specs.values import JsonObject, JsonValue, as_text
 _MESSAGE = {"message": {"type": "string", "description": "What to say to the agent."}}
 _WARNINGS_SHOWN = 20
 _DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,(.*)", re.DOTALL)
+LATER = object()
+"""The answer of a person who leaves the wait open."""
+_APPROVAL: JsonObject = {
+    "approved": {"type": "boolean", "title": "Allow this call"},
+    "reason": {"type": "string", "title": "Reason"},
+    "remember": {"type": "boolean", "title": "The same for its other calls in this run"},
+}
+_IN_DOUBT: JsonObject = {
+    "answer": {"type": "string", "title": "What to do", "enum": ["retry", "fail", "done"]},
+    "output": {"type": "string", "title": "If it is done, its output as JSON"},
+}
+# A form's fields are flat, and take only these keywords.
+_KEYWORDS = {
+    "string": ("enum", "minLength", "maxLength"),
+    "integer": ("minimum", "maximum"),
+    "number": ("minimum", "maximum"),
+    "boolean": (),
+}
 
 
 def tool_of(capability: CapabilityDescriptor) -> types.Tool:
@@ -122,27 +140,6 @@ def _block(part: JsonObject) -> types.ContentBlock:
 
 def _text(text: str) -> types.ContentBlock:
     return types.TextContent(text=text)
-
-
-LATER = object()
-"""The answer of a person who leaves the wait open."""
-
-_APPROVAL: JsonObject = {
-    "approved": {"type": "boolean", "title": "Allow this call"},
-    "reason": {"type": "string", "title": "Reason"},
-    "remember": {"type": "boolean", "title": "The same for its other calls in this run"},
-}
-_IN_DOUBT: JsonObject = {
-    "answer": {"type": "string", "title": "What to do", "enum": ["retry", "fail", "done"]},
-    "output": {"type": "string", "title": "If it is done, its output as JSON"},
-}
-# A form's fields are flat, and take only these keywords.
-_KEYWORDS = {
-    "string": ("enum", "minLength", "maxLength"),
-    "integer": ("minimum", "maximum"),
-    "number": ("minimum", "maximum"),
-    "boolean": (),
-}
 
 
 def form_for(wait: Wait, error: str | None = None) -> types.ElicitRequestFormParams:
