@@ -1,4 +1,4 @@
-"""Where session history lives. A store keeps lines in order, and knows nothing of their meaning."""
+"""The interface of session storage. A store keeps lines in order, and does not interpret them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ OPENING_LINES = 5
 
 @dataclass(frozen=True, slots=True)
 class SessionKey:
-    """Keys that differ in any part, be it only in letter case, name different sessions."""
+    """Identifies a session. Keys that differ even in letter case are different sessions."""
 
     workspace: str
     owner: str | None
@@ -21,22 +21,24 @@ class SessionKey:
 
 @dataclass(frozen=True, slots=True)
 class SessionLines:
-    """What one read has found."""
+    """The result of one `SessionStore.read`."""
 
     lines: Sequence[tuple[int, JsonObject | str]]
-    """Each line's number, from 1, and its entry, or else the reason that it cannot be read."""
+    """Each line's number, from 1, with its entry or the reason why it cannot be read."""
     cursor: object
-    """Give this to the next read, to get only what has been appended since."""
+    """Pass this to the next read to get only what has been appended since."""
     is_whole: bool
-    """The lines begin at the first: no cursor was given, or the session has been replaced."""
+    """True if the lines start at the first: no cursor was given, or the session was replaced."""
     place: str
-    """Where a person would look for them, such as a file's path."""
+    """Where a person would look for the lines, such as a file's path."""
     is_unclaimed: bool = False
-    """Damage has taken all that said whose they are, so every owner's key leads to them."""
+    """True if corruption removed the owner field, so the session matches every owner."""
 
 
 @dataclass(frozen=True, slots=True)
 class StoredSession:
+    """One item of `SessionStore.sessions`. `updated_at` is the Unix time of the last write."""
+
     key: SessionKey
     updated_at: float
     opening: Sequence[JsonObject]
@@ -45,31 +47,34 @@ class StoredSession:
 
 @runtime_checkable
 class SessionStore(Protocol):
-    """Only the holder of a session's lock changes it. A fault is raised as `StoreError`."""
+    """Stores sessions. Only the holder of a session's lock changes it.
+
+    A method raises `StoreError` when it cannot do its work.
+    """
 
     async def lock(self, key: SessionKey) -> None:
-        """Waits its turn, in every process, whether or not the session exists yet.
+        """Wait for a session's lock, which holds across processes. The session need not exist.
 
-        A wait that is cancelled holds nothing, and a process that dies lets go.
+        A cancelled wait holds nothing, and a process that dies releases its locks.
         """
 
     async def unlock(self, key: SessionKey) -> None:
-        """May be called from another task than `lock` was."""
+        """Release the lock. The caller may be another task than the one that took it."""
 
     async def read(self, key: SessionKey, cursor: object = None) -> SessionLines | None:
-        """`None` if there is no such session. With a cursor, the cost is that of what is new."""
+        """Return a session's lines, or `None` if it does not exist. A cursor skips those read."""
 
     async def append(self, key: SessionKey, entries: Sequence[JsonObject]) -> None:
-        """Durable on return. A session's first append makes it, and begins with its header."""
+        """Add entries durably. The first append creates the session and starts with its header."""
 
     async def replace(self, key: SessionKey, entries: Sequence[JsonObject]) -> str | None:
-        """Puts these in place of all its lines at once. Says where the old ones are, if kept."""
+        """Replace all lines atomically. Return where the old ones are, if they were kept."""
 
     async def delete(self, key: SessionKey) -> None:
-        """Does nothing if there is no such session."""
+        """Delete a session. Do nothing if it does not exist."""
 
     async def sessions(self, workspace: str, owner: OwnerFilter = ANY_OWNER) -> list[StoredSession]:
-        """The last one written first. `None` means no owner; with none given, everybody's."""
+        """List a workspace's sessions, newest first. `owner=None` selects those with no owner."""
 
 
 class RuntimeSessionStore(SessionStore, Protocol):

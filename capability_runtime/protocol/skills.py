@@ -1,4 +1,4 @@
-"""Where learned skills live, with the record of how they have fared."""
+"""The interface of storage for skills, and for the records of how they have performed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,49 +12,53 @@ SkillChange: TypeAlias = Callable[[Mapping[str, Skill]], Skill | None]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class SkillListing:
-    """Skills by name at one moment, and what was skipped because it could not be read."""
+    """An owner's skills by name at one moment, and the problems of those that cannot be read."""
 
     skills: Mapping[str, Skill] = field(default_factory=dict)
     problems: Sequence[Problem] = ()
 
     def authored_names(self) -> set[str]:
+        """Return the names of the skills that were written by people."""
         return {name for name, skill in self.skills.items() if skill.source == "authored"}
 
 
 @runtime_checkable
 class SkillStore(Protocol):
-    """Each owner has skills and records apart, and `None` is one more owner: nobody.
+    """Stores each owner's skills and records separately. `None` counts as one more owner.
 
     A method raises `StoreError` when it cannot do its work.
     """
 
     def names(self, *, shared: bool = False) -> set[str]:
-        """Those of every owner's skills, or with `shared` of the authored ones that have no owner.
+        """Return all owners' skill names, or with `shared` only authored ones with no owner.
 
-        It may block, since a manifest's check is not async.
+        This method may block, since the check of a manifest is not async.
         """
 
     async def owners(self) -> list[str]:
-        """All that have had a skill or a record."""
+        """Return every owner that has had a skill or a record."""
 
     async def listing(self, owner: str | None) -> SkillListing:
-        """Asked in every run, so it gives the very same object for as long as nothing changes."""
+        """Return an owner's skills. Return the same object for as long as nothing changes.
+
+        Every run calls this, and reuses its search index if the object is the same.
+        """
 
     async def change(self, owner: str | None, decide: SkillChange) -> Skill | None:
-        """Saves and returns what `decide` makes of the owner's skills, unless that is `None`.
+        """Call `decide` with the owner's skills, then save and return its skill, if it gives one.
 
-        No other writer, in any process, comes between the two. `decide` may be slow, so call it
+        No other writer, in any process, may come between the two. `decide` may be slow, so call it
         in a thread. Raises `ConflictError` if something that is not listed holds the name.
         """
 
     async def delete(self, owner: str | None, name: str) -> bool:
-        """Removes a skill and that name's records. False if there was no such skill."""
+        """Remove a skill and that name's records. Return False if there was no such skill."""
 
     async def record(self, owner: str | None, name: str, record: SkillRecord) -> None:
-        """The skill need not be in this store."""
+        """Save a record, replacing one of the same kind and run. The skill may be elsewhere."""
 
     async def records(self, owner: str | None, name: str) -> list[SkillRecord]:
-        """In the order in which they were last written."""
+        """Return a skill's records in the order in which they were last written."""
 
 
 class RuntimeSkillStore(SkillStore, Protocol):

@@ -40,18 +40,19 @@ class Turn:
     """Input and output tokens to report, or `None` to report none."""
     truncated: bool = False
     failure: Literal["overloaded", "rejected", "too_long", "silence"] | None = None
-    """In place of a reply: a passing fault, a bad request, too long a prompt, or no answer ever."""
+    """In place of a reply: a transient error, a bad request, too long a prompt, or no answer ever."""
 
 
 @dataclass(frozen=True, slots=True)
 class Served:
+    """A backend under test, and what its stand-in provider has received."""
     backend: ChatBackend
     received: list[JsonObject]
     """The requests that have reached the provider so far, in whatever shape it takes them."""
 
 
 @dataclass(slots=True)
-class _Heard:
+class _Listener:
     deltas: list[str] = field(default_factory=list)
 
     def text(self, delta: str) -> None:
@@ -65,12 +66,13 @@ class _Heard:
 
 
 class ChatBackendContract(ABC):
+    """Tests that every `ChatBackend` must pass. Subclass it, and implement `serving`."""
     model = "scripted"
     """The model's name in every request."""
 
     @abstractmethod
     def serving(self, *turns: Turn) -> AbstractAsyncContextManager[Served]:
-        """Your backend, connected to a stand-in for its provider that takes `turns` in order."""
+        """Open your backend, connected to a stand-in provider that plays `turns` in order."""
 
     def _request(self, *tools: JsonObject, **settings: object) -> ChatRequest:
         messages = [
@@ -81,30 +83,30 @@ class ChatBackendContract(ABC):
 
     async def _reply(self, turn: Turn) -> ChatReply:
         async with self.serving(turn) as served:
-            return await served.backend.complete(self._request(_ADD), _Heard())
+            return await served.backend.complete(self._request(_ADD), _Listener())
 
     async def _failure(self, turn: Turn) -> ModelError:
         async with self.serving(turn, Turn("Five.")) as served:
             try:
-                await served.backend.complete(self._request(), _Heard())
+                await served.backend.complete(self._request(), _Listener())
             except ModelError as error:
                 assert len(served.received) == 1, "a backend makes one attempt"
                 return error
         raise AssertionError("the backend must raise ModelError, and leave retries to the runtime")
 
     async def test_text_is_returned_and_what_is_streamed_matches_it(self) -> None:
-        text, heard = 'Five, 五, 5️⃣ 🎉\u2028"done"\n', _Heard()
+        text, listener = 'Five, 五, 5️⃣ 🎉\u2028"done"\n', _Listener()
         async with self.serving(Turn(text)) as served:
-            reply = await served.backend.complete(self._request(), heard)
+            reply = await served.backend.complete(self._request(), listener)
         assert reply.message["role"] == "assistant"
         assert reply.message["content"] == text
         assert not reply.message.get("tool_calls")
         assert not reply.truncated
-        assert "".join(heard.deltas) in (text, ""), "stream all of the text, or none"
+        assert "".join(listener.deltas) in (text, ""), "stream all of the text, or none"
 
     async def test_messages_tools_and_settings_reach_the_provider(self) -> None:
         async with self.serving(Turn("Five.")) as served:
-            await served.backend.complete(self._request(_ADD, temperature=0.375), _Heard())
+            await served.backend.complete(self._request(_ADD, temperature=0.375), _Listener())
             sent = json.dumps(served.received)
         for part in ("Answer briefly.", "two and three", "add_numbers", "augend", "0.375"):
             assert part in sent
@@ -113,7 +115,7 @@ class ChatBackendContract(ABC):
         schema = {"type": "object", "properties": {"grand_total": {"type": "number"}}}
         shape = {"type": "json_schema", "json_schema": {"name": "sum", "schema": schema}}
         async with self.serving(Turn('{"grand_total": 5}')) as served:
-            reply = await served.backend.complete(self._request(response_format=shape), _Heard())
+            reply = await served.backend.complete(self._request(response_format=shape), _Listener())
             assert "grand_total" in json.dumps(served.received)
         assert json.loads(reply.message["content"]) == {"grand_total": 5}
 
@@ -128,12 +130,12 @@ class ChatBackendContract(ABC):
         turns = Turn("Adding.", (("add_numbers", {"augend": 20481}),)), Turn("Done.")
         async with self.serving(*turns) as served:
             request = self._request(_ADD, max_tokens=99)
-            message = to_json((await served.backend.complete(request, _Heard())).message)
+            message = to_json((await served.backend.complete(request, _Listener())).message)
             id = message["tool_calls"][0]["id"]
             request.messages.append(message)
             request.messages.append({"role": "tool", "tool_call_id": id, "content": "sum-77713"})
             before = clone([request.messages, request.tools, request.settings])
-            reply = await served.backend.complete(request, _Heard())
+            reply = await served.backend.complete(request, _Listener())
             sent = json.dumps(served.received[1])
         assert reply.message["content"] == "Done."
         assert [request.messages, request.tools, request.settings] == before
@@ -145,7 +147,7 @@ class ChatBackendContract(ABC):
         request.messages.append({"role": "assistant", "content": "Five.", "_mine": "private-note"})
         request.messages.append({"role": "user", "content": "Sure?"})
         async with self.serving(Turn("Yes.")) as served:
-            await served.backend.complete(request, _Heard())
+            await served.backend.complete(request, _Listener())
             assert "private-note" not in json.dumps(served.received)
 
     async def test_usage_is_reported(self) -> None:
@@ -159,7 +161,7 @@ class ChatBackendContract(ABC):
     async def test_a_reply_cut_at_the_cap_says_so(self) -> None:
         assert (await self._reply(Turn("The answer is", truncated=True))).truncated
 
-    async def test_a_passing_fault_is_retryable(self) -> None:
+    async def test_a_transient_error_is_retryable(self) -> None:
         assert (await self._failure(Turn(failure="overloaded"))).retryable
 
     async def test_a_rejected_request_is_not_retryable(self) -> None:
@@ -174,11 +176,11 @@ class ChatBackendContract(ABC):
         async with self.serving(Turn(failure="silence"), Turn("Five.")) as served:
             with anyio.fail_after(30):
                 async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(served.backend.complete, self._request(), _Heard())
+                    tasks.start_soon(served.backend.complete, self._request(), _Listener())
                     while not served.received:
                         await anyio.sleep(0.005)
                     tasks.cancel_scope.cancel()
-                reply = await served.backend.complete(self._request(), _Heard())
+                reply = await served.backend.complete(self._request(), _Listener())
         assert reply.message["content"] == "Five."
 
     async def test_concurrent_requests_do_not_mix(self) -> None:
@@ -186,7 +188,7 @@ class ChatBackendContract(ABC):
         got: list[str] = []
 
         async def ask(backend: ChatBackend) -> None:
-            got.append((await backend.complete(self._request(), _Heard())).message["content"])
+            got.append((await backend.complete(self._request(), _Listener())).message["content"])
 
         async with self.serving(*map(Turn, texts)) as served, anyio.create_task_group() as tasks:
             for _ in texts:

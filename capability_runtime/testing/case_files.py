@@ -30,6 +30,7 @@ _Table = Annotated[dict[str, Json], BeforeValidator(lambda table: {} if table is
 
 
 class Expect(Spec):
+    """What a test case expects of its run."""
     status: Literal["success", "failed", "pending"] | None = None
     output: Json = None
     error_code: ErrorCode | None = None
@@ -52,6 +53,7 @@ class Expect(Spec):
 
 
 class Case(Spec):
+    """One test case: what to run, what to stub and answer, and what to expect."""
     name: str
     run: str
     input: Json = None
@@ -60,7 +62,7 @@ class Case(Spec):
     expect: Expect
 
 
-class _Top(Spec):
+class _CaseFileSpec(Spec):
     manifest: str
     cases: Annotated[list[Json], Field(min_length=1)]
 
@@ -72,11 +74,11 @@ class CaseFile:
 
 
 def read_case_file(path: Path, specs: Sequence[object]) -> CaseFile:
-    """Raises `ManifestError` with every problem of the file, or else of its manifest."""
+    """Read a test file. Raises `ManifestError` with all its problems, or else its manifest's."""
     document = _document(path)
     problems, cases, top = document.problems, [], None
     if isinstance(document.data, dict):
-        top = build(_Top, document.data, Origin("", document), problems)
+        top = build(_CaseFileSpec, document.data, Origin("", document), problems)
     else:
         problems.append(document.problem("a test file has the keys manifest and cases", ()))
     for n, data in enumerate(top.cases if top else ()):
@@ -90,11 +92,11 @@ def read_case_file(path: Path, specs: Sequence[object]) -> CaseFile:
         problems.append(document.problem(f"there is no file {manifest}", ("manifest",)))
     elif top:
         registry = load_registry([manifest], specs)
-        cases = [(_spelt(case, origin, registry), origin) for case, origin in cases]
-        problems += (it for case, origin in cases for it in _faults(case, origin, registry))
+        cases = [(_with_text_scalars(case, origin, registry), origin) for case, origin in cases]
+        problems += (found for case, origin in cases for found in _case_problems(case, origin, registry))
         names = [case.name for case, _ in cases]
-        twins = (origin for n, (case, origin) in enumerate(cases) if case.name in names[:n])
-        problems += (it.problem("another case has this name", ("name",)) for it in twins)
+        duplicates = (origin for n, (case, origin) in enumerate(cases) if case.name in names[:n])
+        problems += (origin.problem("another case has this name", ("name",)) for origin in duplicates)
     if problems:
         raise ManifestError(in_order(problems))
     return CaseFile(manifest.absolute(), cases)
@@ -110,8 +112,8 @@ def _document(path: Path) -> Document:
         raise ManifestError([error.problem]) from None
 
 
-def _spelt(case: Case, origin: Origin, registry: Registry) -> Case:
-    """The case with `007` as text wherever a schema wants text."""
+def _with_text_scalars(case: Case, origin: Origin, registry: Registry) -> Case:
+    """Return the case with a scalar such as `007` as text wherever a schema wants text."""
 
     def schema(id: str, side: str) -> JsonObject:
         found: Schema | None = getattr(registry.find(id), side, None)
@@ -142,8 +144,8 @@ def _step_name(path: str) -> str:
     return path.rpartition("/")[2].partition("[")[0]
 
 
-def _faults(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]:
-    named = {id for it in registry.entries.capabilities.values() for id in it.spec.dependencies()}
+def _case_problems(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]:
+    named = {id for entry in registry.entries.capabilities.values() for id in entry.spec.dependencies()}
 
     def unknown(
         id: str, at: Location, what: str = "capability", more: Sequence[str] = ()
@@ -152,23 +154,23 @@ def _faults(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]
             hint = suggest(id, {*registry.entries.capabilities, *more, *named})
             yield origin.problem(f"unknown {what} '{id}'{hint}", at, key=len(at) > 1)
 
-    def misfits(
+    def mismatches(
         schema: Schema | None, value: JsonValue, at: Location, what: str
     ) -> Iterator[Problem]:
         try:
             (schema or Schema({})).accept(value)
         except Mismatch as mismatch:
             yield from (
-                origin.problem(f"{what}: {it}", (*at, *it.location)) for it in mismatch.faults
+                origin.problem(f"{what}: {fault}", (*at, *fault.location)) for fault in mismatch.faults
             )
 
     yield from unknown(case.run, ("run",))
     if (entry := registry.find(case.run)) and case.expect.error_code != ErrorCode.INVALID_INPUT:
-        yield from misfits(entry.input, as_input(case.input), ("input",), f"input of '{case.run}'")
+        yield from mismatches(entry.input, as_input(case.input), ("input",), f"input of '{case.run}'")
     for id, value in case.stubs.items():
         yield from unknown(id, ("stubs", id))
         if stubbed := registry.find(id):
-            yield from misfits(stubbed.output, value, ("stubs", id), f"the stub of '{id}'")
+            yield from mismatches(stubbed.output, value, ("stubs", id), f"the stub of '{id}'")
     for id in case.expect.calls:
         yield from unknown(id, ("expect", "calls", id))
     steps = [step.id for step in _steps(registry)]

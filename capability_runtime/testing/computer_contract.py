@@ -79,7 +79,7 @@ class ProbePage:
         self._server.server_close()
 
     async def received(self, type: str, **fields: object) -> JsonObject:
-        """Waits for an event with these fields."""
+        """Wait for an event with these fields, and return it."""
         wanted = {"type": type, **fields}
         with anyio.move_on_after(20):
             while True:
@@ -91,9 +91,10 @@ class ProbePage:
 
 
 class ComputerContract(ABC):
+    """Tests that every `Computer` must pass. Subclass it, and implement `showing`."""
     @abstractmethod
     def showing(self, url: str) -> AbstractAsyncContextManager[Computer]:
-        """A computer whose whole screen, of at least 640 by 480 pixels, is the page at `url`."""
+        """Open a computer whose whole screen, of at least 640 by 480 pixels, shows `url`."""
 
     @asynccontextmanager
     async def _probed(self) -> AsyncIterator[tuple[Computer, ProbePage]]:

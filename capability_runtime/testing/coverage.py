@@ -21,6 +21,7 @@ _Mark = tuple[str, str, str]
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
+    """The `total` number of steps, switch cases and tools, and those that the tests `missed`."""
     total: int
     missed: list[Problem]
 
@@ -28,48 +29,52 @@ class Coverage:
 def coverage_of(
     outcomes: Iterable[tuple[OfflineTest, Verdict]], specs: Sequence[object] = ()
 ) -> Coverage:
-    """Over the manifests that the tests name. A test that could not run reaches nothing."""
+    """Return how much of their manifests some tests have reached.
+
+    `specs` are the ones that were given to `collect`. A test that could not run reaches nothing.
+    """
     reached: dict[tuple[Path, ...], set[_Mark]] = {}
     for test, verdict in outcomes:
         if verdict.events:
-            manifests = tuple(Path(os.path.relpath(it.resolve())) for it in test.manifests)
+            manifests = tuple(Path(os.path.relpath(path.resolve())) for path in test.manifests)
             reached.setdefault(manifests, set()).update(_marks(verdict.events))
     # By position, since one file may be included by several manifests.
     parts: dict[Problem, bool] = {}
     for manifests, marks in reached.items():
         for capability in load_registry(manifests, specs).entries.capabilities.values():
-            for at, words, signs in _parts(capability):
-                part = capability.origin.problem(f"no test reached {words}", at)
-                parts[part] = parts.get(part) or any((capability.id, *it) in marks for it in signs)
+            for at, label, evidence in _parts(capability):
+                part = capability.origin.problem(f"no test reached {label}", at)
+                parts[part] = parts.get(part) or any((capability.id, *mark) in marks for mark in evidence)
     return Coverage(len(parts), in_order(part for part, is_hit in parts.items() if not is_hit))
 
 
 def _marks(events: Sequence[Event]) -> Iterator[_Mark]:
     callees: dict[str, str] = {}
-    skipped = {it.path for it in events if isinstance(it, StepFinished) and it.status == "skipped"}
+    skipped = {e.path for e in events if isinstance(e, StepFinished) and e.status == "skipped"}
     for event in events:
         if not isinstance(event, CallStarted | StepStarted | StepFinished):
             continue
-        around = next(
-            (callees[it] for it in paths.lineage(paths.parent(event.path)) if it in callees), ""
+        caller = next(
+            (callees[path] for path in paths.lineage(paths.parent(event.path)) if path in callees), ""
         )
         if isinstance(event, CallStarted):
             callees[event.path] = event.capability
         if isinstance(event, ToolStarted) and event.hash:
-            yield around, "tool", event.capability
-            yield around, "tool", f"{event.capability.partition('.')[0]}.*"
+            yield caller, "tool", event.capability
+            yield caller, "tool", f"{event.capability.partition('.')[0]}.*"
         elif isinstance(event, StepStarted):
-            yield around, "met" if event.path in skipped else "ran", event.id
+            yield caller, "met" if event.path in skipped else "ran", event.id
         elif isinstance(event, StepFinished) and "empty_case" in (event.metadata or ()):
             yield (
-                around,
+                caller,
                 "empty",
                 f"{event.path.rpartition('/')[2]} {(event.metadata or {})['empty_case']}",
             )
 
 
 def _parts(capability: Capability) -> Iterator[tuple[Location, str, list[tuple[str, str]]]]:
-    """Each with its place, its name, and the marks of which one shows that it was reached."""
+    """Yield each part's location and label, and the marks of which any shows that it was reached.
+    """
     spec = capability.spec
     if isinstance(spec, AgentSpec):
         for n, tool in enumerate(spec.tools):
@@ -81,6 +86,6 @@ def _parts(capability: Capability) -> Iterator[tuple[Location, str, list[tuple[s
                 name = (
                     f"case {short_repr(step.cases[n][0])}" if n < len(step.cases) else "the default"
                 )
-                signs = [(how, inner.id) for inner in block for how in ("ran", "met")]
-                signs.append(("empty", f"{step.id} {n}"))
-                yield (*at, *place[:2]), f"{name} of '{step.id}'", signs
+                evidence = [(how, inner.id) for inner in block for how in ("ran", "met")]
+                evidence.append(("empty", f"{step.id} {n}"))
+                yield (*at, *place[:2]), f"{name} of '{step.id}'", evidence

@@ -1,4 +1,4 @@
-"""Crashes a run after each of its events in turn, and sees it through each time."""
+"""Crashes a run after each of its events in turn, and resumes it each time."""
 
 import math
 import tempfile
@@ -21,11 +21,13 @@ async def crash_at_every_append(
     *,
     answer: Callable[[Wait], object] | None = None,
 ) -> list[CapabilityResult]:
-    """Raises `AssertionError` unless each run ends as the uninterrupted one, which comes first.
+    """Crash and resume a run after each of its events in turn, and return the
+    results.
 
-    `make_runtime` builds a runtime on the store that it is given. `answer` gives the answer to a
-    wait, or `None` to leave it; a doubt that it leaves is retried. Count your own side effects by
-    `context.run_id`.
+    Raises `AssertionError` unless every run ends like the uninterrupted one, whose result comes
+    first. `make_runtime` builds a runtime on the store that it is given. `answer` returns the
+    answer to a wait, or `None` to leave it open; an unanswered `in_doubt` wait is retried. Count
+    your own side effects by `context.run_id`.
     """
     with tempfile.TemporaryDirectory() as folder:
 
@@ -33,8 +35,8 @@ async def crash_at_every_append(
             store, result = DyingStore(Path(folder, "journal.db"), last_seq), None
             try:
                 async with make_runtime(store) as runtime:
-                    with suppress(_Died):
-                        result = await _see_through(runtime, id, input, run_id, answer)
+                    with suppress(_SimulatedCrash):
+                        result = await _run_to_completion(runtime, id, input, run_id, answer)
             finally:
                 await store.close()
             return result
@@ -47,7 +49,7 @@ async def crash_at_every_append(
             result = survived or await attempt(run_id, math.inf)
             assert result
             results.append(result)
-            if not equal(whole := _ending(results[0]), resumed := _ending(result)):
+            if not equal(whole := _outcome(results[0]), resumed := _outcome(result)):
                 changes = diff(whole, resumed, ("uninterrupted", "resumed"))
                 raise AssertionError(
                     f"a crash after event {last_seq} changed the result\n{changes}"
@@ -56,7 +58,7 @@ async def crash_at_every_append(
                 return results
 
 
-async def _see_through(
+async def _run_to_completion(
     runtime: Runtime, id: str, input: object, run_id: str, answer: Callable[[Wait], object] | None
 ) -> CapabilityResult:
     result = await runtime.run(id, input, run_id=run_id)
@@ -71,12 +73,12 @@ async def _see_through(
             return result
 
 
-def _ending(result: CapabilityResult) -> JsonObject:
+def _outcome(result: CapabilityResult) -> JsonObject:
     code = result.error_code and result.error_code.value
     return {"status": result.status.value, "output": result.output, "error_code": code}
 
 
-class _Died(StoreError):
+class _SimulatedCrash(StoreError):
     pass
 
 
@@ -87,19 +89,19 @@ class DyingStore(SQLiteStore):
         super().__init__(path)
         self._last_seq, self._has_died = last_seq, False
 
-    def _survive(self, events: Sequence[Event]) -> None:
-        self._has_died = self._has_died or any((it.seq or 0) > self._last_seq for it in events)
+    def _crash_if_due(self, events: Sequence[Event]) -> None:
+        self._has_died = self._has_died or any((event.seq or 0) > self._last_seq for event in events)
         if self._has_died:
-            raise _Died("the process has died")
+            raise _SimulatedCrash("the process has died")
 
     async def append(self, lease: Lease, events: Sequence[Event]) -> None:
-        await super().append(lease, [it for it in events if (it.seq or 0) <= self._last_seq])
-        self._survive(events)
+        await super().append(lease, [event for event in events if (event.seq or 0) <= self._last_seq])
+        self._crash_if_due(events)
 
     async def claim(self, events: Sequence[Event], lease_s: float) -> Lease | None:
-        self._survive(events)
+        self._crash_if_due(events)
         return await super().claim(events, lease_s)
 
     async def release(self, lease: Lease, events: Sequence[Event]) -> bool:
-        self._survive(events)
+        self._crash_if_due(events)
         return await super().release(lease, events)

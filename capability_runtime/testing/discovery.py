@@ -15,7 +15,7 @@ from capability_runtime.testing.offline import OfflineTest, Verdict, load_regist
 from capability_runtime.testing.recordings import run_recording
 
 _RECORDING = ".recording.jsonl"
-_ENDINGS = (".test.yaml", ".test.yml", _RECORDING)
+_SUFFIXES = (".test.yaml", ".test.yml", _RECORDING)
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 
 
@@ -25,9 +25,11 @@ def collect(
     live_functions: bool = False,
     update: bool = False,
 ) -> list[OfflineTest]:
-    """A file that cannot be read becomes one test, whose verdict is that error.
+    """Return the tests in the `*.test.yaml` and `*.recording.jsonl` files under some paths.
 
-    `specs` are registered beside each manifest. A path with no tests raises `ConfigError`.
+    A file that cannot be read becomes one test, whose verdict is that error. `specs` are registered
+    beside each manifest. `live_functions` and `update` are as in `replay`. Raises `ConfigError` for
+    a path with no tests.
     """
     files: dict[Path, Path] = {}
     for path in map(Path, paths):
@@ -40,11 +42,11 @@ def collect(
 
 
 def _files(path: Path) -> Iterator[Path]:
-    if path.is_file() and path.name.lower().endswith(_ENDINGS):
+    if path.is_file() and path.name.lower().endswith(_SUFFIXES):
         yield path
     for folder, inner, names in os.walk(path):
-        inner[:] = sorted(it for it in inner if it[0] != "." and it not in _NOT_SEARCHED)
-        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(_ENDINGS))
+        inner[:] = sorted(name for name in inner if name[0] != "." and name not in _NOT_SEARCHED)
+        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(_SUFFIXES))
 
 
 def _tests(file: Path, specs: Sequence[object], reach: Reach) -> list[OfflineTest]:
@@ -74,7 +76,7 @@ def _recording(file: Path, config: RuntimeConfig, reach: Reach) -> OfflineTest:
         os.path.relpath(manifest) for manifest in manifests if not os.path.isfile(manifest)
     ]:
         raise ConfigError(
-            f"{file}:1: its manifest {missing[0]} is gone; mend the path in this line"
+            f"{file}:1: its manifest {missing[0]} is gone; correct the path in this line"
         )
     if not manifests and not config.custom_tools:
         raise ConfigError(
@@ -102,7 +104,11 @@ def replay(
     update: bool = False,
     **config: Any,
 ) -> Verdict:
-    """Tests one recording, whatever its name, with specs and `RuntimeConfig` fields of yours."""
+    """Test one recording, whatever its name, with your own specs and `RuntimeConfig` fields.
+
+    With `live_functions`, functions really run and only the model is replayed. With `update`, calls
+    that the recording lacks are made for real, and the recording is rewritten.
+    """
     reach = Reach(is_test=True, live_functions=live_functions, update=update)
     return _recording(Path(path), RuntimeConfig(custom_tools=specs, **config), reach).run()
 

@@ -25,7 +25,8 @@ def note_step(id: str, value: JsonValue, **more: JsonValue) -> JsonObject:
 
 class EngineContract(ABC):
     @abstractmethod
-    def make_engine(self) -> WorkflowEngine: ...
+    def make_engine(self) -> WorkflowEngine:
+    """Tests that every `WorkflowEngine` must pass. Subclass it, and implement `make_engine`."""
 
     def make_runtime(self, build: Callable[..., Runtime]) -> Runtime:
         """`build(**config)` makes one with the test's capabilities, for any store or scheduler."""
@@ -139,7 +140,7 @@ class EngineContract(ABC):
     async def test_each_step_is_announced_once(self) -> None:
         runtime = self._runtime([note_step("a", 1), note_step("b", "${{ steps.a }}")])
         events = [
-            it async for it in runtime.run_stream("main", level="lite") if isinstance(it, Event)
+            item async for item in runtime.run_stream("main", level="lite") if isinstance(item, Event)
         ]
         assert [(event.type, event.path) for event in events] == [
             ("run.started", "main"),

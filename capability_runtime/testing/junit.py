@@ -1,4 +1,4 @@
-"""Verdicts as JUnit XML, which CI systems show."""
+"""Writes test results as JUnit XML, which CI systems show."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def write_junit(outcomes: Sequence[tuple[OfflineTest, Verdict]], path: FilePath) -> None:
+    """Write tests and their verdicts to a JUnit XML file. Raises `StoreError` if it cannot."""
     verdicts = [verdict for _, verdict in outcomes]
     errors = sum(bool(verdict.error) for verdict in verdicts)
     counts = {
@@ -24,11 +25,11 @@ def write_junit(outcomes: Sequence[tuple[OfflineTest, Verdict]], path: FilePath)
     root = Element("testsuites", counts)
     suite = SubElement(root, "testsuite", counts, name="caprt")
     for test, verdict in outcomes:
-        file = _text(test.path.as_posix())
-        place = {"classname": file, "name": _text(test.name), "file": file, "line": str(test.line)}
+        file = _xml_safe(test.path.as_posix())
+        place = {"classname": file, "name": _xml_safe(test.name), "file": file, "line": str(test.line)}
         case = SubElement(suite, "testcase", place, time=f"{verdict.seconds:.3f}")
         if not verdict.passed:
-            text = _text(str(verdict))
+            text = _xml_safe(str(verdict))
             SubElement(
                 case, "error" if verdict.error else "failure", message=text.split("\n")[0]
             ).text = text
@@ -40,5 +41,5 @@ def write_junit(outcomes: Sequence[tuple[OfflineTest, Verdict]], path: FilePath)
         raise StoreError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _text(text: str) -> str:
+def _xml_safe(text: str) -> str:
     return _NOT_XML.sub(lambda match: ascii(match.group())[1:-1], text)

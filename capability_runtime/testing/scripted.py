@@ -1,4 +1,4 @@
-"""A model that says what a test tells it to, and a switch that keeps real ones out."""
+"""A model backend with scripted replies, and a switch that blocks requests to real models."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ Reply: TypeAlias = str | JsonObject | list[JsonObject] | Exception
 
 
 def tool_call(name: str, /, **arguments: object) -> JsonObject:
-    """A reply that calls a tool. A list of these is one reply that calls several."""
+    """Return a reply that calls a tool. A list of these is one reply that calls several."""
     call = {
         "type": "function",
         "function": {"name": name, "arguments": as_text(to_json(arguments))},
@@ -23,9 +23,11 @@ def tool_call(name: str, /, **arguments: object) -> JsonObject:
 
 
 class ScriptedBackend:
-    """A `ChatBackend` that gives its replies in turn. A function in the last place gives the rest.
+    """A `ChatBackend` that gives its replies in order, and raises `ModelError` when they run out.
 
-    A reply is text, an object to answer with as JSON, a `tool_call`, or an exception to raise.
+    A reply is text, an object to answer with as JSON, a `tool_call`, an exception to raise, or a
+    function from the request to one of those. A function in the last place answers all further
+    requests. `requests` has the requests so far, and `unused` the replies that are left.
     """
 
     def __init__(self, *replies: Reply | Callable[[ChatRequest], Reply]) -> None:
@@ -33,21 +35,23 @@ class ScriptedBackend:
         self.unused = list(replies)
 
     def say(self, *replies: Reply | Callable[[ChatRequest], Reply]) -> None:
+        """Add replies to the end of the script."""
         self.unused += replies
 
     async def complete(self, request: ChatRequest, listener: ChatListener) -> ChatReply:
+        """Record the request, and return the next reply."""
         self.requests.append(request)
         if not self.unused:
             last = short_repr(request.messages[-1].get("content"))
             raise ModelError(f"the script has no reply to request {len(self.requests)}: {last}")
-        is_standing = len(self.unused) == 1 and callable(self.unused[0])
-        reply = self.unused[0] if is_standing else self.unused.pop(0)
+        is_repeated = len(self.unused) == 1 and callable(self.unused[0])
+        reply = self.unused[0] if is_repeated else self.unused.pop(0)
         reply = reply(request) if callable(reply) else reply
         if isinstance(reply, Exception):
             raise reply
         if isinstance(reply, list):
             return ChatReply(
-                {**reply[0], "tool_calls": [it for one in reply for it in one["tool_calls"]]}
+                {**reply[0], "tool_calls": [call for one in reply for call in one["tool_calls"]]}
             )
         if isinstance(reply, dict) and reply.get("role") == "assistant":
             return ChatReply(reply)
@@ -57,7 +61,7 @@ class ScriptedBackend:
 
 @contextmanager
 def forbid_live_models() -> Iterator[None]:
-    """Within it, no runtime of this process or of its children sends a request to an endpoint."""
+    """Block requests to model endpoints, from this process and its children, during a block."""
     before = os.environ.get(OFFLINE)
     os.environ[OFFLINE] = "1"
     try:

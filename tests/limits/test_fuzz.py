@@ -26,8 +26,8 @@ from capability_runtime.models.draft import NullListener
 from capability_runtime.models.replies import normalize
 from capability_runtime.models.responses import ResponsesParser
 from capability_runtime.models.sse import EventDecoder
-from capability_runtime.services.skills.learning.replies import find_object
 from capability_runtime.specs.expressions import compile_template
+from capability_runtime.specs.json_text import find_object
 from capability_runtime.specs.sandbox import _jinja
 from capability_runtime.specs.values import encode, to_json
 from tests.helpers import runtime_with

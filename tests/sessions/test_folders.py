@@ -104,7 +104,7 @@ async def test_a_turn_does_not_list_the_other_sessions(deploy, monkeypatch):
     runtime = deploy("new")
     monkeypatch.setattr(runtime.sessions.store, "sessions", lambda *_: pytest.fail("it listed"))
     monkeypatch.setattr(
-        "capability_runtime.services.sessions.workspaces._workspaces_in",
+        "capability_runtime.services.sessions.files._workspaces_in",
         lambda folder: pytest.fail("it read the headers") if any(folder.iterdir()) else set(),
     )
     assert (await turn(runtime), await turn(runtime, session="new")) == ("2", "1")

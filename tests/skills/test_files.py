@@ -13,7 +13,7 @@ from skills_ref import read_properties, validate
 
 from capability_runtime import ConfigError, ConflictError
 from capability_runtime.services.skills import Skill, SkillsConfig, open_skills
-from capability_runtime.services.skills.storage import markdown, names
+from capability_runtime.services.skills.storage import markdown
 from tests.skills.support import PROPOSAL, TASK, Cast, agent, write_skill
 
 PLAIN = "---\nname: mail\ndescription: Sorts the mail.\n---\n\nRead it.\n\n---\nThen file it.\n"
@@ -169,7 +169,7 @@ _TEXT = st.lists(st.text() | st.sampled_from(["---", "\n", ": ", " #", "\u2028",
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(title=_TEXT, text=_TEXT, key=st.text(max_size=20).map("{}.".format))
 def test_any_text_is_written_validly_and_read_back_unchanged(tmp_path_factory, title, text, key):
-    name = names.free_name(title, ())
+    name = markdown.free_name(title, ())
     skill = Skill(name, f"{text[:900]}.", text, title, metadata={key: text})
     skill, folder = markdown.storable(skill), tmp_path_factory.mktemp("s") / name
     folder.mkdir()

@@ -1,7 +1,7 @@
 import pytest
 
 from capability_runtime.services.skills import Skill, SkillsConfig, open_skills
-from capability_runtime.services.skills.storage import folder, markdown
+from capability_runtime.services.skills.storage import files, markdown
 from tests.skills.support import Cast, agent, offered, write_skill
 
 SKILLS = {
@@ -53,8 +53,8 @@ def reads(monkeypatch):
     monkeypatch.setattr(
         markdown, "read", lambda file, owner: files.append(file) or read(file, owner)
     )
-    monkeypatch.setattr(folder, "MANY", 20)
-    monkeypatch.setattr(folder, "SWEEP_S", 600)
+    monkeypatch.setattr(files, "MANY", 20)
+    monkeypatch.setattr(files, "SWEEP_S", 600)
     return files
 
 
@@ -84,7 +84,7 @@ async def test_changes_are_noticed_in_a_large_folder(tmp_path, reads, monkeypatc
     assert names(await here.match("parcels")) == ["s1"]
     write_skill(tmp_path / "skills", "s2", "Wraps gifts.")
     assert names(await open_skills(tmp_path).match("gifts")) == ["s2"]
-    monkeypatch.setattr(folder, "SWEEP_S", 0)
+    monkeypatch.setattr(files, "SWEEP_S", 0)
     assert names(await here.match("gifts")) == ["s2"]
     for damage in ("[1, [[", '[1, [["a", [], {"name": 3}]]]', "null"):
         next(tmp_path.glob("skills/.cache/*")).write_text(damage)

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from capability_runtime.services.skills.learning import replies
-from capability_runtime.services.skills.learning.proposals import Dropped, proposal
+from capability_runtime.services.skills.learning.extraction import Dropped, proposal
 from capability_runtime.services.skills.storage.markdown import storable
+from capability_runtime.specs import json_text
 from tests.skills.support import PROPOSAL
 
 GOOD = json.dumps(PROPOSAL)
@@ -79,7 +79,7 @@ def test_an_unreadable_confidence_does_not_pass(confidence):
 @given(before=NOISE, title=st.text(max_size=40) | NOISE, after=NOISE, ascii=st.booleans())
 def test_no_noise_hides_the_object(before, title, after, ascii):
     text = json.dumps(PROPOSAL | {"title": title}, ensure_ascii=ascii)
-    found = replies.find_object(before + text + after, list(PROPOSAL))
+    found = json_text.find_object(before + text + after, list(PROPOSAL))
     assert found == PROPOSAL | {"title": title, "confidence": "0.9"}
 
 
@@ -119,8 +119,8 @@ class _Counting:
 def test_no_character_is_read_more_than_a_few_times(opening, unit):
     reply = opening + unit * (3000 // len(unit))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(replies, "_DIALECTS", dialects := list(map(_Counting, replies._DIALECTS)))
-        replies.find_object(reply, ["title"])
+        patch.setattr(json_text, "_DIALECTS", dialects := list(map(_Counting, json_text._DIALECTS)))
+        json_text.find_object(reply, ["title"])
     assert max(it.chars for it in dialects) <= 6 * len(reply)
 
 

@@ -1,11 +1,12 @@
-"""Sessions as files: `FOLDER/ID.jsonl`, with a longer name where that is taken or cannot be."""
+"""Stores sessions as files: `FOLDER/ID.jsonl`, or a longer name if that is taken or not valid."""
 
 import asyncio
 import dataclasses
 import glob
+import json
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -15,12 +16,12 @@ import anyio
 
 from capability_runtime.errors import StoreError
 from capability_runtime.protocol.sessions import SessionKey, SessionLines, StoredSession
+from capability_runtime.services.locks import KeyedLock
 from capability_runtime.services.sessions import jsonl, names
-from capability_runtime.services.sessions.queues import Queues
 from capability_runtime.services.sessions.tree import of_run
-from capability_runtime.services.sessions.workspaces import WorkspaceIndex
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.values import JsonObject
+from capability_runtime.textfiles import append_line
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -31,22 +32,26 @@ _POLL_S = 0.02
 
 
 class FileSessionStore:
-    """Makes no file until a session is locked. Its locks are the system's, so they die with us."""
+    """A `SessionStore` that keeps each session in a JSON Lines file under `root`.
+
+    It creates no file until a session is locked. It uses the operating system's locks, so a process
+    that dies releases them.
+    """
 
     def __init__(self, root: str | PathLike[str]) -> None:
         self._root = Path(root).absolute()
-        self._index, self._queues = WorkspaceIndex(self._root), Queues()
+        self._index, self._locks = WorkspaceIndex(self._root), KeyedLock()
         self._held: dict[SessionKey, BaseFileLock] = {}
 
     async def lock(self, key: SessionKey) -> None:
-        await self._queues.enter(key)
+        await self._locks.acquire(key)
         try:
-            with self._faults():
+            with self._as_store_error():
                 lock = self._file_lock(names.fingerprint(key))
-                while not _take(lock):
+                while not _try_acquire(lock):
                     await asyncio.sleep(_POLL_S)
         except BaseException:
-            self._queues.leave(key)
+            self._locks.release(key)
             raise
         self._held[key] = lock
 
@@ -54,7 +59,7 @@ class FileSessionStore:
         try:
             self._held.pop(key).release()
         finally:
-            self._queues.leave(key)
+            self._locks.release(key)
 
     async def read(self, key: SessionKey, cursor: object = None) -> SessionLines | None:
         def read() -> SessionLines | None:
@@ -107,7 +112,7 @@ class FileSessionStore:
                     if is_wanted and self._locate(key) == path:
                         yield StoredSession(key, path.stat().st_mtime, opening)
 
-        return await self._in_thread(lambda: sorted(scan(), key=lambda it: -it.updated_at))
+        return await self._in_thread(lambda: sorted(scan(), key=lambda stored: -stored.updated_at))
 
     async def workspaces(self) -> list[str]:
         return sorted(await self._in_thread(self._index.read))
@@ -149,7 +154,7 @@ class FileSessionStore:
         if not (name := names.plain_name(key.id)) or not (path := folder / name).is_file():
             return None
         opening = jsonl.opening(path, 1)
-        # Without its header it could be anybody's, and to say so beats starting afresh in silence.
+        # A file with no header matches any owner, so that the damage is reported and not hidden.
         is_ours = not jsonl.header(opening) or _key_of(path, opening, key.workspace) == key
         return path if is_ours else None
 
@@ -170,10 +175,10 @@ class FileSessionStore:
         return FileLock(folder / name, mode=0o600, thread_local=False)
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
-        """A cancellation waits for the thread, or the lock could be let go under a write."""
+        """Run file work in a thread. Cancelling waits for it, so the lock outlasts any write."""
         future = asyncio.get_running_loop().run_in_executor(None, work)
         try:
-            with self._faults():
+            with self._as_store_error():
                 return await asyncio.shield(future)
         except asyncio.CancelledError:
             with anyio.CancelScope(shield=True), suppress(OSError, StoreError):
@@ -181,7 +186,7 @@ class FileSessionStore:
             raise
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _as_store_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -191,7 +196,7 @@ class FileSessionStore:
             ) from error
 
 
-def _take(lock: "BaseFileLock") -> bool:
+def _try_acquire(lock: "BaseFileLock") -> bool:
     try:
         lock.acquire(blocking=False)
     except TimeoutError:
@@ -207,7 +212,7 @@ def _belongs_to(path: Path, owner: str | None, run_ids: Collection[str]) -> bool
 
 
 def _key_of(path: Path, opening: Sequence[JsonObject], workspace: str) -> SessionKey:
-    """A plain file name is the id, so that a copy under another name is another session."""
+    """Return a file's key. A plain file name is the id, so a renamed copy is another session."""
     header = jsonl.header(opening)
     id, owner = str(header.get("id", path.stem)), header.get("owner")
     is_named_inside = "~" in path.stem or id.casefold() == path.stem.casefold()
@@ -215,3 +220,50 @@ def _key_of(path: Path, opening: Sequence[JsonObject], workspace: str) -> Sessio
     return SessionKey(
         cwd, None if owner is None else str(owner), id if is_named_inside else path.stem
     )
+
+
+class WorkspaceIndex:
+    """Lists the workspaces that have session files.
+
+    A folder's name does not give its workspace back, so the headers in a folder are read once, and
+    the result is kept in an index. The index is only a cache: it is rebuilt if it is missing.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._file = root, root / ".workspaces"
+
+    def folders(self) -> list[Path]:
+        return [path for path in self._root.glob("*/") if path.name != names.LOCKS]
+
+    def read(self) -> set[str]:
+        known: set[str] = set()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for line in self._file.read_bytes().split(b"\n"):
+                with suppress(ValueError):
+                    known.add(str(json.loads(line)))
+        indexed = set(map(names.folder_name, known))
+        for folder in self.folders():
+            if folder.name not in indexed and (found := _workspaces_in(folder)):
+                known |= found
+                with suppress(OSError):  # reading must work on a disk that is full
+                    self._append(found)
+        return known
+
+    def add(self, workspace: str) -> None:
+        if workspace not in self.read():
+            self._append([workspace])
+
+    def clear(self) -> None:
+        self._file.unlink(missing_ok=True)
+
+    def _append(self, workspaces: Iterable[str]) -> None:
+        append_line(self._file, "\n".join(map(json.dumps, workspaces)))
+
+
+def _workspaces_in(folder: Path) -> set[str]:
+    found = set()
+    for path in folder.glob(f"*{names.SUFFIX}"):
+        with suppress(FileNotFoundError, IsADirectoryError, UnicodeError):
+            if header := jsonl.header(jsonl.opening(path, 1)):
+                found.add(str(Path(header["cwd"])))
+    return {workspace for workspace in found if names.folder_name(workspace) == folder.name}

@@ -1,4 +1,4 @@
-"""From a line of entries to messages that a model will take, whatever the entries hold."""
+"""Turns a session's entries into messages that a model accepts, whatever the entries hold."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ INTERRUPTED = (
 
 
 def conversation(tree: Tree, leaf: str | None) -> list[JsonObject]:
-    """The entries that lead to `leaf`. A turn that others overtook is put together again."""
+    """Return the entries that lead to `leaf`, with the entries of each turn kept together."""
     turns: dict[str, list[JsonObject]] = {}
     for entry in tree.lineage(leaf):
         turns.setdefault(of_run(entry, "turn") or f"#{entry['id']}", []).append(entry)
@@ -22,48 +22,50 @@ def conversation(tree: Tree, leaf: str | None) -> list[JsonObject]:
 
 
 def history(tree: Tree, leaf: str | None) -> list[JsonObject]:
-    """What a turn that follows `leaf` is told."""
+    """Return the messages that a turn after `leaf` starts with."""
     entries = conversation(tree, leaf)
     summary, start = _last_summary(tree, entries)
     messages = (entry["message"] for entry in entries[start:] if entry["type"] == "message")
-    return [*summary, *_paired(filter(None, map(_sendable, messages)))]
+    return [*summary, *_pair_calls_with_results(filter(None, map(_sendable, messages)))]
 
 
 def cuts_an_earlier_turn(tree: Tree, entry: JsonObject) -> bool:
-    """Whether the line to `entry` has only the start of a turn that now stands whole before it."""
-    kept = {it["id"]: of_run(it, "turn") for it in tree.lineage(entry["id"])}
+    """Return whether a branch at `entry` would keep only the start of an earlier turn."""
+    kept = {other["id"]: of_run(other, "turn") for other in tree.lineage(entry["id"])}
     begun, is_cut = set(kept.values()) - {None}, False
-    for it in conversation(tree, tree.leaf):
-        if it["id"] == entry["id"]:
+    for other in conversation(tree, tree.leaf):
+        if other["id"] == entry["id"]:
             return is_cut
-        is_cut = is_cut or (it["id"] not in kept and of_run(it, "turn") in begun)
+        is_cut = is_cut or (other["id"] not in kept and of_run(other, "turn") in begun)
     return False
 
 
 def _last_summary(tree: Tree, entries: list[JsonObject]) -> tuple[list[JsonObject], int]:
-    """The message that stands for the start of the conversation, and where the rest begins."""
+    """Return the latest usable summary as a message, and the index of what follows it."""
     merges = [entry for entry in entries if entry["type"] == "merge"]
     places = {entry["id"]: at for at, entry in enumerate(entries)}
     for at in reversed(range(len(entries))):
         match entries[at]["type"] == "compaction" and entries[at]["compaction"]:
             case {"summary": str(summary), "first_kept_id": str() | None as first}:
                 start = at if first is None else places.get(first, len(entries))
-                if start <= at and not any(_is_blind_to(it, entries[at], tree) for it in merges):
+                if start <= at and not any(
+                    _misses_merge(merge, entries[at], tree) for merge in merges
+                ):
                     text = f"A summary of the conversation so far:\n{summary}"
-                    return [{"role": "user", "content": text}], _with_its_call(entries, start)
+                    return [{"role": "user", "content": text}], _start_before_call(entries, start)
     return [], 0
 
 
-def _is_blind_to(merge: JsonObject, compaction: JsonObject, tree: Tree) -> bool:
-    """A summary that was made on one side of a merge knows nothing of the other."""
+def _misses_merge(merge: JsonObject, compaction: JsonObject, tree: Tree) -> bool:
+    """Return whether a summary was made on one side of a merge, and so lacks the other side."""
     at = tree.positions[compaction["id"]]
     if at > tree.positions[merge["id"]]:
         return of_run(compaction, "turn") == of_run(merge, "turn")
     return at > tree.positions.get(merge.get("parent_id") or "", 0)
 
 
-def _with_its_call(entries: list[JsonObject], start: int) -> int:
-    """A cut that falls among a call's results is moved back to before the call."""
+def _start_before_call(entries: list[JsonObject], start: int) -> int:
+    """Move a start that falls among a tool call's results back to before the call."""
     places = [at for at, entry in enumerate(entries) if entry["type"] == "message"]
     n = bisect_right(places, start - 1)
     while 0 < n < len(places) and entries[places[n]]["message"]["role"] == "tool":
@@ -71,8 +73,8 @@ def _with_its_call(entries: list[JsonObject], start: int) -> int:
     return places[n] if n < len(places) else start
 
 
-def _paired(messages: Iterable[JsonObject]) -> list[JsonObject]:
-    """Each call is followed by just one result, in the calls' order. A stray result is left out."""
+def _pair_calls_with_results(messages: Iterable[JsonObject]) -> list[JsonObject]:
+    """Follow each call with exactly one result, in the calls' order, and drop stray results."""
     paired: list[JsonObject] = []
     unanswered: dict[str, list[int]] = {}
     for message in messages:
@@ -100,15 +102,15 @@ def _with_distinct_ids(calls: list[JsonObject], place: int) -> list[JsonObject]:
 
 
 def _sendable(stored: JsonObject) -> JsonObject | None:
-    """A copy, or `None` if it has no place in a request. An agent brings its own system text."""
+    """Return a copy that is fit for a request, or `None`. An agent brings its own system text."""
     role = stored["role"]
     message = {key: value for key, value in stored.items() if value is not None}
     message["content"] = content = _content(stored.get("content"))
     given = message.pop("tool_calls", None)
     if role == "assistant" and isinstance(given, list) and (calls := _calls(given)):
         return {**message, "content": content or None, "tool_calls": calls}
-    has_words = content or message.get("refusal")
-    return message if role == "tool" or (role in ("user", "assistant") and has_words) else None
+    has_text = content or message.get("refusal")
+    return message if role == "tool" or (role in ("user", "assistant") and has_text) else None
 
 
 def _calls(given: list[JsonValue]) -> list[JsonObject]:

@@ -23,7 +23,7 @@ from capability_runtime.textfiles import Unreadable, atomic_write, encoding_of, 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BLANK = " \t\r\n\0"  # a power cut can leave zeros
 _DEPTH = MAX_DEPTH + 10  # a line wraps its message
-_SEAM_BYTES = 256
+_CHECK_BYTES = 256
 _BLOCK_BYTES = 65536
 
 
@@ -34,19 +34,23 @@ class _Cursor:
     stat: os.stat_result
     offset: int
     line_feeds: int
-    seam: bytes
+    last_bytes: bytes
 
-    def holds_for(self, file: BinaryIO, now: os.stat_result) -> bool:
+    def is_valid_for(self, file: BinaryIO, now: os.stat_result) -> bool:
         then = self.stat
         is_edited = now.st_size <= then.st_size and now.st_mtime_ns != then.st_mtime_ns
-        return now.st_ino == then.st_ino and not is_edited and _seam(file, self.offset) == self.seam
+        return (
+            now.st_ino == then.st_ino
+            and not is_edited
+            and _bytes_before(file, self.offset) == self.last_bytes
+        )
 
 
 def read(path: Path, cursor: object) -> SessionLines:
     with path.open("rb") as saved:
         stat, offset, line_feeds = os.fstat(saved.fileno()), 0, 0
         file = _as_utf8(saved, path)
-        if isinstance(cursor, _Cursor) and cursor.holds_for(file, stat):
+        if isinstance(cursor, _Cursor) and cursor.is_valid_for(file, stat):
             offset, line_feeds = cursor.offset, cursor.line_feeds
         file.seek(offset)
         is_whole, lines = not offset, []
@@ -59,11 +63,12 @@ def read(path: Path, cursor: object) -> SessionLines:
             if entry is not None:
                 lines.append((line_feeds + 1, entry))
             offset, line_feeds = offset + len(line), line_feeds + is_ended
-        cursor = _Cursor(stat, offset, line_feeds, _seam(file, offset))
+        cursor = _Cursor(stat, offset, line_feeds, _bytes_before(file, offset))
     return SessionLines(lines, cursor, is_whole, str(path))
 
 
 def opening(path: Path, count: int = OPENING_LINES) -> list[JsonObject]:
+    """Return the first entries of a file, skipping lines that cannot be read."""
     with path.open("rb") as file, suppress(StoreError):  # which `read` will raise
         lines = (entry for entry in map(_parse, _as_utf8(file, path)) if entry is not None)
         return [entry for entry in islice(lines, count) if isinstance(entry, dict)]
@@ -108,7 +113,7 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 def _as_utf8(file: BinaryIO, path: Path) -> BinaryIO:
-    """The file from its start, or a copy in memory of one that was saved as UTF-16."""
+    """Return the file rewound, or a UTF-8 copy in memory if it was saved as UTF-16."""
     encoding = encoding_of(head := file.read(4))
     # Without a byte order mark, zeros may also be what a power cut has left of a line.
     is_marked = encoding == "utf-16"
@@ -129,8 +134,8 @@ def _touch(path: Path) -> None:
     os.utime(path, ns=(now, now))  # a file system's own clock is too coarse to find the latest
 
 
-def _seam(file: BinaryIO, offset: int) -> bytes:
-    start = file.seek(max(0, offset - _SEAM_BYTES))
+def _bytes_before(file: BinaryIO, offset: int) -> bytes:
+    start = file.seek(max(0, offset - _CHECK_BYTES))
     return file.read(offset - start)
 
 
@@ -149,7 +154,7 @@ def _has_bare_returns(line: bytes) -> bool:
 
 
 def _is_torn(line: bytes, entry: JsonObject | str | None) -> bool:
-    """Whether a line with no end holds less than one entry. More than one is damage."""
+    """Return whether an unfinished line holds less than one entry. More than one is damage."""
     if not isinstance(entry, str):
         return entry is None
     try:
@@ -171,7 +176,7 @@ _decode = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite, strict=F
 
 
 def _parse(line: bytes) -> JsonObject | str | None:
-    """An entry, or what is wrong with the line, or `None` for a blank one."""
+    """Return the line's entry, or the reason why it is invalid, or `None` if it is blank."""
     try:
         if not (text := line.removeprefix(codecs.BOM_UTF8).decode().strip(_BLANK)):
             return None

@@ -1,4 +1,4 @@
-"""What a session may be called, and the file names that stand for it."""
+"""Valid session names, and the file names that they map to."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _NOT_IN_A_NAME = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def check_session_name(name: object) -> None:
-    """Any line of text serves, since a name is never used as a path."""
+    """Raise `ConfigError` unless the name is one line of text. It is never used as a path."""
     if not isinstance(name, str):
         raise ConfigError(f"a session's name is text, not {type(name).__name__}")
     if not name.strip() or len(name) > _MAX_CHARS or _NOT_IN_A_NAME.search(name):
@@ -27,13 +27,13 @@ def check_session_name(name: object) -> None:
 
 
 def folder_name(workspace: str) -> str:
-    """Of a path that is too long, the end. Workspaces may share a folder anyway."""
+    """Return a workspace's folder name. A long path is cut, so workspaces may share a folder."""
     name = _NOT_IN_A_FILE_NAME.sub("-", workspace).encode()[-_MAX_BYTES:].decode(errors="ignore")
     return name if name.strip(".") else f"-{name}"
 
 
 def plain_name(id: str) -> str | None:
-    """`ID.jsonl`, if that can be a file's name. The first session to want it gets it."""
+    """Return `ID.jsonl` if that is a valid file name. The first session to want it gets it."""
     is_odd = _NOT_IN_A_FILE_NAME.search(id) or "~" in id or id.startswith(".")
     if is_odd or _WINDOWS_DEVICE.match(id) or len(id.encode()) > _MAX_BYTES:
         return None
@@ -41,7 +41,7 @@ def plain_name(id: str) -> str | None:
 
 
 def own_name(key: SessionKey) -> str:
-    """A file name that no other key has."""
+    """Return a file name that no other key has."""
     return re.sub(r"\W", "-", key.id[:40]) + f"~{fingerprint(key)}{SUFFIX}"
 
 

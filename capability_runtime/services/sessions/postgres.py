@@ -41,6 +41,8 @@ _OVERLAP = 1000
 
 
 class PostgresSessionStore:
+    """A `SessionStore` that any number of machines can share."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._held: dict[SessionKey, Lock] = {}
@@ -81,11 +83,11 @@ class PostgresSessionStore:
             sql = _LIST.format("AND owner IS NULL" if owner is None else "")
         return [
             StoredSession(
-                SessionKey(workspace, unescape(whose), unescape(id)),
+                SessionKey(workspace, unescape(session_owner), unescape(id)),
                 updated_at,
                 [entry for entry in map(_entry, opening) if isinstance(entry, dict)],
             )
-            for whose, id, updated_at, opening in await self._database.query(sql, values)
+            for session_owner, id, updated_at, opening in await self._database.query(sql, values)
         ]
 
     async def workspaces(self) -> list[str]:

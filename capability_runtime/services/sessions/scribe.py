@@ -4,21 +4,22 @@ An entry's mark is a hash of its content and of the mark before it. So a resumed
 has written already, and one that takes another course branches off just where it differs.
 """
 
-from capability_runtime.services.sessions.logs import Log
-from capability_runtime.services.sessions.tree import of_run
+from capability_runtime.services.sessions.tree import SessionCache, of_run
 from capability_runtime.services.sessions.turn import Item, Turn
 from capability_runtime.specs.values import JsonObject, canonical, digest
 
 
-class Scribe:
-    def __init__(self, log: Log, turn: Turn, start: str | None, cwd: str | None = None) -> None:
+class SessionWriter:
+    def __init__(
+        self, cache: SessionCache, turn: Turn, start: str | None, cwd: str | None = None
+    ) -> None:
         """`start` is the leaf that the run found, or `None` if the session could not be made.
 
         `cwd` is the workspace in which the turn is taken.
         """
-        self._log, self._turn, self._start = log, turn, start
+        self._cache, self._turn, self._start = cache, turn, start
         self._run = {"id": turn.run_id, "turn": turn.id}
-        if cwd and cwd != log.key.workspace:
+        if cwd and cwd != cache.key.workspace:
             self._run["cwd"] = cwd
         self._revisions = turn.revisions
         self._written: list[tuple[str, str]] = []
@@ -29,13 +30,13 @@ class Scribe:
         if self._revisions != turn.revisions:
             self._revisions, self._written = turn.revisions, []
         if len(self._written) < (keepable := turn.keepable()):
-            tree = await self._log.refresh()  # a write that failed may have got through
+            tree = await self._cache.refresh()  # a write that failed may have got through
             if tree.leaf is None:  # there is no session yet, or its file has been taken away
                 self._start, self._written = None, []
         for item in turn.items[len(self._written) : keepable]:
             mark = self._next_mark(item)
             self._written.append(
-                (mark, self._log.tree.marks.get(mark) or await self._write(item, mark))
+                (mark, self._cache.tree.marks.get(mark) or await self._write(item, mark))
             )
         if turn.status and keepable < len(turn.items):
             del self._written[keepable:]
@@ -44,34 +45,34 @@ class Scribe:
     def _next_mark(self, item: Item) -> str:
         before = self._written[-1][0] if self._written else self._turn.id
         mark = digest(before + item.type + canonical(item.payload))[:16]
-        while mark in self._log.tree.taken_back:  # it has to be written anew
+        while mark in self._cache.tree.taken_back:  # it has to be written anew
             mark = digest(mark)[:16]
         return mark
 
     async def _take_back(self, answer: Item) -> None:
         """An answer that was accepted just before a crash can be rejected on resuming."""
-        tree, mark = self._log.tree, self._next_mark(answer)
+        tree, mark = self._cache.tree, self._next_mark(answer)
         written = tree.marks.get(mark)
         if written and tree.leaf and of_run(tree[tree.leaf], "turn") == self._turn.id:
             branch = tree.new("branch", {"from": tree.leaf}, tree[written]["parent_id"])
-            await self._log.append([{**branch, "run": {**self._run, "takes_back": mark}}])
+            await self._cache.append([{**branch, "run": {**self._run, "takes_back": mark}}])
 
     async def _write(self, item: Item, mark: str) -> str:
-        leaf, tree = await self._log.begin(), self._log.tree
+        leaf, tree = await self._cache.begin(), self._cache.tree
         parent = self._written[-1][1] if self._written else self._start or tree.entries[0]["id"]
         run = self._run
         if parent != leaf and (other := self._overtaken_by(parent)):
             merge = {**tree.new("merge", {"id": other}, parent), "run": run}
-            await self._log.append([merge])
+            await self._cache.append([merge])
             parent = merge["id"]
         payload = self._compaction(item) if item.type == "compaction" else item.payload
         entry = tree.new(item.type, payload, parent, item.model)
-        await self._log.append([{**entry, "run": {**run, "mark": mark}}])
+        await self._cache.append([{**entry, "run": {**run, "mark": mark}}])
         return str(entry["id"])
 
     def _overtaken_by(self, parent: str) -> str | None:
         """The last entry of what went on while our turn was parked, on whichever branch."""
-        tree = self._log.tree
+        tree = self._cache.tree
         line = tree.lineage(tree.leaf)
         ours = {entry["id"] for entry in tree.lineage(parent)}
         others = (it["id"] for it in reversed(line) if of_run(it, "turn") != self._turn.id)

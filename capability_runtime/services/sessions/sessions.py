@@ -1,11 +1,11 @@
-"""What a host can do with sessions."""
+"""`runtime.sessions`: lists, reads, branches, repairs and deletes sessions."""
 
 import asyncio
 import builtins
 import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
 from os import PathLike
@@ -15,7 +15,7 @@ from typing import Any, cast
 import anyio
 
 from capability_runtime.errors import ConfigError, ConflictError, NotFoundError, StoreError
-from capability_runtime.log import log as write_log
+from capability_runtime.log import log
 from capability_runtime.protocol.sessions import (
     RuntimeSessionStore,
     SessionKey,
@@ -23,10 +23,9 @@ from capability_runtime.protocol.sessions import (
     StoredSession,
 )
 from capability_runtime.services.sessions.history import cuts_an_earlier_turn
-from capability_runtime.services.sessions.logs import Log
 from capability_runtime.services.sessions.memory import SessionEvictedError
 from capability_runtime.services.sessions.names import check_session_name
-from capability_runtime.services.sessions.tree import Tree, of_run
+from capability_runtime.services.sessions.tree import SessionCache, Tree, of_run
 from capability_runtime.services.sessions.views import (
     Format,
     Repair,
@@ -38,19 +37,21 @@ from capability_runtime.services.sessions.views import (
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.values import BadValue, JsonObject, to_json, well_formed
 
-_KEPT_OPEN = 32
-_PATIENCE_S = 1.0
+_CACHED_SESSIONS = 32
+_LOCK_TIMEOUT_S = 1.0
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SHORTEST_PREFIX = 8
 
 
 class Sessions:
-    """A session is named by its id. Of a UUID, the first eight characters or more will do.
+    """The sessions of a workspace, or with `any_workspace` those that began in any workspace.
 
-    With an `owner`, the sessions of others are not found. `None` means no owner. If it is left
-    out everybody's are found, except by `latest` and `append`, which like a run mean no owner.
+    A session is named by its id. For a UUID, the first eight characters or more will do. A method
+    raises `NotFoundError` if there is no such session, `SessionDamagedError` if it cannot be read,
+    and `ConflictError` if it would change a session that a run is using.
 
-    With `any_workspace`, a session is found whichever workspace it began in.
+    With an `owner`, other owners' sessions are not found. `None` means no owner. If it is left out,
+    all sessions are found, except that `latest` and `append` assume no owner, as a run does.
     """
 
     def __init__(
@@ -64,14 +65,14 @@ class Sessions:
         self.workspace = well_formed(str(Path(workspace).resolve()))
         self.restore_turns: Callable[[SessionKey], Awaitable[None]] | None = None
         """A runtime sets this, to write turns that so far are only in its journal."""
-        self._open: dict[SessionKey, Log] = {}
+        self._caches: dict[SessionKey, SessionCache] = {}
 
     async def list(self, *, owner: OwnerFilter = ANY_OWNER) -> builtins.list[SessionInfo]:
-        """The last one written first."""
+        """Return a summary of each session, the most recently written first."""
         return [SessionInfo.of(stored) for stored in await self.stored(owner)]
 
     async def latest(self, *, owner: str | None = None) -> SessionInfo | None:
-        """Return the last one written of those that began, or had a turn, in this workspace."""
+        """Return the newest session that began or had a turn in this workspace, if any."""
         for stored in await self.stored(owner):
             if stored.key.workspace == self.workspace or await self._had_a_turn_here(stored.key):
                 return SessionInfo.of(stored)
@@ -80,14 +81,14 @@ class Sessions:
     async def get(
         self, id: str, *, at: str | None = None, owner: OwnerFilter = ANY_OWNER
     ) -> Session:
-        """With `at`, an entry's id or prefix, as it would be if that were the leaf."""
+        """Return a session. With `at`, an entry's id or prefix, that entry is taken as the leaf."""
         tree = await self._read(id, owner)
         return Session.of(tree, tree.leaf if at is None else _entry(tree, at)["id"])
 
     async def search(
         self, text: str, *, limit: int = 50, owner: OwnerFilter = ANY_OWNER
     ) -> builtins.list[SessionHit]:
-        """Messages of any branch that hold all these words, in any case. The newest first."""
+        """Return messages on any branch that have all these words, in any case, newest first."""
         if not (terms := text.casefold().split()):
             raise ConfigError("give some words to search for")
         found: builtins.list[SessionHit] = []
@@ -95,29 +96,32 @@ class Sessions:
             if len(found) >= limit:
                 break
             with suppress(StoreError):  # one that cannot be opened must not hide the others
-                tree = await Log(self.store, stored.key).refresh(damaged_too=True)
+                tree = await SessionCache(self.store, stored.key).refresh(allow_damage=True)
                 found += islice(hits(tree, terms), limit - len(found))
         return found
 
     async def export(
         self, id: str, format: Format = "markdown", *, owner: OwnerFilter = ANY_OWNER
     ) -> str:
-        """The conversation as `markdown`, its messages as `json`, or every entry as `jsonl`."""
+        """Return the conversation as `markdown`, messages as `json`, or entries as `jsonl`."""
         return (await self.get(id, owner=owner)).render(format)
 
     async def append(self, id: str, message: Mapping[str, Any], *, owner: str | None = None) -> str:
-        """Adds a message to the session of just that name, new or not. Gives the entry's id."""
+        """Add a message to the session of exactly this name, and return the new entry's id.
+
+        The session is created if it does not exist. If a run is using it, this waits.
+        """
         check_session_name(id)
         checked = _message(message)
         key = self._key(id, owner)
         if self.restore_turns:
             await self.restore_turns(key)
-        log = await self.hold_named(key, any_workspace=self.any_workspace)
+        cache = await self.acquire_named(key, any_workspace=self.any_workspace)
         try:
-            leaf = await log.begin()
-            await log.append([entry := log.tree.new("message", checked, leaf)])
+            leaf = await cache.begin()
+            await cache.append([entry := cache.tree.new("message", checked, leaf)])
         finally:
-            await self.let_go(log)
+            await self.release(cache)
         return str(entry["id"])
 
     async def branch(
@@ -129,12 +133,13 @@ class Sessions:
         name: str | None = None,
         owner: OwnerFilter = ANY_OWNER,
     ) -> Session:
-        """Makes an entry the leaf, or with `edit` a copy of that message with other text.
+        """Make an earlier entry the leaf, so that the next turn goes on from there.
 
-        With `name`, the branch becomes a new session, and this one stays as it is.
+        With `edit`, the leaf is a copy of that message with this text. With `name`, the branch
+        becomes a new session of that name, and this one is not changed.
         """
-        async with self.changing(await self._find(id, owner)) as log:
-            tree = await log.refresh()
+        async with self.editing(await self._find(id, owner)) as cache:
+            tree = await cache.refresh()
             target = _entry(tree, entry)
             if cuts_an_earlier_turn(tree, target):
                 raise ConflictError(
@@ -150,27 +155,28 @@ class Sessions:
             else:
                 raise ConfigError(f"entry {target['id']} is a {target['type']}, not a message")
             if name is None:
-                await log.append([new])
-                return Session.of(log.tree, log.tree.leaf)
+                await cache.append([new])
+                return Session.of(cache.tree, cache.tree.leaf)
             entries = [*tree.lineage(new["parent_id"]), new]
-        return await self._copy(entries, self._key(name, log.key.owner))
+        return await self._copy(entries, self._key(name, cache.key.owner))
 
     async def repair(self, id: str, *, owner: OwnerFilter = ANY_OWNER) -> Repair:
-        """Drops the lines that cannot be read, and joins what followed them to what came before."""
-        async with self.changing(await self._find(id, owner)) as log:
-            tree = await log.refresh(damaged_too=True)
-            backup = await self.store.replace(log.key, tree.entries) if tree.problems else None
+        """Drop the lines that cannot be read, and join what followed them to what came before."""
+        async with self.editing(await self._find(id, owner)) as cache:
+            tree = await cache.refresh(allow_damage=True)
+            backup = await self.store.replace(cache.key, tree.entries) if tree.problems else None
         return Repair(tree.problems, backup)
 
     async def delete(self, id: str, *, owner: OwnerFilter = ANY_OWNER) -> str:
-        """Gives the whole id of the session that is gone."""
-        async with self.changing(await self._find(id, owner)) as log:
-            await self.store.delete(log.key)
-            self._open.pop(log.key, None)
-        return log.key.id
+        """Delete a session, and return its full id."""
+        async with self.editing(await self._find(id, owner)) as cache:
+            await self.store.delete(cache.key)
+            self._caches.pop(cache.key, None)
+        return cache.key.id
 
     @staticmethod
     def new_id() -> str:
+        """Return a random id for a new session."""
         return str(uuid.uuid4())
 
     # For the runtime
@@ -178,17 +184,14 @@ class Sessions:
     async def erase(self, owner: str | None, run_ids: Collection[str]) -> None:
         """Remove an owner's sessions from every workspace. `run_ids` are that owner's runs."""
         for stored in await self._stored_in(await self._all_workspaces(), owner):
-            await self.store.lock(stored.key)
-            try:
+            async with self._locked(stored.key):
                 await self.store.delete(stored.key)
-            finally:
-                await self._unlock(stored.key)
-        for key in [key for key in self._open.copy() if key.owner == owner]:
-            self._open.pop(key, None)
+        for key in [key for key in self._caches.copy() if key.owner == owner]:
+            self._caches.pop(key, None)
         await self._runtime_store.erase_remains(owner, run_ids)
 
     async def stored(self, owner: OwnerFilter) -> builtins.list[StoredSession]:
-        """Like `list`, but with the workspace that each began in."""
+        """Return the sessions as `list` does, but with the workspace that each began in."""
         workspaces = await self._all_workspaces() if self.any_workspace else {self.workspace}
         return await self._stored_in(workspaces, owner)
 
@@ -203,76 +206,75 @@ class Sessions:
         chosen = key if key in found or not found else found[0]
         if others := [other.workspace for other in found if other != chosen]:
             places = {"used": chosen.workspace, "passed_over": others}
-            write_log("warning", "session.ambiguous", session=key.id, **places)
+            log("warning", "session.ambiguous", session=key.id, **places)
         return chosen
 
-    async def hold_named(self, key: SessionKey, *, any_workspace: bool) -> Log:
-        """Like `hold`, for the session that the name leads to. It is made if there is none."""
-        async with self._naming(key, any_workspace):
-            log = await self.hold(await self.locate(key, any_workspace=any_workspace))
+    async def acquire_named(self, key: SessionKey, *, any_workspace: bool) -> SessionCache:
+        """Like `acquire`, for the session that a name leads to. It is created if necessary."""
+        # A lock on the bare name keeps hosts in two folders from each creating this session.
+        async with self._locked(replace(key, workspace="")) if any_workspace else nullcontext():
+            cache = await self.acquire(await self.locate(key, any_workspace=any_workspace))
             try:
                 with suppress(StoreError):  # the first write tries again, and reports it
-                    await log.begin()
+                    await cache.begin()
             except BaseException:
-                await self.let_go(log)
+                await self.release(cache)
                 raise
-        return log
+        return cache
 
-    async def hold(self, key: SessionKey) -> Log:
-        """Waits for the session's lock, which `let_go` gives back."""
+    async def acquire(self, key: SessionKey) -> SessionCache:
+        """Wait for a session's lock, and return its refreshed cache. Call `release` afterwards."""
         await self.store.lock(key)
-        log = self._open.pop(key, None) or Log(self.store, key)
+        cache = self._caches.pop(key, None) or SessionCache(self.store, key)
         try:
-            await log.refresh()
+            await cache.refresh()
         except BaseException:
             await self._unlock(key)
             raise
-        return log
+        return cache
 
-    async def let_go(self, log: Log) -> None:
-        self._open[log.key] = log
-        if len(self._open) > _KEPT_OPEN:
-            self._open.pop(next(iter(self._open.copy())), None)  # other threads may be here too
-        await self._unlock(log.key)
+    async def release(self, cache: SessionCache) -> None:
+        """Release a session's lock, and keep its cache for the next turn."""
+        self._caches[cache.key] = cache
+        if len(self._caches) > _CACHED_SESSIONS:
+            self._caches.pop(next(iter(self._caches.copy())), None)  # other threads may be here too
+        await self._unlock(cache.key)
+
+    @asynccontextmanager
+    async def _locked(self, key: SessionKey) -> AsyncIterator[None]:
+        await self.store.lock(key)
+        try:
+            yield
+        finally:
+            await self._unlock(key)
 
     async def _unlock(self, key: SessionKey) -> None:
         with anyio.CancelScope(shield=True):
             await self.store.unlock(key)
 
     @asynccontextmanager
-    async def _naming(self, key: SessionKey, any_workspace: bool) -> AsyncIterator[None]:
-        """Keeps hosts in two folders from each beginning a session of one name."""
-        if not any_workspace:
-            yield
-            return
-        await self.store.lock(name := replace(key, workspace=""))
+    async def editing(self, key: SessionKey) -> AsyncIterator[SessionCache]:
+        """Lock a session for a block. Raises `ConflictError` if a run is using it."""
         try:
-            yield
-        finally:
-            await self._unlock(name)
-
-    @asynccontextmanager
-    async def changing(self, key: SessionKey) -> AsyncIterator[Log]:
-        try:
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(_LOCK_TIMEOUT_S):
                 await self.store.lock(key)
         except TimeoutError:
             raise ConflictError(f"session '{key.id}' is in use; wait for its run to stop") from None
         try:
-            yield Log(self.store, key)
+            yield SessionCache(self.store, key)
         finally:
             await self._unlock(key)
 
     async def _copy(self, entries: Sequence[JsonObject], key: SessionKey) -> Session:
         check_session_name(key.id)
-        async with self.changing(await self.locate(key)) as log:
-            if (await log.refresh()).leaf is not None:
+        async with self.editing(await self.locate(key)) as cache:
+            if (await cache.refresh()).leaf is not None:
                 raise ConflictError(f"there is a session '{key.id}' already; choose another name")
-            header = log.tree.header()
+            header = cache.tree.header()
             if entries[0]["type"] == "session":
                 header["id"], entries = entries[0]["id"], entries[1:]
-            await log.append([header, *entries])
-        return Session.of(log.tree, log.tree.leaf)
+            await cache.append([header, *entries])
+        return Session.of(cache.tree, cache.tree.leaf)
 
     @property
     def _runtime_store(self) -> RuntimeSessionStore:
@@ -298,21 +300,21 @@ class Sessions:
 
     async def _had_a_turn_here(self, key: SessionKey) -> bool:
         with suppress(StoreError):  # one that cannot be opened must not hide the others
-            tree = await Log(self.store, key).refresh(damaged_too=True)
+            tree = await SessionCache(self.store, key).refresh(allow_damage=True)
             return any(of_run(entry, "cwd") == self.workspace for entry in tree.entries)
         return False
 
     async def _read(self, id: str, owner: OwnerFilter) -> Tree:
-        """A sound session of just that name is opened without listing all the others."""
+        """Read a session. An undamaged one with exactly this name needs no listing of others."""
         check_session_name(id)
         key = self._key(id, owner)
         if self.restore_turns:
             await self.restore_turns(key)
-        log = Log(self.store, await self.locate(key))
-        tree = await log.refresh(damaged_too=True)
+        cache = SessionCache(self.store, await self.locate(key))
+        tree = await cache.refresh(allow_damage=True)
         if tree.leaf is not None and not tree.problems:
             return tree
-        return await Log(self.store, await self._find(id, owner)).refresh()
+        return await SessionCache(self.store, await self._find(id, owner)).refresh()
 
     async def _find(self, id: str, owner: OwnerFilter) -> SessionKey:
         check_session_name(id)
@@ -331,7 +333,7 @@ class Sessions:
         return await self.locate(keys[0])
 
     async def _is_unlisted(self, key: SessionKey) -> bool:
-        """One that is evicted, or whose header is damaged, may still be known for this owner's."""
+        """Return whether this owner has a session that is evicted or has a damaged header."""
         try:
             found = await self.store.read(key)
         except SessionEvictedError:
@@ -340,7 +342,7 @@ class Sessions:
 
 
 def _is_short_for(prefix: str, id: str) -> bool:
-    """Never for a name that a host chose, where `user-1` is no way to say `user-12`."""
+    """Return whether `prefix` abbreviates a UUID. `user-1` never stands for `user-12`."""
     return len(prefix) >= _SHORTEST_PREFIX and id.startswith(prefix) and bool(_UUID.fullmatch(id))
 
 
@@ -356,8 +358,8 @@ def _entry(tree: Tree, prefix: str) -> JsonObject:
 def _message(message: object) -> JsonObject:
     try:
         checked = to_json(message)
-    except BadValue as fault:
-        raise ConfigError(f"this message cannot be stored: {fault}") from None
+    except BadValue as error:
+        raise ConfigError(f"this message cannot be stored: {error}") from None
     if not (isinstance(checked, dict) and isinstance(checked.get("role"), str)):
         raise ConfigError("a message is an object with a 'role'")
     return checked

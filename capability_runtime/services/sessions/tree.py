@@ -1,11 +1,11 @@
-"""A session's entries as a tree, and the line of them that leads to any one."""
+"""A session's entries as a tree, and the cache that keeps a tree up to date with its store."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from capability_runtime.errors import Problem, StoreError
-from capability_runtime.protocol.sessions import SessionKey
+from capability_runtime.protocol.sessions import SessionKey, SessionStore
 from capability_runtime.specs.values import JsonObject, JsonValue
 
 VERSION = 1
@@ -13,14 +13,14 @@ _LISTED = 5
 
 
 class SessionDamagedError(StoreError):
-    """Some lines of a session cannot be read, or do not fit. `Sessions.repair` mends that."""
+    """Some lines of a session are invalid, as `problems` lists. `Sessions.repair` fixes that."""
 
     def __init__(self, id: str, problems: list[Problem]) -> None:
         super().__init__(id, problems)
         self.id, self.problems = id, problems
 
     def __str__(self) -> str:
-        lines = [f"{it.file}: line {it.line}: {it.message}" for it in self.problems[:_LISTED]]
+        lines = [f"{p.file}: line {p.line}: {p.message}" for p in self.problems[:_LISTED]]
         if (more := len(self.problems) - _LISTED) > 0:
             lines.append(f"and {more:,} more")
         remedy = "`caprt sessions repair` keeps all that can be read"
@@ -28,7 +28,7 @@ class SessionDamagedError(StoreError):
 
 
 class Tree:
-    """Reading mends as it goes, and notes each mend in `problems`. So a repair only saves it."""
+    """A session's entries. Damage is repaired in memory as it is read, and noted in `problems`."""
 
     def __init__(self, key: SessionKey, place: str = "") -> None:
         self.key, self.place = key, place
@@ -48,14 +48,15 @@ class Tree:
     def extend(self, lines: Iterable[tuple[int, JsonObject | str]]) -> None:
         for number, entry in lines:
             if self.leaf is None and not (isinstance(entry, dict) and self._is_header(entry)):
-                self._note(number, "the session's header is missing")
+                self._add_problem(number, "the session's header is missing")
                 self._add(self.header())
-            if fault := entry if isinstance(entry, str) else _fault(entry):
-                self._note(number, fault)
+            if problem := entry if isinstance(entry, str) else _entry_problem(entry):
+                self._add_problem(number, problem)
             elif isinstance(entry, dict):
-                self._take(number, entry)
+                self._add_checked(number, entry)
 
     def header(self) -> JsonObject:
+        """Return a new header entry for this session."""
         key = self.key
         payload = {"id": key.id, "cwd": key.workspace, "version": VERSION, "owner": key.owner}
         return self.new("session", payload, None)
@@ -63,13 +64,13 @@ class Tree:
     def new(
         self, type: str, payload: JsonValue, parent: str | None, model: str | None = None
     ) -> JsonObject:
-        """An entry that is not in the tree yet."""
+        """Return a new entry, without adding it to the tree."""
         time = datetime.now(UTC).astimezone().isoformat(timespec="microseconds")
         head = {"time": time, "type": type, "id": self._new_id(), "parent_id": parent}
         return {**head, "model": model, type: payload}
 
     def lineage(self, id: str | None) -> list[JsonObject]:
-        """The entries that lead to this one, oldest first, with those that a merge brings in."""
+        """Return the entries that lead to this one, oldest first, including merged ones."""
         found: set[int] = set()
         ahead = [id]
         while ahead:
@@ -83,14 +84,14 @@ class Tree:
         return [self.entries[at] for at in sorted(found)]
 
     def has_history(self) -> bool:
-        """Whether anything but branches lies between the header and the leaf."""
+        """Return whether anything but branches lies between the header and the leaf."""
         id = self.leaf
         while id and self[id]["type"] == "branch":
             id = self[id].get("parent_id")
         return bool(id and self[id]["type"] != "session")
 
     def _is_header(self, entry: JsonObject) -> bool:
-        if entry.get("type") != "session" or _fault(entry):
+        if entry.get("type") != "session" or _entry_problem(entry):
             return False
         version = entry["session"].get("version", VERSION)
         if isinstance(version, int) and version > VERSION:
@@ -100,19 +101,21 @@ class Tree:
             )
         return True
 
-    def _take(self, number: int, entry: JsonObject) -> None:
+    def _add_checked(self, number: int, entry: JsonObject) -> None:
         id, parent, is_known = entry.get("id"), entry.get("parent_id"), _is_known(entry)
         has_parent = not parent or (isinstance(parent, str) and parent in self.positions)
         if not is_known and not (isinstance(id, str) and has_parent and id not in self.positions):
             self.entries.append(entry)  # another program's, and no part of the tree
             return
         if id in self.positions:
-            self._note(number, f"its id, {id}, is that of an earlier entry")
+            self._add_problem(number, f"its id, {id}, is that of an earlier entry")
             if entry == self[id]:
                 return
             entry = {**entry, "id": self._new_id()}
         if not has_parent:
-            self._note(number, f"its parent, {str(parent)[:40]}, is not among the earlier entries")
+            self._add_problem(
+                number, f"its parent, {str(parent)[:40]}, is not among the earlier entries"
+            )
             entry = {**entry, "parent_id": self.leaf}
         self._add(entry)
 
@@ -130,19 +133,19 @@ class Tree:
         whole = str(uuid.uuid4())
         return whole if whole[:8] in self.positions else whole[:8]
 
-    def _note(self, number: int, message: str) -> None:
+    def _add_problem(self, number: int, message: str) -> None:
         self.problems.append(Problem(message, self.place, number))
 
 
 def of_run(entry: JsonObject, field: str) -> str | None:
-    """What an entry says of the run that wrote it: its `id` or `turn`, for instance."""
+    """Return a field, such as `id` or `turn`, of the run that wrote an entry."""
     run = entry.get("run")
     value = run.get(field) if isinstance(run, dict) else None
     return value if isinstance(value, str) else None
 
 
 def _is_known(entry: JsonObject) -> bool:
-    """Two types are ours alone, so another program may mean something else by their names."""
+    """Return whether we know an entry's type. Other programs may use `branch` and `merge` too."""
     match entry:
         case (
             {"type": "session" | "message" | "tool_call" | "compaction"}
@@ -153,7 +156,7 @@ def _is_known(entry: JsonObject) -> bool:
     return False
 
 
-def _fault(entry: JsonObject) -> str | None:
+def _entry_problem(entry: JsonObject) -> str | None:
     kind = entry.get("type")
     if not isinstance(kind, str):
         return "it has no type"
@@ -167,3 +170,39 @@ def _fault(entry: JsonObject) -> str | None:
     if needed and not isinstance(payload.get(needed), str):
         return f"its {kind} has no '{needed}'"
     return None
+
+
+class SessionCache:
+    """Keeps a stored session in memory, so that each use reads only what is new.
+
+    Callers that share a cache hold the session's lock while they use it.
+    """
+
+    def __init__(self, store: SessionStore, key: SessionKey) -> None:
+        self.key, self.tree = key, Tree(key)
+        self._store = store
+        self._cursor: object = None
+
+    async def refresh(self, *, allow_damage: bool = False) -> Tree:
+        """Read what is new and return the tree, which is empty if the session does not exist."""
+        found = await self._store.read(self.key, self._cursor)
+        self._cursor = None  # until the tree has taken it all in
+        if found is None or found.is_whole:
+            self.tree = Tree(self.key, found.place if found else "")
+        if found:
+            self.tree.extend(found.lines)
+            self._cursor = found.cursor
+        if self.tree.problems and not allow_damage:
+            raise SessionDamagedError(self.key.id, list(self.tree.problems))
+        return self.tree
+
+    async def begin(self) -> str:
+        """Create the session if it does not exist, and return its leaf."""
+        if self.tree.leaf is None:
+            await self.append([self.tree.header()])
+        assert self.tree.leaf
+        return self.tree.leaf
+
+    async def append(self, entries: Sequence[JsonObject]) -> None:
+        await self._store.append(self.key, entries)
+        await self.refresh()

@@ -1,4 +1,4 @@
-"""Sessions as hosts and people see them."""
+"""The objects that `Sessions` returns, with search and export."""
 
 import json
 import re
@@ -20,22 +20,34 @@ _BEFORE, _AFTER = 20, 100
 
 @dataclass(frozen=True, slots=True)
 class SessionInfo:
+    """A session in a list. `updated_at` is the Unix time of its last write."""
+
     id: str
     owner: str | None
     updated_at: float
     title: str
-    """How its first message from the user begins."""
+    """The start of the user's first message."""
 
     @classmethod
     def of(cls, stored: StoredSession) -> Self:
-        said = (it.get("message") for it in stored.opening if it.get("type") == "message")
-        first = next((it for it in said if isinstance(it, dict) and it.get("role") == "user"), {})
-        title = _excerpt(_words(first.get("content")), 0, _TITLE_CHARS)
+        """Summarize a stored session."""
+        messages = (line.get("message") for line in stored.opening if line.get("type") == "message")
+        first = next(
+            (
+                message
+                for message in messages
+                if isinstance(message, dict) and message.get("role") == "user"
+            ),
+            {},
+        )
+        title = _excerpt(_content_text(first.get("content")), 0, _TITLE_CHARS)
         return cls(stored.key.id, stored.key.owner, stored.updated_at, title)
 
 
 @dataclass(frozen=True, slots=True)
 class SessionHit:
+    """An entry that a search found, with the text around the match as its `excerpt`."""
+
     session_id: str
     owner: str | None
     entry_id: str
@@ -45,9 +57,12 @@ class SessionHit:
 
 @dataclass(frozen=True, slots=True)
 class Repair:
+    """The result of `Sessions.repair`."""
+
     problems: list[Problem]
-    """What was mended. With none, the session was left as it was."""
+    """What was repaired. If this is empty, the session was not changed."""
     backup: str | None
+    """Where the old lines are, if the store kept them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,15 +72,17 @@ class Session:
     id: str
     owner: str | None
     leaf: str | None
+    """The id of the entry that the next turn follows."""
     entries: list[JsonObject]
-    """Every line, of every branch."""
+    """Every entry of every branch."""
     conversation: list[JsonObject]
     """The entries that lead to the leaf."""
     messages: list[JsonObject]
-    """What the next turn is told."""
+    """The history that the next turn starts with."""
 
     @classmethod
     def of(cls, tree: Tree, leaf: str | None) -> Self:
+        """Return the session as it is seen from `leaf`."""
         key = tree.key
         return cls(
             key.id, key.owner, leaf, tree.entries, conversation(tree, leaf), history(tree, leaf)
@@ -73,17 +90,17 @@ class Session:
 
     @staticmethod
     def text_of(entry: JsonObject) -> str:
-        """The words of a message or a summary. A picture or a file is only named."""
+        """Return the text of a message or a summary. An image or a file is only named."""
         match entry:
             case {"type": "message", "message": message}:
-                return _words(message.get("content") or message.get("refusal"))
+                return _content_text(message.get("content") or message.get("refusal"))
             case {"type": "compaction", "compaction": {"summary": str(summary)}}:
                 return summary
         return ""
 
     @staticmethod
     def calls_of(entry: JsonObject) -> list[tuple[str, str, str]]:
-        """The id, name and arguments of each tool call that a message makes."""
+        """Return the id, name and arguments of each tool call that a message makes."""
         calls, found = entry["type"] == "message" and entry["message"].get("tool_calls"), []
         for call in calls if isinstance(calls, list) else ():
             match call:
@@ -93,10 +110,12 @@ class Session:
         return found
 
     def to_dict(self) -> JsonObject:
+        """Return the id, owner, leaf, messages and entries as JSON values."""
         head = {"id": self.id, "owner": self.owner, "leaf": self.leaf}
         return {**head, "messages": self.messages, "entries": self.entries}
 
     def render(self, format: Format) -> str:
+        """Return the session as text, in one of the formats of `Sessions.export`."""
         if format == "jsonl":
             return "".join(encode(entry) + "\n" for entry in self.entries)
         if format == "json":
@@ -107,7 +126,7 @@ class Session:
 
 
 def hits(tree: Tree, terms: Sequence[str]) -> Iterator[SessionHit]:
-    """The entries, newest first, that hold all of these case-folded terms."""
+    """Yield the entries that hold all of these case-folded terms, newest first."""
     for entry in reversed(tree.entries):
         calls = (f"{name}({_readable(given)})" for _, name, given in Session.calls_of(entry))
         text = " ".join([Session.text_of(entry), *calls])
@@ -126,7 +145,7 @@ def _readable(arguments: str) -> str:
         return arguments
 
 
-def _words(content: JsonValue) -> str:
+def _content_text(content: JsonValue) -> str:
     if not isinstance(content, list):
         return "" if content is None else as_text(content)
     parts = (part if isinstance(part, dict) else {"text": part} for part in content)

@@ -1,7 +1,7 @@
-"""Skills: methods in words, which people write or agents learn, and a model loads at need.
+"""Skills are written methods, which people write or agents learn, and a model loads on demand.
 
-A skill's text reaches a model only in the user's message or as a tool's result. It never enters
-the system prompt, never grants a tool, and never passes from one owner to another.
+A skill's text reaches a model only in the user's message or as a tool's result. It never enters the
+system prompt, never grants a tool, and never passes from one owner to another.
 """
 
 from collections.abc import Sequence
@@ -36,7 +36,10 @@ def open_skills(
     *,
     store: SkillStore | None = None,
 ) -> Skills:
-    """The skills under `state_dir`, or else in memory. A `store` takes the place of either."""
+    """Open skills without a runtime: in `store`, or under `state_dir`, or else in memory.
+
+    The `in_memory` skills are added to those, and are read-only.
+    """
     root = None if state_dir is None else Path(state_dir).absolute() / "skills"
     store = store or (FileSkillStore(root) if root else MemorySkillStore())
     return Skills(store, config or SkillsConfig(), in_memory, root)

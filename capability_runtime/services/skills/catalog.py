@@ -1,7 +1,6 @@
-"""Which skills there are, from all their sources, and who may see each."""
+"""Gathers skills from all their sources, and decides who may see each one."""
 
 import asyncio
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,19 +8,19 @@ from os import PathLike
 from pathlib import Path
 
 from capability_runtime.errors import ConfigError
-from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.skills import SkillListing, SkillStore
-from capability_runtime.services.skills.matching import Index, rank
-from capability_runtime.services.skills.storage.folder import CACHES, Folder
+from capability_runtime.services.locks import ThreadLock
+from capability_runtime.services.skills.matching import SearchIndex, rank
+from capability_runtime.services.skills.storage.files import CACHES, Folder
 from capability_runtime.specs.skills import Skill
 
 
 @dataclass(frozen=True, slots=True)
-class View:
-    """What one owner's runs may see, or `everyone`'s skills together."""
+class SkillView:
+    """The skills that one owner's runs may see, or with `everyone` the skills of all owners."""
 
     listings: dict[object, SkillListing]
-    """By source. Of two skills with one name, a run gets the earlier."""
+    """The skills by source. If two have the same name, a run gets the earlier one."""
     owner: str | None
     everyone: bool = False
 
@@ -30,7 +29,7 @@ class View:
             yield from (skill for skill in listing.skills.values() if self._shows(source, skill))
 
     def named(self, name: str) -> list[Skill]:
-        found = ((source, it.skills.get(name)) for source, it in self.listings.items())
+        found = ((source, listing.skills.get(name)) for source, listing in self.listings.items())
         return [skill for source, skill in found if skill and self._shows(source, skill)]
 
     def find(self, name: str) -> Skill | None:
@@ -49,12 +48,11 @@ class View:
 
 class Catalog:
     def __init__(self, store: SkillStore, given: Sequence[Skill], root: Path | None) -> None:
-        """`root` is the state folder's `skills`."""
+        """`given` are the in-memory skills, and `root` is the state folder's `skills` folder."""
         self._store, self._root = store, root
         self._folders: dict[Path, Folder] = {}
-        self._indexes: dict[object, Index] = {}
-        self._reset_locks()
-        after_fork(self._reset_locks)
+        self._indexes: dict[object, SearchIndex] = {}
+        self._indexing = ThreadLock()
         by_owner: dict[str | None, dict[str, Skill]] = {}
         for skill in given:
             if not isinstance(skill, Skill):
@@ -62,9 +60,6 @@ class Catalog:
             if by_owner.setdefault(skill.owner, {}).setdefault(skill.name, skill) is not skill:
                 raise ConfigError(f"in_memory_skills has two skills named '{skill.name}'")
         self._given = {owner: SkillListing(skills) for owner, skills in by_owner.items()}
-
-    def _reset_locks(self) -> None:
-        self._indexing = threading.Lock()
 
     def add_folder(self, path: str | PathLike[str]) -> None:
         real, root = Path(path).expanduser().resolve(), self._root
@@ -74,6 +69,7 @@ class Catalog:
 
     @contextmanager
     def trying(self, folders: Iterable[Path]) -> Iterator[None]:
+        """Add folders for the length of a block, to check a manifest before it is registered."""
         before = self._folders
         try:
             for folder in folders:
@@ -83,28 +79,31 @@ class Catalog:
             self._folders = before
 
     def known_names(self) -> set[str]:
-        """Of any owner and status. It blocks while files are read."""
+        """Return the names of all skills, of any owner and status. This blocks to read files."""
         return self._names(shared=False)
 
     def shared_names(self) -> set[str]:
+        """Return the names of the skills that every owner can see."""
         return self._names(shared=True)
 
     def _names(self, *, shared: bool) -> set[str]:
-        given = (it for owner, it in self._given.items() if owner is None or not shared)
+        given = (listing for owner, listing in self._given.items() if owner is None or not shared)
         listings = (*given, *self._read_folders().values())
         return self._store.names(shared=shared).union(*(listing.skills for listing in listings))
 
-    async def view(self, owner: str | None, *, everyone: bool = False) -> View:
+    async def view(self, owner: str | None, *, everyone: bool = False) -> SkillView:
         others = [*self._given, *await self._store.owners()] if everyone else [owner]
         owners = list(dict.fromkeys([None, *others]))
         listings: dict[object, SkillListing] = {
-            ("given", it): self._given[it] for it in owners if it in self._given
+            ("given", source_owner): self._given[source_owner]
+            for source_owner in owners
+            if source_owner in self._given
         }
         if self._folders:
             listings |= await asyncio.to_thread(self._read_folders)
-        for it in owners:
-            listings["store", it] = await self._store.listing(it)
-        return View(listings, owner, everyone)
+        for source_owner in owners:
+            listings["store", source_owner] = await self._store.listing(source_owner)
+        return SkillView(listings, owner, everyone)
 
     def forget(self, owner: str | None) -> None:
         """Drop the search index of an owner's stored skills, which holds their words."""
@@ -113,21 +112,27 @@ class Catalog:
     def _read_folders(self) -> dict[object, SkillListing]:
         return {path: folder.listing() for path, folder in self._folders.items()}
 
-    async def rank(self, view: View, text: str, limit: int | None, *, for_run: bool) -> list[Skill]:
-        def admits(skill: Skill) -> bool:
+    async def rank(
+        self, view: SkillView, text: str, limit: int | None, *, for_run: bool
+    ) -> list[Skill]:
+        """Return the best matches for a text. With `for_run`, only those that a run can load."""
+
+        def is_eligible(skill: Skill) -> bool:
             if for_run:
                 return skill.status == "published" and view.find(skill.name) is skill
-            return any(it is skill for it in view.named(skill.name))
+            return any(found is skill for found in view.named(skill.name))
 
         if not any(listing.skills for listing in view.listings.values()):
             return []
-        return await asyncio.to_thread(lambda: rank(text, self._index(view), admits, limit))
+        return await asyncio.to_thread(lambda: rank(text, self._index(view), is_eligible, limit))
 
-    def _index(self, view: View) -> list[Index]:
+    def _index(self, view: SkillView) -> list[SearchIndex]:
         with self._indexing:
-            filled = {source: it for source, it in view.listings.items() if it.skills}
+            filled = {
+                source: listing for source, listing in view.listings.items() if listing.skills
+            }
             for source, listing in filled.items():
                 older = self._indexes.get(source)
                 if not older or older.listing is not listing:
-                    self._indexes[source] = Index(listing, older)
+                    self._indexes[source] = SearchIndex(listing, older)
             return [self._indexes[source] for source in filled]

@@ -1,4 +1,4 @@
-"""Where skills meet a run: they are offered, their uses are counted, and new ones are learned."""
+"""The plugin that offers skills to agents, counts their uses, and starts learning runs."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -16,10 +16,10 @@ from capability_runtime.protocol.events import RunFinished, SkillUsed
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.functions import function
 from capability_runtime.services.skills.learning.audit import Auditor
-from capability_runtime.services.skills.learning.consulting import is_rehearsal
 from capability_runtime.services.skills.learning.extraction import Extractor
 from capability_runtime.services.skills.learning.lessons import Lesson, lessons_of
-from capability_runtime.services.skills.offering import Offering
+from capability_runtime.services.skills.learning.model import is_mock_or_replay
+from capability_runtime.services.skills.selection import SkillSelector
 from capability_runtime.services.skills.skills import Skills
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.results import FAILED, SUCCESS
@@ -29,11 +29,11 @@ _LEARN = "builtin.learn_skill"
 
 class SkillService(Plugin):
     def __init__(self, skills: Skills) -> None:
-        self._skills, self._offering, self._auditor = skills, Offering(skills), Auditor(skills)
+        self._skills, self._selector, self._auditor = skills, SkillSelector(skills), Auditor(skills)
         self.builtins: dict[str, Callable[[], Callable[..., Any]]] = {
-            "load_skill": partial(function, self._offering.load_skill, read_only=True),
-            "learn_skill": partial(_own_run, Extractor(skills).learn_skill),
-            "audit_skill": partial(_own_run, self._auditor.audit_skill),
+            "load_skill": partial(function, self._selector.load_skill, read_only=True),
+            "learn_skill": partial(_internal_function, Extractor(skills).learn_skill),
+            "audit_skill": partial(_internal_function, self._auditor.audit_skill),
         }
 
     def connect(self, control: Control) -> None:
@@ -41,12 +41,14 @@ class SkillService(Plugin):
         self._skills.judge = lambda *what: self._auditor.judge(control, *what)
 
     async def prepare_agent(self, agent: AgentSpec, context: Context) -> AgentAdditions | None:
-        return await self._offering.prepare_agent(agent, context) if agent.skills else None
+        return await self._selector.prepare_agent(agent, context) if agent.skills else None
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:
         """Uses and learning runs are stored before the run's end is, so a kill loses neither."""
         # A parked run is cancelled with none of its specs, and its uses still count.
-        if (run.capabilities and not _have_skills(run.capabilities.values())) or is_rehearsal(run):
+        if (run.capabilities and not _have_skills(run.capabilities.values())) or is_mock_or_replay(
+            run
+        ):
             return
         is_rejected = not (last.metadata or {}).get("output_validation", {}).get("ok", True)
         if last.status == "success" and not is_rejected:
@@ -85,7 +87,7 @@ async def _until_over(drive: Drive) -> None:
     await drive.result()
 
 
-def _own_run(code: Callable[..., Any]) -> Callable[..., Any]:
+def _internal_function(code: Callable[..., Any]) -> Callable[..., Any]:
     return function(code, idempotent=True, visibility="internal")
 
 

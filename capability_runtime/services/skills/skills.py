@@ -1,4 +1,4 @@
-"""What a host or a person can do with skills: `runtime.skills`."""
+"""`runtime.skills`: lists, searches, edits, publishes and audits skills."""
 
 import builtins
 import time
@@ -11,7 +11,7 @@ from typing import cast
 from capability_runtime.errors import ConfigError, ConflictError, NotFoundError, Problem, suggest
 from capability_runtime.log import log
 from capability_runtime.protocol.skills import RuntimeSkillStore, SkillStore
-from capability_runtime.services.skills.catalog import Catalog, View
+from capability_runtime.services.skills.catalog import Catalog, SkillView
 from capability_runtime.services.skills.standing import (
     SkillStats,
     SkillVerdict,
@@ -23,8 +23,12 @@ from capability_runtime.specs.skills import Skill, SkillRecord, SkillsConfig, Sk
 
 
 class Skills:
-    """Where `owner` is given, the skills of other owners are not found, and shared ones are
-    read-only. `None` means no owner. If it is left out, everyone's are found."""
+    """The skills in a store, in folders and in memory.
+
+    With an `owner`, other owners' skills are not found, and shared ones are read-only. `None` means
+    no owner. If it is left out, all skills are found. A method raises `NotFoundError` if there is
+    no such skill, and `ConflictError` if the name is ambiguous or the skill is read-only.
+    """
 
     def __init__(
         self,
@@ -44,7 +48,7 @@ class Skills:
             self.add_folder(folder)
 
     def add_folder(self, path: str | PathLike[str]) -> None:
-        """One skill's folder, or a folder of them. All owners see these; nothing writes there."""
+        """Add one skill's folder, or a folder of skills. They are read-only, and shared by all."""
         self.catalog.add_folder(path)
 
     # Reading
@@ -52,47 +56,53 @@ class Skills:
     async def list(
         self, *, owner: OwnerFilter = ANY_OWNER, status: SkillStatus | None = None
     ) -> builtins.list[Skill]:
+        """Return the skills in order of name, or only those with this `status`."""
         if status not in (None, "published", "draft"):
             raise ConfigError("status must be published or draft")
         found = (skill for skill in await self._view(owner) if status in (None, skill.status))
         return sorted(found, key=lambda skill: (skill.name, skill.owner or ""))
 
     async def problems(self, *, owner: OwnerFilter = ANY_OWNER) -> builtins.list[Problem]:
-        """Why each skipped file was skipped."""
+        """Return the reason why each unreadable skill was skipped."""
         listings = (await self._view(owner)).listings.values()
-        return list(dict.fromkeys(problem for it in listings for problem in it.problems))
+        return list(dict.fromkeys(problem for listing in listings for problem in listing.problems))
 
     async def get(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
+        """Return the skill with this name."""
         view = await self._view(owner)
         return _only(view.named(name), name, view)
 
     async def search(
         self, text: str, *, owner: OwnerFilter = ANY_OWNER, limit: int | None = 10
     ) -> builtins.list[Skill]:
-        """The best first, drafts too."""
+        """Return the skills that match a text, best first, including drafts."""
         return await self.catalog.rank(await self._view(owner), text, limit, for_run=False)
 
     async def match(self, text: str, *, owner: str | None = None) -> builtins.list[Skill]:
-        """What `skills: auto` offers for this prompt, in a run of that owner or of none."""
+        """Return what `skills: auto` would offer for this prompt in a run of this owner."""
         view = await self.catalog.view(owner)
         return await self.catalog.rank(view, text, self.config.matches, for_run=True)
 
     async def records(
         self, skill: str | Skill, *, owner: OwnerFilter = ANY_OWNER
     ) -> builtins.list[SkillRecord]:
-        """Its uses, evidence, audits and last change of status, the oldest first."""
+        """Return a skill's uses, evidence, audits and last change of status, oldest first."""
         skill = skill if isinstance(skill, Skill) else await self.get(skill, owner=owner)
         users = await self._users(skill) if owner is ANY_OWNER else [owner]
-        found = [it for user in users for it in await self.store.records(user, skill.name)]
+        found = [record for user in users for record in await self.store.records(user, skill.name)]
         return sorted(found, key=lambda record: record.at)
 
     async def stats(self, skill: str | Skill, *, owner: OwnerFilter = ANY_OWNER) -> SkillStats:
+        """Return how often a skill was used, and how those runs ended."""
         return stats_of(await self.records(skill, owner=owner))
 
     # Changing
 
     async def add(self, skill: Skill, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
-        """Stores a new skill, as `owner`'s or else as its own `owner` says."""
+        """Store and return a new skill. It belongs to `owner`, or by default to `skill.owner`.
+
+        Raises `ConflictError` if the name is taken, and `ConfigError` if the skill is not valid.
+        """
 
         def unless_taken(known: Mapping[str, Skill]) -> Skill:
             if skill.name in known:
@@ -114,7 +124,7 @@ class Skills:
         body: str | None = None,
         tags: Sequence[str] | None = None,
     ) -> Skill:
-        """Replaces what is given. The name and the records stay."""
+        """Replace the given fields, and return the new skill. Its name and records stay."""
 
         def edited(old: Skill) -> Skill:
             return replace(
@@ -128,15 +138,15 @@ class Skills:
         return await self._update(await self._stored(name, owner), edited)
 
     async def publish(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
-        """Earlier failures no longer count towards demoting it."""
+        """Make a skill available to agents. Earlier failures no longer count against it."""
         return await self._set_status(await self._stored(name, owner), "published", "")
 
     async def demote(self, name: str, *, owner: OwnerFilter = ANY_OWNER, reason: str = "") -> Skill:
-        """Makes it a draft, which no agent is offered."""
+        """Make a skill a draft, which no agent is offered. The `reason` goes into its records."""
         return await self._set_status(await self._stored(name, owner), "draft", reason)
 
     async def delete(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
-        """Removes its folder and its records, and returns what it was."""
+        """Remove a skill with its folder and its records, and return it."""
         skill = await self._stored(name, owner)
         for user in await self._users(skill):
             await self.store.delete(user, name)
@@ -157,7 +167,10 @@ class Skills:
     async def count_use(
         self, name: str, run_id: str, outcome: str, *, owner: str | None = None
     ) -> None:
-        """Once for each run, whose latest outcome stands. It may demote a learned skill."""
+        """Record a run's use of a skill, replacing that run's earlier outcome.
+
+        A learned skill is demoted after `SkillsConfig.demote_after` failures in a row.
+        """
         view = await self.catalog.view(owner)
         if not (skill := view.find(name)):
             return
@@ -176,7 +189,11 @@ class Skills:
         model: str | None = None,
         demote: bool = True,
     ) -> builtins.list[SkillVerdict]:
-        """Has a model judge one skill, or else each learned one, against its runs."""
+        """Have a model judge one skill, or every learned skill, against the runs that used it.
+
+        With `demote`, a learned skill that fails becomes a draft. Raises `ConfigError` if no model
+        can be asked.
+        """
         if self.judge is None:
             raise ConfigError("an audit asks a model, so it needs a Runtime: use runtime.skills")
         view = await self._view(owner)
@@ -184,22 +201,22 @@ class Skills:
         verdicts = []
         for skill in learned if name is None else [_only(view.named(name), name, view)]:
             user = skill.owner if owner is ANY_OWNER else owner
-            it = await self.judge(skill, user, model or self.config.model)
-            record = SkillRecord("audit", it.run_id, it.verdict, time.time(), it.reason)
+            result = await self.judge(skill, user, model or self.config.model)
+            record = SkillRecord("audit", result.run_id, result.verdict, time.time(), result.reason)
             await self.store.record(user, skill.name, record)
-            if demote and it.verdict == "demote" and _can_be_demoted(skill, view):
-                await self._set_status(skill, "draft", f"audit: {it.reason}")
-                it = replace(it, demoted=True)
-            verdicts.append(it)
+            if demote and result.verdict == "demote" and _can_be_demoted(skill, view):
+                await self._set_status(skill, "draft", f"audit: {result.reason}")
+                result = replace(result, demoted=True)
+            verdicts.append(result)
         return verdicts
 
-    async def _view(self, owner: OwnerFilter) -> View:
+    async def _view(self, owner: OwnerFilter) -> SkillView:
         if owner is ANY_OWNER:
             return await self.catalog.view(None, everyone=True)
         return await self.catalog.view(owner)
 
     async def _users(self, skill: Skill) -> builtins.list[str | None]:
-        """Those whose records under this name are about this skill."""
+        """Return the owners whose records under this name are about this skill."""
         users = [skill.owner]
         if skill.owner is None:
             for other in await self.store.owners():
@@ -235,13 +252,15 @@ class Skills:
         return skill
 
 
-def _can_be_demoted(skill: Skill, view: View) -> bool:
+def _can_be_demoted(skill: Skill, view: SkillView) -> bool:
     return (skill.source, skill.status) == ("learned", "published") and view.is_stored(skill)
 
 
-def _only(found: list[Skill], name: str, view: View) -> Skill:
+def _only(found: list[Skill], name: str, view: SkillView) -> Skill:
     if not found:
-        raise NotFoundError(f"there is no skill '{name}'{suggest(name, {it.name for it in view})}")
+        raise NotFoundError(
+            f"there is no skill '{name}'{suggest(name, {skill.name for skill in view})}"
+        )
     if found[0].owner is not None and len({skill.owner for skill in found}) > 1:
         raise ConflictError(f"several owners have a skill '{name}'; say whose you mean")
     return found[0]

@@ -1,4 +1,4 @@
-"""How a skill has fared, as its records tell it."""
+"""Statistics and verdicts on how a skill has performed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,17 +9,19 @@ from capability_runtime.specs.skills import SkillRecord
 
 @dataclass(frozen=True, slots=True)
 class SkillStats:
+    """How often a skill was used, and how those runs ended."""
+
     uses: int
-    """Runs that loaded the skill and have ended. A cancelled one is neither of the next two."""
+    """How many ended runs loaded it. A cancelled run is neither a success nor a failure."""
     successes: int
     failures: int
     evidence: int
-    """Further runs in which the same method was found."""
+    """How many further runs showed the same method."""
 
 
 @dataclass(frozen=True, slots=True)
 class SkillVerdict:
-    """What the audit in the run `run_id` made of a skill."""
+    """The result of auditing a skill. `run_id` is the audit's run."""
 
     name: str
     owner: str | None
@@ -36,7 +38,7 @@ def stats_of(records: Sequence[SkillRecord]) -> SkillStats:
 
 
 def failures_in_a_row(records: Sequence[SkillRecord]) -> int:
-    """Since it last succeeded, or was last given a status."""
+    """Count the failed uses since the skill last succeeded or had its status set."""
     count = 0
     for record in reversed(records):
         if record.kind == "status" or (record.kind, record.value) == ("use", "success"):

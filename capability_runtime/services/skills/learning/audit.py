@@ -5,11 +5,17 @@ from capability_runtime.execution.context import Context
 from capability_runtime.execution.driving.control import Control
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import RunFinished, SkillUsed
-from capability_runtime.services.skills.learning.consulting import NoReply, consult, own_run
-from capability_runtime.services.skills.learning.excerpts import CHARS, excerpt
-from capability_runtime.services.skills.learning.replies import find_object, text_of
+from capability_runtime.services.skills.learning.model import (
+    MAX_CHARS,
+    NoReplyError,
+    ask_model_once,
+    excerpt,
+    one_line,
+    require_own_run,
+)
 from capability_runtime.services.skills.skills import Skills
 from capability_runtime.services.skills.standing import SkillVerdict, stats_of
+from capability_runtime.specs.json_text import find_object
 from capability_runtime.specs.results import SUCCESS
 from capability_runtime.specs.skills import Skill
 from capability_runtime.specs.values import JsonObject
@@ -34,9 +40,12 @@ class Auditor:
     async def judge(
         self, control: Control, skill: Skill, owner: str | None, model: str | None
     ) -> SkillVerdict:
-        """Raises `ConfigError` if no model can be asked."""
+        """Start an audit run and return its verdict. Raises `ConfigError` if the run fails."""
         records = await self._skills.store.records(owner, skill.name)
-        stats, uses = stats_of(records), [it.run_id for it in records if it.kind == "use"]
+        stats, uses = (
+            stats_of(records),
+            [record.run_id for record in records if record.kind == "use"],
+        )
         input = {
             "name": skill.name,
             "text": f"{skill.description}\n\n{skill.body}"[:_SKILL_CHARS],
@@ -66,27 +75,27 @@ class Auditor:
         model: str | None = None,
     ) -> JsonObject:
         """Judges a skill against its runs. Only the runtime starts this."""
-        own = own_run(context)
+        own = require_own_run(context)
         try:
             own.run.env.gateway.check(model, own.run.pinned.models)
         except ConfigError as error:
             raise ToolError(str(error)) from None
-        accounts = [await _account(own, run_id, name, origin) for run_id in runs]
-        question = "\n\n".join(filter(None, (f"<skill>\n{text}\n</skill>", tally, *accounts)))
+        descriptions = [await _describe_run(own, run_id, name, origin) for run_id in runs]
+        question = "\n\n".join(filter(None, (f"<skill>\n{text}\n</skill>", tally, *descriptions)))
         try:
-            reply = await consult(
+            reply = await ask_model_once(
                 own, model, _INSTRUCTIONS, question, self._skills.config.timeout_s
             )
-        except NoReply as why:
-            return {"verdict": "unclear", "reason": str(why)}
+        except NoReplyError as error:
+            return {"verdict": "unclear", "reason": str(error)}
         found = find_object(reply, ("verdict", "reason")) or {}
-        if (verdict := text_of(found.get("verdict"), 20).lower()) in ("keep", "demote"):
-            return {"verdict": verdict, "reason": text_of(found.get("reason"), CHARS)}
-        return {"verdict": "unclear", "reason": f"the reply has no verdict: {text_of(reply, 200)}"}
+        if (verdict := one_line(found.get("verdict"), 20).lower()) in ("keep", "demote"):
+            return {"verdict": verdict, "reason": one_line(found.get("reason"), MAX_CHARS)}
+        return {"verdict": "unclear", "reason": f"the reply has no verdict: {one_line(reply, 200)}"}
 
 
-async def _account(context: Context, run_id: str, name: str, origin: str | None) -> str:
-    """The call that loaded the skill, or that it was learned from. Empty if the run is gone."""
+async def _describe_run(context: Context, run_id: str, name: str, origin: str | None) -> str:
+    """Describe the call that used or taught the skill. Return no text if the run is gone."""
     store, secrets = context.run.env.store, context.run.secrets
     if not (info := await store.get(run_id)) or info.owner != context.owner:
         return ""
@@ -99,5 +108,5 @@ async def _account(context: Context, run_id: str, name: str, origin: str | None)
             error = event.error
     transcript = transcripts.by_path.get(path or "")
     lines = excerpt(transcript.messages, secrets) if transcript else []
-    ending = f"The run's outcome: {info.status.value}. {text_of(error, CHARS)}".strip()
+    ending = f"The run's outcome: {info.status.value}. {one_line(error, MAX_CHARS)}".strip()
     return "\n".join((f"A run that {role}:", "<run>", *lines, ending, "</run>"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from capability_runtime.execution.run import Run
 from capability_runtime.journal.state import SPANS, Span
 from capability_runtime.protocol import events as ev
-from capability_runtime.services.skills.learning.excerpts import excerpt
+from capability_runtime.services.skills.learning.model import excerpt
 from capability_runtime.specs import paths
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.values import JsonObject, canonical, digest

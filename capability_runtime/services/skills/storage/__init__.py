@@ -1,1 +1,1 @@
-"""Skills as files: their format, reading folders of them, and the stores."""
+"""The `SKILL.md` format, and the stores for skills."""

@@ -1,16 +1,30 @@
-"""`SKILL.md`: read as leniently as other programs write it, and written strictly."""
+"""The Agent Skills format: valid names, and `SKILL.md`, read leniently and written strictly."""
+
+from __future__ import annotations
 
 import json
 import re
+import unicodedata
+from collections.abc import Container
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from capability_runtime.errors import ConfigError, Problem
-from capability_runtime.registry.document import Document
-from capability_runtime.services.skills.storage import names
 from capability_runtime.specs.skills import Skill
-from capability_runtime.specs.values import JsonObject, JsonValue, as_text, well_formed
+from capability_runtime.specs.values import (
+    JsonObject,
+    JsonValue,
+    as_text,
+    canonical,
+    digest,
+    well_formed,
+)
 from capability_runtime.textfiles import Unreadable, read_text
+
+if TYPE_CHECKING:
+    from capability_runtime.registry.document import Document
 
 MAX_BYTES = 1024 * 1024
 MAX_DESCRIPTION = 1024
@@ -23,16 +37,19 @@ _HEADER = re.compile(r"\s*+---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | 
 _PROSE = re.compile(r"^((?:name|description|compatibility|argument-hint):) +([^\"'|>\s].*)", re.M)
 # The reference validator ends the header at the first three hyphens, even inside a value.
 _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]|(?<=-)-(?=-)")
+MAX_NAME_CHARS = 64
+_MAX_NAME_BYTES = 200
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(?:com|lpt)\d")
 
 
 def read(file: Path, owner: str | None = None) -> Skill:
-    """Where a file is decides its `owner`, whatever it says. Raises `Unreadable`."""
+    """Read a skill, ignoring any owner that the file itself names. Raises `Unreadable`."""
     text = text_of(file)
     if not (header := _HEADER.match(text)):
         opened = text.lstrip().startswith("---")
-        fault = "close its header with" if opened else "begin it with a YAML header, opened by"
-        raise Unreadable(Problem(f"{fault} a line of ---", str(file), 1))
-    # Blank lines in place of the opening, so that a fault's line number is the file's.
+        reason = "close its header with" if opened else "begin it with a YAML header, opened by"
+        raise Unreadable(Problem(f"{reason} a line of ---", str(file), 1))
+    # Blank lines in place of the opening, so that an error's line number is the file's.
     document = _document("\n" * text.count("\n", 0, header.start(1)) + header[1], str(file))
     if document.problems:
         raise Unreadable(document.problems[0])
@@ -46,22 +63,26 @@ def text_of(file: Path) -> str:
 
 
 def _document(header: str, name: str) -> Document:
+    from capability_runtime.registry.document import Document  # YAML is slow to import
+
     def parse(text: str) -> Document:
         return Document(text, name, max_size=MAX_BYTES, max_depth=16, limits=(_LIMIT, _LIMIT))
 
     try:
         return parse(header)
-    except Unreadable as fault:
+    except Unreadable:
         try:  # `description: Use when: ...` is not YAML, yet is common
-            return parse(_PROSE.sub(lambda it: f"{it[1]} {_quoted(it[2].strip())}", header))
+            return parse(
+                _PROSE.sub(lambda match: f"{match[1]} {_quoted(match[2].strip())}", header)
+            )
         except Unreadable:
-            raise fault from None
+            raise error from None
 
 
 def _skill(document: Document, body: str, folder: Path, owner: str | None) -> Skill:
     fields: JsonObject = dict(document.data)
 
-    def words(value: JsonValue, *at: str) -> str:
+    def text_at(value: JsonValue, *at: str) -> str:
         if isinstance(value, list):
             value = [document.spelling((*at, n)) or item for n, item in enumerate(value)]
         return "" if value is None else document.spelling(at) or as_text(value)
@@ -69,13 +90,13 @@ def _skill(document: Document, body: str, folder: Path, owner: str | None) -> Sk
     for key in ("name", "description"):
         if isinstance(fields.get(key), list | dict):
             raise Unreadable(document.problem(f"the {key} must be text; put it in quotes", (key,)))
-    name = words(fields.pop("name", None), "name").strip() or well_formed(folder.name)
-    description = words(fields.pop("description", None), "description")
+    name = text_at(fields.pop("name", None), "name").strip() or well_formed(folder.name)
+    description = text_at(fields.pop("description", None), "description")
     if not description.strip():
         message = "its header needs a `description:` that says when to use it"
         raise Unreadable(document.problem(message, ("description",), key=True))
     given = fields.pop("metadata") if isinstance(fields.get("metadata"), dict) else {}
-    metadata = {key: words(value, "metadata", key) for key, value in given.items()}
+    metadata = {key: text_at(value, "metadata", key) for key, value in given.items()}
     if (version := metadata.pop(FORMAT_KEY, None)) not in (None, FORMAT):
         message = f"it has format {version}, newer than this release reads; upgrade"
         raise Unreadable(document.problem(message, ("metadata", FORMAT_KEY)))
@@ -112,14 +133,16 @@ def _tags(text: str) -> list[str]:
 
 
 def storable(skill: Skill) -> Skill:
-    """The skill as a file would give it back. Raises `ConfigError` if that would be invalid."""
+    """Return the skill as a file would give it back. Raises `ConfigError` if it is invalid."""
     extra = [key for key, value in skill.fields.items() if not _is_allowed(key, value)]
     # Another program's `status: beta` yields to ours.
-    metadata = {key: it for key, it in skill.metadata.items() if key not in _own(skill)}
+    metadata = {
+        key: value for key, value in skill.metadata.items() if key not in _own_metadata(skill)
+    }
     text = json.dumps(skill.to_dict() | {"folder": None}, ensure_ascii=False)
     rules = {
         "its name must be up to 64 lower-case letters or digits, with single hyphens between": (
-            names.is_valid(skill.name)
+            is_valid_name(skill.name)
         ),
         f"its description must be at most {MAX_DESCRIPTION:,} characters": (
             len(skill.description) <= MAX_DESCRIPTION
@@ -133,14 +156,14 @@ def storable(skill: Skill) -> Skill:
             len(render(skill).encode(errors="replace")) <= MAX_BYTES
         ),
     }
-    if fault := next((rule for rule, holds in rules.items() if not holds), None):
+    if reason := next((rule for rule, holds in rules.items() if not holds), None):
         place = f"; edit it in {skill.folder}" if skill.folder else ""
-        raise ConfigError(f"cannot save skill {skill.name!r}: {fault}{place}")
+        raise ConfigError(f"cannot save skill {skill.name!r}: {reason}{place}")
     return replace(
         skill,
         body=re.sub(r"\r\n?", "\n", skill.body).strip("\n"),
         tags=_tags(" " + ",".join(skill.tags)),
-        metadata={key: it for key, it in metadata.items() if key not in _OWN_KEYS[:3]},
+        metadata={key: value for key, value in metadata.items() if key not in _OWN_KEYS[:3]},
     )
 
 
@@ -150,14 +173,14 @@ def _is_allowed(key: str, value: JsonValue) -> bool:
     return isinstance(value, str) and len(value) <= _FIELDS.get(key, -1)
 
 
-def _own(skill: Skill) -> dict[str, str]:
+def _own_metadata(skill: Skill) -> dict[str, str]:
     tags = ", ".join(skill.tags)
     values = (FORMAT, skill.title, tags, skill.source, skill.status, skill.owner)
     return {key: value for key, value in zip(_OWN_KEYS, values, strict=True) if value}
 
 
 def render(skill: Skill, old: str = "") -> str:
-    """Keeps the comment lines of the header in `old`, the text that this replaces."""
+    """Return a skill's `SKILL.md`, keeping the header's comments from the `old` text."""
     header = _HEADER.match(old)
     comments = re.findall(r"^#.*", header[1], re.MULTILINE) if header else []
     lines = [re.sub("-{3,}", "--", comment) for comment in comments]
@@ -170,13 +193,16 @@ def render(skill: Skill, old: str = "") -> str:
             lines += [f"{key}:", *(f"  - {_quoted(as_text(item))}" for item in value)]
         else:
             lines.append(f"{key}: {_scalar(as_text(value))}")
-    metadata = {**_own(skill), **skill.metadata}
-    lines += ["metadata:", *(f"  {_scalar(key)}: {_scalar(it)}" for key, it in metadata.items())]
+    metadata = {**_own_metadata(skill), **skill.metadata}
+    lines += [
+        "metadata:",
+        *(f"  {_scalar(key)}: {_scalar(value)}" for key, value in metadata.items()),
+    ]
     return "\n".join(["---", *lines, "---", "", skill.body, ""])
 
 
 def _scalar(text: str) -> str:
-    """Bare only where no YAML reader could take it for anything but that text."""
+    """Return text as YAML, in quotes unless every YAML reader would take it for that text."""
     is_word = re.fullmatch(r"[a-z][a-z0-9]*(?:-[a-z0-9]+)*", text)
     is_keyword = text in ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
     return text if is_word and not is_keyword else _quoted(text)
@@ -185,3 +211,33 @@ def _scalar(text: str) -> str:
 def _quoted(text: str) -> str:
     spelled = json.dumps(text, ensure_ascii=False)
     return _NEEDS_ESCAPE.sub(lambda match: f"\\u{ord(match[0]):04x}", spelled)
+
+
+def is_valid_name(name: str) -> bool:
+    return (
+        len(name) <= MAX_NAME_CHARS
+        and all(word.isalnum() for word in name.split("-"))
+        and name == unicodedata.normalize("NFKC", name) == name.lower()
+    )
+
+
+def slug(text: str, room: int = MAX_NAME_CHARS) -> str:
+    """Return the letters and digits of `text` as a name, which is empty if there are none."""
+    folded = unicodedata.normalize("NFKC", text[:500]).lower()
+    # The format allows no vowel signs or other marks, and a hyphen for each would shred text_at.
+    kept = (c if c.isalnum() else " " for c in folded if unicodedata.category(c)[0] != "M")
+    name = "-".join(unicodedata.normalize("NFKC", "".join(kept)).split())[:room]
+    name = name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip("-")
+    return name if is_valid_name(name) else ""
+
+
+def free_name(title: str, taken: Container[str]) -> str:
+    """Return a valid name for a title, with a number added if the name is taken."""
+    base = slug(title, MAX_NAME_CHARS - 6) or "skill"
+    names = (base if n == 1 else f"{base}-{n}" for n in count(1))
+    return next(name for name in names if name not in taken and not _WINDOWS_DEVICE.fullmatch(name))
+
+
+def file_name(text: str) -> str:
+    """Return a recognizable file name that differs for each text, even where case is ignored."""
+    return f"{slug(text, 24) or 'x'}-{digest(canonical(text))[:24]}"

@@ -1,28 +1,24 @@
 """The store for a runtime that has no state folder."""
 
 import asyncio
-import threading
 from collections import defaultdict
 from dataclasses import replace
 
-from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.skills import SkillChange, SkillListing
+from capability_runtime.services.locks import ThreadLock
+from capability_runtime.services.skills.storage import markdown
 from capability_runtime.specs.skills import Skill, SkillRecord
 
 _NOTHING = SkillListing()
 
 
 class MemorySkillStore:
-    """Implements `SkillStore` for as long as the process lives."""
+    """A `SkillStore` that lasts as long as its process."""
 
     def __init__(self) -> None:
         self._listings: dict[str | None, SkillListing] = {}
         self._records = defaultdict[tuple[str | None, str], dict[object, SkillRecord]](dict)
-        self._reset_locks()
-        after_fork(self._reset_locks)
-
-    def _reset_locks(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = ThreadLock()
 
     def names(self, *, shared: bool = False) -> set[str]:
         if shared:
@@ -39,12 +35,10 @@ class MemorySkillStore:
         return await asyncio.to_thread(self._change, owner, decide)
 
     def _change(self, owner: str | None, decide: SkillChange) -> Skill | None:
-        from capability_runtime.services.skills.storage.markdown import storable
-
         with self._lock:
             skills = self._listings.get(owner, _NOTHING).skills
             if skill := decide(skills):
-                skill = storable(replace(skill, owner=owner))
+                skill = markdown.storable(replace(skill, owner=owner))
                 self._listings[owner] = SkillListing({**skills, skill.name: skill})
             return skill
 

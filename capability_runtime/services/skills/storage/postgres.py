@@ -11,6 +11,7 @@ from capability_runtime.journal.postgres.database import Database
 from capability_runtime.journal.postgres.locks import Lock
 from capability_runtime.journal.postgres.text import escape, json_text, short_name, unescape
 from capability_runtime.protocol.skills import SkillChange, SkillListing
+from capability_runtime.services.skills.storage import markdown
 from capability_runtime.specs.skills import Skill, SkillRecord
 
 _NOTHING = 0, SkillListing()
@@ -33,12 +34,12 @@ ON CONFLICT (shelf, skill, subject) DO UPDATE SET n = excluded.n, record = exclu
 
 
 class PostgresSkillStore:
-    """Implements `SkillStore` for any number of machines."""
+    """A `SkillStore` that any number of machines can share."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._listings: dict[str | None, tuple[int, SkillListing]] = {}
-        """Each with the revision that it was read at."""
+        """Each owner's listing, with the revision that it was read at."""
 
     def names(self, *, shared: bool = False) -> set[str]:
         sql = "SELECT DISTINCT name FROM skills WHERE NOT %s OR shelf = %s AND source = 'authored'"
@@ -65,10 +66,8 @@ class PostgresSkillStore:
 
     async def change(self, owner: str | None, decide: SkillChange) -> Skill | None:
         def decide_on(listing: SkillListing) -> Skill | None:
-            from capability_runtime.services.skills.storage.markdown import storable  # YAML is slow
-
             skill = decide(listing.skills)
-            return skill and storable(replace(skill, owner=owner, folder=None))
+            return skill and markdown.storable(replace(skill, owner=owner, folder=None))
 
         async with self._locked(owner) as lock:
             if skill := await asyncio.to_thread(decide_on, await self.listing(owner)):

@@ -1,4 +1,4 @@
-"""What an agent is told of skills, and the tool with which it loads one."""
+"""Chooses the skills that an agent is offered, and provides the tool that loads one."""
 
 import asyncio
 import os
@@ -13,7 +13,9 @@ from capability_runtime.execution.plugins import AgentAdditions
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import SkillUsed
 from capability_runtime.services.skills.skills import Skills
-from capability_runtime.services.skills.storage.folder import FILE_NAMES
+from capability_runtime.services.skills.storage import markdown
+from capability_runtime.services.skills.storage.files import FILE_NAMES
+from capability_runtime.specs import paths
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.expressions import fill_text
 from capability_runtime.specs.skills import Skill
@@ -32,7 +34,7 @@ _DESCRIPTION_CHARS = 1024
 _PREFACE = "These skills may help. Before you follow one, read it with load_skill:"
 
 
-class Offering:
+class SkillSelector:
     def __init__(self, skills: Skills) -> None:
         self._skills = skills
 
@@ -56,9 +58,10 @@ class Offering:
     async def _offer(
         self, agent: AgentSpec, task: str, context: Context, recorded: JsonObject
     ) -> JsonObject:
-        """`offered` has names with their descriptions, and `learned` says which were learned.
+        """Return the decision: `offered` has names and descriptions, and `learned` has names.
 
-        A test has no state folder to find those in, so they are kept from what it `recorded`.
+        A test has no state folder with learned skills, so those are kept from the `recorded`
+        decision.
         """
         try:
             chosen = await self._choose(agent, task, context)
@@ -66,9 +69,11 @@ class Offering:
             context.run.warn("skills.unavailable", context.path, error)
             context.run.add_warning(context.path, "skills", "its skills could not be read")
             chosen = []
-        offered = {it.name: _one_line(it.description)[:_DESCRIPTION_CHARS] for it in chosen}
+        offered = {
+            skill.name: _one_line(skill.description)[:_DESCRIPTION_CHARS] for skill in chosen
+        }
         pairs = list(offered.items())
-        learned = {it.name for it in chosen if it.source == "learned"}
+        learned = {skill.name for skill in chosen if skill.source == "learned"}
         for at, (name, text) in enumerate(recorded.get("offered", ())):
             if name in recorded.get("learned", ()) and name not in offered:
                 pairs.insert(at, (name, text))
@@ -90,7 +95,9 @@ class Offering:
 
     async def load_skill(self, name: str, context: ExecutionContext, file: str = "") -> str:
         """Read the instructions of a skill that you were offered, or else one of its files."""
-        run, agent = cast(Context, context).run, context.path.rpartition("/turn[")[0]
+        run = cast(Context, context).run
+        calls = filter(None, map(paths.as_tool_call, paths.lineage(context.path)))
+        agent = next((call.turn.agent for call in calls), "")
         offered = dict(run.state.decisions.get((agent, "skills"), {}).get("offered", ()))
         if name not in offered:
             known = f"choose from: {', '.join(offered)}" if offered else "give the agent `skills`"
@@ -98,7 +105,11 @@ class Offering:
         skill = (await self._skills.catalog.view(context.owner)).find(name)
         if not skill or skill.status != "published":
             raise ToolError(f"skill '{name}' has been withdrawn; go on without it")
-        text = await asyncio.to_thread(_file, skill, file) if file else await _instructions(skill)
+        text = (
+            await asyncio.to_thread(_read_skill_file, skill, file)
+            if file
+            else await _instructions(skill)
+        )
         run.journal.add(SkillUsed(agent, name))
         return well_formed(text)
 
@@ -147,14 +158,14 @@ def _files_in(folder: Path) -> list[str]:
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for name in sorted(files):
                 path = Path(parent, name).relative_to(folder).as_posix()
-                if path not in FILE_NAMES and _inside(folder, path):
+                if path not in FILE_NAMES and _file_inside(folder, path):
                     yield path
 
     return list(islice(walk(), _LISTED_FILES))
 
 
-def _inside(folder: Path, path: str) -> Path | None:
-    """Where `path` really leads, if that is a file in the folder and not a hidden one."""
+def _file_inside(folder: Path, path: str) -> Path | None:
+    """Return the real path of a file, or `None` if it is hidden or outside the folder."""
     try:
         root, real = folder.resolve(strict=True), (folder / path).resolve(strict=True)
         is_hidden = any(part.startswith(".") for part in real.relative_to(root).parts)
@@ -163,18 +174,15 @@ def _inside(folder: Path, path: str) -> Path | None:
         return None
 
 
-def _file(skill: Skill, path: str) -> str:
-    # YAML is slow to import.
-    from capability_runtime.services.skills.storage.markdown import text_of
-
-    if not (real := skill.folder and _inside(skill.folder, path)):
+def _read_skill_file(skill: Skill, path: str) -> str:
+    if not (real := skill.folder and _file_inside(skill.folder, path)):
         raise ToolError(
             f"skill '{skill.name}' has no file {short_repr(path)}; "
             "leave out `file` to see what it has"
         )
     try:
-        return text_of(real)
-    except Unreadable as fault:
+        return markdown.text_of(real)
+    except Unreadable as error:
         raise ToolError(
-            f"{short_repr(path)} cannot be shown as text: {fault.problem.message}"
+            f"{short_repr(path)} cannot be shown as text: {error.problem.message}"
         ) from None
