@@ -40,12 +40,13 @@ class Turn:
     """Input and output tokens to report, or `None` to report none."""
     truncated: bool = False
     failure: Literal["overloaded", "rejected", "too_long", "silence"] | None = None
-    """In place of a reply: a transient error, a bad request, too long a prompt, or no answer ever."""
+    """In place of a reply: a transient error, a bad request, too long a prompt, or no answer."""
 
 
 @dataclass(frozen=True, slots=True)
 class Served:
     """A backend under test, and what its stand-in provider has received."""
+
     backend: ChatBackend
     received: list[JsonObject]
     """The requests that have reached the provider so far, in whatever shape it takes them."""
@@ -67,6 +68,7 @@ class _Listener:
 
 class ChatBackendContract(ABC):
     """Tests that every `ChatBackend` must pass. Subclass it, and implement `serving`."""
+
     model = "scripted"
     """The model's name in every request."""
 

@@ -31,6 +31,7 @@ _Table = Annotated[dict[str, Json], BeforeValidator(lambda table: {} if table is
 
 class Expect(Spec):
     """What a test case expects of its run."""
+
     status: Literal["success", "failed", "pending"] | None = None
     output: Json = None
     error_code: ErrorCode | None = None
@@ -54,6 +55,7 @@ class Expect(Spec):
 
 class Case(Spec):
     """One test case: what to run, what to stub and answer, and what to expect."""
+
     name: str
     run: str
     input: Json = None
@@ -93,10 +95,14 @@ def read_case_file(path: Path, specs: Sequence[object]) -> CaseFile:
     elif top:
         registry = load_registry([manifest], specs)
         cases = [(_with_text_scalars(case, origin, registry), origin) for case, origin in cases]
-        problems += (found for case, origin in cases for found in _case_problems(case, origin, registry))
+        problems += (
+            found for case, origin in cases for found in _case_problems(case, origin, registry)
+        )
         names = [case.name for case, _ in cases]
         duplicates = (origin for n, (case, origin) in enumerate(cases) if case.name in names[:n])
-        problems += (origin.problem("another case has this name", ("name",)) for origin in duplicates)
+        problems += (
+            origin.problem("another case has this name", ("name",)) for origin in duplicates
+        )
     if problems:
         raise ManifestError(in_order(problems))
     return CaseFile(manifest.absolute(), cases)
@@ -145,7 +151,9 @@ def _step_name(path: str) -> str:
 
 
 def _case_problems(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]:
-    named = {id for entry in registry.entries.capabilities.values() for id in entry.spec.dependencies()}
+    named = {
+        id for entry in registry.entries.capabilities.values() for id in entry.spec.dependencies()
+    }
 
     def unknown(
         id: str, at: Location, what: str = "capability", more: Sequence[str] = ()
@@ -161,12 +169,15 @@ def _case_problems(case: Case, origin: Origin, registry: Registry) -> Iterator[P
             (schema or Schema({})).accept(value)
         except Mismatch as mismatch:
             yield from (
-                origin.problem(f"{what}: {fault}", (*at, *fault.location)) for fault in mismatch.faults
+                origin.problem(f"{what}: {fault}", (*at, *fault.location))
+                for fault in mismatch.faults
             )
 
     yield from unknown(case.run, ("run",))
     if (entry := registry.find(case.run)) and case.expect.error_code != ErrorCode.INVALID_INPUT:
-        yield from mismatches(entry.input, as_input(case.input), ("input",), f"input of '{case.run}'")
+        yield from mismatches(
+            entry.input, as_input(case.input), ("input",), f"input of '{case.run}'"
+        )
     for id, value in case.stubs.items():
         yield from unknown(id, ("stubs", id))
         if stubbed := registry.find(id):

@@ -92,6 +92,7 @@ class ProbePage:
 
 class ComputerContract(ABC):
     """Tests that every `Computer` must pass. Subclass it, and implement `showing`."""
+
     @abstractmethod
     def showing(self, url: str) -> AbstractAsyncContextManager[Computer]:
         """Open a computer whose whole screen, of at least 640 by 480 pixels, shows `url`."""

@@ -22,6 +22,7 @@ _Mark = tuple[str, str, str]
 @dataclass(frozen=True, slots=True)
 class Coverage:
     """The `total` number of steps, switch cases and tools, and those that the tests `missed`."""
+
     total: int
     missed: list[Problem]
 
@@ -44,7 +45,9 @@ def coverage_of(
         for capability in load_registry(manifests, specs).entries.capabilities.values():
             for at, label, evidence in _parts(capability):
                 part = capability.origin.problem(f"no test reached {label}", at)
-                parts[part] = parts.get(part) or any((capability.id, *mark) in marks for mark in evidence)
+                parts[part] = parts.get(part) or any(
+                    (capability.id, *mark) in marks for mark in evidence
+                )
     return Coverage(len(parts), in_order(part for part, is_hit in parts.items() if not is_hit))
 
 
@@ -55,7 +58,8 @@ def _marks(events: Sequence[Event]) -> Iterator[_Mark]:
         if not isinstance(event, CallStarted | StepStarted | StepFinished):
             continue
         caller = next(
-            (callees[path] for path in paths.lineage(paths.parent(event.path)) if path in callees), ""
+            (callees[path] for path in paths.lineage(paths.parent(event.path)) if path in callees),
+            "",
         )
         if isinstance(event, CallStarted):
             callees[event.path] = event.capability
@@ -73,8 +77,7 @@ def _marks(events: Sequence[Event]) -> Iterator[_Mark]:
 
 
 def _parts(capability: Capability) -> Iterator[tuple[Location, str, list[tuple[str, str]]]]:
-    """Yield each part's location and label, and the marks of which any shows that it was reached.
-    """
+    """Yield each part's location and label, and the marks that would show it was reached."""
     spec = capability.spec
     if isinstance(spec, AgentSpec):
         for n, tool in enumerate(spec.tools):

@@ -90,12 +90,16 @@ class DyingStore(SQLiteStore):
         self._last_seq, self._has_died = last_seq, False
 
     def _crash_if_due(self, events: Sequence[Event]) -> None:
-        self._has_died = self._has_died or any((event.seq or 0) > self._last_seq for event in events)
+        self._has_died = self._has_died or any(
+            (event.seq or 0) > self._last_seq for event in events
+        )
         if self._has_died:
             raise _SimulatedCrash("the process has died")
 
     async def append(self, lease: Lease, events: Sequence[Event]) -> None:
-        await super().append(lease, [event for event in events if (event.seq or 0) <= self._last_seq])
+        await super().append(
+            lease, [event for event in events if (event.seq or 0) <= self._last_seq]
+        )
         self._crash_if_due(events)
 
     async def claim(self, events: Sequence[Event], lease_s: float) -> Lease | None:

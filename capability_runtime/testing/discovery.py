@@ -46,7 +46,9 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
     for folder, inner, names in os.walk(path):
         inner[:] = sorted(name for name in inner if name[0] != "." and name not in _NOT_SEARCHED)
-        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(_SUFFIXES))
+        yield from (
+            Path(folder, name) for name in sorted(names) if name.lower().endswith(_SUFFIXES)
+        )
 
 
 def _tests(file: Path, specs: Sequence[object], reach: Reach) -> list[OfflineTest]:
@@ -106,8 +108,8 @@ def replay(
 ) -> Verdict:
     """Test one recording, whatever its name, with your own specs and `RuntimeConfig` fields.
 
-    With `live_functions`, functions really run and only the model is replayed. With `update`, calls
-    that the recording lacks are made for real, and the recording is rewritten.
+    With `live_functions`, functions run for real and their results are compared. With `update`,
+    what has changed is recorded again.
     """
     reach = Reach(is_test=True, live_functions=live_functions, update=update)
     return _recording(Path(path), RuntimeConfig(custom_tools=specs, **config), reach).run()

@@ -24,12 +24,14 @@ def note_step(id: str, value: JsonValue, **more: JsonValue) -> JsonObject:
 
 
 class EngineContract(ABC):
-    @abstractmethod
-    def make_engine(self) -> WorkflowEngine:
     """Tests that every `WorkflowEngine` must pass. Subclass it, and implement `make_engine`."""
 
+    @abstractmethod
+    def make_engine(self) -> WorkflowEngine:
+        """Return a new instance of your engine."""
+
     def make_runtime(self, build: Callable[..., Runtime]) -> Runtime:
-        """`build(**config)` makes one with the test's capabilities, for any store or scheduler."""
+        """Return `build(**config)`. Override this to choose a store or a scheduler."""
         return build()
 
     def _runtime(self, steps: list[JsonObject], output: JsonValue = None, **config: Any) -> Runtime:
@@ -140,7 +142,9 @@ class EngineContract(ABC):
     async def test_each_step_is_announced_once(self) -> None:
         runtime = self._runtime([note_step("a", 1), note_step("b", "${{ steps.a }}")])
         events = [
-            item async for item in runtime.run_stream("main", level="lite") if isinstance(item, Event)
+            item
+            async for item in runtime.run_stream("main", level="lite")
+            if isinstance(item, Event)
         ]
         assert [(event.type, event.path) for event in events] == [
             ("run.started", "main"),

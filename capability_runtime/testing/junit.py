@@ -26,7 +26,12 @@ def write_junit(outcomes: Sequence[tuple[OfflineTest, Verdict]], path: FilePath)
     suite = SubElement(root, "testsuite", counts, name="caprt")
     for test, verdict in outcomes:
         file = _xml_safe(test.path.as_posix())
-        place = {"classname": file, "name": _xml_safe(test.name), "file": file, "line": str(test.line)}
+        place = {
+            "classname": file,
+            "name": _xml_safe(test.name),
+            "file": file,
+            "line": str(test.line),
+        }
         case = SubElement(suite, "testcase", place, time=f"{verdict.seconds:.3f}")
         if not verdict.passed:
             text = _xml_safe(str(verdict))

@@ -26,11 +26,13 @@ _GATED = [note("a", 1), note("b", 2, call="gated"), note("c", 3)]
 
 
 class SchedulerContract(ABC):
+    """Tests that every `Scheduler` must pass. Subclass it, and implement `deploy`."""
+
     @abstractmethod
     def deploy(
         self, build: Callable[..., Runtime], callbacks: dict[str, Any]
     ) -> AbstractAsyncContextManager[Runtime]:
-        """Gives an open runtime that has the `callbacks`, while workers without them run.
+        """Return an open runtime that has the `callbacks`, while workers without them run.
 
         `build(**config)` makes a runtime with the test's capabilities.
         """
@@ -63,7 +65,7 @@ class SchedulerContract(ABC):
     async def test_a_run_is_driven_once_however_often_it_is_started(self) -> None:
         async with self._deployed([note("a", 1)]) as runtime:
             results = await asyncio.gather(*(runtime.run("main", run_id="it") for _ in range(3)))
-        assert ([it.output for it in results], self.noted) == ([1, 1, 1], [1])
+        assert ([result.output for result in results], self.noted) == ([1, 1, 1], [1])
 
     async def test_a_run_parks_and_an_answer_wakes_it(self) -> None:
         async with self._deployed(_GATED) as runtime:
@@ -71,7 +73,7 @@ class SchedulerContract(ABC):
             assert not (await runtime.info(parked.run_id)).active
             run = await runtime.answer(parked.run_id, parked.waits[0].id, True)
             assert ((await run.result()).output, self.noted) == (3, [1, 2, 3])
-            events = [it.type async for it in run.events(level="lite") if it.path == "main"]
+            events = [e.type async for e in run.events(level="lite") if e.path == "main"]
         assert events == ["run.started", "run.waiting", "run.resumed", "run.finished"]
 
     async def test_a_timer_and_an_expiry_wake_a_parked_run(self) -> None:
@@ -114,7 +116,7 @@ class SchedulerContract(ABC):
         async with self._deployed(_GATED) as runtime:
             said = [(await runtime.run("talk", "Hello", session="s")).output for _ in range(2)]
             assert said == ["1 so far", "3 so far"]
-            assert [it.id for it in await runtime.sessions.list()] == ["s"]
+            assert [session.id for session in await runtime.sessions.list()] == ["s"]
 
     async def test_the_hosts_callbacks_answer_and_hear_each_event_once(self) -> None:
         heard: list[Event] = []

@@ -42,6 +42,8 @@ async def _entries(store: SessionStore, key: SessionKey) -> Sequence[object]:
 
 
 class SessionStoreContract:
+    """Tests that every `SessionStore` must pass. Subclass it, and add a `store` fixture."""
+
     @pytest.fixture
     def twin(self, store: SessionStore) -> SessionStore:
         return store
@@ -103,9 +105,9 @@ class SessionStoreContract:
         await asyncio.gather(*(_write(store, key, _said(repr(key))) for key in keys))
         for key in keys:
             assert await _entries(store, key) == [_header(key), _said(repr(key))]
-        assert {it.key for it in await store.sessions("/a/b")} == set(keys[:-3])
-        assert {it.key for it in await store.sessions("/a/b", "")} == set(keys[1:-3:3])
-        assert [it.key for it in await store.sessions("/a-b")] == [keys[-3]]
+        assert {stored.key for stored in await store.sessions("/a/b")} == set(keys[:-3])
+        assert {stored.key for stored in await store.sessions("/a/b", "")} == set(keys[1:-3:3])
+        assert [stored.key for stored in await store.sessions("/a-b")] == [keys[-3]]
 
     async def test_the_last_one_written_is_listed_first(self, store: SessionStore) -> None:
         many = [_said(str(n)) for n in range(OPENING_LINES)]
@@ -113,7 +115,7 @@ class SessionStoreContract:
         for id in "abca":
             await _write(store, SessionKey("/project", None, id), *many)
         listed = await store.sessions("/project")
-        assert [it.key.id for it in listed] == ["a", "c", "b"]
+        assert [stored.key.id for stored in listed] == ["a", "c", "b"]
         assert listed[0].updated_at >= listed[1].updated_at > 0
         assert list(listed[0].opening) == [_header(listed[0].key), *many[:-1]]
 
@@ -126,7 +128,7 @@ class SessionStoreContract:
         await store.delete(KEY)
         await store.unlock(KEY)
         assert await store.read(KEY) is None
-        assert [it.key for it in await store.sessions(KEY.workspace)] == [other]
+        assert [stored.key for stored in await store.sessions(KEY.workspace)] == [other]
 
     async def test_a_lock_has_one_holder_and_makes_no_session(
         self, store: SessionStore, twin: SessionStore

@@ -28,6 +28,8 @@ async def _all(store: SkillStore, owner: str | None = None) -> dict[str, Skill]:
 
 
 class SkillStoreContract:
+    """Tests that every `SkillStore` must pass. Subclass it, and add a `store` fixture."""
+
     @pytest.fixture
     def other(self, store: SkillStore) -> SkillStore:
         return store
@@ -76,7 +78,7 @@ class SkillStoreContract:
             time.sleep(0.01)  # room for another to come between
             return replace(_PLAIN, name=f"n{len(known)}")
 
-        await asyncio.gather(*(it.change("ann", the_next) for it in [store, other] * 3))
+        await asyncio.gather(*(client.change("ann", the_next) for client in [store, other] * 3))
         assert set(await _all(store, "ann")) == {f"n{n}" for n in range(6)}
 
     async def test_a_listing_is_one_object_until_a_change(self, store: SkillStore) -> None:
@@ -97,7 +99,7 @@ class SkillStoreContract:
             assert await _all(other, owner) == {
                 "sort-mail": replace(_PLAIN, body=str(n), owner=owner)
             }
-            assert [it.run_id for it in await other.records(owner, "sort-mail")] == [str(n)]
+            assert [record.run_id for record in await other.records(owner, "sort-mail")] == [str(n)]
         await _put(store, replace(_PLAIN, name="hers"), "ann")
         assert sorted(await other.owners()) == sorted(_OWNERS)
         assert other.names() == {"sort-mail", "hers"}
@@ -127,7 +129,9 @@ class SkillStoreContract:
     ) -> None:
         uses = [SkillRecord("use", str(n), "success", 1.0) for n in range(40)]
         stores = [store, other] * 20
-        await asyncio.gather(*(it.record(None, "s", uses[n]) for n, it in enumerate(stores)))
+        await asyncio.gather(
+            *(client.record(None, "s", uses[n]) for n, client in enumerate(stores))
+        )
         assert set(await store.records(None, "s")) == set(uses)
 
     async def test_deleting_takes_the_records_too(

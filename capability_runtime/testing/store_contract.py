@@ -45,6 +45,8 @@ async def _info(store: Store, run_id: str = "r") -> RunInfo:
 
 
 class StoreContract:
+    """Tests that every `Store` must pass. Subclass it, and add a `store` fixture."""
+
     async def test_events_come_back_whole_and_in_order(self, store: Store) -> None:
         odd = {"text": "é\u2028\x00'; --", "big": "x" * 100_000, "n": [2**80, 0.1, False, None]}
         events = _from(2, ev.Custom("main", "a", odd), ev.StepFinished("main/a", output=False))

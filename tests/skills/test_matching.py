@@ -49,13 +49,13 @@ async def test_a_learned_skill_cannot_stand_in_for_a_written_one():
 @pytest.fixture
 def reads(monkeypatch):
     """The files that are read, in folders that count as large from 20 skills on."""
-    files, read = [], markdown.read
+    paths, read = [], markdown.read
     monkeypatch.setattr(
-        markdown, "read", lambda file, owner: files.append(file) or read(file, owner)
+        markdown, "read", lambda file, owner: paths.append(file) or read(file, owner)
     )
     monkeypatch.setattr(files, "MANY", 20)
     monkeypatch.setattr(files, "SWEEP_S", 600)
-    return files
+    return paths
 
 
 @pytest.mark.parametrize("place", ["state/skills", "team"])

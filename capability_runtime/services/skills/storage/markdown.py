@@ -70,7 +70,7 @@ def _document(header: str, name: str) -> Document:
 
     try:
         return parse(header)
-    except Unreadable:
+    except Unreadable as error:
         try:  # `description: Use when: ...` is not YAML, yet is common
             return parse(
                 _PROSE.sub(lambda match: f"{match[1]} {_quoted(match[2].strip())}", header)
