@@ -19,10 +19,9 @@ from capability_runtime.protocol.sessions import SessionKey
 from capability_runtime.protocol.store import RunInfo, Store
 from capability_runtime.registry.functions import function
 from capability_runtime.services.sessions.history import history
-from capability_runtime.services.sessions.scribe import SessionWriter
 from capability_runtime.services.sessions.sessions import Sessions
 from capability_runtime.services.sessions.tree import SessionCache, Tree, of_run
-from capability_runtime.services.sessions.turn import Turn, turn_id
+from capability_runtime.services.sessions.turn import SessionWriter, Turn, turn_id
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.content import images_in, text_in, text_part
 from capability_runtime.specs.results import SUCCESS

@@ -17,7 +17,7 @@ from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.functions import function
 from capability_runtime.services.skills.learning.audit import Auditor
 from capability_runtime.services.skills.learning.extraction import Extractor
-from capability_runtime.services.skills.learning.lessons import Lesson, lessons_of
+from capability_runtime.services.skills.learning.lessons import ExtractionJob, extraction_jobs
 from capability_runtime.services.skills.learning.model import is_mock_or_replay
 from capability_runtime.services.skills.selection import SkillSelector
 from capability_runtime.services.skills.skills import Skills
@@ -52,20 +52,20 @@ class SkillService(Plugin):
             return
         is_rejected = not (last.metadata or {}).get("output_validation", {}).get("ok", True)
         if last.status == "success" and not is_rejected:
-            await asyncio.gather(*(self._start(lesson, run) for lesson in lessons_of(run)))
+            await asyncio.gather(*(self._start(job, run) for job in extraction_jobs(run)))
         used = (event.name for event in run.journal.events if isinstance(event, SkillUsed))
         for name in dict.fromkeys(used):
             await self._skills.count_use(name, run.id, last.status, owner=run.state.started.owner)
 
-    async def _start(self, lesson: Lesson, source: Run) -> None:
-        control, run_id = self._control, lesson.run_id
+    async def _start(self, job: ExtractionJob, source: Run) -> None:
+        control, run_id = self._control, job.run_id
         try:
             if not (known := await source.env.store.get(run_id)):
-                await control.here.start(_LEARN, lesson.input, run_id=run_id, owner=lesson.owner)
+                await control.here.start(_LEARN, job.input, run_id=run_id, owner=job.owner)
             elif known.due or known.status is FAILED:
                 await control.here.resume(known, None, Revision())
-        except Exception as error:  # one lesson that cannot be started must not cost the others
-            source.warn("service.failed", lesson.input["path"], error)
+        except Exception as error:  # one job that cannot be started must not cost the others
+            source.warn("service.failed", job.input["path"], error)
         if drive := control.scheduler.drives.get(run_id):
             control.scheduler.in_background(run_id, _until_over(drive), source.id)
 

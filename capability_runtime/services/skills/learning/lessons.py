@@ -15,7 +15,7 @@ MIN_ROUNDS = MIN_TOOL_CALLS = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
+class ExtractionJob:
     """An extraction run to start."""
 
     run_id: str
@@ -24,12 +24,12 @@ class Lesson:
 
 
 def learning_run_id(started: ev.RunStarted, path: str) -> str:
-    """The id follows from the agent call, so that it is learned from once, and can be found."""
+    """Return a run id that follows from the agent call, so that it is learned from once."""
     return f"learn-{digest(canonical([started.run_id, started.ts, path]))[:16]}"
 
 
-def lessons_of(run: Run) -> list[Lesson]:
-    """Return one for each call of a learning agent that succeeded, as did all that encloses it."""
+def extraction_jobs(run: Run) -> list[ExtractionJob]:
+    """Return a job for each call of a learning agent that succeeded, as did all around it."""
     transcripts = Transcripts()
     learners: dict[str, AgentSpec] = {}
     asked: set[str] = set()
@@ -47,7 +47,7 @@ def lessons_of(run: Run) -> list[Lesson]:
                 statuses[SPANS[type(event)], event.path] = event.status
     unsuccessful = {path for (_, path), status in statuses.items() if status != "success"}
     return [
-        _lesson(run, agent, transcripts.by_path[path])
+        _job(run, agent, transcripts.by_path[path])
         for path, agent in learners.items()
         if path in asked
         and ("call", path) in statuses
@@ -62,7 +62,7 @@ def _took_some_work(transcript: Transcript) -> bool:
     return rounds >= MIN_ROUNDS or tool_calls >= MIN_TOOL_CALLS
 
 
-def _lesson(run: Run, agent: AgentSpec, transcript: Transcript) -> Lesson:
+def _job(run: Run, agent: AgentSpec, transcript: Transcript) -> ExtractionJob:
     started = run.state.started
     input = {
         "source": run.id,
@@ -73,4 +73,4 @@ def _lesson(run: Run, agent: AgentSpec, transcript: Transcript) -> Lesson:
         "models": list(run.pinned.models),
         "publish": agent.learn == "publish",
     }
-    return Lesson(learning_run_id(started, transcript.path), started.owner, input)
+    return ExtractionJob(learning_run_id(started, transcript.path), started.owner, input)
