@@ -1,7 +1,7 @@
 """The `caprt` command. It is a host like any other, and reaches runs through the public API.
 
 What was asked for goes to stdout, and everything else to stderr. `commands/` reads the arguments,
-`driver` sees a run through, and `display/` turns events and results into words.
+`driver` executes a run, and `display/` formats events and results.
 """
 
 from capability_runtime.cli.app import main

@@ -1,4 +1,4 @@
-"""The entry point: which commands there are, and what becomes of their errors."""
+"""The entry point: the list of commands, and how their errors are reported."""
 
 import os
 import shutil
@@ -19,21 +19,7 @@ from capability_runtime import (
     RuntimeFrameworkError,
     StoreError,
 )
-from capability_runtime.cli.commands import (
-    authoring,
-    chatting,
-    describing,
-    mcp,
-    reading,
-    removing,
-    running,
-    scaffold,
-    serving,
-    sessions,
-    skills,
-    testing,
-    working,
-)
+from capability_runtime.cli.commands import manifests, run, runs, serve, sessions, skills
 from capability_runtime.cli.invocation import (
     Exit,
     Invocation,
@@ -43,10 +29,9 @@ from capability_runtime.cli.invocation import (
     StoreUrl,
     Temporal,
     flag,
-    invocation,
 )
-from capability_runtime.cli.process import leave, on_stop_signals, prepare
-from capability_runtime.cli.streams import Streams, styled
+from capability_runtime.cli.process import exit_despite_threads, on_stop_signals, repair_streams
+from capability_runtime.cli.streams import Streams, error_line, styled
 
 app = typer.Typer(
     add_completion=False,
@@ -56,25 +41,18 @@ app = typer.Typer(
 )
 
 _COMMANDS: dict[str, list[Callable[..., object]]] = {
-    "Run": [
-        running.run,
-        chatting.chat,
-        running.answer,
-        running.resume,
-        running.fork,
-        removing.cancel,
-    ],
+    "Run": [run.run, run.chat, run.answer, run.resume, run.fork, runs.cancel],
     "Write manifests": [
-        scaffold.init,
-        authoring.check,
-        testing.test,
-        authoring.list_,
-        describing.graph,
-        describing.schema,
+        manifests.init,
+        manifests.check,
+        manifests.test,
+        manifests.list_,
+        manifests.graph,
+        manifests.schema,
     ],
-    "Serve": [serving.serve, mcp.mcp, working.worker],
-    "Look at runs": [reading.runs, reading.show, reading.events, reading.export],
-    "Tidy up": [removing.delete, removing.prune, removing.erase],
+    "Serve": [serve.serve, serve.mcp, serve.worker],
+    "Look at runs": [runs.runs, runs.show, runs.events, runs.export],
+    "Tidy up": [runs.delete, runs.prune, runs.erase],
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
@@ -82,7 +60,7 @@ for _panel, _commands in _COMMANDS.items():
             _command.__name__.rstrip("_"),
             rich_help_panel=_panel,
             # So that an answer may be a negative number.
-            context_settings={"ignore_unknown_options": _command is running.answer},
+            context_settings={"ignore_unknown_options": _command is run.answer},
         )(_command)
 _GROUPS = {"sessions": sessions.app, "skills": skills.app}
 for _name, _group in _GROUPS.items():
@@ -93,7 +71,7 @@ def _print_version(context: typer.Context, wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        invocation(context).streams.emit(f"caprt {version('capability-runtime')}")
+        context.obj.streams.emit(f"caprt {version('capability-runtime')}")
         raise typer.Exit
 
 
@@ -111,21 +89,24 @@ def _before(
     ] = False,
 ) -> None:
     """Check, run and inspect LLM agents and workflows. Every run is a journal."""
-    invocation(context, state_dir, store, owner)
     if context.invoked_subcommand is None:
         context.get_help()  # prints it
         raise typer.Exit(Exit.USAGE)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status. Without `arguments`, it takes the process for its own."""
+    """Run the command and return its exit status.
+
+    Without `arguments`, it reads `sys.argv` and treats the process as its own: it repairs the
+    standard streams, and exits even if an abandoned thread is still running.
+    """
     if arguments is not None:
         with ExitStack() as cleanup:
             return _execute(Invocation(Streams(cleanup), ["caprt"], list(arguments)))
-    prepare()
+    repair_streams()
     # Never cleaned up, since a thread or an exit hook may yet print.
     status = _execute(Invocation(Streams(ExitStack()), _program(), sys.argv[1:]))
-    leave(status)
+    exit_despite_threads(status)
     return status
 
 
@@ -138,31 +119,31 @@ def _execute(cli: Invocation) -> int:
         if status == Exit.INTERRUPTED and wants_json and not cli.run_id:
             cli.streams.emit_json({"error": "interrupted", "problems": []})
     except typer.TyperException as error:
-        hint = " ".join(["caprt", *_named(app, cli.arguments), "--help"])
+        hint = " ".join(["caprt", *_command_words(app, cli.arguments), "--help"])
         usage = ConfigError(f"{error.format_message().rstrip('.')} (see `{hint}`)")
-        status = _complain(cli, usage, wants_json)
+        status = _report_error(cli, usage, wants_json)
     except RuntimeFrameworkError as error:
-        status = _complain(cli, error, wants_json)
+        status = _report_error(cli, error, wants_json)
     if (lost := cli.streams.out.error) and not isinstance(lost, BrokenPipeError):
         cli.streams.say(f"error: cannot write the output: {lost.strerror}")
         return Exit.FAILED
     return int(status)
 
 
-def _named(group: typer.Typer, arguments: list[str]) -> Iterator[str]:
-    """The command that these arguments call, as far as there is one."""
+def _command_words(group: typer.Typer, arguments: list[str]) -> Iterator[str]:
+    """Yield the names of the command and subcommand in these arguments, if they have any."""
     commands = typer.main.get_group(group).commands
     if name := next((word for word in arguments if word in commands), None):
         yield name
         if group is app and name in _GROUPS:
-            yield from _named(_GROUPS[name], arguments[arguments.index(name) + 1 :])
+            yield from _command_words(_GROUPS[name], arguments[arguments.index(name) + 1 :])
 
 
 def _interrupt() -> NoReturn:
     raise KeyboardInterrupt
 
 
-def _complain(cli: Invocation, error: RuntimeFrameworkError, as_json: bool) -> Exit:
+def _report_error(cli: Invocation, error: RuntimeFrameworkError, as_json: bool) -> Exit:
     say = cli.streams.say
     problems = error.problems if isinstance(error, ManifestError | InvalidInputError) else []
     for problem in problems:
@@ -172,7 +153,7 @@ def _complain(cli: Invocation, error: RuntimeFrameworkError, as_json: bool) -> E
     if len(problems) > 1:
         say(f"{len(problems):,} problems", "red")
     if not problems:
-        say(Text.assemble(("error: ", "bold red"), styled(str(error))))
+        say(error_line(str(error)))
     if as_json:
         found = [asdict(problem) for problem in problems]
         cli.streams.emit_json({"error": str(error), "problems": found, "run_id": cli.run_id})

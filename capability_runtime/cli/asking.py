@@ -1,4 +1,4 @@
-"""Puts a run's waits to the person at the terminal, one at a time."""
+"""Asks the person at the terminal to answer a run's waits, one at a time."""
 
 import asyncio
 import getpass
@@ -13,13 +13,14 @@ from capability_runtime import ConflictError, InvalidInputError, Runtime, Wait
 from capability_runtime.cli import keyboard
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.views import View
+from capability_runtime.cli.lookup import answer_with_text, json_or_text, types_of
 from capability_runtime.cli.streams import Streams, styled
-from capability_runtime.cli.values import give, json_or_text, types_of
 
 _YES_OR_NO = {"y": "true", "yes": "true", "n": "false", "no": "false"}
 
 
 def login_name() -> str | None:
+    """Return the user's login name, or `None` if the system has none."""
     try:
         return getpass.getuser()
     except (KeyError, OSError, ImportError):  # the last on Windows, which has no `pwd`
@@ -31,24 +32,25 @@ class _Later(Exception):
 
 
 class Asker:
-    """It answers through `Runtime.answer`, which can say what is wrong with an answer."""
+    """Answers waits through `Runtime.answer`, which can say what is wrong with an answer."""
 
     def __init__(self, streams: Streams, view: View, runtime: Callable[[], Runtime]) -> None:
         self._say, self._view, self._runtime = streams.say, view, runtime
-        self._turn = asyncio.Lock()
-        self._has_left = False
+        self._lock = asyncio.Lock()
+        self._input_ended = False
 
     async def ask(self, wait: Wait) -> None:
-        async with self._turn:
-            if self._has_left:
+        """Prompt for one wait until it is answered or left for later."""
+        async with self._lock:
+            if self._input_ended:
                 return
             await asyncio.sleep(0.05)  # an "always" just before may yet settle this one
             with self._view.paused(), suppress(_Later):
                 for line in words.wait_lines(wait, whole=True):
                     self._say(line)
-                await self._insist(wait)
+                await self._ask_until_valid(wait)
 
-    async def _insist(self, wait: Wait) -> None:
+    async def _ask_until_valid(self, wait: Wait) -> None:
         answer = partial(
             self._runtime().answer, wait.run_id, wait.id, by=login_name(), resume=False
         )
@@ -58,7 +60,7 @@ class Asker:
                     await self._question(wait, answer)
                 else:
                     await answer(
-                        await (self._doubt if wait.kind == "in_doubt" else self._verdict)(wait)
+                        await (self._doubt if wait.kind == "in_doubt" else self._approval)(wait)
                     )
                 return
             except InvalidInputError as error:
@@ -67,7 +69,7 @@ class Asker:
                 self._say(f"  {error}", "yellow")
                 return
 
-    async def _verdict(self, wait: Wait) -> object:
+    async def _approval(self, wait: Wait) -> object:
         choice = await self._choose("yes", "no", "always", "edit", "later")
         if choice == "no":
             reason = (await self._line("Reason (optional)")).strip()
@@ -76,7 +78,7 @@ class Asker:
             edited = await self._fields(wait.schema, wait.input)
             self._say(words.indented(words.fields(edited)))
             if await self._choose("yes", "no", lead="Approve with this input? ") == "no":
-                return await self._verdict(wait)
+                return await self._approval(wait)
             return {"approved": True, "input": edited}
         return {"approved": True, "remember": True} if choice == "always" else True
 
@@ -85,7 +87,7 @@ class Asker:
         if choice != "done":
             return choice
         text = await self._line(f"Its output ({words.type_name(wait.schema)})")
-        return {"output": _typed(text, wait.schema) if text else None}
+        return {"output": _parse_field(text, wait.schema) if text else None}
 
     async def _question(self, wait: Wait, answer: Callable[[object], Awaitable[object]]) -> None:
         schema = wait.schema or {}
@@ -98,15 +100,17 @@ class Asker:
         text = (await self._line(f"Answer ({kind}; empty for later)")).strip()
         if not text:
             raise _Later
-        await give(_YES_OR_NO.get(text.lower(), text) if is_boolean else text, wait, answer)
+        await answer_with_text(
+            _YES_OR_NO.get(text.lower(), text) if is_boolean else text, wait, answer
+        )
 
     async def _fields(self, schema: dict[str, Any] | None, known: dict[str, Any]) -> dict[str, Any]:
-        """An object, field by field. An empty line keeps what there is."""
+        """Prompt for an object field by field. An empty line keeps the current value."""
         fields, value = (schema or {}).get("properties", {}), dict(known)
         for name in {**known, **fields}:
             now = f" [{words.brief(known[name], 50)}]" if name in known else ""
             if text := await self._line(f"{name} ({words.type_name(fields.get(name))}){now}"):
-                value[name] = _typed(text, fields.get(name))
+                value[name] = _parse_field(text, fields.get(name))
         return value
 
     async def _choose(self, *choices: str, lead: str = "") -> str:
@@ -129,13 +133,13 @@ class Asker:
             self._say("" if self._view.is_stopping else "(no longer needed here)", "dim")
             raise
         if line is None:
-            self._has_left = True
+            self._input_ended = True
             self._say()
             raise _Later
         return line
 
 
-def _typed(text: str, schema: Any) -> Any:
+def _parse_field(text: str, schema: Any) -> Any:
     types = types_of(schema)
     if "string" in types and not (text == "null" and "null" in types):
         return text

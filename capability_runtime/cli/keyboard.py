@@ -1,4 +1,4 @@
-"""The terminal's input: whether it is ours, its echo, and a line of it."""
+"""The terminal's input: whether this process may read it, its echo, and reading a line."""
 
 import asyncio
 import os
@@ -11,18 +11,18 @@ if sys.platform != "win32":
 
 
 def is_ours() -> bool:
-    """Whether stdin is a terminal that we may read. A background job would be stopped for it."""
+    """Return whether stdin is a terminal that may be read. A background job would be stopped."""
     if sys.platform == "win32" or not (sys.stdin and sys.stdin.isatty()):
         return False
     try:
         return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
-    except OSError:  # it controls no job of ours
+    except OSError:  # it is not this process's controlling terminal
         return True
 
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """An echoed key would move the cursor, and leave a piece of the live tree behind."""
+    """Turn off the echo, since an echoed key would leave part of the live tree behind."""
     had_echo = _set_echo(False)
     try:
         yield
@@ -32,7 +32,7 @@ def muted() -> Iterator[None]:
 
 
 def _set_echo(wanted: bool) -> bool:
-    """Returns whether it was on."""
+    """Turn the echo on or off, and return whether it was on."""
     if sys.platform != "win32" and is_ours():
         with suppress(termios.error):
             modes = termios.tcgetattr(sys.stdin)
@@ -44,14 +44,14 @@ def _set_echo(wanted: bool) -> bool:
 
 
 def discard() -> None:
-    """Drops what has been typed and not read."""
+    """Drop what has been typed but not read."""
     if sys.platform != "win32":
         with suppress(termios.error):
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 async def read_line() -> str | None:
-    """`None` for Ctrl-D. Unlike `input`, this can be called off."""
+    """Read a line, or return `None` for Ctrl-D. Unlike `input`, this can be cancelled."""
     loop, fd, typed = asyncio.get_running_loop(), sys.stdin.fileno(), asyncio.Event()
     loop.add_reader(fd, typed.set)
     try:

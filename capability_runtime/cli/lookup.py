@@ -1,27 +1,98 @@
-"""Finds what a person means: a manifest's entry, a run or a wait by its prefix."""
+"""Interprets what a person types: values, and the names of capabilities, runs and waits."""
 
+import json
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NoReturn, TypeVar
 
 from capability_runtime import (
     CapabilityDescriptor,
     ConfigError,
+    InvalidInputError,
     ManifestError,
     NotFoundError,
     Runtime,
     Wait,
 )
-from capability_runtime.cli.invocation import Invocation
-from capability_runtime.cli.values import as_utf8
+from capability_runtime.cli.invocation import Invocation, as_utf8
 from capability_runtime.journal import RunInfo
 from capability_runtime.services.sessions.names import check_session_name
 
+T = TypeVar("T")
+
 _UUID_START = re.compile(r"[0-9a-f]{8}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def budget_of(pairs: Sequence[str] | None) -> dict[str, float] | None:
+    """Parse the values of `--budget`. Raises `ConfigError` for one that is not KEY=NUMBER."""
+    budget: dict[str, float] = {}
+    for pair in pairs or ():
+        key, _, text = pair.partition("=")
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise ConfigError(f"--budget {pair}: write it as key=number, such as tokens=50000")
+        budget[key] = int(number) if number.is_integer() else number
+    return budget or None
+
+
+def seconds_of(age: str) -> float:
+    """Parse an age such as `30d`. Raises `ConfigError` if it has no number or no unit."""
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", "0s" if age == "0" else age):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise ConfigError(
+        f"--older-than {age}: answer_with_text a number and a unit (s, m, h, d, w), such as 30d"
+    )
+
+
+def json_or_text(text: str) -> Any:
+    """Parse text as JSON, or return it unchanged if it is not JSON."""
+    try:
+        return json.loads(text, parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def types_of(schema: Any) -> set[str]:
+    """Return the JSON types that a schema names directly or in its alternatives."""
+    if not isinstance(schema, dict):
+        return set()
+    named = schema.get("type", [])
+    types = {named} if isinstance(named, str) else set(named)
+    if any(isinstance(choice, str) for choice in schema.get("enum", ())):
+        types.add("string")
+    return types.union(*map(types_of, (*schema.get("anyOf", ()), *schema.get("oneOf", ()))))
+
+
+async def answer_with_text(
+    text: str, wait: Wait | None, answer: Callable[[object], Awaitable[T]]
+) -> T:
+    """Answer with `text` parsed as JSON or, if a question refuses that, with the text itself."""
+    value = json_or_text(text)
+    try:
+        return await answer(value)
+    except InvalidInputError as first_error:
+        if wait is None or wait.kind != "question" or isinstance(value, str):
+            raise
+        try:
+            return await answer(text)
+        except InvalidInputError:
+            if "string" in types_of(wait.schema):
+                raise
+            raise first_error from None
 
 
 def load(cli: Invocation, runtime: Runtime, *manifests: str) -> None:
-    """Raises every problem that the manifests have."""
+    """Load manifests into the runtime. Raises `ManifestError` with every problem they have."""
     cli.streams.divert()  # loading imports the user's code
     for manifest in manifests:
         runtime.load(manifest)
@@ -30,7 +101,7 @@ def load(cli: Invocation, runtime: Runtime, *manifests: str) -> None:
 
 
 async def load_remembered(cli: Invocation, runtime: Runtime, run_id: str, *, needed: bool) -> None:
-    """Loads a run's manifests. Unless they are `needed`, its pinned specs serve without them."""
+    """Load a run's manifests. Unless they are `needed`, its pinned specs can do without them."""
     manifests = list(map(str, await runtime.manifests(run_id, owner=cli.scope)))
     if needed and not manifests:
         raise ConfigError(
@@ -45,15 +116,15 @@ async def load_remembered(cli: Invocation, runtime: Runtime, run_id: str, *, nee
 
 
 def obvious_entry(capabilities: Sequence[CapabilityDescriptor]) -> str | None:
-    """The only public workflow; or else, of the largest kind, the only one that nothing calls."""
-    public = [it for it in capabilities if it.visibility == "public"]
-    called = {id for it in capabilities for id in it.dependencies if id != it.id}
-    uncalled = [it for it in public if it.id not in called]
+    """Return the capability to run by default, or `None` if there is no single candidate."""
+    public = [each for each in capabilities if each.visibility == "public"]
+    called = {id for each in capabilities for id in each.dependencies if id != each.id}
+    uncalled = [each for each in public if each.id not in called]
     for candidates in (
         public,
         uncalled,
-        [it for it in public if it.kind == "workflow"],
-        [it for it in uncalled if it.kind != "function"],
+        [each for each in public if each.kind == "workflow"],
+        [each for each in uncalled if each.kind != "function"],
     ):
         if len(candidates) == 1:
             return candidates[0].id
@@ -61,11 +132,12 @@ def obvious_entry(capabilities: Sequence[CapabilityDescriptor]) -> str | None:
 
 
 def find_entry(runtime: Runtime, manifest: str, id: str | None) -> str:
-    public = [it.id for it in runtime.list_capabilities(visibility="public")]
+    """Return the id of the public capability to run. Raises `ConfigError` if that is unclear."""
+    public = [each.id for each in runtime.list_capabilities(visibility="public")]
     if id is None and (id := obvious_entry(runtime.list_capabilities())) is None:
         if not public:
             raise ConfigError(f"{manifest} has no public capability to run")
-        raise ConfigError(f"say what to run, after the manifest: {_some(public, 20)}")
+        raise ConfigError(f"say what to run, after the manifest: {_list_some(public, 20)}")
     if id not in public:
         runtime.describe(id)  # raises, with a suggestion, if there is no such thing
         raise ConfigError(f"'{id}' is internal: only other capabilities may call it")
@@ -73,24 +145,25 @@ def find_entry(runtime: Runtime, manifest: str, id: str | None) -> str:
 
 
 def find_agent(runtime: Runtime, manifest: str, id: str | None) -> str:
+    """Return the id of the public agent to talk to. Raises `ConfigError` if that is unclear."""
     agents = runtime.list_capabilities(kind="agent", visibility="public")
     if not agents:
         raise ConfigError(f"{manifest} has no public agent to talk to")
-    names = [it.id for it in agents]
+    names = [agent.id for agent in agents]
     if id is None and (id := obvious_entry(agents)) is None:
-        raise ConfigError(f"say which agent, after the manifest: {_some(names, 20)}")
+        raise ConfigError(f"say which agent, after the manifest: {_list_some(names, 20)}")
     if find_entry(runtime, manifest, id) not in names:
-        raise ConfigError(f"'{id}' is not an agent; these are: {_some(names, 20)}")
+        raise ConfigError(f"'{id}' is not an agent; these are: {_list_some(names, 20)}")
     return id
 
 
 async def find_session(
-    cli: Invocation, runtime: Runtime, name: str | None, go_on: bool
+    cli: Invocation, runtime: Runtime, name: str | None, use_latest: bool
 ) -> str | None:
-    """The session that `--session` or `--continue` means, which need not exist yet."""
-    if go_on and name is not None:
+    """Return the session that `--session` or `--continue` means, which need not exist yet."""
+    if use_latest and name is not None:
         raise ConfigError("--session and --continue both name a session; give one")
-    if go_on:
+    if use_latest:
         if latest := await runtime.sessions.latest(owner=cli.owner):
             return latest.id
         cli.streams.say("note: this folder has no session yet; starting one", "dim")
@@ -102,10 +175,11 @@ async def find_session(
         return name
     ids = dict.fromkeys(info.id for info in await runtime.sessions.list(owner=cli.owner))
     alike = [id for id in ids if id == name or (id.startswith(name) and _UUID.fullmatch(id))]
-    return _meant(name, alike, "session") or name
+    return _unique_match(name, alike, "session") or name
 
 
 async def stored(cli: Invocation, runtime: Runtime, run_id: str) -> RunInfo | None:
+    """Return a run's info, or `None` if the command's owner has no such run."""
     try:
         return await runtime.info(run_id, owner=cli.scope)
     except NotFoundError:
@@ -113,45 +187,46 @@ async def stored(cli: Invocation, runtime: Runtime, run_id: str) -> RunInfo | No
 
 
 async def find_run(cli: Invocation, runtime: Runtime, prefix: str) -> RunInfo:
+    """Return the run with this id or unique prefix. Raises `NotFoundError` if there is none."""
     is_possible = prefix and prefix.isprintable()
     runs = await runtime.runs(owner=cli.scope, prefix=prefix) if is_possible else []
     by_id = {run.run_id: run for run in runs}
-    if id := _meant(prefix, list(by_id), "run"):
+    if id := _unique_match(prefix, list(by_id), "run"):
         return by_id[id]
     raise NotFoundError(f"there is no run '{prefix}' in {cli.place}; `caprt runs` lists them")
 
 
 async def find_wait(runtime: Runtime, run_id: str, name: str) -> Wait | None:
-    """By its id, its path, its path's end, what it is about, or its id's start."""
+    """Find an open wait by its id, its path, its path's end, its capability or its id's start."""
     waits = {wait.id: wait for wait in await runtime.waits(run_id)}
     if name in waits or not name:
         return waits.get(name)
     end = re.compile(rf"(^|/){re.escape(name)}(\[\d+\])?\Z")
-    found = [it for it in waits.values() if it.path == name]
-    found = found or [it for it in waits.values() if end.search(it.path)]
-    found = found or [it for it in waits.values() if it.capability == name]
+    found = [wait for wait in waits.values() if wait.path == name]
+    found = found or [wait for wait in waits.values() if end.search(wait.path)]
+    found = found or [wait for wait in waits.values() if wait.capability == name]
     if len(found) > 1:
-        some = _some([f"{it.id} at {it.path}" for it in found], 5)
+        some = _list_some([f"{wait.id} at {wait.path}" for wait in found], 5)
         raise ConfigError(f"'{name}' could be more than one wait; give an id or a path: {some}")
     if found:
         return found[0]
-    id = _meant(name, [id for id in waits if id.startswith(name)], "wait")
+    id = _unique_match(name, [id for id in waits if id.startswith(name)], "wait")
     return waits[id] if id else None
 
 
 def memory_place(cli: Invocation) -> str:
-    """Where sessions and skills are kept: with the runs, unless those are in a SQLite `--store`."""
+    """Return where sessions and skills are kept: with the runs, unless those are in SQLite."""
     return cli.state_folder if cli.place.startswith("sqlite:") else cli.place
 
 
-def _meant(prefix: str, matches: list[str], noun: str) -> str | None:
+def _unique_match(prefix: str, matches: list[str], noun: str) -> str | None:
     if prefix in matches:
         return prefix
     if len(matches) > 1:
-        raise ConfigError(f"'{prefix}' begins more than one {noun} id: {_some(matches, 5)}")
+        raise ConfigError(f"'{prefix}' begins more than one {noun} id: {_list_some(matches, 5)}")
     return matches[0] if matches else None
 
 
-def _some(names: list[str], limit: int) -> str:
+def _list_some(names: list[str], limit: int) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

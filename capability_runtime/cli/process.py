@@ -10,19 +10,17 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 _LINGER_S = 0.5
 
 
-def prepare() -> None:
-    """Mends the standard streams that the process was started with."""
+def repair_streams() -> None:
+    """Repair the standard streams that the process was started with."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)  # it was closed, and the journal must not take its place
     os.close(fd)
@@ -30,30 +28,25 @@ def prepare() -> None:
         sys.stdout.reconfigure(errors="replace")  # for help under the C locale
 
 
-def blocking(command: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    """Like `asyncio.run`, but that would wait for every thread that a function left behind."""
-
-    @wraps(command)
-    def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        loop = asyncio.new_event_loop()
-        main = loop.create_task(command(*args, **kwargs))
-        main.add_done_callback(lambda task: task.cancelled() or task.exception())
-        try:
-            return loop.run_until_complete(main)
-        finally:
-            if tasks := asyncio.all_tasks(loop):
-                for task in tasks:
-                    task.cancel()
-                loop.run_until_complete(asyncio.wait(tasks, timeout=_LINGER_S))
-            loop.run_until_complete(loop.shutdown_asyncgens())
-            loop.close()
-
-    return run
+def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Act like `asyncio.run`, but do not wait for threads that a function has left behind."""
+    loop = asyncio.new_event_loop()
+    main = loop.create_task(coroutine)
+    main.add_done_callback(lambda task: task.cancelled() or task.exception())
+    try:
+        return loop.run_until_complete(main)
+    finally:
+        if tasks := asyncio.all_tasks(loop):
+            for task in tasks:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(tasks, timeout=_LINGER_S))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()
 
 
 @contextmanager
 def on_stop_signals(handle: Callable[[], object]) -> Iterator[None]:
-    """Not the loop's own handlers, which a function that blocks the loop would silence."""
+    """Call `handle` on a stop signal, even while a function blocks the event loop."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         numbers.append(signal.SIGHUP)
@@ -67,13 +60,14 @@ def on_stop_signals(handle: Callable[[], object]) -> Iterator[None]:
 
 @contextmanager
 def stopping() -> Iterator[anyio.CancelScope]:
-    """A scope to enter, which a stop signal cancels. A second signal ends the process at once."""
-    loop, scope, signals = asyncio.get_running_loop(), anyio.CancelScope(), list[None]()
+    """Yield a scope that a stop signal cancels. A second signal ends the process at once."""
+    loop, scope, is_stopping = asyncio.get_running_loop(), anyio.CancelScope(), False
 
     def stop() -> None:
-        if signals:
+        nonlocal is_stopping
+        if is_stopping:
             os._exit(130)  # no worse for the journal than a crash
-        signals.append(None)
+        is_stopping = True
         loop.call_soon_threadsafe(scope.cancel)
 
     with on_stop_signals(stop):
@@ -82,7 +76,7 @@ def stopping() -> Iterator[anyio.CancelScope]:
 
 @contextmanager
 def on_ctrl_c(handle: Callable[[], object] | None) -> Iterator[None]:
-    """Gives Ctrl-C another meaning than the other stop signals have. `None` leaves it be."""
+    """Handle Ctrl-C differently from the other stop signals. `None` changes nothing."""
     before = signal.getsignal(signal.SIGINT)
     signal.signal(signal.SIGINT, (lambda *_: handle()) if handle else before)
     try:
@@ -91,12 +85,14 @@ def on_ctrl_c(handle: Callable[[], object] | None) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def leave(status: int) -> None:
-    """Ends the process if a thread would keep Python from doing so."""
+def exit_despite_threads(status: int) -> None:
+    """End the process now if an abandoned thread would keep Python from exiting."""
     deadline = time.monotonic() + _LINGER_S
     for thread in threading.enumerate():
         if not thread.daemon and thread is not threading.current_thread():
             thread.join(max(0, deadline - time.monotonic()))
             if thread.is_alive():
+                # Python runs exit hooks only after it has joined every thread, and has no public
+                # way to skip that. The hooks flush spans, logs and the user's own buffers.
                 atexit._run_exitfuncs()
                 os._exit(status)

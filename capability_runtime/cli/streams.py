@@ -1,4 +1,4 @@
-"""stdout and stderr: one stays exact, and neither lets foreign text command a terminal."""
+"""stdout and stderr. Results stay exact, and no foreign text can control a terminal."""
 
 import codecs
 import errno
@@ -22,16 +22,27 @@ _ASCII |= dict(zip("⠋⠙⠹⠸⠼⠴⠦⠧", "|/-\\|/-\\", strict=True))
 
 
 def safe(text: str) -> str:
-    """Control characters are spelled out, in a way that keeps JSON valid."""
+    """Escape control characters, in a way that keeps JSON valid."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def styled(text: str, style: str = "") -> Text:
+    """Return foreign text as a `Text` that is safe to print."""
     return Text(safe(text), style)
 
 
-class _Outlet(io.TextIOBase):
-    """Our own copy of a standard stream. A failed write is noted, and never stops a run."""
+def warning_line(message: str) -> Text:
+    """Return a message styled as a warning."""
+    return Text.assemble(("warning: ", "yellow"), styled(message))
+
+
+def error_line(message: str) -> Text:
+    """Return a message styled as an error."""
+    return Text.assemble(("error: ", "bold red"), styled(message))
+
+
+class _StandardStream(io.TextIOBase):
+    """A private copy of a standard stream. A failed write is noted, and never stops a run."""
 
     def __init__(self, stream: TextIO | None) -> None:
         self._fd = os.dup(stream.fileno()) if stream else os.open(os.devnull, os.O_WRONLY)
@@ -64,22 +75,24 @@ class _Outlet(io.TextIOBase):
         super().close()
 
 
-_SAID_BY_COMMANDS = ("skill.skipped", "run.stopped")
+_REPORTED_BY_COMMANDS = ("skill.skipped", "run.stopped")
 
 
 class Streams:
+    """The command's output. `page` prints styled text on stdout, and `console` on stderr."""
+
     def __init__(self, cleanup: ExitStack) -> None:
-        self.out = cleanup.enter_context(_Outlet(sys.stdout))
-        self.err = cleanup.enter_context(_Outlet(sys.stderr))
+        self.out = cleanup.enter_context(_StandardStream(sys.stdout))
+        self.err = cleanup.enter_context(_StandardStream(sys.stderr))
         self.page, self.console = _console(self.out), _console(self.err)
         self._cleanup = cleanup
-        self._prints: _Prints | None = None
-        logger, handler = logging.getLogger("capability_runtime"), _Warnings(self)
+        self._prints: _CapturedOutput | None = None
+        logger, handler = logging.getLogger("capability_runtime"), _WarningHandler(self)
         logger.addHandler(handler)
         cleanup.callback(logger.removeHandler, handler)
 
     def emit(self, value: object) -> None:
-        """Text as text, and anything else as JSON."""
+        """Write a result to stdout: text as it is, and anything else as JSON."""
         if isinstance(value, str):
             text = value if value.endswith("\n") else value + "\n"
             self.out.write(safe(text) if self.out.isatty() else text)
@@ -87,16 +100,18 @@ class Streams:
             self.emit_json(value)
 
     def emit_json(self, value: object, indent: int | None = 2) -> None:
+        """Write a value to stdout as JSON."""
         self.emit(json.dumps(value, ensure_ascii=False, indent=indent))
 
     def say(self, text: str | Text = "", style: str = "", end: str = "\n") -> None:
+        """Write a message for a person to stderr."""
         self.console.print(styled(text, style) if isinstance(text, str) else text, end=end)
 
     def divert(self) -> None:
-        """From now on, what the user's code and its child processes print goes to stderr."""
+        """From now on, send what the user's code and its child processes print to stderr."""
         if self._prints:
             return
-        self._prints = _Prints(self)
+        self._prints = _CapturedOutput(self)
         text = io.TextIOWrapper(self._prints, "utf-8", "backslashreplace", write_through=True)
         self._cleanup.enter_context(redirect_stdout(text))
         self._cleanup.enter_context(redirect_stderr(text))
@@ -106,8 +121,8 @@ class Streams:
         os.dup2(self.err.fileno(), 1)
 
     @contextmanager
-    def prints_held(self) -> Iterator["_Prints"]:
-        """Keeps those prints back, for whoever is drawing on the terminal to let out."""
+    def prints_held(self) -> Iterator["_CapturedOutput"]:
+        """Buffer those prints, so that the code that draws on the terminal can place them."""
         self.divert()
         assert self._prints
         self._prints.is_held = True
@@ -119,7 +134,7 @@ class Streams:
                 self.say(rest.removesuffix("\n"))
 
 
-class _Warnings(logging.Handler):
+class _WarningHandler(logging.Handler):
     """Shows what the runtime logs, such as a failing service, among the command's own warnings."""
 
     def __init__(self, streams: Streams) -> None:
@@ -127,12 +142,12 @@ class _Warnings(logging.Handler):
         self._streams = streams
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not (message := record.getMessage()).startswith(_SAID_BY_COMMANDS):
-            self._streams.say(Text.assemble(("warning: ", "yellow"), styled(message)))
+        if not (message := record.getMessage()).startswith(_REPORTED_BY_COMMANDS):
+            self._streams.say(warning_line(message))
 
 
-class _Prints(io.BytesIO):
-    """What lies beneath `sys.stdout` and `sys.stderr` while the user's code runs."""
+class _CapturedOutput(io.BytesIO):
+    """The buffer beneath `sys.stdout` and `sys.stderr` while the user's code runs."""
 
     def __init__(self, streams: Streams) -> None:
         self.is_held = False

@@ -15,11 +15,12 @@ _EXPORTER = "OTEL_TRACES_EXPORTER"
 _SWITCHES = (_EXPORTER, "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _PROTOCOLS = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_WAY_OUT = f"To go without spans, set {_EXPORTER}=none."
+_HOW_TO_DISABLE = f"To go without spans, set {_EXPORTER}=none."
 _QUEUE_SIZE = 65_536  # a quick loop ends spans faster than they are sent, and a full queue drops
 
 
 def tracing_from_environment() -> Tracing | None:
+    """Configure tracing from OpenTelemetry's own environment variables, if they ask for it."""
     switch = next(filter(_setting, _SWITCHES), None)
     if not switch or _setting(_EXPORTER) == "none" or _setting("OTEL_SDK_DISABLED") == "true":
         return None
@@ -27,14 +28,14 @@ def tracing_from_environment() -> Tracing | None:
         require_extra("opentelemetry.sdk.trace", "otel")
         provider = _provider()
     except (ConfigError, ValueError) as error:
-        raise ConfigError(f"{switch} asks for spans, but {error}\n{_WAY_OUT}") from None
+        raise ConfigError(f"{switch} asks for spans, but {error}\n{_HOW_TO_DISABLE}") from None
     _join_callers_trace()
     content = _setting(_CONTENT) in ("true", "span_only", "span_and_event")
     return Tracing(provider=provider, content=content)
 
 
 def _provider() -> "TracerProvider":
-    """It sends what it still holds when the process exits."""
+    """Create a provider, which sends the spans that it still holds when the process exits."""
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -70,7 +71,7 @@ def _exporter(name: str) -> "SpanExporter":
 
 
 def _join_callers_trace() -> None:
-    """A traced program, such as a CI job, names its current span to the processes it starts."""
+    """Join the trace that a parent process, such as a CI job, has named in TRACEPARENT."""
     from opentelemetry import context
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 

@@ -218,6 +218,11 @@ class CallTree:
         node.active_s = self.active_s(node, event.ts)
         if isinstance(event, ev.CallFinished):
             node.result = event
+        if isinstance(event, ev.ItemFinished) and (loop := node.parent):
+            loop.running_items.pop(node.path, None)
+            loop.finished_items.add(node.path)
+            failed = loop.failed_items
+            (failed.add if event.status == "failed" else failed.discard)(node.path)
         if node.status == "abandoned":
             node.error, node.error_code = event.error or node.error, event.error_code
             return  # whatever the step around it says, the function may still have acted
@@ -225,11 +230,6 @@ class CallTree:
         node.metadata |= clone(event.metadata or {})
         if not isinstance(event, ev.ItemFinished):
             node.output = clone(event.output)
-        elif loop := node.parent:
-            loop.running_items.pop(node.path, None)
-            loop.finished_items.add(node.path)
-            failed = loop.failed_items
-            (failed.add if event.status == "failed" else failed.discard)(node.path)
         if isinstance(event, ev.CallFinished):
             node.traceback = event.traceback
         if isinstance(event, ev.ModelFinished) and event.usage and node.parent:

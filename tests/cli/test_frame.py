@@ -1,15 +1,14 @@
 """The live tree, drawn from events."""
 
 from capability_runtime import journal as ev
-from capability_runtime.cli.display.frame import draw
-from capability_runtime.cli.display.progress import Progress
+from capability_runtime.cli.display.progress import Progress, draw
 
 
 def frame(*events, height=12):
     progress = Progress()
     for event in (ev.RunStarted("w", "w", {}), *events):
         progress.apply(event)
-    return [row.plain for row in draw(progress.root, 70, height, is_moving=True)]
+    return [row.plain for row in draw(progress, progress.tree.root, 70, height, is_moving=True)]
 
 
 def test_ten_thousand_items_fit_a_small_terminal():

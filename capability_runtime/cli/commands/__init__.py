@@ -1,1 +1,1 @@
-"""One function for each command. Its docstring is its help."""
+"""Each command is one function, whose docstring is its help."""

@@ -11,13 +11,19 @@ from rich.text import Text
 
 from capability_runtime import ConfigError
 from capability_runtime.cli import lookup
-from capability_runtime.cli.display import talk, words
-from capability_runtime.cli.display.table import table
-from capability_runtime.cli.invocation import Json, Owner, StateDir, StoreUrl, flag, invocation
-from capability_runtime.cli.process import blocking
+from capability_runtime.cli.display import words
+from capability_runtime.cli.display.conversation import session_lines
+from capability_runtime.cli.display.words import table
+from capability_runtime.cli.invocation import (
+    STATE,
+    Invocation,
+    as_utf8,
+    flag,
+    subcommand,
+)
 from capability_runtime.cli.streams import styled
-from capability_runtime.cli.values import as_utf8
 from capability_runtime.services.sessions import Session, SessionInfo
+from capability_runtime.textfiles import private_opener
 
 app = typer.Typer(help="Look at, branch and mend chat sessions.")
 
@@ -27,24 +33,20 @@ Id = Annotated[
 
 
 @app.command("list")
-@blocking
-async def list_(
-    context: typer.Context,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
-) -> None:
+@subcommand(*STATE, "as_json")
+async def list_(cli: Invocation) -> None:
     """List sessions, the last one used first."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     stored = await cli.runtime().sessions.stored(cli.scope)
     found = list(map(SessionInfo.of, stored))
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json([asdict(info) for info in found])
     elif not found:
         cli.streams.say(f"No sessions in {lookup.memory_place(cli)}.")
     else:
-        rows = [(it.id, words.age(time.time() - it.updated_at), it.owner, it.title) for it in found]
+        rows = [
+            (info.id, words.age(time.time() - info.updated_at), info.owner, info.title)
+            for info in found
+        ]
         table(cli.streams, ["SESSION", "UPDATED", "OWNER", "FIRST MESSAGE"], rows)
     folders: dict[tuple[str, str | None], list[str]] = {}
     for session in stored:
@@ -55,28 +57,23 @@ async def list_(
 
 
 @app.command()
-@blocking
+@subcommand(*STATE, "as_json")
 async def show(
-    context: typer.Context,
+    cli: Invocation,
     session: Id,
     at: Annotated[
         str | None, typer.Option(metavar="ENTRY", help="The conversation that leads to this entry.")
     ] = None,
     whole: Annotated[bool, flag("--all", help="Tools' arguments and results in full.")] = False,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """Show a conversation with its entries' ids, and where its other branches end."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     found = await cli.runtime().sessions.get(as_utf8(session), at=at, owner=cli.scope)
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json(found.to_dict())
         return
     page = cli.streams.page
     width = max(page.width - 10, 20)
-    for id, lines in talk.transcript(found.conversation, width, whole=whole):
+    for id, lines in session_lines(found.conversation, width, whole=whole):
         if cli.streams.out.isatty():
             lines = [part for line in lines for part in line.wrap(page, width, no_wrap=False)]
         margins = [styled(f"{id:8}  ", "dim"), *[Text(" " * 10)] * (len(lines) - 1)]
@@ -90,7 +87,7 @@ async def show(
 
 
 def _other_ends(session: Session) -> Iterator[dict[str, Any]]:
-    """The messages outside the conversation that no other message follows."""
+    """Yield the messages outside the conversation that no other message follows."""
     followed = {entry["id"] for entry in session.conversation}
     for entry in reversed(session.entries):
         if entry["type"] == "message" and entry["id"] not in followed:
@@ -101,34 +98,33 @@ def _other_ends(session: Session) -> Iterator[dict[str, Any]]:
 
 
 @app.command()
-@blocking
+@subcommand(*STATE, "as_json")
 async def search(
-    context: typer.Context,
+    cli: Invocation,
     terms: Annotated[list[str], typer.Argument(metavar="WORD...", help="In any letter case.")],
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most N.")] = 50,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """Find the messages, in any branch, that hold all these words."""
-    cli, text = invocation(context, state_dir, store, owner, as_json), as_utf8(" ".join(terms))
+    text = as_utf8(" ".join(terms))
     found = await cli.runtime().sessions.search(text, limit=limit + 1, owner=cli.scope)
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json([asdict(hit) for hit in found[:limit]])
     elif not found:
         cli.streams.say("No message has all of these words.")
     else:
-        rows = [(it.session_id, it.owner, it.entry_id, it.role, it.excerpt) for it in found[:limit]]
+        rows = [
+            (hit.session_id, hit.owner, hit.entry_id, hit.role, hit.excerpt)
+            for hit in found[:limit]
+        ]
         table(cli.streams, ["SESSION", "OWNER", "ENTRY", "ROLE", "TEXT"], rows)
     if len(found) > limit:
         cli.streams.say("There are more; --limit N shows them.", "dim")
 
 
 @app.command()
-@blocking
+@subcommand(*STATE, "as_json")
 async def branch(
-    context: typer.Context,
+    cli: Invocation,
     session: Id,
     entry: Annotated[
         str, typer.Argument(metavar="ENTRY", help="An entry's id, as `sessions show` prints it.")
@@ -139,27 +135,22 @@ async def branch(
     name: Annotated[
         str | None, typer.Option("--as", metavar="ID", help="Make the branch a new session.")
     ] = None,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """Go back to an entry, so that the next turn follows it. Nothing is deleted."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     edit, name = edit and as_utf8(edit), name and as_utf8(name)
     made = await cli.runtime().sessions.branch(
         as_utf8(session), entry, edit=edit, name=name, owner=cli.scope
     )
     after = entry if edit is None else made.leaf
     cli.streams.say(f"The next turn of session {made.id} follows entry {after}.")
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json(made.to_dict())
 
 
 @app.command()
-@blocking
+@subcommand(*STATE)
 async def export(
-    context: typer.Context,
+    cli: Invocation,
     session: Id,
     format: Annotated[
         Literal["markdown", "json", "jsonl"] | None,
@@ -168,12 +159,9 @@ async def export(
     path: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="In place of stdout.")
     ] = None,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """Write a session as Markdown, as chat messages, or whole."""
-    cli, suffix = invocation(context, state_dir, store, owner), os.path.splitext(path or "")[1]
+    suffix = os.path.splitext(path or "")[1]
     format = format or ("json" if suffix == ".json" else "jsonl" if suffix == ".jsonl" else None)
     sessions = cli.runtime().sessions
     text = await sessions.export(as_utf8(session), format or "markdown", owner=cli.scope)
@@ -181,7 +169,7 @@ async def export(
         cli.streams.emit(text)
         return
     try:
-        with open(str(path), "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(str(path), "wb", opener=private_opener) as file:
             file.write(text.encode())
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}") from None
@@ -189,40 +177,24 @@ async def export(
 
 
 @app.command()
-@blocking
-async def repair(
-    context: typer.Context,
-    session: Id,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
-) -> None:
+@subcommand(*STATE, "as_json")
+async def repair(cli: Invocation, session: Id) -> None:
     """Drop the lines that cannot be read, and join the rest. The old file is kept."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     done = await cli.runtime().sessions.repair(as_utf8(session), owner=cli.scope)
     for problem in done.problems:
         cli.streams.say(f"line {problem.line}: {problem.message}")
     kept = f" The old file is {done.backup}" if done.backup else ""
     mended = f"Mended {words.count(len(done.problems), 'problem')}.{kept}"
     cli.streams.say(mended if done.problems else "Nothing is wrong with this session.")
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json(asdict(done))
 
 
 @app.command()
-@blocking
-async def delete(
-    context: typer.Context,
-    session: Id,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
-) -> None:
+@subcommand(*STATE, "as_json")
+async def delete(cli: Invocation, session: Id) -> None:
     """Remove a session. Each run's journal still has its own turn."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     id = await cli.runtime().sessions.delete(as_utf8(session), owner=cli.scope)
     cli.streams.say(f"Deleted session {id}.")
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json({"deleted": [id]})

@@ -9,20 +9,16 @@ from rich.text import Text
 from capability_runtime import Runtime
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
-from capability_runtime.cli.display.table import table
+from capability_runtime.cli.display.words import table
 from capability_runtime.cli.invocation import (
+    STATE,
     Exit,
     Invocation,
-    Json,
-    Owner,
-    StateDir,
-    StoreUrl,
+    as_utf8,
     flag,
-    invocation,
+    subcommand,
 )
-from capability_runtime.cli.process import blocking
 from capability_runtime.cli.streams import styled
-from capability_runtime.cli.values import as_utf8
 from capability_runtime.services.skills import Skill, Skills, SkillStats
 
 app = typer.Typer(help="List, judge, publish and remove skills.")
@@ -37,62 +33,43 @@ _SHOWN_RECORDS = 10
 
 
 @app.command("list")
-@blocking
+@subcommand(*STATE, "as_json")
 async def list_(
-    context: typer.Context,
+    cli: Invocation,
     status: Annotated[
         Literal["published", "draft"] | None, typer.Option(help="Only these.")
     ] = None,
     manifest: Manifest = None,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """List skills, with how their runs have ended."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli, manifest) as runtime:
         found = await runtime.skills.list(owner=cli.scope, status=status)
         await _print(cli, runtime.skills, found, f"No {status + ' ' if status else ''}skills")
 
 
 @app.command()
-@blocking
+@subcommand(*STATE, "as_json")
 async def search(
-    context: typer.Context,
+    cli: Invocation,
     text: Annotated[list[str], typer.Argument(metavar="TEXT", help="Words, as in a prompt.")],
     limit: Annotated[int, typer.Option(min=1, max=2**31, metavar="N", help="At most N.")] = 10,
     manifest: Manifest = None,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """Find skills as `skills: auto` does, drafts too, the best first."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli, manifest) as runtime:
         found = await runtime.skills.search(as_utf8(" ".join(text)), owner=cli.scope, limit=limit)
         await _print(cli, runtime.skills, found, "No such skills")
 
 
 @app.command()
-@blocking
-async def show(
-    context: typer.Context,
-    name: Name,
-    manifest: Manifest = None,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
-) -> None:
+@subcommand(*STATE, "as_json")
+async def show(cli: Invocation, name: Name, manifest: Manifest = None) -> None:
     """Show a skill, where it came from, and its latest runs."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli, manifest) as runtime:
         skill = await runtime.skills.get(name, owner=cli.scope)
         records = await runtime.skills.records(skill, owner=cli.scope)
         stats = await runtime.skills.stats(skill, owner=cli.scope)
-    if as_json:
+    if cli.as_json:
         more = {"stats": asdict(stats), "records": list(map(asdict, records))}
         cli.streams.emit_json(skill.to_dict() | more)
         return
@@ -114,49 +91,39 @@ async def show(
     if skill.body:
         cli.streams.page.print(styled(f"\n{skill.body}"))
     if rows := [
-        (words.moment(it.at), it.kind, _word(it.value), it.run_id, it.reason)
-        for it in records[-_SHOWN_RECORDS:]
+        (
+            words.moment(record.at),
+            record.kind,
+            _styled_state(record.value),
+            record.run_id,
+            record.reason,
+        )
+        for record in records[-_SHOWN_RECORDS:]
     ]:
         cli.streams.page.print()
         table(cli.streams, ("WHEN", "WHAT", "OUTCOME", "RUN", "REASON"), rows)
 
 
 @app.command()
-@blocking
-async def publish(
-    context: typer.Context,
-    name: Name,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
-) -> None:
+@subcommand(*STATE, "as_json")
+async def publish(cli: Invocation, name: Name) -> None:
     """Let agents be offered a draft."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli) as runtime:
-        _done(cli, await runtime.skills.publish(name, owner=cli.scope), "is published")
+        _report_change(cli, await runtime.skills.publish(name, owner=cli.scope), "is published")
 
 
 @app.command()
-@blocking
-async def demote(
-    context: typer.Context,
-    name: Name,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
-) -> None:
+@subcommand(*STATE, "as_json")
+async def demote(cli: Invocation, name: Name) -> None:
     """Make a skill a draft, which no agent is offered."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli) as runtime:
-        _done(cli, await runtime.skills.demote(name, owner=cli.scope), "is a draft")
+        _report_change(cli, await runtime.skills.demote(name, owner=cli.scope), "is a draft")
 
 
 @app.command()
-@blocking
+@subcommand(*STATE, "as_json")
 async def audit(
-    context: typer.Context,
+    cli: Invocation,
     name: Annotated[
         str | None, typer.Argument(metavar="NAME", help="Default: every learned skill.")
     ] = None,
@@ -165,42 +132,31 @@ async def audit(
     ] = None,
     dry_run: Annotated[bool, flag("--dry-run", help="Give the verdicts, and demote none.")] = False,
     manifest: Manifest = None,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> Exit:
     """Have a model judge skills against their runs, and demote the bad ones."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli, manifest) as runtime:
         verdicts = await runtime.skills.audit(
             name and as_utf8(name), owner=cli.scope, model=model, demote=not dry_run
         )
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json(list(map(asdict, verdicts)))
     elif verdicts:
-        rows = [(it.name, it.owner, _word(it.verdict), it.reason) for it in verdicts]
+        rows = [
+            (each.name, each.owner, _styled_state(each.verdict), each.reason) for each in verdicts
+        ]
         table(cli.streams, ("SKILL", "OWNER", "VERDICT", "REASON"), rows)
-        cli.streams.say(f"Demoted {words.count(sum(it.demoted for it in verdicts), 'skill')}.")
+        cli.streams.say(f"Demoted {words.count(sum(each.demoted for each in verdicts), 'skill')}.")
     else:
         cli.streams.say(f"No learned skills in {lookup.memory_place(cli)}.")
-    return Exit.FAILED if any(it.verdict == "unclear" for it in verdicts) else Exit.SUCCESS
+    return Exit.FAILED if any(each.verdict == "unclear" for each in verdicts) else Exit.SUCCESS
 
 
 @app.command()
-@blocking
-async def delete(
-    context: typer.Context,
-    name: Name,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
-) -> None:
+@subcommand(*STATE, "as_json")
+async def delete(cli: Invocation, name: Name) -> None:
     """Remove a skill, with its files and its counts."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     async with await _open(cli) as runtime:
-        _done(cli, await runtime.skills.delete(name, owner=cli.scope), "is deleted")
+        _report_change(cli, await runtime.skills.delete(name, owner=cli.scope), "is deleted")
 
 
 async def _open(cli: Invocation, manifest: str | None = None) -> Runtime:
@@ -212,7 +168,7 @@ async def _open(cli: Invocation, manifest: str | None = None) -> Runtime:
     return runtime
 
 
-def _done(cli: Invocation, skill: Skill, outcome: str) -> None:
+def _report_change(cli: Invocation, skill: Skill, outcome: str) -> None:
     cli.streams.say(f"Skill {skill.name} {outcome}.")
     if cli.as_json:
         cli.streams.emit_json(skill.to_dict())
@@ -221,7 +177,9 @@ def _done(cli: Invocation, skill: Skill, outcome: str) -> None:
 async def _print(cli: Invocation, skills: Skills, found: list[Skill], none: str) -> None:
     pairs = [(skill, await skills.stats(skill, owner=cli.scope)) for skill in found]
     if cli.as_json:
-        cli.streams.emit_json([it.to_dict() | {"stats": asdict(stats)} for it, stats in pairs])
+        cli.streams.emit_json(
+            [skill.to_dict() | {"stats": asdict(stats)} for skill, stats in pairs]
+        )
     elif found:
         heads = ("SKILL", "STATUS", "SOURCE", "USES", "FAILED", "OWNER", "DESCRIPTION")
         table(cli.streams, heads, [_row(*pair) for pair in pairs])
@@ -231,8 +189,15 @@ async def _print(cli: Invocation, skills: Skills, found: list[Skill], none: str)
 
 def _row(skill: Skill, stats: SkillStats) -> list[Text | str | None]:
     counts = (f"{stats.uses:,}", f"{stats.failures:,}")
-    return [skill.name, _word(skill.status), skill.source, *counts, skill.owner, skill.description]
+    return [
+        skill.name,
+        _styled_state(skill.status),
+        skill.source,
+        *counts,
+        skill.owner,
+        skill.description,
+    ]
 
 
-def _word(state: str) -> Text:
+def _styled_state(state: str) -> Text:
     return styled(state, _STYLES.get(state, ""))

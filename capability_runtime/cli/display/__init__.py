@@ -1,1 +1,1 @@
-"""Turns events, reports and results into what a person reads."""
+"""TurnRunner events, reports and results into what a person reads."""

@@ -1,186 +1,226 @@
-"""A run's events, folded into what is going on now. Each event costs the same, however many."""
+"""A run's progress, drawn as a tree that fits the terminal however large the run is."""
 
-import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
 
-from capability_runtime import Event, Usage
+from rich.cells import chop_cells
+from rich.text import Text
+
+from capability_runtime import Event
 from capability_runtime import journal as ev
 from capability_runtime.cli.display import words
+from capability_runtime.cli.streams import safe, styled
+from capability_runtime.protocol.events import Finished, Live
+from capability_runtime.specs.values import JsonObject
+from capability_runtime.views.tree import BLOCKS, LOOPS, CallTree, Node
 
-LOOPS = ("for_each", "repeat")
-_IMPLIED = {"for_each": "item", "repeat": "item", "parallel": "branch"}
-_LAST_PART = re.compile(r"(?:/[^/\[]*|\[-?\d+\])\Z")
-_TAIL = 2000
-
-
-@dataclass(slots=True, eq=False)
-class Node:
-    path: str
-    kind: str
-    parent: "Node | None"
-    started_at: float
-    ended_at: float = 0.0
-    status: str = "running"
-    capability: str | None = None
-    arguments: str | None = None
-    """Only a tool call has these."""
-    error: str | None = None
-    attempt: int = 1
-    tokens: int = 0
-    text: str = ""
-    """The end of what an agent's model is writing."""
-    is_reasoning: bool = False
-    wait: ev.WaitOpened | None = None
-    children: list["Node"] = field(default_factory=list)
-    total: int | None = None
-    active: dict["Node", None] = field(default_factory=dict)
-    """A loop's items that have begun and not ended, in order."""
-    done: set[str] = field(default_factory=set)
-    failed: set[str] = field(default_factory=set)
-
-    @property
-    def name(self) -> str:
-        return self.path.removeprefix(self.parent.path).lstrip("/") if self.parent else self.path
-
-    def lineage(self) -> Iterator["Node"]:
-        node: Node | None = self
-        while node:
-            yield node
-            node = node.parent
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧"
+_BAR = 20
+_NEEDS = {"approval": "needs approval", "question": "needs an answer", "in_doubt": "in doubt"}
+_TAIL_CHARS = 2000
 
 
 class Progress:
+    """A run's call tree, with the text that only the terminal shows.
+
+    Attributes:
+        arguments: Each tool call's arguments on one line, by its path.
+        streams: The end of what each agent's model is writing, and whether that is reasoning.
+    """
+
     def __init__(self) -> None:
-        self.root: Node | None = None
-        self.nodes: dict[str, Node] = {}
-        self.usage = Usage()
-        self.run_id = ""
-        self.mode: str | None = None
+        self.tree = CallTree(ev.RunStarted("", "", None))  # empty until the run's first event
         self.session: str | None = None
-        self.has_skills = False
-        self._last_ts = 0.0
-        self._is_admitted = False
+        self.arguments: dict[str, str] = {}
+        self.streams: dict[str, tuple[str, bool]] = {}
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the run's first event has arrived."""
+        return bool(self.tree.root.path)
+
+    @property
+    def has_skills(self) -> bool:
+        """Whether any of the run's agents is offered skills."""
+        return any(self.tree.spec_of(id).get("skills") for id in self.tree.specs)
 
     def queue_note(self) -> str | None:
-        """Why nothing has happened yet, once that has lasted long enough to need saying."""
-        if self.session and not self._is_admitted and time.time() - self._last_ts > 0.5:
+        """Return why nothing has happened yet, once that has lasted long enough to need saying."""
+        if self.session and not self.tree.calls and time.time() - self.tree.last.ts > 0.5:
             return f"waiting for another run to let go of session {self.session}"
         return None
 
     def apply(self, event: Event) -> None:
+        """Take the run's next event, journalled or live."""
         match event:
             case ev.RunStarted():
-                self.root = self.nodes[event.path] = Node(event.path, "run", None, event.ts)
-                self.run_id = event.run_id
-            case ev.RunPinned() if event.settings:
-                self.mode = trial_mode(event)
-                self.has_skills = any(it["spec"].get("skills") for it in event.specs.values())
+                self.tree = CallTree(event)
             case ev.Decided(key="session"):
                 self.session = event.value
-            case ev.RunResumed():
-                self._resumed(event)
-            case ev.RunForked():
-                self.usage = Usage()  # the source paid for what was copied
-                for node in self.nodes.values():
-                    node.tokens = 0
-            case ev.StepStarted():
-                self._begin(event, event.kind).kind = event.kind
-            case ev.StepRetrying():
-                self._begin(event, "call").attempt = event.attempt
-            case ev.LoopStarted():
-                self._begin(event, "for_each").total = event.total
-            case ev.CallStarted():
-                node = self._begin(event, event.kind)
-                node.kind, node.capability = event.kind, event.capability
-                if isinstance(event, ev.ToolStarted):
-                    node.arguments = words.arguments(event.input)
-            case ev.ModelStarted() | ev.StreamRestarted():
-                self._enclosing(event.path).text = ""
+            case ev.ToolStarted():
+                self.arguments[event.path] = words.arguments(event.input)
+            case ev.ModelStarted() | ev.StreamRestarted() | Finished() if self.streams:
+                self.streams.pop(self.tree.enclosing(event.path).path, None)
             case ev.TextDelta() | ev.ReasoningDelta():
-                node, is_reasoning = self._enclosing(event.path), type(event) is ev.ReasoningDelta
-                before = node.text if is_reasoning == node.is_reasoning else ""
-                node.text, node.is_reasoning = (before + event.text)[-_TAIL:], is_reasoning
-            case ev.ModelFinished():
-                self._model_finished(event)
-            case ev.StepFinished() | ev.CallFinished() | ev.ItemFinished() | ev.RunFinished():
-                self._finished(event)
-            case ev.WaitOpened():
-                node = self._begin(event, "call")
-                node.wait, node.capability = event, node.capability or event.capability
-            case ev.WaitAnswered() | ev.WaitWithdrawn() if event.path in self.nodes:
-                node = self.nodes[event.path]
-                node.wait = None
-                if isinstance(event, ev.WaitWithdrawn):
-                    node.status, node.ended_at = "cancelled", event.ts
-        self._last_ts = event.ts
-        self._is_admitted = self._is_admitted or isinstance(event, ev.CallStarted)
-
-    def _resumed(self, event: ev.RunResumed) -> None:
-        self._begin(event, "run")
-        idle_s = event.ts - self._last_ts  # which counts toward nothing's time
-        for node in self.nodes.values():
-            node.started_at += idle_s
-            node.ended_at += idle_s
-
-    def _enclosing(self, path: str) -> Node:
-        while path not in self.nodes and (outer := _parent(path)):
-            path = outer
-        assert self.root
-        return self.nodes.get(path, self.root)
-
-    def _node(self, path: str, kind: str, ts: float) -> Node:
-        if node := self.nodes.get(path):
-            return node
-        parent, between = self._enclosing(path), path
-        while (outer := _parent(between)) and outer != parent.path:
-            between = outer
-        if between != path and parent.kind in _IMPLIED:  # a block has no event of its own
-            parent = self._node(between, _IMPLIED[parent.kind], ts)
-        node = self.nodes[path] = Node(path, kind, parent, ts)
-        parent.children.append(node)
-        return node
-
-    def _begin(self, event: Event, kind: str) -> Node:
-        node = self._node(event.path, kind, event.ts)
-        for it in node.lineage():
-            it.status, it.error = "running", None
-            if (loop := it.parent) and loop.kind in LOOPS:
-                loop.active[it] = None
-                loop.done.discard(it.path)
-                loop.failed.discard(it.path)
-        return node
-
-    def _model_finished(self, event: ev.ModelFinished) -> None:
-        agent, usage = self._enclosing(event.path), Usage(**event.usage or {})
-        agent.text, self.usage = "", self.usage + usage
-        for node in agent.lineage():
-            node.tokens += usage.total_tokens or 0
-
-    def _finished(
-        self, event: ev.StepFinished | ev.CallFinished | ev.ItemFinished | ev.RunFinished
-    ) -> None:
-        node = self._node(event.path, "item", event.ts)
-        if node.status != "abandoned":  # whatever the step around it says
-            node.status = event.status
-        node.ended_at, node.error, node.text = event.ts, event.error, ""
-        if isinstance(event, ev.ItemFinished) and (loop := node.parent):
-            loop.active.pop(node, None)
-            loop.done.add(node.path)
-            (loop.failed.add if event.status == "failed" else loop.failed.discard)(node.path)
+                agent = self.tree.enclosing(event.path).path
+                text, was_reasoning = self.streams.get(agent, ("", False))
+                is_reasoning = isinstance(event, ev.ReasoningDelta)
+                text = (text if is_reasoning == was_reasoning else "") + event.text
+                self.streams[agent] = text[-_TAIL_CHARS:], is_reasoning
+        if not isinstance(event, Live):
+            self.tree.apply(event)
 
 
-def trial_mode(event: ev.RunPinned) -> str | None:
-    """`dry-run`, `mock` or `replay`, for a run that asks no model."""
-    settings = event.settings or {}
+def offline_mode(settings: JsonObject) -> str | None:
+    """Return `dry-run`, `replay` or `mock` if a run with these pinned settings asks no model."""
     if settings.get("dry_run"):
         return "dry-run"
-    return (
-        "replay" if settings.get("replay") else "mock" if settings.get("mode") == "mock" else None
-    )
+    if settings.get("replay"):
+        return "replay"
+    return "mock" if settings.get("mode") == "mock" else None
 
 
-def _parent(path: str) -> str | None:
-    last = _LAST_PART.search(path, max(0, path.rfind("/")))
-    return path[: last.start()] if last else None
+@dataclass(frozen=True)
+class _Detail:
+    """How many siblings, loop items and lines of streamed text a frame shows."""
+
+    siblings: int
+    items: int
+    text_lines: int
+
+
+_DETAILS = [
+    _Detail(20, 6, 6),
+    _Detail(12, 4, 2),
+    _Detail(8, 4, 1),
+    _Detail(4, 2, 1),
+    _Detail(2, 1, 0),
+]
+
+
+def spinner() -> Text:
+    """Return the spinner's current frame."""
+    return Text.assemble((_SPINNER[int(time.time() * 10) % len(_SPINNER)], "cyan"))
+
+
+def draw(progress: Progress, root: Node, width: int, height: int, *, is_moving: bool) -> list[Text]:
+    """Draw the tree beneath `root` in as much detail as fits. A final frame does not move."""
+    for detail in _DETAILS:
+        rows = list(islice(_Frame(progress, detail, width, is_moving).rows(root, 0), height + 1))
+        if len(rows) <= height:
+            break
+    for row in rows:
+        row.truncate(width, overflow="ellipsis")
+    return rows[:height]
+
+
+class _Frame:
+    def __init__(self, progress: Progress, detail: _Detail, width: int, is_moving: bool) -> None:
+        self._detail, self._width, self._is_moving = detail, width, is_moving
+        self._progress, self._now = progress, time.time()
+
+    def rows(self, node: Node, depth: int, prefix: str = "") -> Iterator[Text]:
+        if node.kind in BLOCKS:  # a block is shown as the steps that it has reached
+            running = [child for child in node.children if child.status == "running"]
+            for child in running[: self._detail.siblings] or node.children[-1:]:
+                yield from self.rows(child, depth, f"{prefix}{words.node_name(node, node.parent)} ")
+            return
+        yield self._row(node, depth, prefix)
+        if node.parent and node.status in ("success", "skipped", "cancelled"):
+            return
+        if node.kind in LOOPS:
+            yield from self._items(node, depth + 1)
+        else:
+            yield from self._steps(node, depth + 1)
+        if node.path in self._progress.streams and self._is_moving:
+            yield from self._text(node, depth + 1)
+
+    def _items(self, loop: Node, depth: int) -> Iterator[Text]:
+        if loop.status != "running":
+            for item in [item for item in loop.children if item.path in loop.failed_items][-1:]:
+                yield from self.rows(item, depth)
+            return
+        for item in islice(loop.running_items.values(), self._detail.items):
+            yield from self.rows(item, depth)
+        if (more := len(loop.running_items) - self._detail.items) > 0:
+            yield Text(f"{'  ' * depth}… and {more:,} more", "dim")
+
+    def _steps(self, node: Node, depth: int) -> Iterator[Text]:
+        """Show the latest steps, and prefer those that have not succeeded."""
+        shown = [child for child in node.children if child.kind != "model"]
+        if (hidden := len(shown) - self._detail.siblings) > 1:
+            by_interest = sorted(shown, key=lambda child: child.status != "success")
+            kept = {child.path for child in by_interest[hidden:]}
+            shown = [child for child in shown if child.path in kept]
+            yield Text(f"{'  ' * depth}… {hidden:,} more", "dim")
+        for child in shown:
+            yield from self.rows(child, depth)
+
+    def _text(self, node: Node, depth: int) -> Iterator[Text]:
+        text, is_reasoning = self._progress.streams[node.path]
+        indent = "  " * depth + "│ "
+        width = max(self._width - len(indent), 10)
+        count = min(self._detail.text_lines, 6 if depth <= 2 else 1)
+        lines = [
+            piece
+            for line in safe(text).expandtabs(4).split("\n")
+            for piece in chop_cells(line, width)
+        ]
+        for line in lines[-count:] if count else ():
+            yield Text.assemble((indent, "dim"), (line, "dim italic" if is_reasoning else ""))
+
+    def _row(self, node: Node, depth: int, prefix: str) -> Text:
+        if node.status != "running":
+            mark = words.mark(node.status)
+        elif node.waits or not self._is_moving:
+            mark = words.mark("pending")
+        else:
+            mark = spinner()
+        arguments = self._progress.arguments.get(node.path)
+        name = words.node_name(node, node.parent) if arguments is None else str(node.capability)
+        row = Text.assemble("  " * depth, mark, " ", styled(prefix, "dim"))
+        row.append(safe(words.one_line(name)), "" if node.parent else "bold")
+        if arguments is not None:
+            row.append(safe(f"({words.one_line(arguments, max(self._width // 2, 10))})"), "dim")
+        elif node.capability not in (None, name):
+            row.append(safe(f" {node.capability}"), "dim")
+        if node.total is not None:
+            row.append_text(self._bar(node))
+        if facts := " · ".join(self._facts(node)):
+            row.append(f"  {facts}", "dim")
+        if node.error and node.error.startswith(f"{node.path}: ") and node.parent:
+            row.append(safe("  " + words.one_line(node.error[len(node.path) + 2 :])), "red")
+        return row
+
+    def _bar(self, loop: Node) -> Text:
+        done, total = len(loop.finished_items), loop.total or 0
+        if loop.kind == "repeat":  # its total is only a limit
+            rounds = f"round {min(done + 1, total):,} of at most {total:,}"
+            return Text(f"  {rounds if loop.status == 'running' else words.count(done, 'round')}")
+        full = min(_BAR * done // total, _BAR) if total else _BAR
+        colour = "cyan" if loop.status == "running" else words.style(loop.status)
+        bar = Text.assemble("  ", ("━" * full, colour), ("╌" * (_BAR - full), "dim"))
+        bar.append(f" {done:,}/{total:,}")
+        return (
+            bar.append(f" {len(loop.failed_items):,} failed", "red") if loop.failed_items else bar
+        )
+
+    def _facts(self, node: Node) -> Iterator[str]:
+        elapsed_s = self._progress.tree.active_s(node, self._now)
+        if node.attempts > 1:
+            yield f"attempt {node.attempts}"
+        wait = next(reversed(node.waits.values()), None)
+        if wait and wait.kind == "timer":
+            yield f"{words.duration((wait.due_at or 0) - self._now)} left"
+        elif wait:
+            yield _NEEDS[wait.kind]
+        elif node.status in ("skipped", "cancelled", "abandoned"):
+            yield node.status
+        elif node.parent and node.status != "running":
+            yield words.duration(node.active_s)
+        elif node.parent and self._is_moving and elapsed_s >= 1:
+            yield words.duration(elapsed_s)
+        if node.usage.total_tokens and node.parent:
+            yield words.count(node.usage.total_tokens, "token")

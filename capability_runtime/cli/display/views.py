@@ -13,24 +13,26 @@ from capability_runtime import Event
 from capability_runtime import journal as ev
 from capability_runtime.cli import keyboard
 from capability_runtime.cli.display import words
-from capability_runtime.cli.display.frame import draw
-from capability_runtime.cli.display.progress import Node, Progress
+from capability_runtime.cli.display.progress import Progress, draw
 from capability_runtime.cli.streams import Streams, styled
 
+LEARNING = "looking for a skill to learn from this"
 _MAX_ROWS = 30
 _LOOP_LINE_S = 10.0
 
 
 def can_draw(streams: Streams) -> bool:
+    """Return whether stderr is a terminal on which lines can be redrawn."""
     return streams.err.isatty() and streams.console.is_interactive
 
 
 def view_for(streams: Streams) -> "View":
+    """Return the view that suits stderr."""
     return LiveView(streams) if can_draw(streams) else PlainView(streams)
 
 
 class View:
-    """Earlier events are folded in like any other, but are not news."""
+    """Shows one run's progress. Skipped events update the tree, but are not announced."""
 
     def __init__(self, streams: Streams) -> None:
         self.progress = Progress()
@@ -40,49 +42,54 @@ class View:
         self._source: str | None = None
 
     def skip_to(self, seq: int) -> None:
+        """Do not announce the events up to `seq`."""
         self._old_seq = seq
 
     def skip_to_fork(self, source: str) -> None:
+        """Do not announce the events that a fork has copied from the run `source`."""
         self._old_seq, self._source = float("inf"), source
 
-    def see(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:
+        """Take the run's next event."""
         self.progress.apply(event)
         if isinstance(event, ev.RunForked) and event.source == self._source:
             self._old_seq = 0
         if event.seq and event.seq > self._old_seq:
-            self._tell(event)
+            self._announce(event)
 
-    def _tell(self, event: Event) -> None:
-        """Something new has been journalled."""
+    def _announce(self, event: Event) -> None:
+        """Announce an event that has just been journalled."""
 
     def sleeping(self, due_at: float) -> None:
-        """The run is parked on timers, and will be resumed then."""
+        """Announce that the run is parked on timers until `due_at`."""
 
     def abandon(self) -> None:
-        """Leaves the terminal usable. A signal handler calls this, so it may take no lock."""
+        """Leave the terminal usable. A signal handler calls this, so it must take no lock."""
 
     @contextmanager
     def shown(self) -> Iterator[None]:
+        """Keep the view on the screen within this block."""
         yield
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leaves the terminal to a question."""
+        """Clear the terminal for a question within this block."""
         yield
 
 
 class PlainView(View):
-    """The run's id, its outermost steps, retries, and now and then how far a long loop is."""
+    """Prints the run's id, its outermost steps, retries, and now and then a loop's count."""
 
-    _told_at = 0.0
+    _last_line_at = 0.0
 
-    def _tell(self, event: Event) -> None:
+    def _announce(self, event: Event) -> None:
         if line := self._line(event):
-            self._told_at = event.ts
+            self._last_line_at = event.ts
             self._streams.say(line)
 
     def _line(self, event: Event) -> str | None:
-        node = self.progress.nodes.get(event.path)
+        node = self.progress.tree.nodes.get(event.path)
+        is_outermost = node is not None and node.parent is self.progress.tree.root
         match event:
             case ev.RunStarted():
                 return f"run {event.run_id}: {event.capability} started"
@@ -90,20 +97,19 @@ class PlainView(View):
                 return f"run {event.run_id}: {event.path} resumed"
             case ev.RunForked():
                 return f"run {event.run_id}: forked from {event.source} at {event.step}"
-            case ev.StepRetrying() if node and node.parent is self.progress.root:
+            case ev.StepRetrying() if node and is_outermost:
                 error = words.one_line(str(event.error).removeprefix(f"{node.path}: "))
                 return f"{node.path}: attempt {event.attempt}, after {error}"
-            case ev.StepFinished() | ev.ToolFinished() if (
-                node and node.parent is self.progress.root
-            ):
-                facts = [event.status, words.duration(node.ended_at - node.started_at)]
+            case ev.StepFinished() | ev.ToolFinished() if node and is_outermost:
+                facts = [event.status, words.duration(node.active_s)]
                 if node.kind == "for_each" and node.total is not None:
-                    facts.append(f"{len(node.done):,}/{node.total:,} items")
-                tool = "" if node.arguments is None else f" ({node.capability})"
+                    facts.append(f"{len(node.finished_items):,}/{node.total:,} items")
+                tool = f" ({node.capability})" if isinstance(node.call, ev.ToolStarted) else ""
                 return f"{node.path}{tool}: {', '.join(facts)}"
-            case ev.ItemFinished() if node and event.ts - self._told_at > _LOOP_LINE_S:
-                loop = [it for it in node.lineage() if it.total is not None][-1:]
-                return "".join(f"{it.path}: {len(it.done):,}/{it.total:,} items" for it in loop)
+            case ev.ItemFinished() if node and event.ts - self._last_line_at > _LOOP_LINE_S:
+                for loop in reversed(list(node.lineage())):
+                    if loop.total is not None:
+                        return f"{loop.path}: {len(loop.finished_items):,}/{loop.total:,} items"
         return None
 
     def sleeping(self, due_at: float) -> None:
@@ -112,7 +118,7 @@ class PlainView(View):
 
 
 class LiveView(View):
-    """Frames are drawn by the clock, not by event, so a fast run pays for few."""
+    """Redraws a tree. Frames follow the clock and not the events, so a fast run draws few."""
 
     frame_s = 0.1
 
@@ -135,12 +141,12 @@ class LiveView(View):
             finally:
                 self._timer.cancel()
                 self._erase()
-        if rows := self.progress.root and self._last_rows(self.progress.root):
+        if rows := self.progress.has_started and self._last_rows():
             self._streams.say(Text("\n").join(rows))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self._make_room()
+        self._clear_for_question()
         self._is_paused = True
         try:
             yield
@@ -148,7 +154,7 @@ class LiveView(View):
             self._is_paused = False
             self._streams.say()
 
-    def _make_room(self) -> None:
+    def _clear_for_question(self) -> None:
         self._erase()
 
     def _erase(self) -> None:
@@ -156,16 +162,16 @@ class LiveView(View):
             self._live = None
             live.stop()
             self._muting.close()
-        self._let_prints_out()
+        self._flush_output()
 
-    def _let_prints_out(self) -> None:
+    def _flush_output(self) -> None:
         if lines := self._prints.take():
             self._streams.say(lines.removesuffix("\n"))
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(self.frame_s, self._tick)
-        root, console = self.progress.root, self._streams.console
-        if self._is_paused or root is None:
+        console = self._streams.console
+        if self._is_paused or not self.progress.has_started:
             return
         if self._live is None:
             self._live = Live(
@@ -178,19 +184,50 @@ class LiveView(View):
             self._muting.enter_context(keyboard.muted())
             self._live.start()
         width, height = console.width - 1, max(min(console.height - 3, _MAX_ROWS), 1)
-        self._live.update(Text("\n", no_wrap=True).join(self._rows(root, width, height)))
-        self._let_prints_out()
+        self._live.update(Text("\n", no_wrap=True).join(self._rows(width, height)))
+        self._flush_output()
         self._live.refresh()
 
-    def _last_rows(self, root: Node) -> list[Text]:
-        """What stays on the screen."""
-        return draw(root, self._streams.console.width, _MAX_ROWS, is_moving=False)
+    def _last_rows(self) -> list[Text]:
+        """Return the rows that stay on the screen when the run has stopped."""
+        width = self._streams.console.width
+        return draw(self.progress, self.progress.tree.root, width, _MAX_ROWS, is_moving=False)
 
-    def _rows(self, root: Node, width: int, height: int) -> list[Text]:
-        facts = [f"run {self.progress.run_id}", words.duration(time.time() - root.started_at)]
-        facts += filter(None, [*words.spending(self.progress.usage), self.progress.queue_note()])
+    def _rows(self, width: int, height: int) -> list[Text]:
+        tree, root = self.progress.tree, self.progress.tree.root
+        facts = [f"run {tree.started.run_id}", words.duration(tree.active_s(root, time.time()))]
+        facts += filter(None, [*words.spending(root.usage), self.progress.queue_note()])
         footer = styled(" · ".join(facts), "dim")
         if self.is_stopping:
             footer = Text("Stopping. Ctrl-C again stops at once.", "yellow")
         footer.truncate(width, overflow="ellipsis")
-        return [*draw(root, width, height, is_moving=True), footer]
+        return [*draw(self.progress, root, width, height, is_moving=True), footer]
+
+
+class LearningMonitor:
+    """Tracks the runs that learn skills from an agent's work after that work has ended."""
+
+    def __init__(self) -> None:
+        self.under_way: set[str] = set()
+        self._lines: list[Text] = []
+
+    def apply(self, event: Event) -> None:
+        """Take an event of any run. This is the runtime's `on_event`."""
+        match event:
+            case ev.RunStarted(capability="builtin.learn_skill"):
+                self.under_way.add(event.run_id)
+            case ev.RunFinished():
+                self.under_way.discard(event.run_id)
+            case ev.SkillAdded():
+                line = f"learned the skill {event.name} ({event.status})"
+                if event.status == "draft":
+                    line += "; no agent is offered it until `caprt skills publish`"
+                self._lines.append(styled(line, "cyan"))
+            case ev.SkillDropped():
+                why = words.one_line(event.reason) + (f" ({event.name})" if event.name else "")
+                self._lines.append(styled(f"no new skill: {why}", "dim"))
+
+    def take(self) -> list[Text]:
+        """Return the lines that report what was learned since the last call."""
+        lines, self._lines = self._lines, []
+        return lines

@@ -1,14 +1,14 @@
-"""How figures, states, values and waits are put into words."""
+"""Formats figures, statuses, values, waits and tables for the terminal."""
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.text import Text
 
-from capability_runtime import CapabilityResult, CapabilityStatus, Usage, Wait
-from capability_runtime.cli.streams import styled
+from capability_runtime import CapabilityResult, CapabilityStatus, NodeReport, Usage, Wait
+from capability_runtime.cli.streams import Streams, styled
 from capability_runtime.journal import RunInfo
 
 _LOOKS = {
@@ -25,23 +25,33 @@ _WAITS = {"approval": "Approval", "question": "Question", "in_doubt": "In doubt"
 
 
 def mark(status: str) -> Text:
+    """Return the coloured symbol for a status."""
     return Text.assemble(_LOOKS[status])
 
 
 def style(status: str) -> str:
+    """Return the colour for a status."""
     return _LOOKS[status][1]
 
 
 def state(info: RunInfo) -> str:
-    is_orphan = info.status is CapabilityStatus.RUNNING and not info.active
-    return "interrupted" if is_orphan else info.status.value
+    """Return a run's status, or `interrupted` if it is running but no process is executing it."""
+    has_no_process = info.status is CapabilityStatus.RUNNING and not info.active
+    return "interrupted" if has_no_process else info.status.value
+
+
+def node_name(node: NodeReport, parent: NodeReport | None) -> str:
+    """Return a node's path relative to its parent."""
+    return node.path.removeprefix(parent.path).lstrip("/") if parent else node.path
 
 
 def count(n: int, noun: str) -> str:
+    """Return a number with its noun, in the singular or the plural."""
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
+    """Return a duration in its largest units, such as `340ms` or `2h 05m`."""
     if seconds < 0.9995:
         return f"{max(seconds, 0) * 1000:.0f}ms"
     if seconds < 59.95:
@@ -54,15 +64,17 @@ def duration(seconds: float) -> str:
 
 
 def age(seconds: float) -> str:
+    """Return how long ago something happened, roughly."""
     return "just now" if seconds < 60 else f"{duration(seconds).split()[0]} ago"
 
 
 def moment(ts: float) -> str:
+    """Return a timestamp in local time."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(ts, 2**34)))
 
 
 def spending(usage: Usage, *, in_full: bool = False) -> list[str]:
-    """Only the figures that are known."""
+    """Describe the calls, tokens and cost, leaving out the figures that are unknown."""
     parts = [count(usage.model_calls, "model call")] if in_full and usage.model_calls else []
     if usage.total_tokens is not None:
         split = f" ({usage.input_tokens or 0:,} in, {usage.output_tokens or 0:,} out)"
@@ -74,17 +86,19 @@ def spending(usage: Usage, *, in_full: bool = False) -> list[str]:
 
 
 def one_line(text: str, limit: int = 200) -> str:
+    """Collapse a text's white space, and cut it to `limit` characters."""
     line = " ".join(text[: limit * 8].split())
     return line if len(line) <= limit and len(text) <= limit * 8 else line[: limit - 1] + "…"
 
 
 def brief(value: object, limit: int | None = 80) -> str:
+    """Return a value as JSON, cut to `limit` characters."""
     text = json.dumps(value, ensure_ascii=False)
     return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
 
 
 def fields(value: object, limit: int | None = None) -> str:
-    """An input, a field to a line. Values are JSON, so none can pass for another field."""
+    """Show an input with one field on each line. Values are JSON, so none can fake a field."""
     if not isinstance(value, dict):
         return brief(value, limit)
     names = {key: key if key.isidentifier() else brief(key, limit) for key in value}
@@ -92,18 +106,21 @@ def fields(value: object, limit: int | None = None) -> str:
 
 
 def arguments(value: object) -> str:
+    """Show a call's input on one line."""
     return one_line(fields(value, 60).replace("\n", ", "))
 
 
 def indented(text: str, by: str = "  ") -> str:
+    """Indent every line of a text."""
     return "\n".join(by + line for line in text.split("\n"))
 
 
 def type_name(schema: Any) -> str:
+    """Describe the type that a JSON Schema allows."""
     if not isinstance(schema, dict):
         return "any"
     if "enum" in schema:
-        return " | ".join(it if isinstance(it, str) else brief(it) for it in schema["enum"])
+        return " | ".join(one if isinstance(one, str) else brief(one) for one in schema["enum"])
     if choices := schema.get("anyOf") or schema.get("oneOf"):
         return " | ".join(map(type_name, choices))
     kind = schema.get("type", "object" if "$ref" in schema else "any")
@@ -113,7 +130,7 @@ def type_name(schema: Any) -> str:
 
 
 def failure(result: CapabilityResult, max_lines: int = 20) -> str:
-    """One line with the error and its code. Any further lines of it follow, indented."""
+    """Return a run's error and code on one line, followed by the error's other lines."""
     first, *rest = (result.error or "").strip().split("\n")
     if len(rest) > max_lines:
         rest[max_lines:] = [f"… {count(len(rest) - max_lines, 'more line')}"]
@@ -121,12 +138,8 @@ def failure(result: CapabilityResult, max_lines: int = 20) -> str:
     return "\n  ".join(lines)
 
 
-def abandoned(path: str, capability: str | None) -> str:
-    return f"{path}: {capability} was abandoned while it ran, and may or may not have taken effect"
-
-
 def wait_lines(wait: Wait, *, whole: bool) -> Iterator[Text]:
-    """With `whole`, nothing of the input is cut, as befits one that is about to be approved."""
+    """Describe a wait. With `whole`, its input is not cut, so that a person can approve it."""
     yield Text.assemble(
         mark("pending"),
         (f" {_WAITS[wait.kind]} ", "bold"),
@@ -144,3 +157,29 @@ def wait_lines(wait: Wait, *, whole: bool) -> Iterator[Text]:
         left_s = wait.due_at - time.time()
         when = f"in {duration(left_s)}" if left_s > 0 else "already past"
         yield Text(f"  {verb} at {moment(wait.due_at)} ({when}).", "dim")
+
+
+def table(
+    streams: Streams, heads: Sequence[str], rows: Sequence[Sequence[Text | str | None]]
+) -> None:
+    """Print rows in columns, one line each, so that `cut` and `awk` can read them too.
+
+    An empty column is left out. On a terminal, the last column is cut to fit.
+    """
+    used = [n for n in range(len(heads)) if any(row[n] for row in rows)]
+    cells = [
+        [Text(heads[n], "dim") for n in used],
+        *([_cell(row[n]) for n in used] for row in rows),
+    ]
+    widths = [max(row[n].cell_len for row in cells) for n in range(len(used) - 1)]
+    last_width = max(streams.page.width - sum(widths) - 2 * len(widths), 20)
+    for row in cells:
+        for cell, width in zip(row, widths, strict=False):
+            cell.pad_right(width - cell.cell_len)
+        if streams.out.isatty():
+            row[-1].truncate(last_width, overflow="ellipsis")
+    streams.page.print(Text("\n").join(Text("  ").join(row) for row in cells))
+
+
+def _cell(value: Text | str | None) -> Text:
+    return value if isinstance(value, Text) else styled(one_line(value or ""))

@@ -1,4 +1,4 @@
-"""The commands that read stored runs and change none: `runs`, `show`, `events` and `export`."""
+"""The commands that read, export, cancel and remove stored runs."""
 
 import time
 from contextlib import aclosing
@@ -8,23 +8,21 @@ from typing import Annotated, Literal
 import typer
 from rich.text import Text
 
-from capability_runtime import CapabilityStatus, ConfigError
+from capability_runtime import CapabilityStatus, ConfigError, ConflictError
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
-from capability_runtime.cli.display.outcome import next_steps, warnings
-from capability_runtime.cli.display.report import report_lines
-from capability_runtime.cli.display.table import table
+from capability_runtime.cli.display.results import next_steps, report_lines, warnings
+from capability_runtime.cli.display.words import table
 from capability_runtime.cli.invocation import (
-    Json,
-    Owner,
+    STATE,
+    Invocation,
     RunId,
-    StateDir,
-    StoreUrl,
     flag,
-    invocation,
+    subcommand,
 )
-from capability_runtime.cli.process import blocking
-from capability_runtime.cli.streams import styled
+from capability_runtime.cli.lookup import seconds_of
+from capability_runtime.cli.streams import warning_line
+from capability_runtime.protocol.events import LEVELS
 
 _SHOWN_RUNS = 50
 _EXPORTED_TO = {
@@ -34,9 +32,9 @@ _EXPORTED_TO = {
 }
 
 
-@blocking
+@subcommand(*STATE, "as_json")
 async def runs(
-    context: typer.Context,
+    cli: Invocation,
     status: Annotated[CapabilityStatus | None, typer.Option(help="Only these.")] = None,
     capability: Annotated[str | None, typer.Option(metavar="ID", help="Only runs of this.")] = None,
     with_warnings: Annotated[bool, flag("--warnings", help="Only runs with warnings.")] = False,
@@ -44,14 +42,9 @@ async def runs(
         int | None,
         typer.Option(min=1, metavar="N", help="At most N. Default: 50 on a terminal, else all."),
     ] = None,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """List stored runs, the newest first."""
-    cli = invocation(context, state_dir, store, owner, as_json)
-    is_cut = limit is None and cli.streams.out.isatty() and not as_json
+    is_cut = limit is None and cli.streams.out.isatty() and not cli.as_json
     found = await cli.runtime().runs(
         owner=cli.scope,
         status=status,
@@ -59,7 +52,7 @@ async def runs(
         warnings=with_warnings or None,
         limit=_SHOWN_RUNS + 1 if is_cut else limit and min(limit, 2**62),
     )
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json([info.to_dict() for info in found])
         return
     if not found:
@@ -78,37 +71,32 @@ async def runs(
         cli.streams.say("There are more; --limit N shows them.", "dim")
 
 
-@blocking
+@subcommand(*STATE, "as_json")
 async def show(
-    context: typer.Context,
+    cli: Invocation,
     run: RunId,
     whole: Annotated[
         bool, flag("--all", help="Every item of a long loop, and every input and output.")
     ] = False,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """Show a run as a tree, with its times, tokens, errors and open waits."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     async with cli.runtime() as runtime:
         info = await lookup.find_run(cli, runtime, run)
         result = await runtime.result(info.run_id)
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json(result.to_dict())
         return
     lines = list(report_lines(info, result, whole=whole))
     if notes := list(warnings(cli, result, whole=whole)):
-        lines += [Text(), *(Text.assemble(("warning: ", "yellow"), styled(note)) for note in notes)]
+        lines += [Text(), *(warning_line(note) for note in notes)]
     if steps := list(next_steps(cli, info, result, whole=whole)):
         lines += [Text(), *steps]
     cli.streams.page.print(Text("\n").join(lines))
 
 
-@blocking
+@subcommand(*STATE)
 async def events(
-    context: typer.Context,
+    cli: Invocation,
     run: RunId,
     after: Annotated[
         int, typer.Option(min=0, metavar="N", help="Only events whose seq is above N.")
@@ -117,13 +105,8 @@ async def events(
         bool, flag("--follow", "-f", help="Go on, through waits too, until the run ends.")
     ] = False,
     level: Annotated[Literal["lite", "ui", "raw"], typer.Option(help="How much detail.")] = "raw",
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """Print a run's events as JSON lines."""
-    cli = invocation(context, state_dir, store, owner)
-    levels = {"lite": ["lite"], "ui": ["lite", "ui"], "raw": ["lite", "ui", "raw"]}[level]
     async with cli.runtime() as runtime:
         info = await lookup.find_run(cli, runtime, run)
         if after >= info.last_seq and not follow:
@@ -132,15 +115,15 @@ async def events(
         handle = await runtime.attach(info.run_id)
         async with aclosing(handle.events(after, through_waits=follow)) as stream:
             async for event in stream:
-                if event.level in levels:
+                if event.level in LEVELS[level]:
                     cli.streams.emit_json(event.to_dict(), indent=None)
                 if cli.streams.out.error or (event.seq == info.last_seq and not follow):
                     break
 
 
-@blocking
+@subcommand(*STATE, "as_json")
 async def export(
-    context: typer.Context,
+    cli: Invocation,
     run: RunId,
     path: Annotated[
         str,
@@ -151,13 +134,8 @@ async def export(
     format: Annotated[
         Literal["recording", "trajectory", "atif"], typer.Option(help="What to write.")
     ] = "recording",
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    owner: Owner = None,
 ) -> None:
     """Write a run as a recording to replay, as trajectories to browse, or as ATIF."""
-    cli = invocation(context, state_dir, store, owner, as_json)
     wants_folder = format == "trajectory"
     if path in ("", "-") or (Path(path).is_file() if wants_folder else Path(path).is_dir()):
         raise ConfigError(f"-o takes the name of {_EXPORTED_TO[format]}")
@@ -169,5 +147,64 @@ async def export(
         cli.streams.say("note: `caprt test` finds only names that end in .recording.jsonl", "dim")
     if info.status in (CapabilityStatus.PENDING, CapabilityStatus.RUNNING):
         cli.streams.say("warning: the run has not ended, so this is only its start", "yellow")
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json({"run_id": info.run_id, "format": format, "path": path})
+
+
+@subcommand(*STATE, "as_json", "temporal")
+async def cancel(cli: Invocation, run: RunId) -> None:
+    """Stop a run for good, whichever process drives it."""
+    async with cli.runtime() as runtime:
+        info = await lookup.find_run(cli, runtime, run)
+        result = await runtime.cancel(info.run_id)
+    if result.status is not CapabilityStatus.CANCELLED:
+        raise ConflictError(f"run {info.run_id} had already ended ({result.status})")
+    cli.streams.say(f"Run {info.run_id} is cancelled.")
+    for node in result.node_report.walk() if result.node_report else ():
+        if node.status == "abandoned":
+            doubt = "was abandoned while it ran, and may or may not have taken effect"
+            cli.streams.say(f"warning: {node.path}: {node.capability} {doubt}", "yellow")
+    if cli.as_json:
+        cli.streams.emit_json(result.to_dict())
+
+
+@subcommand(*STATE, "as_json")
+async def delete(cli: Invocation, run: RunId) -> None:
+    """Remove a run that nobody is driving, with its learning runs and trajectories."""
+    async with cli.runtime() as runtime:
+        info = await lookup.find_run(cli, runtime, run)
+        await runtime.delete(info.run_id)
+    cli.streams.say(f"Deleted run {info.run_id}.")
+    if cli.as_json:
+        cli.streams.emit_json({"deleted": [info.run_id]})
+
+
+@subcommand(*STATE, "as_json")
+async def prune(
+    cli: Invocation,
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="A number and a unit: s, m, h, d or w.")
+    ] = "30d",
+) -> None:
+    """Remove the runs that ended long ago. Unfinished runs stay."""
+    age_s = seconds_of(older_than)
+    deleted = await cli.runtime().prune(older_than_s=age_s, owner=cli.scope)
+    cli.streams.say(f"Deleted {words.count(len(deleted), 'run')} older than {older_than}.")
+    if cli.as_json:
+        cli.streams.emit_json({"deleted": deleted})
+
+
+@subcommand(*STATE, "as_json", "temporal")
+async def erase(cli: Invocation) -> None:
+    """Remove one owner's runs, sessions, skills and trajectories. It needs --owner."""
+    if cli.owner is None:
+        raise ConfigError("say whose data to erase, with --owner NAME")
+    async with cli.runtime() as runtime:
+        runs = await runtime.runs(owner=cli.owner)
+        await runtime.erase(owner=cli.owner)
+    cli.streams.say(
+        f"Erased {words.count(len(runs), 'run')} of '{cli.owner}' from {cli.place}, "
+        "and any sessions, skills and trajectories."
+    )
+    if cli.as_json:
+        cli.streams.emit_json({"owner": cli.owner, "deleted": [run.run_id for run in runs]})

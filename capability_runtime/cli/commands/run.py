@@ -1,6 +1,8 @@
-"""The commands that drive a run: `run`, `answer`, `resume` and `fork`."""
+"""The commands that execute a run: `run`, `answer`, `resume`, `fork` and `chat`."""
 
+import json
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated
@@ -10,31 +12,45 @@ import typer
 from capability_runtime import CapabilityStatus, ConfigError, ConflictError, Runtime
 from capability_runtime.cli import lookup
 from capability_runtime.cli.asking import login_name
-from capability_runtime.cli.display.progress import trial_mode
-from capability_runtime.cli.driver import Driver
-from capability_runtime.cli.following import Leg
+from capability_runtime.cli.chat import ChatRepl, TurnRunner
+from capability_runtime.cli.display.progress import offline_mode
+from capability_runtime.cli.driver import Driver, RunAction
 from capability_runtime.cli.invocation import (
+    STATE,
     Invocation,
-    Json,
     Manifest,
-    Owner,
-    Queue,
+    Mock,
     RunId,
-    StateDir,
-    StoreUrl,
-    Temporal,
+    TrajectoryDir,
+    as_utf8,
     flag,
-    invocation,
+    subcommand,
 )
-from capability_runtime.cli.options import Budget, Continue, Mock, Pairs, SessionName, TrajectoryDir
-from capability_runtime.cli.process import blocking
-from capability_runtime.cli.values import as_utf8, budget_of, give, json_or_text
+from capability_runtime.cli.lookup import answer_with_text, budget_of, json_or_text, types_of
 from capability_runtime.journal import RunPinned
 
+Budget = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--budget",
+        metavar="KEY=VALUE",
+        help="The most that the run may use: tokens, cost, model_calls or seconds. Repeatable.",
+    ),
+]
+Pairs = Annotated[
+    list[str] | None,
+    typer.Option("-i", metavar="KEY=VALUE", help="One field of the input. Repeatable."),
+]
+SessionName = Annotated[
+    str | None,
+    typer.Option("--session", metavar="ID", help="Go on with this session, or start it."),
+]
+Continue = Annotated[bool, flag("--continue", "-c", help="Go on with this folder's last session.")]
 
-@blocking
+
+@subcommand(*STATE, "as_json", "temporal", "queue")
 async def run(
-    context: typer.Context,
+    cli: Invocation,
     manifest: Manifest,
     id: Annotated[
         str | None,
@@ -57,20 +73,14 @@ async def run(
         str | None, typer.Option(metavar="ID", help="Name the run, or join the one of that name.")
     ] = None,
     session: SessionName = None,
-    go_on: Continue = False,
+    use_latest: Continue = False,
     budget: Budget = None,
     trajectory_dir: TrajectoryDir = None,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    temporal: Temporal = None,
-    queue: Queue = None,
-    owner: Owner = None,
 ) -> int:
     """Run a workflow, an agent or a function, and print its output."""
-    cli, limits = invocation(context, state_dir, store, owner, as_json), budget_of(budget)
-    trial = "dry-run" if dry_run else "mock" if mock else "replay" if replay else None
-    if replay == "" or (replay and trial != "replay"):
+    limits = budget_of(budget)
+    wanted_mode = "dry-run" if dry_run else "mock" if mock else "replay" if replay else None
+    if replay == "" or (replay and wanted_mode != "replay"):
         raise ConfigError("--replay takes a recording, and does not go with --mock or --dry-run")
     driver = Driver(
         cli,
@@ -84,15 +94,15 @@ async def run(
     entry = lookup.find_entry(runtime, manifest, id)
     source = _stdin(runtime) if file == "-" else file
     input = runtime.read_input(entry, source, [as_utf8(pair) for pair in pairs or ()])
-    session = await lookup.find_session(cli, runtime, session, go_on)
+    session = await lookup.find_session(cli, runtime, session, use_latest)
     known = await lookup.stored(cli, runtime, run_id) if run_id and run_id.isprintable() else None
     if known:
-        await _refuse_other_mode(runtime, known.run_id, trial)
+        await _refuse_other_mode(runtime, known.run_id, wanted_mode)
         driver.view.skip_to(known.last_seq)
         if limits:
             cli.streams.say("note: this run exists and keeps its budget; `resume` can change that")
 
-    async def begin() -> tuple[str, Leg]:
+    async def begin() -> tuple[str, RunAction]:
         handle = await runtime.start(
             entry, input, run_id=run_id, owner=cli.owner, budget=limits, session=session
         )
@@ -102,14 +112,14 @@ async def run(
     return await driver.drive(begin)
 
 
-async def _refuse_other_mode(runtime: Runtime, run_id: str, trial: str | None) -> None:
-    """A run keeps its mode, so to join a real one with --mock would spend real tokens."""
+async def _refuse_other_mode(runtime: Runtime, run_id: str, wanted_mode: str | None) -> None:
+    """Refuse to join a run in another mode: a real run would spend tokens despite --mock."""
     async with aclosing((await runtime.attach(run_id)).events()) as events:
         async for event in events:
             if isinstance(event, RunPinned):
-                mode = trial_mode(event)
+                mode = offline_mode(event.settings or {})
                 break
-    if mode != trial:
+    if mode != wanted_mode:
         how = f"with --{mode}" if mode else "without --mock or --replay"
         raise ConflictError(f"run {run_id} was started {how}; do the same, or choose another id")
 
@@ -119,9 +129,9 @@ def _stdin(runtime: Runtime) -> bytes:
     return sys.stdin.buffer.read(runtime.config.limits.value_bytes + 1) if sys.stdin else b""
 
 
-@blocking
+@subcommand(*STATE, "as_json", "temporal")
 async def answer(
-    context: typer.Context,
+    cli: Invocation,
     run: RunId,
     wait_id: Annotated[
         str, typer.Argument(metavar="WAIT", help="A wait's id or path, or its step.")
@@ -133,11 +143,6 @@ async def answer(
     no_resume: Annotated[
         bool, flag("--no-resume", help="Only record the answer; do not drive the run.")
     ] = False,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    temporal: Temporal = None,
-    owner: Owner = None,
 ) -> int:
     """Answer a wait, and go on with its run.
 
@@ -145,32 +150,31 @@ async def answer(
 
     A call that is in doubt takes retry, fail or {"output": VALUE}.
     """
-    cli = invocation(context, state_dir, store, owner, as_json)
     is_flag = value.startswith("-") and value != "-" and isinstance(json_or_text(value), str)
     if is_flag and "--" not in cli.arguments:
         raise ConfigError(f"no such option: {value}; if that is the answer, put -- before it")
     driver = Driver(cli)
     runtime = driver.runtime
-    run_id = await _take_up(cli, driver, run, load=not no_resume)
+    run_id = await _prepare_run(cli, driver, run, load=not no_resume)
     wait = await lookup.find_wait(runtime, run_id, wait_id)
     wait_id, by = wait.id if wait else wait_id, as_utf8(by) if by else login_name()
     post = partial(runtime.answer, run_id, wait_id, by=by, resume=not no_resume)
 
-    async def begin() -> tuple[str, Leg]:
-        return run_id, (await give(as_utf8(value), wait, post)).result
+    async def begin() -> tuple[str, RunAction]:
+        return run_id, (await answer_with_text(as_utf8(value), wait, post)).result
 
     if not no_resume:
         return await driver.drive(begin)
     await begin()
     cli.streams.say(f"Answered {wait_id}. To go on:\n  {cli.command('resume', run_id)}")
-    if as_json:
+    if cli.as_json:
         cli.streams.emit_json((await runtime.result(run_id)).to_dict())
     return 0
 
 
-@blocking
+@subcommand(*STATE, "as_json", "temporal")
 async def resume(
-    context: typer.Context,
+    cli: Invocation,
     run: RunId,
     latest: Annotated[
         bool, flag("--latest", help="Use today's manifest. Unchanged work is reused.")
@@ -179,56 +183,45 @@ async def resume(
         bool, flag("--retry-failed", help="Also rerun a loop's failed items.")
     ] = False,
     budget: Budget = None,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    temporal: Temporal = None,
-    owner: Owner = None,
 ) -> int:
     """Go on with a waiting, interrupted or failed run."""
-    cli, limits = invocation(context, state_dir, store, owner, as_json), budget_of(budget)
+    limits = budget_of(budget)
     driver = Driver(cli)
-    run_id = await _take_up(cli, driver, run, latest=latest)
-    leg = partial(
+    run_id = await _prepare_run(cli, driver, run, latest=latest)
+    action = partial(
         driver.runtime.resume, run_id, latest=latest, retry_failed=retry_failed, budget=limits
     )
 
-    async def begin() -> tuple[str, Leg]:
-        return run_id, leg
+    async def begin() -> tuple[str, RunAction]:
+        return run_id, action
 
     return await driver.drive(begin)
 
 
-@blocking
+@subcommand(*STATE, "as_json", "temporal", "queue")
 async def fork(
-    context: typer.Context,
+    cli: Invocation,
     run: RunId,
     step: Annotated[
         str, typer.Option(metavar="PATH", help="The first step to run again: its id or its path.")
     ],
     run_id: Annotated[str | None, typer.Option(metavar="ID", help="Name the new run.")] = None,
     budget: Budget = None,
-    as_json: Json = False,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    temporal: Temporal = None,
-    queue: Queue = None,
-    owner: Owner = None,
 ) -> int:
     """Start a new run on today's manifest, reusing what ended before a step."""
-    cli, limits = invocation(context, state_dir, store, owner, as_json), budget_of(budget)
+    limits = budget_of(budget)
     driver = Driver(cli)
-    source = await _take_up(cli, driver, run, latest=True)
+    source = await _prepare_run(cli, driver, run, latest=True)
     driver.view.skip_to_fork(source)
 
-    async def begin() -> tuple[str, Leg]:
+    async def begin() -> tuple[str, RunAction]:
         handle = await driver.runtime.fork(source, step=step, new_run_id=run_id, budget=limits)
         return handle.run_id, handle.result
 
     return await driver.drive(begin)
 
 
-async def _take_up(
+async def _prepare_run(
     cli: Invocation, driver: Driver, prefix: str, *, load: bool = True, latest: bool = False
 ) -> str:
     info = await lookup.find_run(cli, driver.runtime, prefix)
@@ -238,3 +231,50 @@ async def _take_up(
     if load and (latest or not driver.runtime.config.scheduler):  # workers have their own code
         await lookup.load_remembered(cli, driver.runtime, info.run_id, needed=latest)
     return info.run_id
+
+
+@subcommand(*STATE, "temporal", "queue")
+async def chat(
+    cli: Invocation,
+    manifest: Manifest,
+    agent: Annotated[
+        str | None, typer.Argument(metavar="[AGENT]", help="Whom to talk to, if there is a choice.")
+    ] = None,
+    session: SessionName = None,
+    use_latest: Continue = False,
+    pairs: Pairs = None,
+    mock: Mock = False,
+    budget: Budget = None,
+    trajectory_dir: TrajectoryDir = None,
+) -> int:
+    """Talk to an agent. Each turn is a run, and the session keeps them all."""
+    limits = budget_of(budget)
+    turns = TurnRunner(cli, mode="mock" if mock else None, trajectory_dir=trajectory_dir)
+    runtime, pairs = turns.runtime, [as_utf8(pair) for pair in pairs or ()]
+    lookup.load(cli, runtime, manifest)
+    agent = lookup.find_agent(runtime, manifest, agent)
+    input_for = _input_maker(runtime, agent, pairs)
+    name = await lookup.find_session(cli, runtime, session, use_latest) or runtime.sessions.new_id()
+    repl = ChatRepl(cli, turns, agent, name, input_for, limits)
+    status = await repl.run()
+    if await repl.is_stored():
+        again = [word for pair in pairs for word in ("-i", pair)] + ["--mock"] * mock
+        again += ["--task-queue", cli.queue] if cli.queue else []
+        command = cli.command("chat", manifest, agent, *again, "--session", repl.session)
+        cli.streams.say(f"To go on with this session:\n  {command}", "dim")
+    return status
+
+
+def _input_maker(runtime: Runtime, agent: str, pairs: Sequence[str]) -> Callable[[str], object]:
+    """Put a person's text in `message`, or else in the one text field that -i leaves open."""
+    schema = runtime.describe(agent).input_schema or {}
+    fields, given = schema.get("properties", {}), {pair.partition("=")[0] for pair in pairs}
+    needed = [name for name in schema.get("required", ()) if name not in given]
+    texts = [name for name in needed or fields if "string" in types_of(fields.get(name))]
+    names = ["message"] if "message" in fields or not fields else texts
+    if len(names) != 1 or names[0] in given or set(needed) - set(names):
+        raise ConfigError(
+            f"leave just one text field of {agent} open for what you say, and give the others "
+            f"with -i KEY=VALUE; it takes: {', '.join(fields) or 'message'}"
+        )
+    return lambda text: runtime.read_input(agent, json.dumps({names[0]: text}).encode(), pairs)

@@ -1,0 +1,258 @@
+"""The commands for writing manifests: `init`, `check`, `list`, `schema`, `graph` and `test`."""
+
+import json
+import os
+import shlex
+from collections import Counter
+from contextlib import ExitStack
+from importlib.resources import files
+from itertools import starmap
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from capability_runtime import ConfigError, ManifestError, Problem, Runtime, RuntimeConfig
+from capability_runtime.cli import lookup
+from capability_runtime.cli.display import words
+from capability_runtime.cli.display.results import skipped_skills
+from capability_runtime.cli.invocation import Exit, Invocation, Manifest, flag, subcommand
+from capability_runtime.cli.streams import styled, warning_line
+from capability_runtime.config import limits_from_environment
+from capability_runtime.services.ui import event_schema
+
+if TYPE_CHECKING:
+    from capability_runtime.testing import OfflineTest, Verdict
+
+_NEEDED = ("feedback.yaml", "tools.py", "feedback.test.yaml")
+_NEXT_COMMANDS = {
+    "check feedback.yaml": "find mistakes before they cost a token",
+    "run feedback.yaml --mock": "run it with no model",
+    "test .": "run its tests, offline",
+}
+
+
+@subcommand()
+def init(
+    cli: Invocation,
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="It is made if it is missing.")],
+) -> None:
+    """Start a project: a manifest, its functions and its tests."""
+    if not folder:
+        raise ConfigError("DIR is empty; name a folder, or . for this one")
+    place, starter = Path(folder), _starter()
+    existing = [name for name in starter if os.path.lexists(place / name)]
+    if clashes := [name for name in existing if name in _NEEDED]:
+        raise ConfigError(
+            f"{folder} already has {', '.join(clashes)}, so nothing was written; "
+            "choose another folder"
+        )
+    _write_project(
+        place, {name: content for name, content in starter.items() if name not in existing}
+    )
+
+    say = cli.streams.say
+    for name in starter:
+        say(f"{'kept your' if name in existing else 'wrote'} {place / name}")
+    say("\nNext:", "bold")
+    if not place.samefile("."):
+        say(f"  cd {shlex.quote(f'./{place}' if str(place).startswith('-') else str(place))}")
+    width = max(map(len, _NEXT_COMMANDS))
+    for arguments, purpose in _NEXT_COMMANDS.items():
+        say(f"  {shlex.join(cli.program)} {arguments:{width}}  # {purpose}")
+
+
+def _starter() -> dict[str, bytes]:
+    source = files("capability_runtime.cli") / "starter"
+    return {
+        **{name: (source / name).read_bytes() for name in (*_NEEDED, "README.md")},
+        ".gitignore": (source / "gitignore").read_bytes(),  # with its dot it would apply here
+        "manifest.schema.json": (json.dumps(Runtime.manifest_schema(), indent=2) + "\n").encode(),
+    }
+
+
+def _write_project(place: Path, contents: dict[str, bytes]) -> None:
+    """Write all files or none, since half a project would block the next attempt."""
+    if os.path.lexists(place) and not os.path.isdir(place):
+        raise ConfigError(f"{place} is not a folder; choose another name")
+    try:
+        with ExitStack() as undo:
+            place.mkdir(parents=True, exist_ok=True)
+            for name, content in contents.items():
+                with (place / name).open("xb") as file:
+                    undo.callback((place / name).unlink)
+                    file.write(content)
+            undo.pop_all()
+    except OSError as error:
+        raise ConfigError(f"cannot write to {place}: {error.strerror}") from None
+
+
+@subcommand("as_json")
+async def check(
+    cli: Invocation,
+    manifests: Annotated[
+        list[str], typer.Argument(metavar="MANIFEST...", help="Each is checked on its own.")
+    ],
+) -> None:
+    """Report every problem of a manifest, with its position."""
+    problems: list[Problem] = []
+    for manifest in manifests:
+        try:
+            runtime = _load(cli, manifest)
+        except ManifestError as error:
+            problems += error.problems
+        else:
+            for warning in await skipped_skills(cli, runtime):
+                cli.streams.say(warning_line(warning))
+            kinds = Counter(capability.kind for capability in runtime.list_capabilities())
+            contents = (
+                ", ".join(words.count(n, kind) for kind, n in kinds.items()) or "no capabilities"
+            )
+            if not cli.as_json:
+                cli.streams.page.print(
+                    words.mark("success") + styled(f" {manifest}: ok ({contents})")
+                )
+    if problems:
+        raise ManifestError(dict.fromkeys(problems))
+    if cli.as_json:
+        cli.streams.emit_json({"error": None, "problems": []})
+
+
+@subcommand("as_json")
+def list_(cli: Invocation, manifest: Manifest) -> None:
+    """List a manifest's capabilities and their inputs."""
+    capabilities = _load(cli, manifest).list_capabilities()
+    if cli.as_json:
+        cli.streams.emit_json([capability.to_dict() for capability in capabilities])
+        return
+    entry, page = lookup.obvious_entry(capabilities), cli.streams.page
+    kinds = ["workflow", "agent", "function"]
+    for capability in sorted(capabilities, key=lambda capability: kinds.index(capability.kind)):
+        traits = {
+            capability.kind: True,
+            "runs by default": capability.id == entry,
+            "internal": capability.visibility != "public",
+            "needs approval"
+            if capability.approval is True
+            else "may need approval": capability.approval,
+            "idempotent": capability.idempotent,
+        }
+        summary = ", ".join(trait for trait, holds in traits.items() if holds)
+        page.print(Text.assemble((capability.id, "bold"), (f"  {summary}", "dim")))
+        if capability.description.strip():
+            page.print(styled(words.indented(capability.description.strip().splitlines()[0])))
+        schema = capability.input_schema or {}
+        for name, field in schema.get("properties", {}).items():
+            rule = "" if name in schema.get("required", ()) else ", optional"
+            if isinstance(field, dict) and "default" in field:
+                rule = f", default {words.brief(field['default'])}"
+            kind = styled(f"  {words.type_name(field)}{rule}", "dim")
+            page.print(Text.assemble(styled(f"  -i {name}", "cyan"), kind))
+
+
+def _load(cli: Invocation, manifest: str) -> Runtime:
+    runtime = Runtime(RuntimeConfig(**limits_from_environment()))
+    lookup.load(cli, runtime, manifest)
+    return runtime
+
+
+@subcommand()
+def schema(
+    cli: Invocation,
+    events: Annotated[bool, flag("--events", help="That of events instead.")] = False,
+) -> None:
+    """Print the JSON Schema of manifests, for an editor."""
+    schema = event_schema() if events else Runtime.manifest_schema()
+    cli.streams.emit_json(schema)
+
+
+@subcommand()
+def graph(
+    cli: Invocation,
+    manifest: Manifest,
+    id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Only this, and what it calls.")
+    ] = None,
+) -> None:
+    """Print a manifest as a Mermaid flowchart."""
+    cli.streams.emit(_load(cli, manifest).graph(id))
+
+
+@subcommand("as_json")
+def test(
+    cli: Invocation,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PATH]...", help="Files or folders. The default is this folder."),
+    ] = None,
+    live_functions: Annotated[
+        bool, flag("--live-functions", help="Run a recording's functions for real.")
+    ] = False,
+    update: Annotated[
+        bool, flag("--update", help="Record what has changed again, with the live model.")
+    ] = False,
+    coverage: Annotated[
+        bool, flag("--coverage", help="List the steps, cases and tools that no test reached.")
+    ] = False,
+    junit: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")
+    ] = None,
+) -> int:
+    """Run *.test.yaml cases and *.recording.jsonl recordings, with no model."""
+    from capability_runtime import testing
+
+    outcomes = []
+    cli.streams.divert()
+    for case in testing.collect(*paths or ["."], live_functions=live_functions, update=update):
+        outcomes.append((case, verdict := case.run()))
+        if not cli.as_json:
+            _print_verdict(cli, case, verdict)
+    if junit is not None:
+        testing.write_junit(outcomes, junit)
+    covered = testing.coverage_of(outcomes) if coverage else None
+    counts = Counter(_status(verdict) for _, verdict in outcomes)
+    if cli.as_json:
+        missed = covered and {"total": covered.total, "missed": list(map(str, covered.missed))}
+        cli.streams.emit_json({"tests": list(starmap(_as_dict, outcomes)), "coverage": missed})
+    else:
+        if covered:
+            for problem in covered.missed:
+                cli.streams.page.print(styled(str(problem), "yellow"))
+            reached = f"{covered.total - len(covered.missed)} of {covered.total}"
+            cli.streams.page.print(f"Reached {reached} steps, switch cases and tools.")
+        tally = f"{counts['passed']} passed, {counts['failed']} failed"
+        cli.streams.page.print(
+            tally + (f", {counts['error']} could not run" if counts["error"] else "")
+        )
+    return Exit.USAGE if counts["error"] else Exit.FAILED if counts["failed"] else 0
+
+
+def _status(verdict: "Verdict") -> str:
+    return "error" if verdict.error else "failed" if verdict.failures else "passed"
+
+
+def _as_dict(test: "OfflineTest", verdict: "Verdict") -> dict[str, object]:
+    place = {"file": str(test.path), "line": test.line, "name": test.name}
+    return {
+        **place,
+        "status": _status(verdict),
+        "message": str(verdict),
+        "updated": verdict.updated,
+    }
+
+
+def _print_verdict(cli: Invocation, test: "OfflineTest", verdict: "Verdict") -> None:
+    page, mark = cli.streams.page, words.mark("success" if verdict.passed else "failed")
+    name = "" if test.name == test.path.name else f"  {test.name}"
+    paid = f"  updated, with {words.count(verdict.live_calls, 'live model call')}"
+    page.print(
+        Text.assemble(
+            mark,
+            styled(f" {test.path}", "dim"),
+            styled(name),
+            styled(paid * verdict.updated, "yellow"),
+        )
+    )
+    for line in str(verdict).split("\n") if not verdict.passed else ():
+        page.print(styled(f"    {line}", {"+": "green", "-": "red"}.get(line[:1], "")))

@@ -1,0 +1,166 @@
+"""The commands that run until they are stopped: `serve`, `mcp` and `worker`."""
+
+import os
+import shutil
+from functools import partial
+from ipaddress import ip_address
+from typing import Annotated, TextIO
+from urllib.parse import quote
+
+import typer
+
+from capability_runtime import CapabilityResult, ConfigError, Event, Runtime, server
+from capability_runtime.cli import lookup
+from capability_runtime.cli.display.results import next_steps
+from capability_runtime.cli.display.words import count, one_line
+from capability_runtime.cli.invocation import (
+    STATE,
+    Exit,
+    Invocation,
+    Manifest,
+    Mock,
+    TrajectoryDir,
+    subcommand,
+)
+from capability_runtime.cli.process import on_stop_signals, stopping
+from capability_runtime.extras import require_extra
+from capability_runtime.journal import RunFinished
+
+
+@subcommand("state_dir", "store", "temporal", "queue")
+async def serve(
+    cli: Invocation,
+    manifest: Manifest,
+    port: Annotated[
+        int, typer.Option(metavar="NUMBER", min=0, max=65535, help="0 takes any that is free.")
+    ] = 8400,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    hosts: Annotated[
+        list[str] | None,
+        typer.Option("--allow-host", metavar="NAME", help="Answer as this name too. Repeatable."),
+    ] = None,
+    origins: Annotated[
+        list[str] | None,
+        typer.Option("--allow-origin", metavar="URL", help="Let that site call. Repeatable."),
+    ] = None,
+    mock: Mock = False,
+    trajectory_dir: TrajectoryDir = None,
+) -> None:
+    """Serve a manifest over HTTP, with an inspector for the browser."""
+    if cli.owner is not None:
+        raise ConfigError("a server has no --owner; each request names its own")
+    require_extra("uvicorn", "server")
+    from capability_runtime.server.listening import Server, bind
+
+    runtime = cli.runtime(mode="mock" if mock else None, trajectory_dir=trajectory_dir)
+    lookup.load(cli, runtime, manifest)
+    with bind(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        ip = ip_address(address)
+        name = "127.0.0.1" if ip.is_unspecified else f"[{host}]" if ":" in host else host
+        app = server.create_app(
+            runtime, allowed_hosts=[name, *(hosts or ())], allowed_origins=origins or ()
+        )
+        if not ip.is_loopback:
+            cli.streams.say("warning: other machines can reach this, and it has no TLS", "yellow")
+        http = Server(app, lambda: _announce(cli, f"http://{name}:{port}", app.state.token))
+        with on_stop_signals(lambda: setattr(http, "should_exit", True)):
+            async with runtime:
+                if recovered := await runtime.recover():
+                    cli.streams.say(f"Went on with {count(len(recovered), 'unfinished run')}.")
+                await http.serve([listener])
+    cli.streams.say("Stopped. Unfinished runs go on at the next start.")
+
+
+def _announce(cli: Invocation, url: str, token: str) -> None:
+    """Print the URLs. A token from the environment is not repeated, as this may go to a log."""
+    is_made = not os.environ.get("CAPRT_TOKEN")
+    cli.streams.emit(
+        f"Inspector: {url}/{f'#token={quote(token)}' if is_made else ''}\n"
+        f"API:       {url}/v1\n"
+        f"Token:     {token if is_made else 'as in CAPRT_TOKEN'}"
+    )
+
+
+@subcommand(*STATE, "temporal", "queue")
+async def mcp(cli: Invocation, manifest: Manifest, mock: Mock = False) -> int:
+    """Offer a manifest's public capabilities as MCP tools, over stdin and stdout."""
+    require_extra("mcp.server", "mcp")
+    from capability_runtime.server.mcp.server import ToolServer
+    from capability_runtime.server.mcp.stdio import serve
+
+    _use_absolute_paths(cli)
+    incoming = _take_stdin()
+    runtime = cli.runtime(mode="mock" if mock else None)
+    lookup.load(cli, runtime, manifest)
+    if not (tools := runtime.list_capabilities(visibility="public")):
+        raise ConfigError(f"{manifest} has no public capability to offer")
+    server = ToolServer(runtime, cli.owner, partial(_next_steps, cli, runtime))
+    with stopping() as serving, serving:
+        cli.streams.say(f"Offering {count(len(tools), 'tool')} to an MCP client on stdin.", "dim")
+        await serve(server, incoming, cli.streams.out)
+    for run_id in server.cut_short:
+        if steps := await _next_steps(cli, runtime, await runtime.result(run_id)):
+            cli.streams.say(f"Run {run_id} has not ended. {steps}")
+    return Exit.SUCCESS
+
+
+def _use_absolute_paths(cli: Invocation) -> None:
+    """Make printed commands work in the person's shell, whose folder and PATH may differ."""
+    if not (cli.store or os.environ.get("CAPRT_STORE")):
+        cli.state_dir = cli.state_folder
+    if len(cli.program) == 1:
+        cli.program = [os.path.abspath(shutil.which(cli.program[0]) or cli.program[0])]
+
+
+def _take_stdin() -> TextIO:
+    """Take stdin for the protocol, so that the user's code and its children find it empty."""
+    ours = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    # Never closed, since a thread may be blocked in reading it until the process ends.
+    return open(ours, encoding="utf-8", errors="replace", closefd=False)
+
+
+async def _next_steps(cli: Invocation, runtime: Runtime, result: CapabilityResult) -> str:
+    info = await lookup.stored(cli, runtime, result.run_id)
+    return "\n".join(line.plain for line in next_steps(cli, info, result)) if info else ""
+
+
+@subcommand("store", "temporal", "queue")
+async def worker(
+    cli: Invocation,
+    manifest: Manifest,
+    concurrency: Annotated[
+        int, typer.Option(metavar="RUNS", min=1, help="The most to drive at once.")
+    ] = 50,
+    drain: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="The time to take over stopping.")
+    ] = 20,
+    trajectory_dir: TrajectoryDir = None,
+) -> None:
+    """Drive the runs that others start with --temporal. Start as many as you like."""
+    if cli.owner is not None:
+        raise ConfigError("a worker has no --owner; it drives everybody's runs")
+    runtime = cli.runtime(trajectory_dir=trajectory_dir, on_event=partial(_log_stop, cli))
+    if not (scheduler := runtime.config.scheduler):
+        raise ConfigError("a worker needs Temporal's address; set CAPRT_TEMPORAL or --temporal")
+    from capability_runtime.temporal import TemporalWorker
+
+    lookup.load(cli, runtime, manifest)
+    worker = TemporalWorker(runtime, concurrency=concurrency, drain_s=drain)
+    with stopping() as serving:
+        async with worker:
+            cli.streams.say(f"Driving up to {count(concurrency, 'run')} from {scheduler.queue}.")
+            with serving:
+                await worker.wait()
+            cli.streams.say(f"Draining, for up to {drain:g} s. Another signal stops it at once.")
+    cli.streams.say("Stopped. Other workers go on with unfinished runs.")
+
+
+def _log_stop(cli: Invocation, event: Event) -> None:
+    if isinstance(event, RunFinished):
+        why = f": {one_line(event.error)}" if event.error else ""
+        cli.streams.say(f"{event.run_id} {event.path} {event.status}{why}")
+    elif event.type in ("run.waiting", "run.suspended"):
+        cli.streams.say(f"{event.run_id} {event.path} {event.type.removeprefix('run.')}")
