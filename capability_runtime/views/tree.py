@@ -134,6 +134,11 @@ class CallTree:
         """Return whether a fork copied this event from its source."""
         return self.fork is not None and (event.seq or 0) < (self.fork.seq or 0)
 
+    def is_item(self, path: str) -> bool:
+        """Return whether `path` is an item or a round of a loop, which a custom engine may run."""
+        loop = self.nodes.get(paths.parent(path) or "")
+        return loop is not None and loop.total is not None and path.endswith("]")
+
     def spec_of(self, capability: str) -> JsonObject:
         """Return a capability's pinned spec, or an empty one if it has none."""
         spec: JsonObject = self.specs.get(capability, {}).get("spec", {})
@@ -240,9 +245,9 @@ class CallTree:
                 self._changed[outer.path] = None
 
     def _wait_opened(self, event: ev.WaitOpened) -> None:
-        if event.kind != "timer":
-            self._node(event, "call").capability = event.capability
-        node = self._waiting_nodes[event.id] = self.enclosing(event.path)
+        node = self.enclosing(event.path) if event.kind == "timer" else self._node(event, "call")
+        node.capability = event.capability or node.capability
+        self._waiting_nodes[event.id] = node
         self.waits[event.id] = node.waits[event.id] = event
         _reopen_items_around(node)
 

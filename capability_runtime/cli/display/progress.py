@@ -27,6 +27,7 @@ class Progress:
 
     Attributes:
         arguments: Each tool call's arguments on one line, by its path.
+        retries: The number of the current attempt, for each step that has been retried.
         streams: The end of what each agent's model is writing, and whether that is reasoning.
     """
 
@@ -34,6 +35,7 @@ class Progress:
         self.tree = CallTree(ev.RunStarted("", "", None))  # empty until the run's first event
         self.session: str | None = None
         self.arguments: dict[str, str] = {}
+        self.retries: dict[str, int] = {}
         self.streams: dict[str, tuple[str, bool]] = {}
 
     @property
@@ -59,6 +61,8 @@ class Progress:
                 self.tree = CallTree(event)
             case ev.Decided(key="session"):
                 self.session = event.value
+            case ev.StepRetrying():
+                self.retries[event.path] = event.attempt
             case ev.ToolStarted():
                 self.arguments[event.path] = words.arguments(event.input)
             case ev.ModelStarted() | ev.StreamRestarted() | Finished() if self.streams:
@@ -123,12 +127,12 @@ class _Frame:
 
     def rows(self, node: Node, depth: int, prefix: str = "") -> Iterator[Text]:
         if node.kind in BLOCKS:  # a block is shown as the steps that it has reached
-            running = [child for child in node.children if child.status == "running"]
+            running = [child for child in node.children if _status(child) == "running"]
             for child in running[: self._detail.siblings] or node.children[-1:]:
                 yield from self.rows(child, depth, f"{prefix}{words.node_name(node, node.parent)} ")
             return
         yield self._row(node, depth, prefix)
-        if node.parent and node.status in ("success", "skipped", "cancelled"):
+        if node.parent and _status(node) in ("success", "skipped", "cancelled"):
             return
         if node.kind in LOOPS:
             yield from self._items(node, depth + 1)
@@ -151,7 +155,7 @@ class _Frame:
         """Show the latest steps, and prefer those that have not succeeded."""
         shown = [child for child in node.children if child.kind != "model"]
         if (hidden := len(shown) - self._detail.siblings) > 1:
-            by_interest = sorted(shown, key=lambda child: child.status != "success")
+            by_interest = sorted(shown, key=lambda child: _status(child) != "success")
             kept = {child.path for child in by_interest[hidden:]}
             shown = [child for child in shown if child.path in kept]
             yield Text(f"{'  ' * depth}… {hidden:,} more", "dim")
@@ -172,12 +176,10 @@ class _Frame:
             yield Text.assemble((indent, "dim"), (line, "dim italic" if is_reasoning else ""))
 
     def _row(self, node: Node, depth: int, prefix: str) -> Text:
-        if node.status != "running":
-            mark = words.mark(node.status)
-        elif node.waits or not self._is_moving:
-            mark = words.mark("pending")
+        if (status := _status(node)) != "running":
+            mark = words.mark(status)
         else:
-            mark = spinner()
+            mark = spinner() if self._is_moving and not node.waits else words.mark("pending")
         arguments = self._progress.arguments.get(node.path)
         name = words.node_name(node, node.parent) if arguments is None else str(node.capability)
         row = Text.assemble("  " * depth, mark, " ", styled(prefix, "dim"))
@@ -209,8 +211,8 @@ class _Frame:
 
     def _facts(self, node: Node) -> Iterator[str]:
         elapsed_s = self._progress.tree.active_s(node, self._now)
-        if node.attempts > 1:
-            yield f"attempt {node.attempts}"
+        if attempt := self._progress.retries.get(node.path):
+            yield f"attempt {attempt}"
         wait = next(reversed(node.waits.values()), None)
         if wait and wait.kind == "timer":
             yield f"{words.duration((wait.due_at or 0) - self._now)} left"
@@ -224,3 +226,8 @@ class _Frame:
             yield words.duration(elapsed_s)
         if node.usage.total_tokens and node.parent:
             yield words.count(node.usage.total_tokens, "token")
+
+
+def _status(node: Node) -> str:
+    """A call that has ended is under way again while it waits for approval to be repeated."""
+    return "running" if node.waits else node.status

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from capability_runtime.journal.state import SPANS
 from capability_runtime.protocol import events as ev
-from capability_runtime.views.tree import LOOPS, CallTree
+from capability_runtime.specs import paths
+from capability_runtime.views.tree import CallTree
 
 # At one path, each of these is inside the one before it.
 _FAMILIES = ("run", "step", "item", "call", "wait")
@@ -106,13 +107,12 @@ class Spans:
 
     def _around(self, family: str, path: str, event: ev.Event) -> Span | None:
         """Return the innermost open span, after opening that of an item which begins now."""
-        for node in self._tree.enclosing(path).lineage():
-            depth = _FAMILIES.index(family) if node.path == path else -1
-            for outer in reversed(_FAMILIES[:depth]):
-                if span := self._open.get((outer, node.path)):
+        for at in paths.lineage(path):
+            for outer in reversed(_FAMILIES[: _FAMILIES.index(family) if at == path else -1]):
+                if span := self._open.get((outer, at)):
                     return span
-                if outer == "item" and node.parent and node.parent.kind in LOOPS:
-                    return self._begin("item", node.path, event)
+                if outer == "item" and self._tree.is_item(at):
+                    return self._begin("item", at, event)
         return None
 
     def _finish(self, event: ev.Finished) -> None:
