@@ -1,8 +1,4 @@
-"""What every `ChatBackend` must do, as tests that you can run against your own.
-
-Subclass `ChatBackendContract` under a name that pytest collects, and implement `serving`. The
-tests are coroutines, so run them with anyio's or pytest-asyncio's plugin in auto mode.
-"""
+"""What every `ChatBackend` must do, as tests that you can run against your own."""
 
 import json
 from abc import ABC, abstractmethod
@@ -67,7 +63,11 @@ class _Listener:
 
 
 class ChatBackendContract(ABC):
-    """Tests that every `ChatBackend` must pass. Subclass it, and implement `serving`."""
+    """Tests that every `ChatBackend` must pass.
+
+    Subclass it under a name that pytest collects, and implement `serving`. The tests are
+    coroutines, so run them with anyio's or pytest-asyncio's plugin in auto mode.
+    """
 
     model = "scripted"
     """The model's name in every request."""

@@ -1,8 +1,4 @@
-"""What every `Computer` must do, as tests that you can run against your own.
-
-Subclass `ComputerContract` under a name that pytest collects, and implement `showing`. The tests
-serve a page on loopback, act on it, and compare what the page says that it received.
-"""
+"""What every `Computer` must do, as tests that you can run against your own."""
 
 import json
 import struct
@@ -91,7 +87,11 @@ class ProbePage:
 
 
 class ComputerContract(ABC):
-    """Tests that every `Computer` must pass. Subclass it, and implement `showing`."""
+    """Tests that every `Computer` must pass.
+
+    Subclass it under a name that pytest collects, and implement `showing`. The tests serve a page
+    on loopback, act on it, and compare what the page says that it received.
+    """
 
     @abstractmethod
     def showing(self, url: str) -> AbstractAsyncContextManager[Computer]:

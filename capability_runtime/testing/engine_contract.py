@@ -1,8 +1,4 @@
-"""What every `WorkflowEngine` must do, as tests that you can run against your own.
-
-Subclass `EngineContract` under a name that pytest collects, and implement `make_engine`. The tests
-are coroutines, so run them with anyio's or pytest-asyncio's plugin in auto mode.
-"""
+"""What every `WorkflowEngine` must do, as tests that you can run against your own."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -24,7 +20,11 @@ def note_step(id: str, value: JsonValue, **more: JsonValue) -> JsonObject:
 
 
 class EngineContract(ABC):
-    """Tests that every `WorkflowEngine` must pass. Subclass it, and implement `make_engine`."""
+    """Tests that every `WorkflowEngine` must pass.
+
+    Subclass it under a name that pytest collects, and implement `make_engine`. The tests are
+    coroutines, so run them with anyio's or pytest-asyncio's plugin in auto mode.
+    """
 
     @abstractmethod
     def make_engine(self) -> WorkflowEngine:

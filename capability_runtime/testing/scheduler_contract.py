@@ -1,8 +1,4 @@
-"""What a host can count on wherever its runs are driven, as tests for your own `Scheduler`.
-
-Subclass `SchedulerContract` under a name that pytest collects, and write `deploy`. The tests are
-coroutines, so run them with anyio's or pytest-asyncio's plugin in auto mode.
-"""
+"""What a host can count on wherever its runs are driven, as tests for your own `Scheduler`."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -26,7 +22,11 @@ _GATED = [note("a", 1), note("b", 2, call="gated"), note("c", 3)]
 
 
 class SchedulerContract(ABC):
-    """Tests that every `Scheduler` must pass. Subclass it, and implement `deploy`."""
+    """Tests that every `Scheduler` must pass.
+
+    Subclass it under a name that pytest collects, and write `deploy`. The tests are coroutines, so
+    run them with anyio's or pytest-asyncio's plugin in auto mode.
+    """
 
     @abstractmethod
     def deploy(

@@ -1,9 +1,4 @@
-"""What every `SessionStore` must do, as tests that you can run against your own.
-
-Subclass `SessionStoreContract` under a name that pytest collects, and give it a `store` fixture
-that is empty. If processes can share your store, also give it a `twin` fixture: a second object
-on the same data.
-"""
+"""What every `SessionStore` must do, as tests that you can run against your own."""
 
 import asyncio
 from collections.abc import Sequence
@@ -42,7 +37,11 @@ async def _entries(store: SessionStore, key: SessionKey) -> Sequence[object]:
 
 
 class SessionStoreContract:
-    """Tests that every `SessionStore` must pass. Subclass it, and add a `store` fixture."""
+    """Tests that every `SessionStore` must pass.
+
+    Subclass it under a name that pytest collects, and give it a `store` fixture that is empty. If
+    processes can share your store, also give it a `twin` fixture: a second object on the same data.
+    """
 
     @pytest.fixture
     def twin(self, store: SessionStore) -> SessionStore:

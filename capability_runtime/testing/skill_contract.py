@@ -1,8 +1,4 @@
-"""What every `SkillStore` must do, as tests that you can run against your own.
-
-Subclass `SkillStoreContract` under a name that pytest collects, and give it a `store` fixture that
-is empty. If a second client can reach the same skills, override the `other` fixture with one.
-"""
+"""What every `SkillStore` must do, as tests that you can run against your own."""
 
 import asyncio
 import time
@@ -28,7 +24,11 @@ async def _all(store: SkillStore, owner: str | None = None) -> dict[str, Skill]:
 
 
 class SkillStoreContract:
-    """Tests that every `SkillStore` must pass. Subclass it, and add a `store` fixture."""
+    """Tests that every `SkillStore` must pass.
+
+    Subclass it under a name that pytest collects, and give it a `store` fixture that is empty. If a
+    second client can reach the same skills, override the `other` fixture with one.
+    """
 
     @pytest.fixture
     def other(self, store: SkillStore) -> SkillStore:

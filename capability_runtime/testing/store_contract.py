@@ -1,8 +1,4 @@
-"""What every `Store` must do, as tests that you can run against your own.
-
-Subclass `StoreContract` under a name that pytest collects, and give it a `store` fixture that is
-empty. The tests are coroutines, so run them with anyio's or pytest-asyncio's plugin in auto mode.
-"""
+"""What every `Store` must do, as tests that you can run against your own."""
 
 import asyncio
 import time
@@ -45,7 +41,11 @@ async def _info(store: Store, run_id: str = "r") -> RunInfo:
 
 
 class StoreContract:
-    """Tests that every `Store` must pass. Subclass it, and add a `store` fixture."""
+    """Tests that every `Store` must pass.
+
+    Subclass it under a name that pytest collects, and give it a `store` fixture that is empty. The
+    tests are coroutines, so run them with anyio's or pytest-asyncio's plugin in auto mode.
+    """
 
     async def test_events_come_back_whole_and_in_order(self, store: Store) -> None:
         odd = {"text": "é\u2028\x00'; --", "big": "x" * 100_000, "n": [2**80, 0.1, False, None]}

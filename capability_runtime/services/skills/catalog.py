@@ -80,16 +80,13 @@ class Catalog:
 
     def known_names(self) -> set[str]:
         """Return the names of all skills, of any owner and status. This blocks to read files."""
-        return self._names(shared=False)
+        listings = (*self._given.values(), *self._read_folders().values())
+        return self._store.names().union(*(listing.skills for listing in listings))
 
     def shared_names(self) -> set[str]:
         """Return the names of the skills that every owner can see."""
-        return self._names(shared=True)
-
-    def _names(self, *, shared: bool) -> set[str]:
-        given = (listing for owner, listing in self._given.items() if owner is None or not shared)
-        listings = (*given, *self._read_folders().values())
-        return self._store.names(shared=shared).union(*(listing.skills for listing in listings))
+        listings = (self._given.get(None, SkillListing()), *self._read_folders().values())
+        return self._store.names(shared=True).union(*(listing.skills for listing in listings))
 
     async def view(self, owner: str | None, *, everyone: bool = False) -> SkillView:
         others = [*self._given, *await self._store.owners()] if everyone else [owner]

@@ -70,7 +70,7 @@ class SkillSelector:
             context.run.add_warning(context.path, "skills", "its skills could not be read")
             chosen = []
         offered = {
-            skill.name: _one_line(skill.description)[:_DESCRIPTION_CHARS] for skill in chosen
+            skill.name: " ".join(skill.description.split())[:_DESCRIPTION_CHARS] for skill in chosen
         }
         pairs = list(offered.items())
         learned = {skill.name for skill in chosen if skill.source == "learned"}
@@ -112,10 +112,6 @@ class SkillSelector:
         )
         run.journal.add(SkillUsed(agent, name))
         return well_formed(text)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
 
 
 def _task(agent: AgentSpec, context: Context) -> str:

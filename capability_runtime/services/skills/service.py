@@ -1,7 +1,7 @@
 """The plugin that offers skills to agents, counts their uses, and starts learning runs."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,6 @@ from capability_runtime.execution.driving.scheduler import Drive
 from capability_runtime.execution.plugins import AgentAdditions, Plugin
 from capability_runtime.execution.run import Run
 from capability_runtime.protocol.events import RunFinished, SkillUsed
-from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.functions import function
 from capability_runtime.services.skills.learning.audit import Auditor
 from capability_runtime.services.skills.learning.extraction import Extractor
@@ -46,9 +45,9 @@ class SkillService(Plugin):
     async def before_finish(self, run: Run, last: RunFinished) -> None:
         """Uses and learning runs are stored before the run's end is, so a kill loses neither."""
         # A parked run is cancelled with none of its specs, and its uses still count.
-        if (run.capabilities and not _have_skills(run.capabilities.values())) or is_mock_or_replay(
-            run
-        ):
+        specs = (capability.spec for capability in run.capabilities.values())
+        has_skills = any(isinstance(s, AgentSpec) and (s.skills or s.learn) for s in specs)
+        if (run.capabilities and not has_skills) or is_mock_or_replay(run):
             return
         is_rejected = not (last.metadata or {}).get("output_validation", {}).get("ok", True)
         if last.status == "success" and not is_rejected:
@@ -89,8 +88,3 @@ async def _until_over(drive: Drive) -> None:
 
 def _internal_function(code: Callable[..., Any]) -> Callable[..., Any]:
     return function(code, idempotent=True, visibility="internal")
-
-
-def _have_skills(capabilities: Iterable[Capability]) -> bool:
-    specs = (capability.spec for capability in capabilities)
-    return any(isinstance(spec, AgentSpec) and (spec.skills or spec.learn) for spec in specs)

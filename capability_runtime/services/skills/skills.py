@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from capability_runtime.errors import ConfigError, ConflictError, NotFoundError, Problem, suggest
 from capability_runtime.log import log
@@ -109,10 +109,8 @@ class Skills:
                 raise ConflictError(f"there is a skill '{skill.name}' already; edit or delete it")
             return replace(skill, folder=None)
 
-        return (
-            await self.store.change(skill.owner if owner is ANY_OWNER else owner, unless_taken)
-            or skill
-        )
+        owner = skill.owner if owner is ANY_OWNER else owner
+        return await self.store.change(owner, unless_taken) or skill
 
     async def edit(
         self,
@@ -125,17 +123,10 @@ class Skills:
         tags: Sequence[str] | None = None,
     ) -> Skill:
         """Replace the given fields, and return the new skill. Its name and records stay."""
-
-        def edited(old: Skill) -> Skill:
-            return replace(
-                old,
-                title=old.title if title is None else title,
-                description=old.description if description is None else description,
-                body=old.body if body is None else body,
-                tags=old.tags if tags is None else tags,
-            )
-
-        return await self._update(await self._stored(name, owner), edited)
+        fields = {"title": title, "description": description, "body": body, "tags": tags}
+        changes: dict[str, Any] = {key: value for key, value in fields.items() if value is not None}
+        skill = await self._stored(name, owner)
+        return await self._update(skill, lambda old: replace(old, **changes))
 
     async def publish(self, name: str, *, owner: OwnerFilter = ANY_OWNER) -> Skill:
         """Make a skill available to agents. Earlier failures no longer count against it."""

@@ -21,7 +21,7 @@ from capability_runtime.specs.values import (
     digest,
     well_formed,
 )
-from capability_runtime.textfiles import Unreadable, read_text
+from capability_runtime.textfiles import Unreadable, read_text, with_line_feeds
 
 if TYPE_CHECKING:
     from capability_runtime.registry.document import Document
@@ -161,7 +161,7 @@ def storable(skill: Skill) -> Skill:
         raise ConfigError(f"cannot save skill {skill.name!r}: {reason}{place}")
     return replace(
         skill,
-        body=re.sub(r"\r\n?", "\n", skill.body).strip("\n"),
+        body=with_line_feeds(skill.body).strip("\n"),
         tags=_tags(" " + ",".join(skill.tags)),
         metadata={key: value for key, value in metadata.items() if key not in _OWN_KEYS[:3]},
     )
@@ -184,11 +184,8 @@ def render(skill: Skill, old: str = "") -> str:
     header = _HEADER.match(old)
     comments = re.findall(r"^#.*", header[1], re.MULTILINE) if header else []
     lines = [re.sub("-{3,}", "--", comment) for comment in comments]
-    for key, value in {
-        "name": skill.name,
-        "description": skill.description,
-        **skill.fields,
-    }.items():
+    fields = {"name": skill.name, "description": skill.description, **skill.fields}
+    for key, value in fields.items():
         if isinstance(value, list):
             lines += [f"{key}:", *(f"  - {_quoted(as_text(item))}" for item in value)]
         else:
