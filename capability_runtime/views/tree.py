@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Self
 from urllib.parse import unquote
 
@@ -14,7 +15,17 @@ LOOPS = ("for_each", "repeat")
 BLOCKS = ("item", "branch")
 UNDER_WAY = ("running", "pending")
 _BLOCK_OF = {"for_each": "item", "repeat": "item", "parallel": "branch"}
-_REPORTED = [reported.name for reported in fields(NodeReport)]
+_reported_fields = attrgetter(*(reported.name for reported in fields(NodeReport)))
+
+
+@dataclass(slots=True)
+class Loop:
+    """The paths of a loop's items by state. `total` counts its items, or limits its rounds."""
+
+    total: int = 0
+    running: dict[str, None] = field(default_factory=dict)
+    finished: set[str] = field(default_factory=set)
+    failed: set[str] = field(default_factory=set)
 
 
 @dataclass(slots=True, eq=False)
@@ -31,11 +42,7 @@ class Node(NodeReport):
     own_usage: Usage = Usage()
     """The part of `usage` that its own model turns spent, without those of sub-agents."""
     waits: dict[str, ev.WaitOpened] = field(default_factory=dict)
-    total: int | None = None
-    """The number of a loop's items, or the limit on its rounds."""
-    running_items: dict[str, "Node"] = field(default_factory=dict)
-    finished_items: set[str] = field(default_factory=set)
-    failed_items: set[str] = field(default_factory=set)
+    loop: Loop | None = None
     paused_before_s: float = 0.0
     active_s: float = 0.0
     """How long it took, without the run's pauses. This is set when it ends."""
@@ -111,7 +118,9 @@ class CallTree:
                 node.attempts = max(node.attempts, event.attempt)
                 _reopen(node)
             case ev.LoopStarted():
-                self._node(event, "for_each").total = event.total
+                node = self._node(event, "for_each")
+                node.loop = node.loop or Loop()
+                node.loop.total = event.total
             case ev.CallStarted():
                 self._call_started(event)
             case ev.ModelStarted():
@@ -136,8 +145,8 @@ class CallTree:
 
     def is_item(self, path: str) -> bool:
         """Return whether `path` is an item or a round of a loop, which a custom engine may run."""
-        loop = self.nodes.get(paths.parent(path) or "")
-        return loop is not None and loop.total is not None and path.endswith("]")
+        parent = self.nodes.get(paths.parent(path) or "")
+        return parent is not None and parent.loop is not None and path.endswith("]")
 
     def spec_of(self, capability: str) -> JsonObject:
         """Return a capability's pinned spec, or an empty one if it has none."""
@@ -156,7 +165,7 @@ class CallTree:
     def view(self, path: str) -> NodeReport:
         """Return a node as it stands now, without its children or their artifacts."""
         node = self.nodes[path]
-        view = NodeReport(**{name: getattr(node, name) for name in _REPORTED})
+        view = NodeReport(*_reported_fields(node))
         view.status, view.children = self._status(node), []
         if node.kind in BLOCKS and node.children and node.parent:
             self._infer_block(view, node.children, node.parent)
@@ -188,11 +197,14 @@ class CallTree:
         return self.nodes.get(event.path) or self._add(event.path, kind, event.ts)
 
     def _add(self, path: str, kind: str, ts: float) -> Node:
-        parent = self.enclosing(paths.parent(path))
-        if parent.kind in _BLOCK_OF:  # no event starts an item or a branch
-            below = (outer for outer in paths.lineage(path) if paths.parent(outer) == parent.path)
-            if (block := next(below, path)) != path:
-                parent = self._add(block, _BLOCK_OF[parent.kind], ts)
+        block, parent = path, self.root
+        for outer in paths.lineage(paths.parent(path)):
+            if outer in self.nodes and self.nodes[outer].kind != "model":
+                parent = self.nodes[outer]
+                break
+            block = outer
+        if block != path and parent.kind in _BLOCK_OF:  # no event starts an item or a branch
+            parent = self._add(block, _BLOCK_OF[parent.kind], ts)
         node = Node(path, kind, started_at=ts, parent=parent, paused_before_s=self._paused_s)
         self.nodes[path], self._changed[path] = node, None
         parent.children.append(node)
@@ -223,11 +235,10 @@ class CallTree:
         node.active_s = self.active_s(node, event.ts)
         if isinstance(event, ev.CallFinished):
             node.result = event
-        if isinstance(event, ev.ItemFinished) and (loop := node.parent):
-            loop.running_items.pop(node.path, None)
-            loop.finished_items.add(node.path)
-            failed = loop.failed_items
-            (failed.add if event.status == "failed" else failed.discard)(node.path)
+        if isinstance(event, ev.ItemFinished) and node.parent and (loop := node.parent.loop):
+            loop.running.pop(node.path, None)
+            loop.finished.add(node.path)
+            (loop.failed.add if event.status == "failed" else loop.failed.discard)(node.path)
         if node.status == "abandoned":
             node.error, node.error_code = event.error or node.error, event.error_code
             return  # whatever the step around it says, the function may still have acted
@@ -307,10 +318,10 @@ def _reopen(node: Node) -> None:
 
 def _reopen_items_around(node: Node) -> None:
     for item in node.lineage():
-        if (loop := item.parent) and loop.kind in LOOPS:
-            loop.running_items[item.path] = item
-            loop.finished_items.discard(item.path)
-            loop.failed_items.discard(item.path)
+        if item.parent and (loop := item.parent.loop):
+            loop.running[item.path] = None
+            loop.finished.discard(item.path)
+            loop.failed.discard(item.path)
 
 
 def _dependent_blocks(node: Node) -> Iterator[str]:

@@ -14,7 +14,7 @@ from capability_runtime.cli.display import words
 from capability_runtime.cli.streams import safe, styled
 from capability_runtime.protocol.events import Finished, Live
 from capability_runtime.specs.values import JsonObject
-from capability_runtime.views.tree import BLOCKS, LOOPS, CallTree, Node
+from capability_runtime.views.tree import BLOCKS, LOOPS, CallTree, Loop, Node
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧"
 _BAR = 20
@@ -134,21 +134,21 @@ class _Frame:
         yield self._row(node, depth, prefix)
         if node.parent and _status(node) in ("success", "skipped", "cancelled"):
             return
-        if node.kind in LOOPS:
-            yield from self._items(node, depth + 1)
+        if node.kind in LOOPS and node.loop:
+            yield from self._items(node, node.loop, depth + 1)
         else:
             yield from self._steps(node, depth + 1)
         if node.path in self._progress.streams and self._is_moving:
             yield from self._text(node, depth + 1)
 
-    def _items(self, loop: Node, depth: int) -> Iterator[Text]:
-        if loop.status != "running":
-            for item in [item for item in loop.children if item.path in loop.failed_items][-1:]:
+    def _items(self, node: Node, loop: Loop, depth: int) -> Iterator[Text]:
+        if node.status != "running":
+            for item in [item for item in node.children if item.path in loop.failed][-1:]:
                 yield from self.rows(item, depth)
             return
-        for item in islice(loop.running_items.values(), self._detail.items):
-            yield from self.rows(item, depth)
-        if (more := len(loop.running_items) - self._detail.items) > 0:
+        for path in islice(loop.running, self._detail.items):
+            yield from self.rows(self._progress.tree.nodes[path], depth)
+        if (more := len(loop.running) - self._detail.items) > 0:
             yield Text(f"{'  ' * depth}… and {more:,} more", "dim")
 
     def _steps(self, node: Node, depth: int) -> Iterator[Text]:
@@ -188,26 +188,24 @@ class _Frame:
             row.append(safe(f"({words.one_line(arguments, max(self._width // 2, 10))})"), "dim")
         elif node.capability not in (None, name):
             row.append(safe(f" {node.capability}"), "dim")
-        if node.total is not None:
-            row.append_text(self._bar(node))
+        if node.loop:
+            row.append_text(self._bar(node, node.loop))
         if facts := " · ".join(self._facts(node)):
             row.append(f"  {facts}", "dim")
         if node.error and node.error.startswith(f"{node.path}: ") and node.parent:
             row.append(safe("  " + words.one_line(node.error[len(node.path) + 2 :])), "red")
         return row
 
-    def _bar(self, loop: Node) -> Text:
-        done, total = len(loop.finished_items), loop.total or 0
-        if loop.kind == "repeat":  # its total is only a limit
+    def _bar(self, node: Node, loop: Loop) -> Text:
+        done, total = len(loop.finished), loop.total
+        if node.kind == "repeat":  # its total is only a limit
             rounds = f"round {min(done + 1, total):,} of at most {total:,}"
-            return Text(f"  {rounds if loop.status == 'running' else words.count(done, 'round')}")
+            return Text(f"  {rounds if node.status == 'running' else words.count(done, 'round')}")
         full = min(_BAR * done // total, _BAR) if total else _BAR
-        colour = "cyan" if loop.status == "running" else words.style(loop.status)
+        colour = "cyan" if node.status == "running" else words.style(node.status)
         bar = Text.assemble("  ", ("━" * full, colour), ("╌" * (_BAR - full), "dim"))
         bar.append(f" {done:,}/{total:,}")
-        return (
-            bar.append(f" {len(loop.failed_items):,} failed", "red") if loop.failed_items else bar
-        )
+        return bar.append(f" {len(loop.failed):,} failed", "red") if loop.failed else bar
 
     def _facts(self, node: Node) -> Iterator[str]:
         elapsed_s = self._progress.tree.active_s(node, self._now)

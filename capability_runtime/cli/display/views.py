@@ -102,14 +102,14 @@ class PlainView(View):
                 return f"{node.path}: attempt {event.attempt}, after {error}"
             case ev.StepFinished() | ev.ToolFinished() if node and is_outermost:
                 facts = [event.status, words.duration(node.active_s)]
-                if node.kind == "for_each" and node.total is not None:
-                    facts.append(f"{len(node.finished_items):,}/{node.total:,} items")
+                if node.kind == "for_each" and node.loop:
+                    facts.append(f"{len(node.loop.finished):,}/{node.loop.total:,} items")
                 tool = f" ({node.capability})" if isinstance(node.call, ev.ToolStarted) else ""
                 return f"{node.path}{tool}: {', '.join(facts)}"
             case ev.ItemFinished() if node and event.ts - self._last_line_at > _LOOP_LINE_S:
-                for loop in reversed(list(node.lineage())):
-                    if loop.total is not None:
-                        return f"{loop.path}: {len(loop.finished_items):,}/{loop.total:,} items"
+                for outer in reversed(list(node.lineage())):
+                    if loop := outer.loop:
+                        return f"{outer.path}: {len(loop.finished):,}/{loop.total:,} items"
         return None
 
     def sleeping(self, due_at: float) -> None:

@@ -128,5 +128,5 @@ class Snapshot:
             "attempts": node.attempts,
             "usage": node.usage.to_dict() if node.usage.model_calls else None,
             "error": node.error,
-            "total": tree.nodes[path].total,
+            "total": loop.total if (loop := tree.nodes[path].loop) else None,
         }
