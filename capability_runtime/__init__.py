@@ -17,14 +17,15 @@ from capability_runtime.errors import (
     RuntimeFrameworkError,
     StoreError,
 )
-from capability_runtime.execution.driving.handle import RunHandle
 from capability_runtime.protocol.context import ExecutionContext, ExecutionGuards
 from capability_runtime.protocol.engine import RuntimeServices, WorkflowEngine
 from capability_runtime.protocol.events import Event
+from capability_runtime.protocol.middleware import FunctionCall
 from capability_runtime.protocol.scheduler import Scheduler
 from capability_runtime.registry.descriptor import CapabilityDescriptor
 from capability_runtime.registry.functions import function
 from capability_runtime.runtime import Runtime
+from capability_runtime.scheduling.handle import RunHandle
 from capability_runtime.specs.capabilities import AgentSpec, FunctionSpec, WorkflowSpec
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.mcp import McpServerSpec
@@ -69,6 +70,7 @@ __all__ = [
     "ExecutionContext",
     "ExecutionGuards",
     "FailStep",
+    "FunctionCall",
     "FunctionSpec",
     "InvalidInputError",
     "Limits",

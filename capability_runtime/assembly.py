@@ -5,22 +5,26 @@ from functools import partial
 from pathlib import Path
 
 from capability_runtime.agents import run_agent
-from capability_runtime.agents.artifacts import pager
+from capability_runtime.agents.tool_calls import pager
 from capability_runtime.config import RuntimeConfig
-from capability_runtime.engines import DataflowEngine, SequentialEngine
+from capability_runtime.engines.executor import WorkflowExecutor
 from capability_runtime.errors import ConfigError
-from capability_runtime.execution.driving.control import Control
-from capability_runtime.execution.driving.recovery import Recovery
-from capability_runtime.execution.driving.scheduler import LocalScheduler
 from capability_runtime.execution.environment import RuntimeEnv
+from capability_runtime.execution.functions import run_function
+from capability_runtime.execution.plugins import Plugin
+from capability_runtime.execution.position import Executor
 from capability_runtime.execution.resources import Resources
-from capability_runtime.execution.workflows import Workflows
+from capability_runtime.execution.stragglers import Straggler, Stragglers
 from capability_runtime.journal import MemoryStore, PostgresStore, SQLiteStore, Store
 from capability_runtime.models.gateway import Gateway
-from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.registry.registry import Registry
-from capability_runtime.services.attendant import attend
-from capability_runtime.services.observers import Observers
+from capability_runtime.replay.stand_ins import ConfiguredStandIns
+from capability_runtime.scheduling.factory import RunFactory
+from capability_runtime.scheduling.lifetime import Lifetime
+from capability_runtime.scheduling.local import LocalDispatcher
+from capability_runtime.scheduling.manager import RunManager
+from capability_runtime.scheduling.remote import RemoteDispatcher
+from capability_runtime.scheduling.service_runs import ServiceRuns
 from capability_runtime.services.recorders import Recorders
 from capability_runtime.services.retention import Retention
 from capability_runtime.services.sessions import Sessions, open_sessions
@@ -35,9 +39,8 @@ JOURNAL_FILE = "journal.db"
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    host: RuntimeEnv
-    control: Control
-    recovery: Recovery
+    env: RuntimeEnv
+    manager: RunManager
     sessions: Sessions
     skills: Skills
     retention: Retention
@@ -46,51 +49,53 @@ class Parts:
 def assemble(config: RuntimeConfig) -> Parts:
     root = None if callable(config.workspace_root) else config.workspace_root
     workspace = Path(root or ".").resolve()
-    store = _store(config)
+    trajectory_dir = Path(config.trajectory_dir).absolute() if config.trajectory_dir else None
+    store, resources, recorders = _store(config), Resources(), Recorders(trajectory_dir)
+    service_runs = ServiceRuns(lambda: manager)
     sessions, skills = _kept_beside(store, config, workspace)
-    session_service, skill_service = SessionService(sessions, store), SkillService(skills)
+    session_service = SessionService(sessions, store, service_runs)
+    skill_service = SkillService(skills, service_runs)
+    plugins: list[Plugin] = [session_service, skill_service, recorders]
+    if config.tracing:
+        from capability_runtime.services.tracing.service import Tracer
+
+        plugins.append(Tracer(config.tracing))
+
+    def settle_doubt(thread: Straggler) -> None:
+        lifetime.call_from_straggler(thread.loop, partial(manager.settle_doubt, thread))
+
     builtins = {**BUILTINS, "read_artifact": pager}
     builtins |= session_service.builtins | skill_service.builtins
-    trajectory_dir = Path(config.trajectory_dir).absolute() if config.trajectory_dir else None
-    recorders, resources = Recorders(trajectory_dir), Resources()
-    host = RuntimeEnv(
+    env = RuntimeEnv(
         config=config,
         registry=Registry(builtins, skills.catalog, config.limits),
         store=store,
         gateway=Gateway(config.backend, config.model),
-        executors={"agent": run_agent, "workflow": _workflows(config)},
         workspace=workspace,
         trajectory_dir=trajectory_dir,
         resources=resources,
         tool_servers=Connections(resources, config.env_vars),
-        services=[session_service, skill_service, recorders],
+        stragglers=Stragglers(store, settle_doubt),
     )
-
-    if config.tracing:
-        from capability_runtime.services.tracing.service import Tracer
-
-        host.services.append(Tracer(config.tracing))
-
-    closers = [resources.aclose, host.gateway.aclose]
-    closers += [] if store is config.store else [store.close]  # the host's is the host's to close
-    control = Control(host, LocalScheduler(host, closers))
-    host.services.insert(0, Observers(control.scheduler.attended))
-    session_service.connect(control)
-    skill_service.connect(control)
-    if control.dispatcher:
-        control.dispatcher.attend = partial(attend, host, control)
-    retention = Retention(control, store, sessions, skills, recorders)
-    return Parts(host, control, Recovery(host, control), sessions, skills, retention)
-
-
-def _workflows(config: RuntimeConfig) -> Workflows:
-    sequential = SequentialEngine()
-    engines: dict[str | None, WorkflowEngine] = {
-        None: config.workflow_engine or sequential,
-        "sequential": sequential,
-        "dataflow": DataflowEngine(),
+    executors: dict[str, Executor] = {
+        "function": run_function,
+        "agent": partial(run_agent, plugins),
+        "workflow": WorkflowExecutor(config.workflow_engine),
     }
-    return Workflows(engines, sequential.run_block)
+
+    async def stop_heartbeat() -> None:
+        await local.aclose()
+
+    closers = [stop_heartbeat, resources.aclose, env.gateway.aclose]
+    closers += [] if store is config.store else [store.close]  # the host's is the host's to close
+    lifetime, scheduler = Lifetime(closers), config.scheduler
+    factory = RunFactory(env, ConfiguredStandIns(config), scheduler.queue if scheduler else None)
+    local = LocalDispatcher(env, lifetime, factory, executors, plugins)
+    remote = RemoteDispatcher(env, lifetime, local, scheduler) if scheduler else None
+    manager: RunManager = RunManager(env, lifetime, factory, local, remote or local)
+    return Parts(
+        env, manager, sessions, skills, Retention(manager, store, sessions, skills, recorders)
+    )
 
 
 def _kept_beside(store: Store, config: RuntimeConfig, workspace: Path) -> tuple[Sessions, Skills]:

@@ -1,7 +1,6 @@
 """Logs through structlog, which ends in standard `logging` unless the host has configured it."""
 
 import logging
-import sys
 from collections.abc import MutableMapping
 from typing import Any, Literal
 
@@ -10,9 +9,9 @@ _standard = logging.getLogger("capability_runtime")
 
 def wants_events() -> bool:
     """Whether anybody listens below the level of warnings, where each event is logged."""
-    # A host that has configured structlog has imported it; others are spared the import.
-    structlog = sys.modules.get("structlog")
-    return _standard.isEnabledFor(logging.INFO) or bool(structlog and structlog.is_configured())
+    import structlog  # slow to import, so not before the first run
+
+    return _standard.isEnabledFor(logging.INFO) or structlog.is_configured()
 
 
 def log(level: Literal["debug", "info", "warning", "error"], event: str, **fields: object) -> None:

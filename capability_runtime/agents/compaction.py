@@ -7,9 +7,9 @@ the decision, so a resumed or replayed run compacts at the same points whatever 
 from dataclasses import replace
 
 from capability_runtime.agents.conversation import Conversation, size_of
-from capability_runtime.agents.streams import Stream
-from capability_runtime.agents.turns import ask_model, recorded_hash
+from capability_runtime.agents.turns import DeltaPublisher, ask_model
 from capability_runtime.errors import ErrorCode
+from capability_runtime.execution.run import Run
 from capability_runtime.protocol.chat import ChatRequest
 from capability_runtime.protocol.events import ModelStarted
 from capability_runtime.specs import paths
@@ -28,14 +28,16 @@ _INSTRUCTIONS = (
 
 
 async def take_turn(conversation: Conversation) -> CapabilityResult:
-    """The output is the assistant's message, which has been added to the conversation."""
-    run = conversation.context.run
+    """Ask the model, and add its reply to the conversation. That message is the output."""
+    run = conversation.position.run
     summary = await _compact(conversation) if _is_due(conversation) else None
     for tries in range(1, MAX_TRIES + 1):
         if summary and summary.status is not SUCCESS:
             return summary
         intent, request = conversation.next_turn()
-        stream = Stream(run.journal, intent.path, is_structured=conversation.schema is not None)
+        stream = DeltaPublisher(
+            run.journal, intent.path, is_structured=conversation.schema is not None
+        )
         reply = await ask_model(run, intent, request, stream, conversation.call_ids)
         if reply.status is SUCCESS:
             conversation.add_reply(reply)
@@ -48,20 +50,28 @@ async def take_turn(conversation: Conversation) -> CapabilityResult:
 
 
 def _is_due(conversation: Conversation) -> bool:
-    run = conversation.context.run
-    recorded = recorded_hash(run, _summary_path(conversation))
+    run = conversation.position.run
+    recorded = _recorded_hash(run, _summary_path(conversation))
     if recorded and recorded == _summary_hash(conversation):
         return True
-    is_replay = run.pinned.recording and not run.pinned.recording.reach.update
-    if is_replay or recorded_hash(run, conversation.next_path) == conversation.hash:
+    if (
+        run.stand_ins.replays_requests
+        or _recorded_hash(run, conversation.next_path) == conversation.hash
+    ):
         return False
     return (
         conversation.window is not None and conversation.tokens > NEARLY_FULL * conversation.window
     )
 
 
+def _recorded_hash(run: Run, path: str) -> str | None:
+    """Return the hash of the request that the journal or the recording holds for a path."""
+    effect = run.state.effects.get(path)
+    return effect.intent.hash if effect else run.stand_ins.request_hash(path)
+
+
 def _summary_path(conversation: Conversation) -> str:
-    return paths.compaction(conversation.context.path, conversation.summaries)
+    return paths.compaction(conversation.position.path, conversation.summaries)
 
 
 def _summary_hash(conversation: Conversation) -> str:
@@ -69,8 +79,8 @@ def _summary_hash(conversation: Conversation) -> str:
 
 
 async def _compact(conversation: Conversation) -> CapabilityResult | None:
-    """`None` if there is nothing to sum up."""
-    messages, context = conversation.messages, conversation.context
+    """Sum up the start of the conversation. Return `None` if there is nothing to sum up."""
+    messages, position = conversation.messages, conversation.position
     total = sum(map(size_of, messages))
     cut = _first_kept(messages, total // 4, conversation.task)
     if cut <= 1:
@@ -83,42 +93,40 @@ async def _compact(conversation: Conversation) -> CapabilityResult | None:
         request = ChatRequest(
             [{"role": "system", "content": _INSTRUCTIONS}, *question], model=model
         )
-        summary = await ask_model(
-            context.run, intent, request, Stream(None, path, is_structured=False)
-        )
+        summary = await ask_model(position.run, intent, request)
         if not summary.metadata.get("too_long"):
             break
     if summary.status is SUCCESS and not summary.output["content"]:
         return CapabilityResult.failure(path, ErrorCode.MODEL_ERROR, "the summary has no text")
     if summary.status is SUCCESS:
-        context.run.decide(path, "kept", len(messages) - cut)
+        position.run.decide(path, "kept", len(messages) - cut)
         note = f"A summary of the conversation and the work so far:\n{summary.output['content']}"
         content = appended(conversation.task["content"], note)
         conversation.replace_with([{"role": "user", "content": content}, *messages[cut:]], note)
     return summary
 
 
-def _first_kept(messages: list[JsonObject], room: int, task: JsonObject) -> int:
-    """Where the newest messages that fit in `room` begin. A result stays with its call."""
+def _first_kept(messages: list[JsonObject], max_chars: int, task: JsonObject) -> int:
+    """Where the newest messages that fit in `max_chars` begin. A result stays with its call."""
     first = len(messages)
     for index in reversed(range(1, len(messages))):
-        room -= size_of(messages[index])
-        if room < 0 or messages[index] is task:
+        max_chars -= size_of(messages[index])
+        if max_chars < 0 or messages[index] is task:
             break
         if messages[index]["role"] == "assistant":
             first = index
     return first
 
 
-def _transcript(messages: list[JsonObject], room: int) -> str:
+def _transcript(messages: list[JsonObject], max_chars: int) -> str:
     """Short messages whole, and long ones cut to an equal share of the room that is left."""
     lines = [f"{message['role']}: {_words(message)}" for message in messages]
-    share, left = room, len(lines)
+    share, left = max_chars, len(lines)
     for length in sorted(map(len, lines)):
-        share = room // left
+        share = max_chars // left
         if length > share:
             break
-        room, left = room - length, left - 1
+        max_chars, left = max_chars - length, left - 1
     half = max(share, 200) // 2
     return "\n".join(
         line if len(line) <= 2 * half else f"{line[:half]} […] {line[-half:]}" for line in lines

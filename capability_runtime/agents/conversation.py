@@ -1,7 +1,7 @@
 """The messages of one agent call. Each turn costs the same however long it has become."""
 
 from capability_runtime.errors import ErrorCode
-from capability_runtime.execution.context import Context
+from capability_runtime.execution.position import Position
 from capability_runtime.protocol.chat import ChatRequest
 from capability_runtime.protocol.events import ModelFinished, ModelStarted
 from capability_runtime.specs.capabilities import AgentSpec
@@ -45,10 +45,12 @@ class Conversation:
     """A request's hash is chained from the last one's, and its intent holds only what is new."""
 
     def __init__(
-        self, spec: AgentSpec, schema: Schema | None, context: Context, system: str
+        self, spec: AgentSpec, schema: Schema | None, position: Position, system: str
     ) -> None:
-        self.spec, self.schema, self.context = spec, schema, context
-        self.window = context.run.env.gateway.context_window(spec.model, context.run.pinned.models)
+        self.spec, self.schema, self.position = spec, schema, position
+        self.window = position.run.env.gateway.context_window(
+            spec.model, position.run.pinned.models
+        )
         self.messages: list[JsonObject] = []
         """What the next request holds after the system message."""
         self.task: JsonObject = {}
@@ -62,23 +64,23 @@ class Conversation:
         self._settings: JsonObject = {}
         self._released: JsonObject = {}
         """What takes the place of a forced `tool_choice` once a tool has been called."""
-        self._pictures: list[JsonObject] = []
-        self._news: JsonObject = {"system": system or None}
+        self._images: list[JsonObject] = []
+        self._unjournalled: JsonObject = {"system": system or None}
         # The default model, like the endpoint, is the host's choice and no part of the request.
-        entry = context.run.pinned.models.get(spec.model or "")
+        entry = position.run.pinned.models.get(spec.model or "")
         self.model = (entry and entry.model) or spec.model
         self.hash = digest(canonical([self.model, system]))
 
     def set_task(self, prompt: JsonValue, attachments: dict[str, JsonObject], note: str) -> None:
         """The intent has only the user's own words: the rest has events of its own."""
         named = [{"type": "attachment", "name": name} for name in attachments]
-        self._news.setdefault("messages", []).append(_from_user(prompt, named))
+        self._unjournalled.setdefault("messages", []).append(_from_user(prompt, named))
         self.add(_from_user(appended(prompt, note), list(attachments.values())))
         self.task = self.messages[-1]
 
-    def say(self, message: JsonObject) -> None:
+    def add_new_message(self, message: JsonObject) -> None:
         """Adds a message that no event holds yet."""
-        self._news.setdefault("messages", []).append(message)
+        self._unjournalled.setdefault("messages", []).append(message)
         self.add(message)
 
     def add(self, message: JsonObject) -> None:
@@ -91,26 +93,26 @@ class Conversation:
             return
         self.call_ids.add(str(message.get("tool_call_id")))
         if images_in(message.get("content")):
-            self._pictures.append(copy)
-            if len(self._pictures) > self.context.run.config.limits.screenshots:
-                self._drop_pictures(self._pictures.pop(0))
+            self._images.append(copy)
+            if len(self._images) > self.position.run.config.limits.screenshots:
+                self._drop_images(self._images.pop(0))
 
     def add_reply(self, reply: CapabilityResult) -> None:
         self.add(reply.output)
         if reply.output.get("tool_calls") and (released := _released(self._settings)):
             # This follows from the reply, so it adds nothing to the hash.
             self._settings = self._settings | released
-            self._news["settings"] = clone(self._settings)
+            self._unjournalled["settings"] = clone(self._settings)
             self._released = released
-        turn = self.context.run.state.effects[self.turns[-1]].outcome
+        turn = self.position.run.state.effects[self.turns[-1]].outcome
         usage = (turn.usage if isinstance(turn, ModelFinished) else None) or {}
         if "input_tokens" in usage:
             self.tokens = usage["input_tokens"] + usage.get("output_tokens", 0)
 
-    def offer(self, tools: list[JsonObject], settings: JsonObject) -> None:
+    def set_tools(self, tools: list[JsonObject], settings: JsonObject) -> None:
         written = {**self.spec.settings, **settings}
         self._tools, self._settings = clone(tools), clone(written | self._released)
-        self._news |= {"tools": tools, "settings": written | self._released}
+        self._unjournalled |= {"tools": tools, "settings": written | self._released}
         self._chain([tools, written])
         if self.window is not None:
             self.tokens += len(canonical(tools)) / CHARS_PER_TOKEN
@@ -123,11 +125,11 @@ class Conversation:
 
     @property
     def next_path(self) -> str:
-        return Turn(self.context.path, len(self.turns)).path
+        return Turn(self.position.path, len(self.turns)).path
 
     def next_turn(self) -> tuple[ModelStarted, ChatRequest]:
         self.turns.append(self.next_path)
-        news, self._news = self._news, {}
+        news, self._unjournalled = self._unjournalled, {}
         request = ChatRequest(
             self._system + self.messages, self._tools, self.spec.model, self._settings
         )
@@ -135,11 +137,11 @@ class Conversation:
 
     def fail(self, code: ErrorCode, message: str, *, turns: int) -> CapabilityResult:
         """A failure that the last few turns are to blame for, so that a retry asks them anew."""
-        result = self.context.fail(code, message)
+        result = self.position.fail(code, message)
         result.causes += tuple(self.turns[-turns:])
         return result
 
-    def _drop_pictures(self, message: JsonObject) -> None:
+    def _drop_images(self, message: JsonObject) -> None:
         # A new message in its place, since earlier requests share the old one.
         texts = [part for part in message["content"] if part["type"] == "text"]
         bare = {**message, "content": [*texts, text_part("[An older image is left out here.]")]}

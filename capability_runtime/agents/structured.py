@@ -1,7 +1,6 @@
 """Gets an answer that fits a schema, whether or not the server can enforce one."""
 
-import json
-
+from capability_runtime.specs.json_text import json_in
 from capability_runtime.specs.schemas import Schema
 from capability_runtime.specs.values import JsonObject, JsonValue, encode, to_json
 
@@ -31,16 +30,8 @@ def _can_be_strict(schema: JsonValue) -> bool:
 
 
 def read_answer(text: str | None, schema: Schema) -> JsonValue:
-    """A code fence around the JSON is forgiven. Raises `ValueError` with what to put right."""
-    text = (text or "").strip()
-    start, end = text.find("```"), text.rfind("```")
-    if not text.startswith("{") and start < end:
-        text = text[start + 3 : end].removeprefix("json")
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        raise ValueError("it is not one JSON object") from None
-    return schema.accept(to_json(value))
+    """Return the checked answer. Raises `ValueError` with what the model must put right."""
+    return schema.accept(to_json(json_in(text or "")))
 
 
 def repair_request(fault: str, schema: Schema) -> JsonObject:

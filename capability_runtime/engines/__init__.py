@@ -1,10 +1,6 @@
-"""Engines decide the order of a workflow's steps, and nothing else.
+"""The executor for workflows: what each step means, and the engines that decide their order."""
 
-They reach the world only through `RuntimeServices`, just as a host's own engine does.
-"""
-
-from capability_runtime.engines.dataflow import DataflowEngine
-from capability_runtime.engines.sequential import SequentialEngine
+from capability_runtime.engines.builtin import DataflowEngine, SequentialEngine
 from capability_runtime.protocol.engine import BlockRunner, RuntimeServices, WorkflowEngine
 from capability_runtime.specs.steps import AnyStep
 

@@ -1,51 +1,48 @@
 """Decides whether a call may run: by its condition, a person's answer and the host's rule."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
 from capability_runtime.errors import ErrorCode, ExpressionError
-from capability_runtime.execution.answers import verdict_of
-from capability_runtime.execution.asking import by_whom, denial
-from capability_runtime.execution.bodies import is_real
-from capability_runtime.execution.calls import Call, prepare_call
-from capability_runtime.execution.interrupts import clocks_paused
-from capability_runtime.execution.providers import approval_rule, is_ready_made, name_of
+from capability_runtime.execution.calls import prepare_call
+from capability_runtime.execution.cancellation import timeouts_paused
+from capability_runtime.execution.doubts import record_outcome
+from capability_runtime.execution.environment import READY_MADE, name_of
+from capability_runtime.execution.lifecycle import result_from
+from capability_runtime.execution.position import Call, Position
+from capability_runtime.execution.waits import denial, wait_for
 from capability_runtime.protocol.events import CallStarted, WaitAnswered, WaitOpened
 from capability_runtime.registry.converted import covers, unconverted
-from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE
+from capability_runtime.specs.answers import verdict_of
 from capability_runtime.specs.expressions import holds
 from capability_runtime.specs.paths import DecisionKey
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonObject, short_repr
 
-if TYPE_CHECKING:
-    from capability_runtime.execution.context import Context
-
 _MOST_EDITS = 20  # past this, edits that lead back to one another are asked about anew
 
 
-async def approved(call: Call, caller: Context) -> Call | CapabilityResult:
-    """The call to make, which a person may have edited; or else why it cannot be made yet."""
+async def approved(call: Call, caller: Position) -> Call | CapabilityResult:
+    """Return the call to make, which a person may have edited, or why it cannot be made yet."""
     run, capability = caller.run, call.capability
     # What has run has run, and what a person has said holds, whatever the manifest says by now.
     if call.has_ended or _has_ended_as_converted(call, caller):
         return call
     if _answer_to(call, caller):
         return await _ask(call, caller, None)
-    if run.earlier_calls and run.earlier_calls.reuse(call):
+    if _reuse_earlier(call, caller):
         return call
-    if call.fault and is_real(capability, run, caller.path):
+    if call.fault and not run.stand_ins.replaces(capability, caller.path):
         return call  # it fails before its function is called, so nobody need be asked
-    if _was_recorded_unasked(call, caller):
+    if run.stand_ins.waives_approval(capability, call.intent, is_refused=bool(call.fault)):
         return call
-    ran_before = run.earlier_calls.ran_before(call) if run.earlier_calls else None
+    is_guarded = capability.effect == "once" and not run.pinned.dry_run
+    ran_before = (
+        run.earlier_calls.ran_before(call.intent) if run.earlier_calls and is_guarded else None
+    )
     if not (ran_before or capability.spec.approval):
         return call
     try:
-        names = {"input": call.shown, "run": run.names}
+        names = {"input": call.shown, "run": {"id": run.id}}
         is_needed = ran_before or holds(capability.spec.approval, names)
     except ExpressionError as error:
         return caller.fail(error.code, f"the approval condition of {capability.id}: {error}")
@@ -53,7 +50,7 @@ async def approved(call: Call, caller: Context) -> Call | CapabilityResult:
 
 
 async def _ask(
-    call: Call, caller: Context, ran_before: CallStarted | None, *, depth: int = 0
+    call: Call, caller: Position, ran_before: CallStarted | None, *, depth: int = 0
 ) -> Call | CapabilityResult:
     run, wanted = caller.run, _approval_of(call, ran_before)
     asked, earlier = run.state.waits.get(wanted.key), _answer_to(call, caller)
@@ -61,12 +58,12 @@ async def _ask(
     is_outdated = bool(asked and not (call.fault or covers(wanted.input, asked.input)))
     if earlier and (not (said := verdict_of(earlier.value))["approved"] or "input" in said):
         is_outdated = False
-    answer = await run.waits.settle(wanted, anew=is_outdated or depth > _MOST_EDITS)
+    answer = await wait_for(run, wanted, anew=is_outdated or depth > _MOST_EDITS)
     if isinstance(answer, CapabilityResult):
         return answer
     verdict, asked = verdict_of(answer.value), run.state.waits[wanted.key]
     if not verdict["approved"]:
-        return _denied(call, answer, by_whom(answer), verdict)
+        return _denied(call, answer, verdict | {"by": answer.by})
     edit = unconverted(verdict["input"], asked.input, call.given) if "input" in verdict else None
     if edit is None or edit == call.given:
         return await _unless_ruled_out(call, caller, asked, answer, is_edited=False)
@@ -79,26 +76,26 @@ async def _ask(
         if _has_begun(edited, caller):
             return edited
         return await _ask(edited, caller, None, depth=depth + 1)
-    if run.earlier_calls and run.earlier_calls.reuse(edited):
+    if _reuse_earlier(edited, caller):
         return edited
     return await _unless_ruled_out(edited, caller, asked, answer, is_edited=True)
 
 
 async def _unless_ruled_out(
-    call: Call, caller: Context, asked: WaitOpened, answer: WaitAnswered, *, is_edited: bool
+    call: Call, caller: Position, asked: WaitOpened, answer: WaitAnswered, *, is_edited: bool
 ) -> Call | CapabilityResult:
     """The host's rule has the last word on an approved call that it may not have seen."""
-    run, rule, key = caller.run, approval_rule(caller.run.config), f"ruled out {asked.about}"
+    run, rule, key = caller.run, caller.run.env.approval_rule, f"ruled out {asked.about}"
     origin = run.state.remembered.get((asked.capability, asked.ran_before))
     is_own = (origin if answer.source == "remembered" and origin else answer).source == "provider"
     is_unseen = is_edited or asked.ran_before or answer.source == "remembered"
     # Any other provider may be a prompt or send a notice, so it is not asked the same thing twice.
     is_due = is_unseen and not is_own
-    if rule and is_ready_made(rule):
+    if rule and hasattr(rule, READY_MADE):
         is_due = is_unseen or not is_own
     if rule and is_due and not _has_begun(call, caller):
         try:
-            with clocks_paused():
+            with timeouts_paused():
                 said = await run.env.call_user_code(
                     rule, replace(asked, input=call.shown).to_wait()
                 )
@@ -109,7 +106,7 @@ async def _unless_ruled_out(
         if not verdict.get("approved"):
             run.decide(caller.path, key, {"by": name_of(rule), "reason": verdict.get("reason")})
     if ruling := run.state.decisions.get((caller.path, key)):
-        result = _denied(call, answer, f" by {ruling['by']}", ruling)
+        result = _denied(call, answer, ruling)
         result.causes += (DecisionKey(caller.path, key).cause,)
         return result
     return call
@@ -135,33 +132,37 @@ def _approval_of(call: Call, ran_before: CallStarted | None) -> WaitOpened:
     )
 
 
-def _denied(call: Call, answer: WaitAnswered, by: str, verdict: JsonObject) -> CapabilityResult:
+def _denied(call: Call, answer: WaitAnswered, verdict: JsonObject) -> CapabilityResult:
+    by = f" by {verdict['by']}" if verdict["by"] else ""
     reason = f": {verdict['reason']}" if verdict.get("reason") else ""
     return denial(answer, ErrorCode.APPROVAL_DENIED, f"{call.capability.id} was denied{by}{reason}")
 
 
-def _was_recorded_unasked(call: Call, caller: Context) -> bool:
-    """Whether a recording plays a call that was refused, or a read that 0.1.0 did not ask about."""
-    playback = caller.run.pinned.recording
-    if not (playback and playback.is_sealed) or (caller.path, "approval") in playback.answers:
+def _reuse_earlier(call: Call, caller: Position) -> bool:
+    """Move the result of the same call from another path to this one, if there is one."""
+    run, intent = caller.run, call.intent
+    effect = run.earlier_calls and run.earlier_calls.reusable(intent)
+    if not (effect and effect.outcome and isinstance(moved := effect.intent, CallStarted)):
         return False
-    is_same = playback.effects.get(caller.path, {}).get("hash") == call.intent.given_hash
-    return is_same and bool(call.fault or call.capability.spec.approval == IF_CREDENTIAL_FILE)
+    intent.input, intent.hash, intent.given = moved.input, moved.hash, moved.given
+    intent.effect, intent.reused_from = moved.effect, moved.path
+    record_outcome(run, intent, result_from(effect.outcome))
+    return True
 
 
-def _answer_to(call: Call, caller: Context) -> WaitAnswered | None:
+def _answer_to(call: Call, caller: Position) -> WaitAnswered | None:
     state = caller.run.state
     asked = state.waits.get((caller.path, "approval", call.intent.given_hash))
     return state.answers.get(asked.id) if asked else None
 
 
-def _has_ended_as_converted(call: Call, caller: Context) -> bool:
+def _has_ended_as_converted(call: Call, caller: Position) -> bool:
     effect = caller.run.state.effects.get(caller.path)
     return bool(effect and effect.is_settled and effect.intent.hash == call.intent.hash)
 
 
-def _has_begun(call: Call, caller: Context) -> bool:
-    """Whether the walk is only passing through a call that was let through earlier."""
+def _has_begun(call: Call, caller: Position) -> bool:
+    """Whether a resumed run is only passing through a call that was let through earlier."""
     state, span = caller.run.state, ("call", caller.path)
     if isinstance(begun := state.open.get(span), CallStarted):
         return begun.given_hash == call.intent.given_hash

@@ -1,12 +1,7 @@
-"""One call, with its input checked and converted into what will really run."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
-from msgspec import Struct
+"""Checks the input of a call, and converts it into what will really run."""
 
 from capability_runtime.errors import ErrorCode
+from capability_runtime.execution.position import Call, Position
 from capability_runtime.protocol.events import CallStarted, ToolStarted, WaitOpened
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.converted import with_defaults_from
@@ -14,35 +9,11 @@ from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.schemas import Mismatch
 from capability_runtime.specs.values import JsonObject, JsonValue, canonical, digest, kind_of
 
-if TYPE_CHECKING:
-    from capability_runtime.execution.context import Context
-
-
-class Call(Struct):
-    capability: Capability
-    given: JsonObject
-    """The input as the caller gave it, with the defaults of a written schema."""
-    intent: CallStarted
-    """Its `input` and `hash` are those of the converted input."""
-    has_ended: bool = False
-    """The journal has this call's outcome, so its input has not been converted."""
-    arguments: dict[str, Any] | None = None
-    """What a Python function is called with."""
-    fault: Exception | None = None
-    """What the conversion raised."""
-
-    @property
-    def shown(self) -> JsonObject:
-        """What conditions, rules and approvers see: the converted input, with every default."""
-        schema, input = self.capability.input, self.intent.input
-        shown: JsonObject = schema.with_defaults(input) if schema else input
-        return shown
-
 
 def prepare_call(
-    capability: Capability, input: JsonValue, caller: Context, call_id: str | None
+    capability: Capability, input: JsonValue, caller: Position, call_id: str | None
 ) -> Call | CapabilityResult:
-    """The call, or the failure of an input that does not fit the capability's schema."""
+    """Return the call, or the failure of an input that does not fit the capability's schema."""
     if type(input) is not dict:
         if not isinstance(input, str | None):
             message = f"the input of {capability.id} must be an object, not {kind_of(input)}"
@@ -70,7 +41,7 @@ def prepare_call(
     return call
 
 
-def _convert(call: Call, input: JsonObject, given_hash: str, caller: Context) -> None:
+def _convert(call: Call, input: JsonObject, given_hash: str, caller: Position) -> None:
     code, intent = call.capability.code, call.intent
     assert code
     try:
@@ -93,5 +64,5 @@ def call_started(
 
 
 def as_input(input: JsonValue) -> JsonValue:
-    """Text is short for `{"message": text}`, and nothing for `{}`."""
+    """Return the input in full. Text is short for `{"message": text}`, and nothing for `{}`."""
     return {"message": input} if isinstance(input, str) else {} if input is None else input

@@ -1,29 +1,23 @@
 """Calls that were cut short and may have taken effect. None is taken for a failure unasked."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
 from capability_runtime.errors import ErrorCode
-from capability_runtime.execution.asking import by_whom, denial
-from capability_runtime.execution.spans import call_ending
+from capability_runtime.execution.lifecycle import call_finished_event
+from capability_runtime.execution.run import Run
+from capability_runtime.execution.waits import denial, wait_for
 from capability_runtime.protocol.events import CallStarted, WaitOpened
 from capability_runtime.specs.results import FAILED, PENDING, SUCCESS, CapabilityResult
-
-if TYPE_CHECKING:
-    from capability_runtime.execution.run import Run
 
 
 async def resolve_doubt(
     run: Run, call: CallStarted, wanted: CallStarted | None = None
 ) -> CapabilityResult | None:
-    """Asks what came of `call`. Gives `None` if it is to run again.
+    """Ask what came of `call`. Return `None` if it is to run again.
 
     An outcome that becomes known is journalled as that of `wanted`, the call now at its path.
     """
-    answer = await run.waits.settle(_doubt_about(run, call))
+    answer = await wait_for(run, _doubt_about(run, call))
     if isinstance(answer, CapabilityResult):
         return answer
     match answer.value:
@@ -34,16 +28,17 @@ async def resolve_doubt(
         case {"error": error, "error_code": code}:  # from its own thread
             result = CapabilityResult(FAILED, None, error, ErrorCode(code), causes=(call.path,))
         case _:
-            message = f"{call.capability} was interrupted, and then given up{by_whom(answer)}"
+            by = f" by {answer.by}" if answer.by else ""
+            message = f"{call.capability} was interrupted, and then given up{by}"
             return denial(answer, ErrorCode.FUNCTION_ERROR, message)
     record_outcome(run, wanted or replace(call), result)
     return result
 
 
 def record_outcome(run: Run, intent: CallStarted, result: CapabilityResult) -> None:
-    """Journals a call whose result is known without running it."""
+    """Journal a call whose result is known without running it."""
     run.journal.add(intent)
-    run.journal.add(call_ending(intent, result))
+    run.journal.add(call_finished_event(intent, result))
     run.note_masked_output(intent.path, [result.output, result.error], intent.input)
 
 
@@ -57,9 +52,9 @@ def has_new_doubts(run: Run, path: str) -> bool:
 
 
 async def resolve_doubts_within(run: Run, path: str) -> CapabilityResult | bool:
-    """Asks about each call that was abandoned within `path`.
+    """Ask about each call that was abandoned within `path`.
 
-    Gives a `pending` result, or else whether a person wants any of them to run again.
+    Return a `pending` result, or else whether a person wants any of them to run again.
     """
     verdicts = [await resolve_doubt(run, call) for call in run.state.abandoned_within(path)]
     if waits := [wait for verdict in verdicts if verdict for wait in verdict.waits]:
@@ -70,7 +65,7 @@ async def resolve_doubts_within(run: Run, path: str) -> CapabilityResult | bool:
 async def unless_in_doubt(
     run: Run, path: str, failure: CapabilityResult
 ) -> CapabilityResult | None:
-    """Gives `None` if a failure may be tolerated, and else the result to go on with instead.
+    """Return `None` if a failure may be tolerated, and else the result to go on with instead.
 
     That is a wait while a call within it is in doubt, or the failure if that call is to be retried.
     """
@@ -88,7 +83,7 @@ def _doubt_about(run: Run, call: CallStarted) -> WaitOpened:
         f"{call.capability} {happened} and may or may not have taken effect. "
         'Answer "retry" to run it again, "fail" to give up, or {"output": …} if it did its work.'
     )
-    if run.env.stragglers.is_running(run, call.path):
+    if run.env.stragglers.is_running(run.journal, call.path):
         prompt += " It was still running when this was asked, and a retry waits for it to end."
     return WaitOpened(
         call.path,

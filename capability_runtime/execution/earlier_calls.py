@@ -1,32 +1,24 @@
 """Keeps a fork, or a run on the latest specs, from repeating a call that now lies elsewhere."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
-from capability_runtime.execution.calls import Call
-from capability_runtime.execution.doubts import record_outcome
-from capability_runtime.execution.spans import result_from
-from capability_runtime.journal.state import Effect
+from capability_runtime.journal.state import Effect, RunState
 from capability_runtime.protocol.events import CallStarted
+from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.capabilities import WorkflowSpec
 from capability_runtime.specs.paths import caller_of, lineage, parent, without_indexes
 from capability_runtime.specs.steps import walk
 from capability_runtime.specs.values import JsonValue, Location
 
-if TYPE_CHECKING:
-    from capability_runtime.execution.run import Run
-
 
 class EarlierCalls:
-    """The calls from before the fork or `latest` that the walk has not come upon again."""
+    """The calls from before the fork or `latest` that the run has not come upon again."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._state = run, run.state
+    def __init__(self, state: RunState, capabilities: Iterable[Capability]) -> None:
+        self._state = state
         self._claimed: set[str] = set()
-        specs = (capability.spec for capability in run.capabilities.values())
+        specs = (capability.spec for capability in capabilities)
         blocks = (spec.steps for spec in specs if isinstance(spec, WorkflowSpec))
         self._steps = {step.id for block in blocks for _, step in walk(block)}
         self._steps.add(self._state.started.path)
@@ -41,25 +33,16 @@ class EarlierCalls:
         """The result at `path` has been used where it lies, and so have any beneath it."""
         self._claimed.add(path)
 
-    def reuse(self, call: Call) -> bool:
-        """Moves the result of the same call to this call's path, if there is one to spare."""
-        intent = call.intent
+    def reusable(self, intent: CallStarted) -> Effect | None:
+        """Return the same call from another path, if there is one to spare."""
         if (here := self._state.effects.get(intent.path)) and not here.is_settled:
-            return False
-        for effect in self._same_as(intent):
-            if effect.outcome and effect.has_succeeded and self._is_kin(effect, intent):
-                moved = _call_of(effect)
-                intent.input, intent.hash, intent.given = moved.input, moved.hash, moved.given
-                intent.effect, intent.reused_from = moved.effect, moved.path
-                record_outcome(self._run, intent, result_from(effect.outcome))
-                return True
-        return False
-
-    def ran_before(self, call: Call) -> CallStarted | None:
-        """The earlier call that this one would repeat, perhaps with changed input."""
-        intent, effects = call.intent, self._state.effects
-        if call.capability.effect != "once" or self._run.pinned.dry_run:
             return None
+        same = (effect for effect in self._same_as(intent) if effect.has_succeeded)
+        return next((effect for effect in same if self._is_same_step(effect, intent)), None)
+
+    def ran_before(self, intent: CallStarted) -> CallStarted | None:
+        """Return the earlier call that this one would repeat, perhaps with changed input."""
+        effects = self._state.effects
         if (here := effects.get(intent.path)) and not here.is_settled and here.is_once:
             return None  # a person is asked about it as a doubt
         if any(
@@ -80,14 +63,14 @@ class EarlierCalls:
             if len(sharing := self._by_value.get((callee, site, leaf), [])) == 1:
                 yield from self._unclaimed(sharing[:])
         for other, effects in self._by_site[callee].items():
-            if other != site and effects and self._is_kin(effects[-1], intent):
+            if other != site and effects and self._is_same_step(effects[-1], intent):
                 yield from self._unclaimed(effects)
 
     def _same_as(self, intent: CallStarted) -> Iterator[Effect]:
         for hash in dict.fromkeys((intent.given_hash, f"converted {intent.hash}")):
             yield from self._unclaimed(self._by_hash.get(hash, []))
 
-    def _is_kin(self, effect: Effect, intent: CallStarted) -> bool:
+    def _is_same_step(self, effect: Effect, intent: CallStarted) -> bool:
         """Whether it was made by the same step, or by one that has been renamed or removed."""
         step = _site(effect.intent.path).rpartition("/")[2]
         return step == _site(intent.path).rpartition("/")[2] or step not in self._steps

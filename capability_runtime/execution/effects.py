@@ -1,33 +1,99 @@
-"""Intent, then outcome: the protocol around everything that reaches outside the run."""
+"""The one way in which a run reaches the outside world: first the intent, and then the outcome.
 
-from __future__ import annotations
+A function call and a model call are both an `Effect`. What middleware returns is the outcome, so
+it is journalled, and no middleware runs again when the run is resumed.
+"""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, Protocol
 
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from capability_runtime.errors import DivergedError, ErrorCode
+from capability_runtime.execution.cancellation import Grace, stop_if_reading_back
 from capability_runtime.execution.doubts import record_outcome, resolve_doubt
-from capability_runtime.execution.interrupts import lower_shield, raise_shield, stop_if_reading_back
-from capability_runtime.execution.spans import call_ending, result_from
-from capability_runtime.execution.stragglers import OUTCOME_UNKNOWN
-from capability_runtime.protocol.events import CallStarted, ModelStarted
+from capability_runtime.execution.lifecycle import call_finished_event, result_from
+from capability_runtime.execution.run import Run
+from capability_runtime.protocol.events import CallStarted, Finished, ModelStarted
 from capability_runtime.specs.paths import is_beneath
 from capability_runtime.specs.results import CANCELLED, FAILED, PENDING, SUCCESS, CapabilityResult
 from capability_runtime.specs.values import short_repr
 
-if TYPE_CHECKING:
-    from capability_runtime.execution.context import Context
-    from capability_runtime.execution.run import Run
-
-Outcome: TypeAlias = tuple[CapabilityResult, str | None]
-"""A result, and the traceback if it came of an exception."""
+Intent = CallStarted | ModelStarted
 
 
-def recall(run: Run, intent: CallStarted | ModelStarted) -> CapabilityResult | None:
-    """The recorded result of this very effect. Another one at its path ends the run."""
+class Effect(Protocol):
+    @property
+    def intent(self) -> Intent: ...
+
+    hooks: list[Callable[..., Awaitable[Any]]]
+    """The `call` or `model` methods of the middleware, the outermost first."""
+    has_begun: bool
+    """Whether it may have changed anything outside by now."""
+
+    def request(self) -> Any:
+        """Return what the first middleware is given."""
+
+    async def perform(self, request: Any = None) -> Any:
+        """Call the function or the model. This is the `next` of the last middleware."""
+
+    async def conclude(self, reply: Any) -> tuple[CapabilityResult, Finished]:
+        """Return the result and its event, for what was returned or for an exception."""
+
+
+def hooks_of(method: str, *middleware: Sequence[object]) -> list[Callable[..., Awaitable[Any]]]:
+    return [getattr(one, method) for some in middleware for one in some if hasattr(one, method)]
+
+
+async def run_effect(run: Run, effect: Effect) -> CapabilityResult | None:
+    """Return the effect's recorded result, or else perform it and journal its result.
+
+    Returns `None` if a function cannot tell whether it took effect, which leaves it in doubt.
+    """
+    intent, path = effect.intent, effect.intent.path
+    if path in run.state.effects and (recorded := recorded_result(run, intent)):
+        return recorded
+    if refusal := await _admit(run, intent):
+        return refusal
+    is_once = isinstance(intent, CallStarted) and intent.effect == "once"
+    run.in_flight.add(path)
+    try:
+        run.journal.add(intent)
+        if run.env.store.durable:  # a crash must not hide that the effect may have happened
+            await run.journal.commit()
+            await checkpoint_if_cancelled()
+        result, grace = None, Grace() if is_once else None
+        with grace or nullcontext():
+            try:
+                reply = await (_through_middleware(effect) if effect.hooks else effect.perform())
+            except DivergedError as error:
+                raise run.halt(error, path) from None
+            except Exception as error:
+                reply = error
+            result, finished = await effect.conclude(reply)
+        # A failure after the grace period says nothing of whether the effect happened.
+        if grace and grace.shield.cancel_called and not (result and result.status is SUCCESS):
+            await anyio.sleep_forever()  # until the cancellation that was held off arrives
+        assert result
+    except BaseException:
+        if isinstance(intent, CallStarted):
+            run.journal.add(_interrupted(run, intent, is_in_doubt=is_once and effect.has_begun))
+        raise
+    finally:
+        run.in_flight.discard(path)
+        if isinstance(intent, ModelStarted):
+            run.budget.end_model_call()
+    if result.status is not PENDING:
+        run.journal.add(finished)
+        run.note_masked_output(path, result.error or result.output, getattr(intent, "input", None))
+    return None if finished.status == "abandoned" else result
+
+
+def recorded_result(run: Run, intent: Intent) -> CapabilityResult | None:
+    """Return the result of this very effect. Another effect at its path halts the run."""
     effect = run.state.effects.get(intent.path)
     if effect is None or effect.outcome is None or not effect.is_settled:
         return None
@@ -38,120 +104,79 @@ def recall(run: Run, intent: CallStarted | ModelStarted) -> CapabilityResult | N
     if run.state.may_differ(effect):
         return None
     message = (
-        f"the journal has {_words(effect.intent)} here, but the run now wants {_words(intent)}; "
-        "give each call a path of its own, or resume with `latest` to run it again"
+        f"the journal has {_describe(effect.intent)} here, but the run now wants "
+        f"{_describe(intent)}; give each call a path of its own, "
+        "or resume with `latest` to run it again"
     )
     raise run.halt(DivergedError(message), intent.path)
 
 
-def _words(intent: CallStarted | ModelStarted) -> str:
+def _describe(intent: Intent) -> str:
     if isinstance(intent, CallStarted):
         return f"{intent.capability} with {short_repr(intent.input, 200)}"
     return f"the model request {intent.hash[:8]}"
 
 
-async def secure(run: Run) -> None:
-    """Returns once a crash could no longer hide the intent that has just been journalled."""
-    await run.journal.commit()
-    if run.may_be_stopped():
-        await checkpoint_if_cancelled()
+def _through_middleware(effect: Effect) -> Awaitable[Any]:
+    next: Callable[..., Awaitable[Any]] = effect.perform
+    for hook in reversed(effect.hooks):
+        next = partial(_call_hook, hook, next)
+    return next(effect.request())
 
 
-async def perform(
-    context: Context, intent: CallStarted, act: Callable[[], Awaitable[Outcome]]
-) -> CapabilityResult | None:
-    """Runs a function or a stand-in, unless an earlier attempt at it is in doubt.
+def _call_hook(hook: Callable[..., Awaitable[Any]], next: object, request: Any) -> Awaitable[Any]:
+    return hook(request, next)
 
-    Gives `None` if the function could not tell whether it took effect.
-    """
-    run, path = context.run, intent.path
+
+async def _admit(run: Run, intent: Intent) -> CapabilityResult | None:
+    """Return `None` once the effect may begin, and otherwise what it comes to instead."""
+    path = intent.path
     if path in run.in_flight:
-        return CapabilityResult.failure(
-            path, ErrorCode.ENGINE_ERROR, "two calls at once share this path; give each its own key"
-        )
-    is_second_attempt = path in run.state.effects or path in run.state.reopened
-    if is_second_attempt and (verdict := await _clear_earlier_attempt(run, intent)):
-        return verdict
-    if run.reading_back:
-        await stop_if_reading_back()
-    if run.spending.budget:
-        run.spending.check_time(path)
-    run.in_flight.add(path)
-    may_have_acted = False
-    try:
-        run.journal.add(intent)
-        if run.is_durable:
-            await secure(run)
-        if intent.effect == "once":
-            may_have_acted = True
-            result, trace = await (_with_own_grace if run.has_guests else _with_grace)(act)
-        else:
-            result, trace = await act()
-    except BaseException:
-        interrupted = call_ending(intent, CapabilityResult(CANCELLED))
-        if may_have_acted and context.has_begun:
-            interrupted.status = "abandoned"
-        elif run.env.stragglers.find(run, intent):
-            interrupted.metadata = {"still_running": True}
-        run.journal.add(interrupted)
-        raise
-    finally:
-        run.in_flight.discard(path)
-        run.end_effect()
-    if result.status is PENDING:
-        return result
-    if run.secrets:
-        run.note_masked_output(path, [result.output, result.error], intent.input)
-    finished = call_ending(intent, result, trace)
-    if is_unknown := may_have_acted and OUTCOME_UNKNOWN in result.metadata:
-        finished.status, finished.metadata = "abandoned", None
-    run.journal.add(finished)
-    return None if is_unknown else result
-
-
-async def _clear_earlier_attempt(run: Run, intent: CallStarted) -> CapabilityResult | None:
-    """Gives `None` once the call may run again, and else what it comes to instead."""
-    path, earlier = intent.path, run.state.effects.get(intent.path)
-    cut_short = earlier.intent if earlier and earlier.is_in_doubt else None
-    if isinstance(cut_short, CallStarted) and (
-        verdict := await resolve_doubt(run, cut_short, intent)
+        message = "two calls at once share this path; give each its own key"
+        return CapabilityResult.failure(path, ErrorCode.ENGINE_ERROR, message)
+    is_retry = path in run.state.effects or path in run.state.reopened
+    if (
+        is_retry
+        and isinstance(intent, CallStarted)
+        and (result := await _before_retry(run, intent))
     ):
-        if verdict.status is FAILED:
-            run.spans.cut(path, inclusive=True)
-        return verdict
-    # A function that cannot be unwound cannot wait, so its calls' doubts are asked about first.
-    for effect in list(run.state.effects.values()) if intent.effect == "once" else ():
-        call = effect.intent
-        if isinstance(call, CallStarted) and effect.is_in_doubt and is_beneath(call.path, path):
-            verdict = await resolve_doubt(run, call)
-            if verdict and verdict.status is PENDING:
-                return verdict
+        return result
     await stop_if_reading_back()
-    await run.env.stragglers.wait_for(run, path)
-    # The person who said to retry could not know that the first attempt would yet succeed.
-    late = isinstance(cut_short, CallStarted) and run.env.stragglers.result_of(run, cut_short)
-    if late and late.status is SUCCESS:
-        record_outcome(run, intent, late)
-        return late
+    is_model_call = isinstance(intent, ModelStarted)
+    if error := await run.budget.begin_model_call() if is_model_call else run.budget.check_time():
+        raise run.halt(error, path)
     return None
 
 
-async def _with_grace(
-    act: Callable[[], Awaitable[Outcome]], own: anyio.CancelScope | None = None
-) -> Outcome:
-    shield = raise_shield(own)
-    try:
-        outcome = await act()
-    finally:
-        lower_shield(shield)
-    # A failure after the cut says nothing of whether the effect happened.
-    if outcome[0].status is not SUCCESS and shield.cancel_called:
-        await anyio.sleep_forever()  # until the cancellation that was held off arrives
-    return outcome
+async def _before_retry(run: Run, intent: CallStarted) -> CapabilityResult | None:
+    """Settle what came of the earlier attempt, and wait until that has ended."""
+    path, earlier = intent.path, run.state.effects.get(intent.path)
+    in_doubt = earlier.intent if earlier and earlier.is_in_doubt else None
+    if isinstance(in_doubt, CallStarted) and (result := await resolve_doubt(run, in_doubt, intent)):
+        if result.status is FAILED:
+            run.lifecycle.close_cancelled(path, inclusive=True)
+        return result
+    # A function that is not idempotent cannot wait, so its own calls' doubts are settled first.
+    for effect in list(run.state.effects.values()) if intent.effect == "once" else ():
+        call = effect.intent
+        if isinstance(call, CallStarted) and effect.is_in_doubt and is_beneath(call.path, path):
+            result = await resolve_doubt(run, call)
+            if result and result.status is PENDING:
+                return result
+    await stop_if_reading_back()
+    await run.env.stragglers.wait_for(run.journal, path, run.config.lease_s)
+    # The person who said to retry could not know that the first attempt would yet succeed.
+    thread = in_doubt and run.env.stragglers.find(run.journal, path, in_doubt.seq)
+    if thread and thread.result and thread.result.status is SUCCESS:
+        record_outcome(run, intent, thread.result)
+        return thread.result
+    return None
 
 
-async def _with_own_grace(act: Callable[[], Awaitable[Outcome]]) -> Outcome:
-    with anyio.CancelScope() as own:
-        return await _with_grace(act, own)
-    await anyio.sleep_forever()  # likewise
-    raise AssertionError
+def _interrupted(run: Run, intent: CallStarted, *, is_in_doubt: bool) -> Finished:
+    event = call_finished_event(intent, CapabilityResult(CANCELLED))
+    if is_in_doubt:
+        event.status = "abandoned"
+    elif run.env.stragglers.find(run.journal, intent.path, intent.seq):
+        event.metadata = {"still_running": True}
+    return event

@@ -1,37 +1,28 @@
-"""What a run borrows from the runtime that drives it."""
-
-from __future__ import annotations
+"""What all runs borrow from the runtime that executes them."""
 
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
-from capability_runtime.config import RuntimeConfig
-from capability_runtime.execution.plugins import Plugin
-from capability_runtime.execution.quarantine import Quarantine
+from capability_runtime.config import Provider, RuntimeConfig
 from capability_runtime.execution.resources import Resources
 from capability_runtime.execution.stragglers import Stragglers
 from capability_runtime.execution.threads import Threads
-from capability_runtime.journal.playback import Playback
 from capability_runtime.protocol.chat import ModelGateway
+from capability_runtime.protocol.events import WaitOpened
 from capability_runtime.protocol.store import Store
-from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.registry import Registry
 from capability_runtime.registry.servers import Server, ToolServers
 from capability_runtime.registry.signatures import is_async
 from capability_runtime.specs.credentials import credentials_in, may_be_credential, passwords_in
 from capability_runtime.specs.models import ModelSpec
-from capability_runtime.specs.results import CapabilityResult
-from capability_runtime.specs.values import JsonObject
 
-if TYPE_CHECKING:
-    from capability_runtime.execution.context import Context
-
-Executor: TypeAlias = "Callable[[Capability, JsonObject, Context], Awaitable[CapabilityResult]]"
+READY_MADE = "__caprt_rule__"
+"""Marks the providers in `tools`, which only compute, and so can be asked any number of times."""
 
 
 @dataclass(frozen=True)
@@ -40,21 +31,29 @@ class RuntimeEnv:
     registry: Registry
     store: Store
     gateway: ModelGateway
-    executors: Mapping[str, Executor]
-    """How to run an `agent` and a `workflow`."""
     workspace: Path
     trajectory_dir: Path | None
     resources: Resources
     tool_servers: ToolServers
-    services: list[Plugin]
+    stragglers: Stragglers
     threads: Threads = field(default_factory=Threads)
-    quarantine: Quarantine = field(default_factory=Quarantine)
-    stragglers: Stragglers = field(default_factory=Stragglers)
+
+    @property
+    def approval_rule(self) -> Provider | None:
+        """The host's `approval_provider`, unless it is the prompt that takes its questions too."""
+        provider = self.config.approval_provider
+        return None if provider == self.config.human_io else provider
+
+    def provider_for(self, wait: WaitOpened) -> Provider | None:
+        """Return the callback to ask. Only a person is asked whether to repeat a side effect."""
+        if wait.kind == "approval" and not wait.ran_before:
+            return self.config.approval_provider
+        return None if wait.kind == "timer" else self.config.human_io
 
     async def call_user_code(
         self, callback: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        """Calls the host's code: on the event loop if it is async, and else in a thread."""
+        """Call the host's code: on the event loop if it is async, and else in a thread."""
         if is_async(callback):
             return await callback(*args, **kwargs)
         return await self.threads.run(partial(callback, *args, **kwargs))
@@ -62,8 +61,7 @@ class RuntimeEnv:
     def secrets(
         self, models: Mapping[str, ModelSpec], servers: Mapping[str, Server]
     ) -> tuple[str, ...]:
-        if isinstance(self.config.replay, Playback) and self.config.replay.is_sealed:
-            return ()  # no key is used, and the verdict must not depend on which are set
+        """Return the credentials to mask, the longest first."""
         given = self.config.env_vars
         values = {*credentials_in(os.environ), *credentials_in(given)}
         declared = ["CAPRT_TOKEN", "TEMPORAL_API_KEY"]
@@ -77,8 +75,12 @@ class RuntimeEnv:
         return self.gateway.secrets(models, values)
 
 
+def name_of(provider: Provider) -> str:
+    return getattr(provider, "__name__", type(provider).__name__)
+
+
 def accepts_positional(callback: Callable[..., Any], count: int) -> bool:
-    """Whether a callback wants that many positional arguments, the last being optional for us."""
+    """Whether a callback has the optional last parameter of its documented signatures."""
     try:
         parameters = inspect.signature(callback).parameters.values()
     except ValueError:  # some built-ins have no signature

@@ -1,43 +1,34 @@
-"""The one way in which any capability is called."""
-
-from __future__ import annotations
-
-from functools import partial
-from typing import TYPE_CHECKING
+"""The one way in which any capability is called, be it by the host, a step or a model."""
 
 import anyio
 
-from capability_runtime.errors import (
-    RecursionLimitError,
-)
+from capability_runtime.errors import ErrorCode, RecursionLimitError
 from capability_runtime.execution.approvals import approved
-from capability_runtime.execution.bodies import Body, body_of, run_body
-from capability_runtime.execution.calls import Call, call_started, prepare_call
-from capability_runtime.execution.discovery import resolve
-from capability_runtime.execution.effects import Outcome, perform, recall
-from capability_runtime.execution.interrupts import Interrupt
-from capability_runtime.execution.spans import call_ending
-from capability_runtime.registry.capability import Capability
+from capability_runtime.execution.calls import call_started, prepare_call
+from capability_runtime.execution.discovery import find_capabilities
+from capability_runtime.execution.effects import recorded_result
+from capability_runtime.execution.lifecycle import call_finished_event
+from capability_runtime.execution.outcomes import conclude, failure_from
+from capability_runtime.execution.position import Call, Executor, Position
 from capability_runtime.specs.results import PENDING, CapabilityResult
-from capability_runtime.specs.values import JsonObject, JsonValue
-
-if TYPE_CHECKING:
-    from capability_runtime.execution.context import Context
+from capability_runtime.specs.values import JsonValue
 
 _CALLS_PER_STACK = 12  # Python's recursion limit counts awaits, and a new task starts from nothing
 
 
 async def invoke(
-    id: str, input: JsonValue, caller: Context, call_id: str | None = None
+    id: str, input: JsonValue, caller: Position, call_id: str | None = None
 ) -> CapabilityResult:
-    """Calls a capability at `caller.path`. `input` is already JSON; `call_id` marks a tool call."""
+    """Call a capability at `caller.path`, after checking its depth, its input and its approval.
+
+    `input` is already JSON. `call_id` is the model's id for a tool call.
+    """
     run, path = caller.run, caller.path
-    if not run.is_clear():
-        await run.checkpoint()
+    await run.checkpoint()
     if not (capability := run.capabilities.get(id)):
-        found = await resolve([id.removesuffix(".*")], caller)
+        found = await find_capabilities([id.removesuffix(".*")], caller)
         if isinstance(found, CapabilityResult):
-            return refuse(caller, id, input, call_id, found)
+            return record_rejected_call(caller, id, input, call_id, found)
         capability = found[0]
     if len(caller.chain) > run.config.max_depth:
         chain = " -> ".join((*caller.chain, id))
@@ -49,48 +40,55 @@ async def invoke(
     if may_ask and isinstance(call, Call):
         call = await approved(call, caller)
     if isinstance(call, CapabilityResult):
-        return call if call.status is PENDING else refuse(caller, id, input, call_id, call)
-    intent = call.intent
-    if path in run.state.effects and (recorded := recall(run, intent)):
+        is_waiting = call.status is PENDING
+        return call if is_waiting else record_rejected_call(caller, id, input, call_id, call)
+
+    callee = caller.enter(call)
+    if capability.kind == "function" or run.stand_ins.replaces(capability, path):
+        # With no result the call has just fallen in doubt, which the second pass asks about.
+        return await caller.executors["function"](callee) or await invoke(
+            id, input, caller, call_id
+        )
+
+    # An agent or a workflow is no effect. It only leads to other calls.
+    if recorded := recorded_result(run, call.intent):  # a stub answered for it earlier
         return recorded
-    context = caller.enter(id, call)
-    if body := body_of(capability, run, path):
-        intent.effect = capability.effect
-        act = partial(run_body, body, capability, call.given, context)
-        # With no result the call has just fallen in doubt, which the next pass asks about.
-        return await perform(context, intent, act) or await invoke(id, input, caller, call_id)
-    run.spans.begin(intent)
-    execute = run_body if len(context.chain) % _CALLS_PER_STACK else _on_a_new_stack
-    result, trace = await execute(
-        run.env.executors[capability.kind], capability, call.given, context
-    )
+    run.lifecycle.begin(call.intent)
+    execute = caller.executors[capability.kind]
+    try:
+        is_deep = len(callee.chain) % _CALLS_PER_STACK == 0
+        value = await (_on_a_new_stack(execute, callee) if is_deep else execute(callee))
+    except BaseException as error:
+        value = failure_from(error, callee)
+    if not isinstance(value, CapabilityResult):
+        value = callee.fail(
+            ErrorCode.ENGINE_ERROR, "the engine did not end with a CapabilityResult"
+        )
+    result = await conclude(value, callee)
     if result.status is not PENDING:
-        run.spans.end(call_ending(intent, result, trace))
+        run.lifecycle.end(call_finished_event(call.intent, result, call.traceback))
     return result
 
 
-def refuse(
-    caller: Context, name: str, input: JsonValue, call_id: str | None, why: CapabilityResult
+def record_rejected_call(
+    caller: Position, name: str, input: JsonValue, call_id: str | None, why: CapabilityResult
 ) -> CapabilityResult:
-    """Journals a call that never began."""
+    """Journal a call that never began, and return `why`."""
     kind = caller.run.state.specs.get(name, {}).get("kind", "unknown")
     started = call_started(caller.path, name, kind, input, "", call_id)
-    caller.run.spans.begin(started)
-    caller.run.spans.end(call_ending(started, why))
+    caller.run.lifecycle.begin(started)
+    caller.run.lifecycle.end(call_finished_event(started, why))
     return why
 
 
-async def _on_a_new_stack(
-    body: Body, capability: Capability, input: JsonObject, context: Context
-) -> Outcome:
-    outcomes = []
+async def _on_a_new_stack(execute: Executor, callee: Position) -> CapabilityResult | None:
+    results = []
 
-    async def run() -> None:
-        with Interrupt(context.run.config.grace_s):  # each task of a run has one
-            outcomes.append(await run_body(body, capability, input, context))
+    async def in_task() -> None:
+        results.append(await execute(callee))
 
     async with anyio.create_task_group() as group:
-        group.start_soon(run)
-    if not outcomes:
+        group.start_soon(in_task)
+    if not results:
         await anyio.sleep_forever()  # the task was cancelled, and so is this one
-    return outcomes[0]
+    return results[0]

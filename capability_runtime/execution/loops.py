@@ -1,27 +1,25 @@
 """The one loop that every `for_each`, and an engine's `run_loop`, is."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING
 
 from capability_runtime.errors import ErrorCode
-from capability_runtime.execution.causes import was_outage
+from capability_runtime.execution.cancellation import read_back
 from capability_runtime.execution.doubts import unless_in_doubt
-from capability_runtime.execution.fan import Fan
-from capability_runtime.execution.interrupts import read_back
-from capability_runtime.execution.spans import ending
+from capability_runtime.execution.fan_out import FanOut
+from capability_runtime.execution.lifecycle import finished_event
+from capability_runtime.execution.position import Position
 from capability_runtime.protocol.events import ItemFinished, LoopStarted
+from capability_runtime.specs.paths import DecisionKey
 from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult
 from capability_runtime.specs.steps import FailStrategy
 from capability_runtime.specs.values import JsonObject, JsonValue, canonical, digest, kind_of
 
-if TYPE_CHECKING:
-    from capability_runtime.execution.context import Context
+OUTAGE = "outage"
+"""Among the causes of a failure, marks a model that could not be reached or used."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,37 +33,36 @@ class Loop:
     follows_items: bool = False
     """An item keeps its path when a revised run finds it at another index."""
 
-    async def run(self, items: Sequence[JsonValue], context: Context) -> CapabilityResult:
+    async def run(self, items: Sequence[JsonValue], position: Position) -> CapabilityResult:
         if not isinstance(items, list | tuple | range):
-            found = "text" if isinstance(items, str) else kind_of(context.run.sanitize_json(items))
-            return context.fail(ErrorCode.INVALID_LOOP_INPUT, f"a loop needs a list, not {found}")
+            found = "text" if isinstance(items, str) else kind_of(position.run.sanitize_json(items))
+            return position.fail(ErrorCode.INVALID_LOOP_INPUT, f"a loop needs a list, not {found}")
         planned = items[: self.max_iterations]
         marks = [digest(canonical(item))[:12] for item in planned] if self.follows_items else None
         left_out = len(items) - len(planned)
-        slots = announce(context, len(planned), marks, left_out)
+        slots = announce(position, len(planned), marks, left_out)
         allowed = 0 if self.fail_strategy == "abort" else self.max_failures
         begun: set[int] = set()
         failed: list[int] = []
         intolerable: list[int] = []
         outputs: dict[int, JsonValue] = {}
         succeeded = CapabilityResult()
-        run, tick, tolerates = context.run, context.tick, self.fail_strategy != "abort"
-        if run.earlier_calls and run.state.loops[context.path].slots:
-            await self._claim_earlier_calls(planned, slots, context)
+        run, tick, tolerates = position.run, position.tick, self.fail_strategy != "abort"
+        if run.earlier_calls and run.state.loops[position.path].slots:
+            await self._claim_earlier_calls(planned, slots, position)
 
         async def run_item(index: int) -> CapabilityResult:
             if index not in begun:
                 begun.add(index)
                 tick()
-            if not run.is_clear():
-                await run.checkpoint()
-            path = f"{context.path}[{slots[index]}]"
+            await run.checkpoint()
+            path = f"{position.path}[{slots[index]}]"
             result, instead = await self.run_item(planned[index], index, path), None
             if result.status is FAILED and tolerates:
-                is_outage = was_outage(result.causes)
+                is_outage = any(DecisionKey.of(cause).key == OUTAGE for cause in result.causes)
                 instead = result if is_outage else await unless_in_doubt(run, path, result)
                 intolerable.extend([index] if instead is result else [])
-            end_item(context, path, instead or result, tolerated=tolerates and not instead)
+            end_item(position, path, instead or result, tolerated=tolerates and not instead)
             if result.status is not SUCCESS:
                 return instead or result
             outputs[index] = result.output  # and no more, as there may be very many
@@ -76,15 +73,15 @@ class Loop:
                 failed.append(index)
             return 0 if intolerable or (allowed is not None and len(failed) > allowed) else None
 
-        fan = Fan(context, slots, run_item, limit=self.concurrency, cutoff=cutoff)
+        fan = FanOut(position, slots, run_item, limit=self.concurrency, cutoff=cutoff)
         if waiting := await fan.run():
             return waiting
         result = self._gathered(fan.ended, outputs, len(planned), left_out)
         blamed = [index for index in intolerable if index in fan.ended]
-        if (why := self._why_stopped(failed, blamed, len(planned), context)) is None:
+        if (why := self._why_stopped(failed, blamed, len(planned), position)) is None:
             return result
         index = (blamed or failed)[-1]
-        last, path = fan.ended[index], f"{context.path}[{slots[index]}]"
+        last, path = fan.ended[index], f"{position.path}[{slots[index]}]"
         error = last.error or "it failed"
         error = (error if error.startswith(path) else f"{path}: {error}") + why
         metadata = {**result.metadata, "failed_index": index, "partial_outputs": result.output}
@@ -92,7 +89,7 @@ class Loop:
         return fan.failure(failure, blamed or None)
 
     def _why_stopped(
-        self, failed: list[int], blamed: list[int], planned: int, context: Context
+        self, failed: list[int], blamed: list[int], planned: int, position: Position
     ) -> str | None:
         """What to add to the error of a loop that has failed. `None` if it has succeeded."""
         if self.fail_strategy == "abort":
@@ -102,24 +99,24 @@ class Loop:
         if self.max_failures is not None:
             too_many = f" ({len(failed)} items failed, and max_failures is {self.max_failures})"
             return too_many if len(failed) > self.max_failures else None
-        ended = context.run.state.ended.get(("step", context.path))
+        ended = position.run.state.ended.get(("step", position.path))
         if len(failed) == planned > 1 and not (ended and ended.status == "success"):
             return f" (all {planned:,} items failed; set max_failures if that is acceptable)"
         return None
 
     async def _claim_earlier_calls(
-        self, items: Sequence[JsonValue], slots: Sequence[int], context: Context
+        self, items: Sequence[JsonValue], slots: Sequence[int], position: Position
     ) -> None:
         """Lets each item of a changed list find its finished calls, before any new call is made.
 
         Otherwise a new item could take them, or be taken for an edit of the item that has them.
         """
-        state, ticks = context.run.state, context.home.ticks
-        new = state.new_slots[context.path]
+        state, iterations = position.run.state, position.root.iterations
+        new = state.new_slots[position.path]
         for index in sorted(range(len(items)), key=lambda index: slots[index] in new):
-            path = f"{context.path}[{slots[index]}]"
-            await read_back(context.run, partial(self.run_item, items[index], index, path))
-        context.home.ticks = ticks
+            path = f"{position.path}[{slots[index]}]"
+            await read_back(partial(self.run_item, items[index], index, path))
+        position.root.iterations = iterations
 
     def _gathered(
         self,
@@ -152,14 +149,14 @@ class Loop:
 
 
 def announce(
-    context: Context, total: int, marks: list[str] | None = None, left_out: int = 0
+    position: Position, total: int, marks: list[str] | None = None, left_out: int = 0
 ) -> Sequence[int]:
     """Journals a loop's start, and gives the number in each item's path."""
-    state = context.run.state
-    known, ever = state.loops.get(context.path), state.slots.get(context.path)
+    state = position.run.state
+    known, ever = state.loops.get(position.path), state.slots.get(position.path)
     if known is None or (known.total, known.marks, known.left_out) != (total, marks, left_out):
         slots = _slots(marks, known, ever) if marks and known and ever else None
-        context.run.journal.add(known := LoopStarted(context.path, total, marks, slots, left_out))
+        position.run.journal.add(known := LoopStarted(position.path, total, marks, slots, left_out))
     return known.slots or range(total)
 
 
@@ -180,11 +177,11 @@ def _slots(marks: list[str], old: LoopStarted, ever: dict[int, str]) -> list[int
 
 
 def end_item(
-    context: Context, path: str, result: CapabilityResult, tolerated: bool = False
+    position: Position, path: str, result: CapabilityResult, tolerated: bool = False
 ) -> None:
     if result.status is SUCCESS:
-        context.run.spans.end(ItemFinished(path))
+        position.run.lifecycle.end(ItemFinished(path))
     elif result.status is FAILED:
-        finished = ending(ItemFinished, path, result)
+        finished = finished_event(ItemFinished, path, result)
         finished.output, finished.metadata, finished.tolerated = None, None, tolerated
-        context.run.spans.end(finished)
+        position.run.lifecycle.end(finished)

@@ -1,13 +1,12 @@
-"""What a run runs on. It is pinned when the run starts, so a later edit cannot change the run."""
+"""The specs and settings of a run, pinned when it starts so that a later edit cannot change it."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from capability_runtime.config import LoadedRecording
 from capability_runtime.errors import CapabilityNotFoundError, ConfigError, ManifestError, suggest
 from capability_runtime.execution.environment import RuntimeEnv
-from capability_runtime.execution.providers import approval_rule
-from capability_runtime.journal.playback import Playback
 from capability_runtime.journal.state import RunState
 from capability_runtime.log import log
 from capability_runtime.registry.capability import Capability
@@ -28,7 +27,7 @@ class PinnedSpecs:
     mode: str | None = None
     dry_run: bool = False
     system_prompt: str | None = None
-    recording: Playback | None = None
+    replay: Path | None = None
     stubs: tuple[str, ...] = ()
     manifests: tuple[str, ...] = ()
     skill_folders: tuple[Path, ...] = ()
@@ -58,11 +57,11 @@ class PinnedSpecs:
                 "dry_run": self.dry_run,
                 "models": models,
                 "servers": {
-                    id: {"spec": it.spec.model_dump(exclude_unset=True), "folder": it.folder}
-                    for id, it in self.servers.items()
+                    id: {"spec": entry.spec.model_dump(exclude_unset=True), "folder": entry.folder}
+                    for id, entry in self.servers.items()
                 },
                 "system_prompt": self.system_prompt,
-                "replay": self.recording and self.recording.path,
+                "replay": self.replay,
                 "stubs": self.stubs,
                 "bounds": self.bounds,
                 "trajectory_dir": self.trajectory_dir,
@@ -86,22 +85,17 @@ def _storable(settings: JsonObject) -> JsonObject:
 
 
 class SpecResolver:
-    """Makes programs: from today's registry, or from what a journal pinned."""
+    """Finds the specs for a run: in the registry as it is now, or in the run's journal."""
 
-    def __init__(self, host: RuntimeEnv) -> None:
-        self._env = host
+    def __init__(self, env: RuntimeEnv) -> None:
+        self._env, replay = env, env.config.replay
+        replay = replay.path if isinstance(replay, LoadedRecording) else replay
+        self._replay = Path(replay).absolute() if replay else None
         self._revision = -1
         self._checked: dict[str, PinnedSpecs] = {}
 
-    @cached_property
-    def _recording(self) -> Playback | None:
-        replay = self._env.config.replay
-        return (
-            replay if isinstance(replay, Playback) else Playback(Path(replay)) if replay else None
-        )
-
-    def today(self, id: str) -> PinnedSpecs:
-        """Raises `ManifestError` if the check fails."""
+    def current(self, id: str) -> PinnedSpecs:
+        """Return the specs for a new run of `id`. Raises `ManifestError` if the check fails."""
         if self._revision != self._env.registry.revision:
             self._revision, self._checked = self._env.registry.revision, {}
         if id not in self._checked:
@@ -129,18 +123,18 @@ class SpecResolver:
             mode=config.mode,
             dry_run=config.dry_run,
             system_prompt=config.system_prompt,
-            recording=self._recording,
+            replay=self._replay,
             stubs=tuple(config.stubs),
             manifests=tuple(map(str, registry.manifests)),
             skill_folders=tuple(registry.skill_folders),
             warnings=tuple(map(str, problems)),
             bounds=config.bounds,
             trajectory_dir=self._env.trajectory_dir,
-            approval_rule=approval_rule(config) is not None,
+            approval_rule=self._env.approval_rule is not None,
         )
 
     def restore(self, state: RunState, *, latest: bool) -> PinnedSpecs:
-        """Even with `latest` specs a run keeps its mode, so that a trial never turns real."""
+        """Return a stored run's specs. With `latest` it keeps its mode, so a mock stays a mock."""
         config, settings = self._env.config, state.settings
         if settings["mode"] == "bridge" and not config.backend:
             raise CapabilityNotFoundError(
@@ -156,13 +150,13 @@ class SpecResolver:
             raise CapabilityNotFoundError(
                 f"this run was started with {', '.join(sorted(missing))}; configure that to go on"
             )
-        recording = self._recording or (settings["replay"] and Playback(Path(settings["replay"])))
+        replay = self._replay or (settings["replay"] and Path(settings["replay"]))
         # The folder that a run began in, unless the host names one, or it may not be here.
         workspace = Path(settings["workspace"])
         if config.workspace_root or state.queued or (latest and not workspace.is_dir()):
             workspace = self._env.workspace
         if latest:
-            today = self.today(state.started.capability)
+            today = self.current(state.started.capability)
             return replace(
                 today,
                 workspace=workspace,
@@ -170,46 +164,58 @@ class SpecResolver:
                 dry_run=settings["dry_run"],
                 trajectory_dir=settings["trajectory_dir"] or today.trajectory_dir,
                 approval_rule=settings.get("approval_rule") or today.approval_rule,
-                recording=recording,
+                replay=replay,
             )
         registry = self._env.registry
         registry.add_skill_folders(filter(Path.is_dir, map(Path, settings["skill_folders"])))
         folders = {id: server.folder for id, server in registry.entries.servers.items()}
         return PinnedSpecs(
-            capabilities={id: registry.restore(id, pinned) for id, pinned in state.specs.items()},
+            capabilities={id: registry.restore(id, spec) for id, spec in state.specs.items()},
             models={
                 id: ModelSpec.model_validate(model) for id, model in settings["models"].items()
             },
             servers={
                 id: Server(
-                    McpServerSpec.model_validate(it["spec"]), folders.get(id, Path(it["folder"]))
+                    McpServerSpec.model_validate(entry["spec"]),
+                    folders.get(id, Path(entry["folder"])),
                 )
-                for id, it in settings["servers"].items()
+                for id, entry in settings["servers"].items()
             },
             workspace=workspace,
             mode=settings["mode"],
             dry_run=settings["dry_run"],
             system_prompt=settings["system_prompt"],
-            recording=recording,
+            replay=replay,
             bounds=settings["bounds"],
         )
 
-    def require_models(self, program: PinnedSpecs, id: str, *, priced: bool) -> None:
-        """Raises `ConfigError` now, rather than after the first steps have had their effects."""
-        if program.mode == "mock" or program.recording:
-            return
-        if id not in program.models_asked:
-            stubs = self._env.config.stubs
-            real = reachable(id, lambda id: None if id in stubs else program.capabilities.get(id))
-            agents = (it.spec for it in real.values() if isinstance(it.spec, AgentSpec))
-            program.models_asked[id] = {agent.model for agent in agents}
-        for model in program.models_asked[id]:
-            self._env.gateway.check(model, program.models, priced=priced)
+    async def in_own_workspace(self, pinned: PinnedSpecs, owner: str | None) -> PinnedSpecs:
+        """Where `workspace_root` is a function, it names the owner's folder, which is made."""
+        if not callable(root := self._env.config.workspace_root):
+            return pinned
+        try:
+            workspace = Path(await self._env.call_user_code(root, owner)).resolve()
+            workspace.mkdir(parents=True, exist_ok=True, mode=0o700)
+        except Exception as error:  # the host's code, whose words may not be fit for a caller
+            raise ConfigError(f"workspace_root gave no folder: {type(error).__name__}") from error
+        return replace(pinned, workspace=workspace)
 
-    def refuse_secrets(self, program: PinnedSpecs) -> None:
+    def require_models(self, pinned: PinnedSpecs, id: str, *, priced: bool) -> None:
+        """Raises `ConfigError` now, rather than after the first steps have had their effects."""
+        if pinned.mode == "mock" or pinned.replay:
+            return
+        if id not in pinned.models_asked:
+            stubs = self._env.config.stubs
+            real = reachable(id, lambda id: None if id in stubs else pinned.capabilities.get(id))
+            agents = (entry.spec for entry in real.values() if isinstance(entry.spec, AgentSpec))
+            pinned.models_asked[id] = {agent.model for agent in agents}
+        for model in pinned.models_asked[id]:
+            self._env.gateway.check(model, pinned.models, priced=priced)
+
+    def refuse_secrets(self, pinned: PinnedSpecs) -> None:
         # A short key is often a plain word, standing in where a local server needs none.
-        secrets = self._env.secrets(program.models, program.servers)
-        if any(len(secret) >= 16 and secret in program.text for secret in secrets):
+        secrets = self._env.secrets(pinned.models, pinned.servers)
+        if any(len(secret) >= 16 and secret in pinned.text for secret in secrets):
             raise ConfigError(
                 "a spec or the system_prompt holds a configured key, and a run stores those; "
                 "take it out, and read it from the environment or from `deps`"

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
 
 from capability_runtime.errors import ToolError
-from capability_runtime.execution.context import Context
+from capability_runtime.execution.context import position_of
+from capability_runtime.execution.position import Position
 from capability_runtime.journal import SQLiteStore
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.specs.values import short_repr
@@ -20,8 +20,8 @@ _JOURNAL_ENDINGS = ("", "-wal", "-shm", "-journal", "-holders", "-state")
 class Workspace:
     """Everything under `workspace_root` but the runtime's own state, as one run sees it."""
 
-    def __init__(self, context: ExecutionContext) -> None:
-        self.run = run = cast(Context, context).run
+    def __init__(self, place: ExecutionContext | Position) -> None:
+        self.run = run = (place if isinstance(place, Position) else position_of(place)).run
         self.root = run.env.workspace
         private: list[Path | str] = [self.root / _DEFAULT_STATE]
         if state := run.config.state_dir:

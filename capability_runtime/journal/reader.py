@@ -32,7 +32,7 @@ class _Polling:
 
 
 @asynccontextmanager
-async def news_of(store: Store, run_id: str) -> AsyncIterator[Feed]:
+async def subscribe(store: Store, run_id: str) -> AsyncIterator[Feed]:
     if source := broadcasting(store):
         async with source.feed(run_id) as feed:
             yield feed

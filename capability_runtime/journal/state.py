@@ -98,7 +98,8 @@ class RunState:
         self.reopened: dict[str, int] = {}
         """When each effect was last forgotten. What it then does beneath it may well differ."""
         self.crashes = 0
-        """Recoveries since an effect last ended."""
+        """Recoveries in a row without progress in the effects that each of them cut short."""
+        self._cut_short: set[str] = set()
         self.crashes_alone = 0
         """Those among them that followed a crash in which this was the only suspect at work."""
         self._idle_s = 0.0
@@ -181,6 +182,12 @@ class RunState:
         self._idle_s += event.ts - self.last.ts
         was_alone = bool(self.decisions.pop((event.path, "alone"), False))
         self.crashes = self.crashes + 1 if event.after == "crash" else 0
+        running = (
+            {p for p, e in self.effects.items() if not (e.outcome or e.is_once)}
+            if self.crashes
+            else set()
+        )
+        self._cut_short = (self._cut_short & running) or running
         self.crashes_alone = self.crashes_alone + was_alone if self.crashes > 1 else 0
         self._forget(event.forget or (), event)
         if event.revised:
@@ -238,7 +245,10 @@ class RunState:
         started, self.ended[span] = self.open.pop(span, None), event
         effect = self.effects.get(event.path)
         if effect and effect.intent is started:
-            effect.outcome, self.crashes = event, 0
+            effect.outcome = event
+            self._cut_short.discard(event.path)
+            # What ends beside the call that kills the process is no sign that the run is well.
+            self.crashes = self.crashes if self._cut_short else 0
             if event.status == "cancelled" and event.metadata:
                 self.left_running[event.path] = None
             if event.status == "abandoned":

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.state import RunState
 from capability_runtime.journal.streaming import Streaming
-from capability_runtime.protocol.events import Event, Live
+from capability_runtime.protocol.events import Decided, Event, Live
 from capability_runtime.protocol.store import Lease, Store, broadcasting
+from capability_runtime.specs.values import JsonValue
 
 MAX_UNREAD_DELTAS = 4096
 
@@ -35,7 +36,7 @@ class Journal:
         self.lease: Lease | None = None
         self.error: StoreError | None = None
         self.on_error: Callable[[StoreError], object] | None = None
-        self.held_up = 0
+        self.commit_waiters = 0
         """How many tasks are waiting for a commit."""
         self._store = store
         self._clock_offset = max(time.time(), events[-1].ts if events else 0) - time.monotonic()
@@ -65,9 +66,10 @@ class Journal:
             # Not a task of the run's own, so that no cancellation can cut a write in two.
             self._writing = asyncio.create_task(self._write(self.lease))
 
-    @property
-    def is_stored(self) -> bool:
-        return self._writing is None
+    def decide(self, path: str, key: str, value: JsonValue) -> None:
+        """Journal a choice that could come out otherwise a second time, unless it is known."""
+        if self.state.decisions.get((path, key), ...) != value:
+            self.add(Decided(path, key, value))
 
     @property
     def is_watched(self) -> bool:
@@ -99,11 +101,11 @@ class Journal:
         if self._stored < len(self.events) and not self.error:
             stored = asyncio.get_running_loop().create_future()
             self._committing.append((len(self.events), stored))
-            self.held_up += 1
+            self.commit_waiters += 1
             try:
                 await stored
             finally:
-                self.held_up -= 1
+                self.commit_waiters -= 1
         if self.error:
             raise self.error
 

@@ -137,6 +137,19 @@ class Gateway:
                 kind = ModelOutageError
         raise kind("; then ".join(failures))
 
+    def normalize_reply(
+        self,
+        reply: ChatReply,
+        request: ChatRequest,
+        secrets: tuple[str, ...],
+        call_ids: Container[str] | None,
+    ) -> ChatReply:
+        message = normalize(reply.message, request, secrets, reply.truncated)
+        assign_call_ids(message, request, call_ids)
+        warnings = tuple(_one_line(warning, secrets) for warning in reply.warnings)
+        model = reply.model and _one_line(reply.model, secrets)
+        return replace(reply, message=message, model=model, warnings=warnings)
+
     def _model_name(self, name: str | None) -> str | None:
         return name or self._default_model or setting("CAPRT_MODEL") or None
 

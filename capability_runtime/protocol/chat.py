@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from capability_runtime.specs.models import ModelSpec
 from capability_runtime.specs.results import Usage
@@ -18,6 +18,12 @@ class ChatRequest:
     model: str | None = None
     settings: JsonObject = field(default_factory=dict)
     """The agent's `settings`, with `response_format` when the reply must fit a schema."""
+    path: str = ""
+    """Where in its run the request is made, such as `triage/sorted/turn[0]`."""
+    run_id: str = ""
+    owner: str | None = None
+    deps: Any = field(default=None, repr=False, compare=False)
+    """The run's `deps`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +76,15 @@ class ModelGateway(Protocol):
 
         `call_ids` are those of the conversation so far, which spares a pass over it.
         """
+
+    def normalize_reply(
+        self,
+        reply: ChatReply,
+        request: ChatRequest,
+        secrets: tuple[str, ...],
+        call_ids: Container[str] | None,
+    ) -> ChatReply:
+        """Give a reply from elsewhere the shape that `ask` promises. Raises `ModelError`."""
 
     def check(
         self, name: str | None, models: Mapping[str, ModelSpec], *, priced: bool = False

@@ -4,6 +4,7 @@ An event is `{"v", "run_id", "seq", "ts", "type", "path", "data"}`, and a class'
 its `data`. Stored journals depend on these names.
 """
 
+import time
 from functools import cache
 from typing import ClassVar, Literal, Self, TypeAlias
 
@@ -292,6 +293,11 @@ class WaitOpened(Event):
     def key(self) -> tuple[str, str, str]:
         """Finds the same wait again when the run is resumed."""
         return self.path, self.kind, self.about
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the timer has ended, or the question has expired."""
+        return self.due_at is not None and self.due_at <= time.time()
 
     def to_wait(self) -> Wait:
         return Wait(

@@ -46,7 +46,8 @@ def is_async(code: Callable[..., Any]) -> bool:
 class ConvertInContext:
     """In `Annotated`: converts an argument once it is valid, before any approval sees it."""
 
-    convert: Callable[[Any, ExecutionContext], Any]
+    convert: Callable[[Any, Any], Any]
+    """It is given the argument, and the position in the run from which the call is made."""
 
 
 class PythonCode:
@@ -74,7 +75,7 @@ class PythonCode:
         self._read_parameters(signature)
         self._read_return(signature.return_annotation)
 
-    def arguments(self, input: JsonObject, context: ExecutionContext) -> dict[str, Any]:
+    def arguments(self, input: JsonObject, caller: object) -> dict[str, Any]:
         """Keyword arguments of the annotated types, sharing nothing with `input`."""
         try:
             arguments = self._validate(msgspec.json.encode(input))
@@ -82,7 +83,7 @@ class PythonCode:
             raise mismatch_from(error) from None
         for name, converter in self._converters.items():
             if name in arguments:
-                arguments[name] = converter.convert(arguments[name], context)
+                arguments[name] = converter.convert(arguments[name], caller)
         return arguments
 
     def input_of(self, arguments: dict[str, Any], given: JsonObject) -> JsonObject:

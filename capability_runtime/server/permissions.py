@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from fastapi import HTTPException
 
 from capability_runtime import NotFoundError, Wait
-from capability_runtime.execution.driving.launcher import figures_of
 from capability_runtime.journal.fork import inherited
 from capability_runtime.journal.state import RunState
 from capability_runtime.protocol import events as ev
+from capability_runtime.protocol.runs import budget_to_dict
 from capability_runtime.server.access import Access
 from capability_runtime.server.redaction import CONVERSATION_ROLES
 from capability_runtime.specs.models import Budget
@@ -25,8 +25,8 @@ def needs_operator(wait: Wait) -> bool:
 
 
 def check_budget(caller: Access, wanted: Budget | None) -> None:
-    allowed = {} if caller.is_operator else figures_of(caller.runtime.config.budget)
-    for name, limit in figures_of(wanted).items():
+    allowed = {} if caller.is_operator else budget_to_dict(caller.runtime.config.budget)
+    for name, limit in budget_to_dict(wanted).items():
         if limit > allowed.get(name, limit):
             raise HTTPException(403, f"budget.{name}: the most allowed is {allowed[name]:g}")
 

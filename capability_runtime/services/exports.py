@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from capability_runtime.errors import ConfigError, suggest
-from capability_runtime.journal.recording import write_recording
 from capability_runtime.protocol.events import Event
+from capability_runtime.replay.recordings import write_recording
 
 Exporter: TypeAlias = Callable[[Sequence[Event], Path], object]
 

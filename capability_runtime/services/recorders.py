@@ -44,7 +44,7 @@ class Recorders(Plugin):
             if self._writing.get(run.id) is written:
                 del self._writing[run.id]
         # Another process may have deleted the run while its last files were being written here.
-        if run.is_durable and not await run.env.store.get(run.id):
+        if run.env.store.durable and not await run.env.store.get(run.id):
             await self.remove(run.journal.events)
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:

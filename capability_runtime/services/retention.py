@@ -5,13 +5,14 @@ the work.
 """
 
 import asyncio
+from itertools import compress
 from pathlib import Path
 
 from capability_runtime.errors import ConflictError, NotFoundError, StoreError
-from capability_runtime.execution.driving.control import Control
 from capability_runtime.log import log
 from capability_runtime.protocol.events import CallStarted, Event, RunStarted
 from capability_runtime.protocol.store import Compacting, RunInfo, Store
+from capability_runtime.scheduling.manager import RunManager
 from capability_runtime.services.recorders import Recorders
 from capability_runtime.services.sessions import Sessions
 from capability_runtime.services.skills import Skills
@@ -23,17 +24,17 @@ _DELETED_AT_ONCE = 50
 
 
 class Retention:
-    """Callers hold `scheduler.in_use()` around each method."""
+    """Callers hold `lifetime.in_use()` around each method."""
 
     def __init__(
         self,
-        control: Control,
+        manager: RunManager,
         store: Store,
         sessions: Sessions,
         skills: Skills,
         recorders: Recorders,
     ) -> None:
-        self._control, self._store = control, store
+        self._manager, self._store = manager, store
         self._sessions, self._skills, self._recorders = sessions, skills, recorders
 
     async def delete(self, run: RunInfo) -> None:
@@ -41,16 +42,19 @@ class Retention:
         if run.active:
             raise ConflictError(f"run {run.run_id} is being driven right now; cancel it first")
         await self._remove_derived(run)
-        await self._control.delete(run)
+        await self._delete_journal(run)
         await self._compact()
 
     async def prune(self, before: float, owner: OwnerFilter) -> list[str]:
         """Remove the runs that had ended by then as `delete` does, and return their ids."""
-        learning = []
-        for run in await self._store.runs(owner=owner):
-            if not _is_unfinished(run) and run.updated_at <= before:
-                learning += await self._remove_derived(run)
-        deleted = await self._control.prune(before, owner)
+        learning, deleted = [], []
+        for run in await self._ended(before, owner):
+            learning += await self._remove_derived(run)
+        old = await self._ended(before, owner)
+        for start in range(0, len(old), _DELETED_AT_ONCE):  # so that they share a commit
+            batch = old[start : start + _DELETED_AT_ONCE]
+            gone = await asyncio.gather(*map(self._manager.delete, batch))
+            deleted += [run.run_id for run in compress(batch, gone)]
         await self._compact()
         return [*learning, *deleted]
 
@@ -65,9 +69,17 @@ class Retention:
                 await self._recorders.remove(events)
         await self._recorders.erase(owner, folders)
         for start in range(0, len(runs), _DELETED_AT_ONCE):  # so that they share a commit
-            await asyncio.gather(*map(self._control.delete, runs[start : start + _DELETED_AT_ONCE]))
+            await asyncio.gather(*map(self._delete_journal, runs[start : start + _DELETED_AT_ONCE]))
         await self._recorders.erase(owner, folders)  # another process may have been writing one
         await self._compact(rewrite=True)
+
+    async def _ended(self, before: float, owner: OwnerFilter) -> list[RunInfo]:
+        runs = await self._store.runs(owner=owner)
+        return [run for run in runs if not _is_unfinished(run) and run.updated_at <= before]
+
+    async def _delete_journal(self, run: RunInfo) -> None:
+        if not await self._manager.delete(run):
+            raise ConflictError(f"run {run.run_id} is being driven right now; cancel it first")
 
     async def _end_all(self, owner: str | None) -> list[RunInfo]:
         """Return the owner's runs once none is unfinished. One that ends may start another."""
@@ -80,8 +92,8 @@ class Retention:
 
     async def _end(self, run: RunInfo) -> RunInfo | None:
         try:
-            await self._control.cancel(run.run_id)
-            return await self._control.find(run.run_id)
+            await self._manager.cancel(run.run_id)
+            return await self._manager.find(run.run_id)
         except NotFoundError:  # somebody else has deleted it
             return None
 
@@ -96,7 +108,7 @@ class Retention:
             if learning and _is_unfinished(learning):
                 learning = await self._end(learning)
             if learning:
-                await self._control.delete(learning)
+                await self._delete_journal(learning)
                 deleted.append(run_id)
         return deleted
 

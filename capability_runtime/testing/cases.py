@@ -6,9 +6,9 @@ from pathlib import Path
 
 from capability_runtime.config import RuntimeConfig, limits_from_environment
 from capability_runtime.errors import InvalidInputError
-from capability_runtime.execution.answers import accept_answer
 from capability_runtime.journal import CallStarted, Event
 from capability_runtime.registry.capability import Origin
+from capability_runtime.specs.answers import accept_answer
 from capability_runtime.specs.diffs import diff, equal
 from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult, Wait
 from capability_runtime.specs.values import JsonObject, JsonValue, Location, short_repr

@@ -8,7 +8,7 @@ from typing import Any
 
 from capability_runtime.config import FilePath, RuntimeConfig, limits_from_environment
 from capability_runtime.errors import ConfigError, RuntimeFrameworkError, suggest
-from capability_runtime.journal.playback import Playback, Reach
+from capability_runtime.replay.cassette import Cassette, ReplayMode
 from capability_runtime.testing.case_files import read_case_file
 from capability_runtime.testing.cases import run_case
 from capability_runtime.testing.offline import OfflineTest, Verdict, load_registry
@@ -37,8 +37,8 @@ def collect(
             why = f"{'has no' if path.is_dir() else 'is no'} *.test.yaml or *.recording.jsonl"
             raise ConfigError(f"{path} {why if path.exists() else 'does not exist'}")
         files |= {file.resolve(): file for file in found}
-    reach = Reach(is_test=True, live_functions=live_functions, update=update)
-    return [test for file in files.values() for test in _tests(file, specs, reach)]
+    mode = _replay_mode(live_functions=live_functions, update=update)
+    return [test for file in files.values() for test in _tests(file, specs, mode)]
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -51,11 +51,11 @@ def _files(path: Path) -> Iterator[Path]:
         )
 
 
-def _tests(file: Path, specs: Sequence[object], reach: Reach) -> list[OfflineTest]:
+def _tests(file: Path, specs: Sequence[object], mode: ReplayMode) -> list[OfflineTest]:
     try:
         if file.name.lower().endswith(_RECORDING):
             config = RuntimeConfig(custom_tools=specs, **limits_from_environment())
-            return [_recording(file, config, reach)]
+            return [_recording(file, config, mode)]
         read = read_case_file(file, specs)
     except RuntimeFrameworkError as error:
         return [OfflineTest(file, file.name, 1, (), partial(_broken, str(error)))]
@@ -71,9 +71,9 @@ def _tests(file: Path, specs: Sequence[object], reach: Reach) -> list[OfflineTes
     ]
 
 
-def _recording(file: Path, config: RuntimeConfig, reach: Reach) -> OfflineTest:
-    playback = Playback(file, reach)
-    manifests = tuple(file.resolve().parent / name for name in playback.header["manifests"])
+def _recording(file: Path, config: RuntimeConfig, mode: ReplayMode) -> OfflineTest:
+    cassette = Cassette(file, mode)
+    manifests = tuple(file.resolve().parent / name for name in cassette.header["manifests"])
     if missing := [
         os.path.relpath(manifest) for manifest in manifests if not os.path.isfile(manifest)
     ]:
@@ -86,7 +86,7 @@ def _recording(file: Path, config: RuntimeConfig, reach: Reach) -> OfflineTest:
             "and test it with capability_runtime.testing.replay(path, *specs)"
         )
     known = load_registry(manifests, config.custom_tools)
-    if not known.find(id := playback.header["capability"]):
+    if not known.find(id := cassette.header["capability"]):
         hint = suggest(id, known.entries.capabilities)
         raise ConfigError(f"{file}:1: unknown capability '{id}'{hint}")
     return OfflineTest(
@@ -94,8 +94,8 @@ def _recording(file: Path, config: RuntimeConfig, reach: Reach) -> OfflineTest:
         "replay",
         1,
         manifests,
-        partial(run_recording, playback, manifests, config),
-        reach.update,
+        partial(run_recording, cassette, manifests, config),
+        cassette.is_update,
     )
 
 
@@ -111,9 +111,14 @@ def replay(
     With `live_functions`, functions run for real and their results are compared. With `update`,
     what has changed is recorded again.
     """
-    reach = Reach(is_test=True, live_functions=live_functions, update=update)
-    return _recording(Path(path), RuntimeConfig(custom_tools=specs, **config), reach).run()
+    mode = _replay_mode(live_functions=live_functions, update=update)
+    return _recording(Path(path), RuntimeConfig(custom_tools=specs, **config), mode).run()
 
 
 async def _broken(error: str) -> Verdict:
     return Verdict(error=error)
+
+
+def _replay_mode(*, live_functions: bool, update: bool) -> ReplayMode:
+    mode = ReplayMode.TEST | ReplayMode.LIVE_FUNCTIONS if live_functions else ReplayMode.TEST
+    return mode | ReplayMode.UPDATE if update else mode

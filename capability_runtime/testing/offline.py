@@ -67,7 +67,7 @@ class OfflineTest:
 
 
 def load_registry(manifests: Sequence[Path], specs: Sequence[object]) -> Registry:
-    registry = assemble(RuntimeConfig(**limits_from_environment())).host.registry
+    registry = assemble(RuntimeConfig(**limits_from_environment())).env.registry
     registry.register(specs)
     for manifest in manifests:
         registry.load(Path(os.path.relpath(manifest)), strict=True)

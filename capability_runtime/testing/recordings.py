@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from capability_runtime.config import RuntimeConfig
-from capability_runtime.journal.playback import Playback
-from capability_runtime.journal.recording import lines_of, write_lines
+from capability_runtime.replay.cassette import Cassette
+from capability_runtime.replay.recordings import lines_of, write_lines
 from capability_runtime.specs import paths
 from capability_runtime.specs.diffs import diff, equal
 from capability_runtime.specs.paths import is_in_turn
@@ -19,48 +19,48 @@ _OUTCOME = ("status", "output", "error", "error_code")
 
 
 async def run_recording(
-    playback: Playback, manifests: Sequence[Path], config: RuntimeConfig
+    cassette: Cassette, manifests: Sequence[Path], config: RuntimeConfig
 ) -> Verdict:
-    header = playback.header
-    if why := playback.result.get("unrepeatable"):
-        return Verdict(error=f"{playback.path.name}:1: this run {why}, which no test can repeat")
+    header = cassette.header
+    if why := cassette.result.get("unrepeatable"):
+        return Verdict(error=f"{cassette.path.name}:1: this run {why}, which no test can repeat")
     config = replace(
-        config, replay=playback, system_prompt=config.system_prompt or header.get("system_prompt")
+        config, replay=cassette, system_prompt=config.system_prompt or header.get("system_prompt")
     )
     config = config.with_bounds(header.get("bounds", {}), guards=True)
-    workspace = playback.path.parent / header.get("workspace", ".")
+    workspace = cassette.path.parent / header.get("workspace", ".")
     with chdir(workspace if workspace.is_dir() else "."):
         result, events = await run_offline(
             config, manifests, header["capability"], header["input"], header.get("run_id")
         )
-    if result.error_code == "DIVERGED" and not playback.reach.update:
+    if result.error_code == "DIVERGED" and not cassette.is_update:
         return Verdict([str(result.error)], events=events)
-    if result.error and playback.result["status"] != "failed" and not playback.reach.update:
+    if result.error and cassette.result["status"] != "failed" and not cassette.is_update:
         return Verdict([f"the run now fails\n{result.error}"], events=events)
-    new = lines_of(events, playback.path)
-    failures = [*_unanswered(playback, result)] or [*_differences(playback, new[1:-1], new[-1])]
-    if playback.reach.update:
-        return replace(_update(playback, result, new, bool(failures)), events=events)
+    new = lines_of(events, cassette.path)
+    failures = [*_unanswered(cassette, result)] or [*_differences(cassette, new[1:-1], new[-1])]
+    if cassette.is_update:
+        return replace(_update(cassette, result, new, bool(failures)), events=events)
     return Verdict(failures, events=events)
 
 
-def _unanswered(playback: Playback, result: CapabilityResult) -> Iterator[str]:
+def _unanswered(cassette: Cassette, result: CapabilityResult) -> Iterator[str]:
     for wait in result.waits:
-        if (wait.path, wait.kind) in playback.answers:
+        if (wait.path, wait.kind) in cassette.answers:
             yield f"{wait.path}: the recorded answer was to something else; now: {wait.prompt}"
-        elif playback.result["status"] != "pending":
+        elif cassette.result["status"] != "pending":
             yield f"{wait.path}: the recording has no answer to: {wait.prompt}"
 
 
-def _differences(playback: Playback, lines: list[JsonObject], ending: JsonObject) -> Iterator[str]:
+def _differences(cassette: Cassette, lines: list[JsonObject], ending: JsonObject) -> Iterator[str]:
     now = {(line["type"], line["path"]): line for line in lines}
-    for old in playback.lines:
+    for old in cassette.lines:
         path, new = old["path"], now.get((old["type"], old["path"]))
         if old["type"] == "decision":
             continue
-        if new is None and old["type"] == "retry" and not _was_passed_over(old, playback, now):
+        if new is None and old["type"] == "retry" and not _was_passed_over(old, cassette, now):
             yield f"{path}: it took {old['attempt']} attempts, which today's `retry` does not give"
-        elif new is None and not _was_passed_over(old, playback, now):
+        elif new is None and not _was_passed_over(old, cassette, now):
             what = {"model": "a model turn", "answer": "an answer"}.get(old["type"])
             what = what or f"a call of {old['capability']} with {short_repr(old.get('input'))}"
             yield f"{path}: the recording has {what}, which the run never came to"
@@ -69,12 +69,17 @@ def _differences(playback: Playback, lines: list[JsonObject], ending: JsonObject
             call = () if old["hash"] == new["hash"] else ("hash", "input")
             if changes := _changes(old, new, (*call, *_OUTCOME)):
                 yield f"{path}: {old['capability']} went another way\n{changes}"
-    if playback.reach.live_functions:
-        extra = (it for it in lines if it["type"] == "call" and it["path"] not in playback.effects)
-        yield from (
-            f"{it['path']}: the recording has no call of {it['capability']}" for it in extra
+    if cassette.has_live_functions:
+        extra = (
+            entry
+            for entry in lines
+            if entry["type"] == "call" and entry["path"] not in cassette.effects
         )
-    if changes := _changes(playback.result, ending, (*_OUTCOME, "waits")):
+        yield from (
+            f"{entry['path']}: the recording has no call of {entry['capability']}"
+            for entry in extra
+        )
+    if changes := _changes(cassette.result, ending, (*_OUTCOME, "waits")):
         yield f"the run's result differs\n{changes}"
 
 
@@ -85,18 +90,18 @@ def _changes(old: JsonObject, new: JsonObject, keys: Sequence[str]) -> str:
 
 
 def _was_passed_over(
-    line: JsonObject, playback: Playback, now: dict[tuple[str, str], JsonObject]
+    line: JsonObject, cassette: Cassette, now: dict[tuple[str, str], JsonObject]
 ) -> bool:
     """Whether it lay inside a function that was not run, a lost race or a step that timed out."""
     inner = None
     for outer in paths.lineage(line["path"]):
         is_inside = inner is not None or line.get("kind") == "question"
-        was_played = playback.reach.update or not playback.reach.live_functions
+        was_played = cassette.is_update or not cassette.has_live_functions
         if is_inside and was_played and ("call", outer) in now:
             return True
-        if (outer, "spent") in playback.decided and (inner or line["type"] != "retry"):
+        if (outer, "spent") in cassette.decided and (inner or line["type"] != "retry"):
             return True
-        ended = playback.decided.get((outer, "ended"))
+        ended = cassette.decided.get((outer, "ended"))
         if inner and ended is not None and inner not in {paths.join(outer, name) for name in ended}:
             return True
         inner = outer
@@ -104,44 +109,48 @@ def _was_passed_over(
 
 
 def _update(
-    playback: Playback, result: CapabilityResult, lines: list[JsonObject], differs: bool
+    cassette: Cassette, result: CapabilityResult, lines: list[JsonObject], differs: bool
 ) -> Verdict:
     """The old file is kept unless the run got to an end that is worth keeping."""
     header, *entries, ending = lines
     effects = [line for line in entries if line["type"] in ("model", "call")]
-    fresh = [it for it in effects if not _was_played(it, playback)]
+    fresh = [entry for entry in effects if not _was_played(entry, cassette)]
     verdict = Verdict(live_calls=sum(line["type"] == "model" for line in fresh))
     # An outage that a loop or `on_error` swallows would otherwise be kept as the expected outcome.
-    broken = [it["error"] for it in fresh if it["status"] == "failed" and _is_unexpected(it)]
-    if result.error and result.error_code != playback.result.get("error_code"):
+    broken = [
+        entry["error"] for entry in fresh if entry["status"] == "failed" and _is_unexpected(entry)
+    ]
+    if result.error and result.error_code != cassette.result.get("error_code"):
         broken.append(result.error)
-    if unanswered := [*_unanswered(playback, result)]:
+    if unanswered := [*_unanswered(cassette, result)]:
         verdict.failures = [*unanswered, "only a person can answer that: run again, and export"]
     elif broken:
         verdict.failures = [f"not updated, as the run now fails\n{broken[0]}"]
     elif (
         differs
         or fresh
-        or any(it["path"] not in playback.effects for it in entries if "status" in it)
+        or any(entry["path"] not in cassette.effects for entry in entries if "status" in entry)
     ):
         now = {(line["type"], line["path"]): line for line in entries}
-        unwalked = (it for it in playback.lines if (it["type"], it["path"]) not in now)
-        kept = [it for it in unwalked if _was_passed_over(it, playback, now)]
-        write_lines([header, *entries, *kept, ending], playback.path)
+        unwalked = (entry for entry in cassette.lines if (entry["type"], entry["path"]) not in now)
+        kept = [entry for entry in unwalked if _was_passed_over(entry, cassette, now)]
+        write_lines([header, *entries, *kept, ending], cassette.path)
         verdict.updated = True
-    paid = [it for it in entries if it["type"] == "model" and it["status"] == "success"]
+    paid = [entry for entry in entries if entry["type"] == "model" and entry["status"] == "success"]
     if verdict.passed:
-        playback.paid_file.unlink(missing_ok=True)
-    elif any(it in fresh for it in paid):
-        write_lines([header, *paid, {"type": "result", "status": "running"}], playback.paid_file)
+        cassette.response_cache.unlink(missing_ok=True)
+    elif any(entry in fresh for entry in paid):
+        write_lines(
+            [header, *paid, {"type": "result", "status": "running"}], cassette.response_cache
+        )
         verdict.failures.append(
-            f"what was paid for is in {playback.paid_file.name}, for the next update"
+            f"what was paid for is in {cassette.response_cache.name}, for the next update"
         )
     return verdict
 
 
-def _was_played(line: JsonObject, playback: Playback) -> bool:
-    olds = (playback.effects.get(line["path"]), playback.by_hash.get((line["type"], line["hash"])))
+def _was_played(line: JsonObject, cassette: Cassette) -> bool:
+    olds = (cassette.effects.get(line["path"]), cassette.by_hash.get((line["type"], line["hash"])))
     keys = ("hash", "status", "output", "usage")
     return any(old and all(equal(old.get(key), line.get(key)) for key in keys) for old in olds)
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, TypeVar
 
 from capability_runtime.errors import ConfigError
-from capability_runtime.execution.providers import READY_MADE
+from capability_runtime.execution.environment import READY_MADE
 from capability_runtime.specs.results import Wait
 from capability_runtime.specs.values import JsonObject
 

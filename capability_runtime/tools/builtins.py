@@ -5,8 +5,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any, cast
 
-from capability_runtime.execution.asking import ask
 from capability_runtime.execution.context import Context
+from capability_runtime.execution.waits import ask
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 
@@ -16,7 +16,7 @@ async def ask_user(question: str, context: ExecutionContext) -> str:
     agent_context = cast(Context, context)
     return str(
         await agent_context.output_of(
-            ask(agent_context, question, {"type": "string"}), agent_context
+            ask(agent_context.position, question, {"type": "string"}), context.path
         )
     )
 

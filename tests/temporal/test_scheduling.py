@@ -8,8 +8,8 @@ from functools import partial
 import pytest
 
 from capability_runtime import AgentSpec, ConfigError, RuntimeConfig, StoreError, Tracing
-from capability_runtime.execution.driving import recovery
 from capability_runtime.journal import Mail, PostgresStore
+from capability_runtime.scheduling import remote
 from capability_runtime.server import RemoteRuntime
 from tests.helpers import Speaker, World, answer, eventually, runtime_with, until
 from tests.server.support import TOKEN, served
@@ -322,7 +322,7 @@ async def test_a_provider_that_answers_by_itself_wakes_the_run(cluster, monkeypa
         await host.answer(wait.run_id, wait.id, True, resume=False)
 
     build = partial(World().runtime, GATED)
-    monkeypatch.setattr(recovery, "SWEEP_S", 3600)  # or a sweep would find it in the end
+    monkeypatch.setattr(remote, "SWEEP_S", 3600)  # or a sweep would find it in the end
     async with (
         cluster.working(partial(build, lease_s=3600)),
         build(**cluster.config(), approval_provider=as_at_a_terminal) as host,

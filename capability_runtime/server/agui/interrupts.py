@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from ag_ui import core as ag
 
 from capability_runtime.errors import InvalidInputError
-from capability_runtime.execution.answers import accept_answer
 from capability_runtime.server.agui.request import refusal
+from capability_runtime.specs.answers import accept_answer
 from capability_runtime.specs.results import Wait
 from capability_runtime.specs.values import JsonObject, JsonValue
 

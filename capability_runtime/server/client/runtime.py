@@ -11,15 +11,21 @@ from urllib.parse import quote
 
 from capability_runtime.config import FilePath
 from capability_runtime.errors import CapabilityNotFoundError, ConfigError, NotFoundError, suggest
-from capability_runtime.execution.driving.handle import check_watching, tied_to
-from capability_runtime.execution.driving.launcher import BudgetLike, figures_of
-from capability_runtime.execution.driving.lifetime import require_no_loop
-from capability_runtime.journal.recording import write_text
 from capability_runtime.log import log
 from capability_runtime.protocol.events import Event, Level
+from capability_runtime.protocol.runs import (
+    BudgetLike,
+    ResumeOptions,
+    RunOptions,
+    budget_to_dict,
+    check_watching,
+    require_no_loop,
+    stream_and_cancel_on_exit,
+)
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.registry.descriptor import CapabilityDescriptor, matching
-from capability_runtime.runtime import ResumeOptions, RunOptions, Runtime
+from capability_runtime.replay.recordings import write_text
+from capability_runtime.runtime import Runtime
 from capability_runtime.server.client.connection import Connection, build, info_from, result_from
 from capability_runtime.server.client.services import RemoteSessions, RemoteSkills
 from capability_runtime.services.exports import exporter
@@ -196,7 +202,9 @@ class RemoteRuntime:
         self, id: str, input: object = None, *, level: Level = "raw", **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Event | CapabilityResult]:
         """Yield a new run's events and then its result, as `Runtime.run_stream` does."""
-        async with aclosing(tied_to(await self.start(id, input, **options), level)) as items:
+        async with aclosing(
+            stream_and_cancel_on_exit(await self.start(id, input, **options), level)
+        ) as items:
             async for item in items:
                 yield item
 
@@ -342,7 +350,7 @@ class RemoteRuntime:
         if body.pop("deps", None) is not None:
             raise ConfigError("`deps` cannot be sent to a server; give its runtime a deps_factory")
         if "budget" in body:
-            body["budget"] = figures_of(body["budget"]) or None
+            body["budget"] = budget_to_dict(body["budget"]) or None
         owner = body.pop("owner", ANY_OWNER)
         accepted = await self._server.post(route, owner, **body)
         for warning in accepted.get("warnings", ()):

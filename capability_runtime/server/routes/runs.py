@@ -21,8 +21,8 @@ from capability_runtime import (
     Wait,
 )
 from capability_runtime.journal import RunFinished, RunInfo
-from capability_runtime.journal.recording import lines_of, text_of
 from capability_runtime.protocol.events import LEVELS, Level
+from capability_runtime.replay.recordings import lines_of, text_of
 from capability_runtime.server import permissions, schemas
 from capability_runtime.server.access import Access, Caller, RunId
 from capability_runtime.server.responses import Json, stream

@@ -70,7 +70,7 @@ class Recorder(Plugin):
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:
         """Write the files before the run's end is stored, since nobody resumes an ended run."""
-        if run.is_durable and (live := self._live.get(run)):
+        if run.env.store.durable and (live := self._live.get(run)):
             await run.journal.commit()
             await live.flush()
 

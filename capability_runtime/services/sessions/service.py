@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any
 
 from capability_runtime.errors import ConflictError, RunError, StoreError, ToolError
-from capability_runtime.execution.context import Context
-from capability_runtime.execution.driving.control import Control
 from capability_runtime.execution.plugins import AgentAdditions, Plugin
+from capability_runtime.execution.position import Position
 from capability_runtime.execution.run import Run
 from capability_runtime.journal.state import RunState
 from capability_runtime.journal.writer import Journal
@@ -18,6 +17,7 @@ from capability_runtime.protocol.events import Decided, Event, RunFinished
 from capability_runtime.protocol.sessions import SessionKey
 from capability_runtime.protocol.store import RunInfo, Store
 from capability_runtime.registry.functions import function
+from capability_runtime.scheduling.service_runs import ServiceRuns
 from capability_runtime.services.sessions.history import history
 from capability_runtime.services.sessions.sessions import Sessions
 from capability_runtime.services.sessions.tree import SessionCache, Tree, of_run
@@ -73,17 +73,14 @@ class _ActiveTurn:
 class SessionService(Plugin):
     """The plugin that gives a run its session's history, and saves the run's turn."""
 
-    def __init__(self, sessions: Sessions, store: Store) -> None:
-        self._sessions, self._unsaved = sessions, UnsavedTurns(sessions, store)
+    def __init__(self, sessions: Sessions, store: Store, runs: ServiceRuns) -> None:
+        self._sessions, self._unsaved = sessions, UnsavedTurns(sessions, store, runs)
         self._active: dict[Run, _ActiveTurn] = {}
         self.builtins: dict[str, Callable[[], Callable[..., Any]]] = {
             "save_turn": partial(
                 function, self._unsaved.save_turn, idempotent=True, visibility="internal"
             )
         }
-
-    def connect(self, control: Control) -> None:
-        self._unsaved.connect(control)
 
     def before_enqueue(self, journal: Journal) -> None:
         """The sender's `workspace_root` decides which session a name means, not the worker's."""
@@ -133,9 +130,9 @@ class SessionService(Plugin):
             raise
         self._active[run] = _ActiveTurn(run, cache, key.workspace)
 
-    async def prepare_agent(self, agent: AgentSpec, context: Context) -> AgentAdditions | None:
-        run = context.run
-        if context.path != run.state.started.path or not (start := start_of(run.state)):
+    async def prepare_agent(self, agent: AgentSpec, position: Position) -> AgentAdditions | None:
+        run = position.run
+        if position.path != run.state.started.path or not (start := start_of(run.state)):
             return None
         if not start["has_history"]:
             return AgentAdditions([])
@@ -218,20 +215,17 @@ class UnsavedTurns:
     next user finds it, in any process, with one look-up.
     """
 
-    def __init__(self, sessions: Sessions, store: Store) -> None:
+    def __init__(self, sessions: Sessions, store: Store, runs: ServiceRuns) -> None:
         self._sessions, self._store = sessions, store
-
-    def connect(self, control: Control) -> None:
-        self._control = control
-        self._sessions.restore_turns = self._restore_if_open
+        self._runs, sessions.restore_turns = runs, self._restore_if_open
 
     async def add(self, run: Run) -> None:
         """Store a run that will save this run's turn."""
         started, key = run.state.started, key_of(run.state)
         input = {"source": run.id, "turn": turn_id(started)}
         run_id = _run_id(key, len(await self._runs_for(key)))
-        await self._control.here.start(_SAVE_TURN, input, run_id=run_id, owner=started.owner)
-        self._control.scheduler.in_background(run_id, self._wait_for(run_id), run.id)
+        await self._runs.start(_SAVE_TURN, input, run_id=run_id, owner=started.owner)
+        self._runs.keep_in_background(run_id, run.id)
 
     async def save_turn(self, source: str, turn: str, context: ExecutionContext) -> None:
         """Writes a run's turn into its session. Only the runtime starts this."""
@@ -263,11 +257,10 @@ class UnsavedTurns:
 
     async def _restore_if_open(self, key: SessionKey) -> None:
         """Restore turns, but only on the runtime's event loop, which its journal belongs to."""
-        scheduler = self._control.scheduler
-        if scheduler.loop is not asyncio.get_running_loop():
+        if not self._runs.is_open_here:
             return
         with suppress(StoreError, ConflictError):  # the session's next run reports it
-            async with scheduler.in_use():
+            async with self._runs.in_use():
                 if await self._runs_for(key):
                     async with self._sessions.editing(await self._sessions.locate(key)) as cache:
                         await cache.refresh()
@@ -304,10 +297,6 @@ class UnsavedTurns:
 
     async def _events(self, run_id: str) -> list[Event]:
         return await self._store.read(run_id) if await self._store.get(run_id) else []
-
-    async def _wait_for(self, run_id: str) -> None:
-        if drive := self._control.scheduler.drives.get(run_id):
-            await drive.result()
 
 
 def _state_of_turn(events: list[Event], turn: str | None) -> RunState | None:

@@ -10,6 +10,7 @@ from typing import cast
 from capability_runtime.errors import ToolError
 from capability_runtime.execution.context import Context
 from capability_runtime.execution.plugins import AgentAdditions
+from capability_runtime.execution.position import Position
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import SkillUsed
 from capability_runtime.services.skills.skills import Skills
@@ -38,25 +39,25 @@ class SkillSelector:
     def __init__(self, skills: Skills) -> None:
         self._skills = skills
 
-    async def prepare_agent(self, agent: AgentSpec, context: Context) -> AgentAdditions | None:
-        run, key = context.run, (context.path, "skills")
-        task = _task(agent, context) if agent.skills == "auto" else ""
+    async def prepare_agent(self, agent: AgentSpec, position: Position) -> AgentAdditions | None:
+        run, key = position.run, (position.path, "skills")
+        task = _task(agent, position) if agent.skills == "auto" else ""
         # A fork, or a resume on the latest specs, may come here with another question.
         about = digest(canonical([agent.skills, task]))
         if run.state.decisions.get(key, {}).get("about") != about:
-            choice = _recorded_choice(context)
-            is_update = run.pinned.recording and run.pinned.recording.reach.update
+            choice = _recorded_choice(position)
+            is_update = not run.stand_ins.replays_requests
             # What has been learned since, perhaps from that very run, must not change a replay.
             if is_update or choice.get("about") != about:
                 kept = choice if is_update and agent.skills == "auto" else {}
-                choice = {"about": about, **await self._offer(agent, task, context, kept)}
-            run.decide(context.path, "skills", choice)
+                choice = {"about": about, **await self._offer(agent, task, position, kept)}
+            run.decide(position.path, "skills", choice)
         lines = [f"- {name}: {text}" for name, text in run.state.decisions[key]["offered"]]
         note = "\n".join([_PREFACE, *lines])
         return AgentAdditions(note=note, tools=["builtin.load_skill"]) if lines else None
 
     async def _offer(
-        self, agent: AgentSpec, task: str, context: Context, recorded: JsonObject
+        self, agent: AgentSpec, task: str, position: Position, recorded: JsonObject
     ) -> JsonObject:
         """Return the decision: `offered` has names and descriptions, and `learned` has names.
 
@@ -64,10 +65,10 @@ class SkillSelector:
         decision.
         """
         try:
-            chosen = await self._choose(agent, task, context)
+            chosen = await self._choose(agent, task, position)
         except Exception as error:  # a host's own store may raise anything
-            context.run.warn("skills.unavailable", context.path, error)
-            context.run.add_warning(context.path, "skills", "its skills could not be read")
+            position.run.warn("skills.unavailable", position.path, error)
+            position.run.add_warning(position.path, "skills", "its skills could not be read")
             chosen = []
         offered = {
             skill.name: " ".join(skill.description.split())[:_DESCRIPTION_CHARS] for skill in chosen
@@ -78,19 +79,19 @@ class SkillSelector:
             if name in recorded.get("learned", ()) and name not in offered:
                 pairs.insert(at, (name, text))
                 learned.add(name)
-        choice = {"offered": [list(map(context.run.redact, pair)) for pair in pairs]}
+        choice = {"offered": [list(map(position.run.redact, pair)) for pair in pairs]}
         return {**choice, "learned": sorted(learned)} if learned else choice
 
-    async def _choose(self, agent: AgentSpec, task: str, context: Context) -> list[Skill]:
+    async def _choose(self, agent: AgentSpec, task: str, position: Position) -> list[Skill]:
         if agent.skills == "auto":
-            return await self._skills.match(task, owner=context.owner)
-        view, chosen = await self._skills.catalog.view(context.owner), []
+            return await self._skills.match(task, owner=position.run.owner)
+        view, chosen = await self._skills.catalog.view(position.run.owner), []
         for name in agent.skills:
             if (skill := view.find(name)) and skill.status == "published":
                 chosen.append(skill)
             else:
                 message = f"the skill '{name}' was left out, as it is a draft or is not there"
-                context.run.add_warning(context.path, f"skill {name}", message)
+                position.run.add_warning(position.path, f"skill {name}", message)
         return chosen
 
     async def load_skill(self, name: str, context: ExecutionContext, file: str = "") -> str:
@@ -114,10 +115,10 @@ class SkillSelector:
         return well_formed(text)
 
 
-def _task(agent: AgentSpec, context: Context) -> str:
+def _task(agent: AgentSpec, position: Position) -> str:
     if agent.prompt is not None:
-        return fill_text(agent.prompt, context.scope)
-    input = context.scope["input"]
+        return fill_text(agent.prompt, position.scope)
+    input = position.scope["input"]
     return " ".join(_texts(input.get("message", input)))
 
 
@@ -134,9 +135,8 @@ def _texts(value: JsonValue) -> Iterator[str]:
                 yield from _texts(item)
 
 
-def _recorded_choice(context: Context) -> JsonObject:
-    recording = context.run.pinned.recording
-    choice = recording and recording.decided.get((context.path, "skills"))
+def _recorded_choice(position: Position) -> JsonObject:
+    choice = position.run.stand_ins.decision(position.path, "skills")
     return choice if isinstance(choice, dict) and isinstance(choice.get("offered"), list) else {}
 
 

@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any
 
 from capability_runtime.errors import RunError
-from capability_runtime.execution.context import Context
-from capability_runtime.execution.driving.control import FOLLOW_S, Control
-from capability_runtime.execution.driving.launcher import Revision
-from capability_runtime.execution.driving.scheduler import Drive
 from capability_runtime.execution.plugins import AgentAdditions, Plugin
+from capability_runtime.execution.position import Position
 from capability_runtime.execution.run import Run
 from capability_runtime.protocol.events import RunFinished, SkillUsed
 from capability_runtime.registry.functions import function
+from capability_runtime.scheduling.local import FOLLOW_S
+from capability_runtime.scheduling.service_runs import ServiceRuns
 from capability_runtime.services.skills.learning.audit import Auditor
 from capability_runtime.services.skills.learning.extraction import Extractor
 from capability_runtime.services.skills.learning.lessons import ExtractionJob, extraction_jobs
@@ -27,20 +26,21 @@ _LEARN = "builtin.learn_skill"
 
 
 class SkillService(Plugin):
-    def __init__(self, skills: Skills) -> None:
-        self._skills, self._selector, self._auditor = skills, SkillSelector(skills), Auditor(skills)
+    def __init__(self, skills: Skills, runs: ServiceRuns) -> None:
+        self._skills, self._selector, self._auditor = (
+            skills,
+            SkillSelector(skills),
+            Auditor(skills, runs),
+        )
+        self._runs, skills.judge = runs, self._auditor.judge
         self.builtins: dict[str, Callable[[], Callable[..., Any]]] = {
             "load_skill": partial(function, self._selector.load_skill, read_only=True),
             "learn_skill": partial(_internal_function, Extractor(skills).learn_skill),
             "audit_skill": partial(_internal_function, self._auditor.audit_skill),
         }
 
-    def connect(self, control: Control) -> None:
-        self._control = control
-        self._skills.judge = lambda *what: self._auditor.judge(control, *what)
-
-    async def prepare_agent(self, agent: AgentSpec, context: Context) -> AgentAdditions | None:
-        return await self._selector.prepare_agent(agent, context) if agent.skills else None
+    async def prepare_agent(self, agent: AgentSpec, position: Position) -> AgentAdditions | None:
+        return await self._selector.prepare_agent(agent, position) if agent.skills else None
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:
         """Uses and learning runs are stored before the run's end is, so a kill loses neither."""
@@ -57,16 +57,15 @@ class SkillService(Plugin):
             await self._skills.count_use(name, run.id, last.status, owner=run.state.started.owner)
 
     async def _start(self, job: ExtractionJob, source: Run) -> None:
-        control, run_id = self._control, job.run_id
+        run_id = job.run_id
         try:
             if not (known := await source.env.store.get(run_id)):
-                await control.here.start(_LEARN, job.input, run_id=run_id, owner=job.owner)
+                await self._runs.start(_LEARN, job.input, run_id=run_id, owner=job.owner)
             elif known.due or known.status is FAILED:
-                await control.here.resume(known, None, Revision())
+                await self._runs.resume(known)
         except Exception as error:  # one job that cannot be started must not cost the others
             source.warn("service.failed", job.input["path"], error)
-        if drive := control.scheduler.drives.get(run_id):
-            control.scheduler.in_background(run_id, _until_over(drive), source.id)
+        self._runs.keep_in_background(run_id, source.id)
 
     async def before_run(self, run: Run) -> None:
         """A learning run is stored just before its source ends, so it waits to see that end."""
@@ -74,16 +73,12 @@ class SkillService(Plugin):
         if started.capability != _LEARN:
             return
         source = str(started.input.get("source"))
-        if drive := self._control.driven_here(source):
-            await drive.stopped.wait()
+        if active := self._runs.active(source):
+            await active.stopped.wait()
         while (info := await run.env.store.get(source)) and info.status is not SUCCESS:
             if not info.active:
                 raise RunError(f"run {source} has not succeeded; it is learned from when it does")
             await asyncio.sleep(FOLLOW_S)
-
-
-async def _until_over(drive: Drive) -> None:
-    await drive.result()
 
 
 def _internal_function(code: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ from typing import Annotated, BinaryIO, TypeAlias, cast
 
 from capability_runtime.errors import ToolError, closest
 from capability_runtime.execution.context import Context
+from capability_runtime.execution.position import Position
 from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.signatures import ConvertInContext
@@ -18,20 +19,20 @@ HEAD_BYTES = 8192
 _SAFE_OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_NONBLOCK", "O_NOFOLLOW"))
 
 
-def _real_path(path: str, context: ExecutionContext) -> str:
-    workspace = Workspace(context)
+def _real_path(path: str, caller: Position) -> str:
+    workspace = Workspace(caller)
     return workspace.name_of(workspace.locate(path))
 
 
-def _path_to_write(path: str, context: ExecutionContext) -> str:
+def _path_to_write(path: str, caller: Position) -> str:
     if path.endswith("/"):
         raise ToolError(f"'{path}' names a folder; give the path of a file")
-    return _real_path(path, context)
+    return _real_path(path, caller)
 
 
-def _path_to_read(path: str, context: ExecutionContext) -> str:
-    real = _real_path(path, context)
-    return _credential_link(Workspace(context), path, real) or real
+def _path_to_read(path: str, caller: Position) -> str:
+    real = _real_path(path, caller)
+    return _credential_link(Workspace(caller), path, real) or real
 
 
 RealPath: TypeAlias = Annotated[str, ConvertInContext(_real_path)]
@@ -51,7 +52,7 @@ def locate_to_read(path: str, context: ExecutionContext) -> Path:
     workspace = Workspace(context)
     real = workspace.locate(path)
     if _credential_link(workspace, path, workspace.name_of(real)):
-        approval = workspace.run.capability(cast(Context, context).chain[-1]).spec.approval
+        approval = workspace.run.capability(cast(Context, context).position.chain[-1]).spec.approval
         if approval not in (False, IF_CREDENTIAL_FILE):
             raise ToolError(f"'{path}' is a link, which this tool's approval cannot judge")
     return real

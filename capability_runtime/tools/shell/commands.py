@@ -22,7 +22,6 @@ from capability_runtime.execution.processes import (
     wait_then_kill_group,
 )
 from capability_runtime.execution.resources import Resource
-from capability_runtime.execution.stragglers import running
 from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
@@ -56,7 +55,7 @@ async def shell(
     workspace = Workspace(context)
     stdout, stderr = (Output(OUTPUT_CHARS, workspace.run.secrets) for _ in range(2))
     folder, env = workspace.folder(cwd), _environment(workspace)
-    with running(workspace.run, context.path) as lock:
+    with workspace.run.env.stragglers.running(workspace.run.journal, context.path) as lock:
         async with (
             _launch(command, folder, env, pass_fds=lock) as process,
             anyio.create_task_group() as readers,

@@ -6,7 +6,6 @@ from typing import cast
 
 import anyio
 
-from capability_runtime.agents.streams import Stream
 from capability_runtime.agents.turns import ask_model
 from capability_runtime.errors import ToolError
 from capability_runtime.execution.context import Context
@@ -39,7 +38,9 @@ def require_own_run(context: ExecutionContext) -> Context:
     """Refuse a call from a tool or a step, so that no agent can write or judge its skills."""
     own = cast(Context, context)
     if own.depth:
-        raise ToolError(f"{own.chain[-1]} is a run of its own, and cannot be a tool or a step")
+        raise ToolError(
+            f"{own.position.chain[-1]} is a run of its own, and cannot be a tool or a step"
+        )
     if is_mock_or_replay(own.run):
         raise ToolError("this needs a real model, which mock mode and replay never ask")
     return own
@@ -55,11 +56,11 @@ async def ask_model_once(
     intent = ModelStarted(path, digest(context.idempotency_key), model, instructions, asked)
     request = ChatRequest([{"role": "system", "content": instructions}, *asked], model=model)
     with anyio.move_on_after(timeout_s):
-        reply = await ask_model(run, intent, request, Stream(None, path, is_structured=False))
+        reply = await ask_model(run, intent, request)
         if reply.status is not SUCCESS:
             raise NoReplyError(f"model_error: {(reply.error or '').removeprefix(f'{path}: ')}")
         return text_in(reply.output["content"] or "")
-    run.spans.cut(context.path)
+    run.lifecycle.close_cancelled(context.path)
     raise NoReplyError("timeout")
 
 

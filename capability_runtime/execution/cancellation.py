@@ -1,0 +1,127 @@
+"""Cancellation that gives a function which is not idempotent a moment to finish.
+
+Such a function runs in a shielded scope, where it cannot see the scopes outside. So it registers
+its shield with each enclosing `GracefulCancelScope`, and one that is cancelled sets the shield's
+deadline. That costs no task.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar
+
+import anyio
+
+from capability_runtime.journal.writer import Journal
+
+T = TypeVar("T")
+
+_enclosing: ContextVar[tuple["GracefulCancelScope", ...]] = ContextVar("scopes", default=())
+
+
+class GracefulCancelScope:
+    """A cancel scope. The `outermost` one of a run ignores those of a run that started it."""
+
+    def __init__(self, grace_s: float, *, outermost: bool = False) -> None:
+        self.is_cancelled = False
+        self.shields: set[anyio.CancelScope] = set()
+        self.grace_s, self.grace_ends = grace_s, math.inf
+        self._outermost, self._scope = outermost, anyio.CancelScope()
+
+    def __enter__(self) -> Self:
+        self._token = _enclosing.set((self,) if self._outermost else (*_enclosing.get(), self))
+        self._scope.__enter__()
+        return self
+
+    def __exit__(self, *exc_info: Any) -> bool:
+        _enclosing.reset(self._token)
+        return self._scope.__exit__(*exc_info)
+
+    def cancel(self) -> None:
+        if not self.is_cancelled:
+            self.is_cancelled = True
+            self.grace_ends = asyncio.get_running_loop().time() + self.grace_s
+            self._scope.cancel()
+            for shield in self.shields:
+                shield.deadline = min(shield.deadline, self.grace_ends)
+
+
+class Grace:
+    """Within this, a cancellation arrives only when the grace period has passed."""
+
+    __slots__ = ("_scopes", "shield")
+
+    def __enter__(self) -> None:
+        self.shield, self._scopes = anyio.CancelScope(shield=True), _enclosing.get()
+        for scope in self._scopes:
+            scope.shields.add(self.shield)
+            if scope.is_cancelled:
+                self.shield.deadline = min(self.shield.deadline, scope.grace_ends)
+        self.shield.__enter__()
+
+    def __exit__(self, *exc_info: Any) -> bool:
+        for scope in self._scopes:
+            scope.shields.discard(self.shield)
+        return self.shield.__exit__(*exc_info)
+
+
+class Timeout(GracefulCancelScope):
+    """Cancels itself when its seconds are spent. Its clock runs from `start` to `pause`."""
+
+    def __init__(self, seconds: float, grace_s: float, journal: Journal) -> None:
+        super().__init__(grace_s)
+        self.left_s, self._journal = seconds, journal
+        self.expired_after = 0
+        """The `seq` of the last event before the time ran out."""
+        self._pauses = 1
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self._pauses -= 1
+        if not self._pauses:
+            self._timer = asyncio.get_running_loop().call_later(self.left_s, self._expire)
+
+    def pause(self) -> None:
+        self._pauses += 1
+        if self._timer:
+            self._timer.cancel()
+            self.left_s, self._timer = self._timer.when() - asyncio.get_running_loop().time(), None
+
+    def _expire(self) -> None:
+        self.expired_after = self.expired_after or len(self._journal.events)
+        self.cancel()
+
+
+@contextmanager
+def timeouts_paused() -> Iterator[None]:
+    """Stop the clocks of all enclosing timeouts, as while a person is being asked."""
+    timeouts = [scope for scope in _enclosing.get() if isinstance(scope, Timeout)]
+    for timeout in timeouts:
+        timeout.pause()
+    try:
+        yield
+    finally:
+        for timeout in timeouts:
+            timeout.start()
+
+
+_reading_back: ContextVar[GracefulCancelScope | None] = ContextVar("reading_back", default=None)
+
+
+async def read_back(work: Callable[[], Awaitable[T]]) -> T | None:
+    """Go only through calls that have ended. Return `None` where new work would begin."""
+    with GracefulCancelScope(grace_s=0) as scope:
+        token = _reading_back.set(scope)
+        try:
+            return await work()
+        finally:
+            _reading_back.reset(token)
+    return None
+
+
+async def stop_if_reading_back() -> None:
+    if (scope := _reading_back.get()) and scope in _enclosing.get():
+        scope.cancel()
+        await anyio.sleep_forever()

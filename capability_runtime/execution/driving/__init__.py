@@ -1,1 +1,0 @@
-"""The life of a run: starting it, driving it until it ends or parks, and taking it up again."""

@@ -1,0 +1,1 @@
+"""Recordings, and the stubs, mocks, dry runs and replays that stand in for the outside world."""

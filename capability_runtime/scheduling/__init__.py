@@ -1,0 +1,1 @@
+"""Starts, resumes and cancels runs, and decides which process executes them."""

@@ -1,0 +1,239 @@
+"""Makes the first events of a new run, a resumed one or a fork.
+
+Nothing here writes to the store, so a run that is refused leaves no trace.
+"""
+
+import os
+import re
+import secrets
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from capability_runtime.errors import (
+    ConfigError,
+    InvalidInputError,
+    Problem,
+    RunError,
+)
+from capability_runtime.execution.calls import as_input
+from capability_runtime.execution.environment import RuntimeEnv
+from capability_runtime.execution.pinned import PinnedSpecs, SpecResolver
+from capability_runtime.execution.run import Cancelled, sanitize_json
+from capability_runtime.execution.stand_ins import StandInFactory
+from capability_runtime.journal.fork import inherited
+from capability_runtime.journal.state import WARNING, RunState
+from capability_runtime.journal.warnings import INPUT_MASKED
+from capability_runtime.journal.writer import Journal
+from capability_runtime.protocol import events as ev
+from capability_runtime.protocol.runs import BudgetLike, budget_to_dict
+from capability_runtime.protocol.store import Mail, RunInfo
+from capability_runtime.scheduling.dispatcher import Launch
+from capability_runtime.scheduling.quarantine import MAX_CRASHES_ALONE
+from capability_runtime.specs.schemas import Mismatch
+from capability_runtime.specs.values import (
+    BadValue,
+    JsonObject,
+    JsonValue,
+    is_masked,
+    kind_of,
+)
+
+_STOPPED_BY = {
+    "run.waiting": "waiting",
+    "run.suspended": "suspended",
+    "run.queued": "suspended",
+    "run.finished": "finished",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    """What `resume` was asked to do beyond going on."""
+
+    latest: bool = False
+    retry_failed: bool = False
+    budget: BudgetLike = None
+
+
+NO_REVISION = Revision()
+
+
+class RunFactory:
+    def __init__(self, env: RuntimeEnv, stand_ins: StandInFactory, queue: str | None) -> None:
+        """`queue` names the workers that new runs belong to, if there are any."""
+        self.resolver, self.stand_ins = SpecResolver(env), stand_ins
+        self._env, self._queue = env, queue
+
+    async def new_run(
+        self,
+        id: str,
+        input: object,
+        *,
+        run_id: str | None = None,
+        session: str | None = None,
+        owner: str | None = None,
+        history: Sequence[Mapping[str, Any]] | None = None,
+        budget: BudgetLike = None,
+        here: bool = False,
+    ) -> Launch:
+        """With `here`, the run is for this process even if there are workers."""
+        if not isinstance(id, str):
+            raise ConfigError(
+                f"give a capability's id, not a {type(id).__name__}; register it first"
+            )
+        if not isinstance(owner, str | None):
+            raise ConfigError(f"an owner is text, not {type(owner).__name__}")
+        pinned = await self.resolver.in_own_workspace(self.resolver.current(id), owner)
+        started = ev.RunStarted(id, id, self.admit(as_input(input), "input", pinned), owner)
+        journal = self._new_journal(run_id, started, pinned, None if here else self._queue)
+        if (history or session) and pinned.capabilities[id].spec.kind != "agent":
+            what = "a session" if session else "`history`"
+            raise ConfigError(f"{what} is for an agent, and '{id}' is not one")
+        if history and session:
+            raise ConfigError("give either `history` or a session, which keeps its own")
+        if session:
+            journal.add(ev.Decided(id, "session", session))
+        if history:
+            journal.add(ev.Decided(id, "history", self._messages(history, pinned)))
+        _set_budget(journal, self._env.config.budget, budget)
+        for decision in self.stand_ins(pinned, journal.state).opening_decisions():
+            journal.add(decision)
+        _note_masking(journal)
+        return Launch(journal, pinned)
+
+    async def fork(
+        self, source: str, step: str, *, input: object, run_id: str | None, budget: BudgetLike
+    ) -> Launch:
+        events = await self._env.store.read(source)
+        old, (forked, copies) = RunState(events), inherited(events, step)
+        pinned, id = await self.restore(old, latest=True), old.started.capability
+        pinned = replace(pinned, trajectory_dir=self._env.trajectory_dir or pinned.trajectory_dir)
+        input = old.started.input if input is None else self.admit(as_input(input), "input", pinned)
+        started = ev.RunStarted(id, id, input, old.started.owner)
+        journal = self._new_journal(run_id, started, pinned, self._queue)
+        if input != old.started.input:  # what timed out on the old input gets its chance
+            copies = [e for e in copies if not (isinstance(e, ev.Decided) and e.key == "spent")]
+        for event in (*copies, forked):
+            journal.add(event)
+        _set_budget(journal, old.decision("budget"), budget)
+        _note_masking(journal)
+        return Launch(journal, pinned)
+
+    async def resume(self, info: RunInfo, revision: Revision = NO_REVISION) -> Launch | None:
+        """Return `None` if the run has moved on since `info` was read."""
+        if not (journal := await self._reopen(info)):
+            return None
+        state = journal.state
+        pinned = await self.restore(state, latest=True) if revision.latest else None
+        causes = list(state.last.causes or ()) if isinstance(state.last, ev.RunFinished) else []
+        causes += state.tolerated_failures() if revision.retry_failed else []
+        announced = _add_resumed(journal, causes, revised=revision.latest or revision.retry_failed)
+        if pinned:
+            journal.add(ev.RunPinned(info.capability, pinned.specs, pinned.settings))
+        _set_budget(journal, state.decision("budget"), revision.budget)
+        if state.crashes_alone < MAX_CRASHES_ALONE:
+            return Launch(journal, pinned, announced)
+        message = (
+            f"its process died {state.crashes} times in a row with no progress between; "
+            "mend what kills it, then resume the run"
+        )
+        return Launch(journal, pinned, announced, RunError(message))
+
+    async def end(self, info: RunInfo, reason: Cancelled | RunError) -> Launch | None:
+        """Return a launch that only ends the run, and so needs none of its code."""
+        if not (journal := await self._reopen(info)):
+            return None
+        announced = _add_resumed(journal, [], revised=False)
+        if isinstance(reason, RunError):  # it can be resumed, and must not ask or sleep again
+            _add_answers(journal, await self._env.store.inbox([info.run_id]))
+        return Launch(journal, PinnedSpecs(), announced, reason)
+
+    async def restore(self, state: RunState, *, latest: bool = False) -> PinnedSpecs:
+        pinned = self.resolver.restore(state, latest=latest)
+        return await self.resolver.in_own_workspace(pinned, state.started.owner)
+
+    def admit(self, value: object, what: str, pinned: PinnedSpecs | None = None) -> JsonValue:
+        """Return a masked JSON copy of what the host has given. Raises `InvalidInputError`."""
+        known = self._env.registry.entries
+        models = pinned.models if pinned else known.model_specs()
+        try:
+            return sanitize_json(
+                value, self._env.config.limits, self._env.secrets(models, known.servers)
+            )
+        except BadValue as fault:
+            raise InvalidInputError([Problem(f"{what}: {fault}")]) from None
+
+    def check_input(self, id: str, input: object) -> None:
+        schema, input = self._env.registry.get(id).input, self.admit(as_input(input), "input")
+        try:
+            if not isinstance(input, dict):
+                raise Mismatch([BadValue(f"it must be an object, not {kind_of(input)}")])
+            if schema:
+                schema.accept(input)
+        except Mismatch as mismatch:
+            raise InvalidInputError(
+                Problem(f"input: {fault}") for fault in mismatch.faults
+            ) from None
+
+    def _messages(self, history: object, pinned: PinnedSpecs) -> list[JsonObject]:
+        messages = self.admit(history, "history", pinned)
+        if isinstance(messages, list) and all(
+            isinstance(m, dict) and "role" in m for m in messages
+        ):
+            return messages
+        raise InvalidInputError([Problem("history: give a list of messages, each with a 'role'")])
+
+    def _new_journal(
+        self, run_id: str | None, started: ev.RunStarted, pinned: PinnedSpecs, queue: str | None
+    ) -> Journal:
+        if run_id is not None and not (
+            isinstance(run_id, str) and re.fullmatch(r"[\w@][\w.:@+=-]{0,199}", run_id)
+        ):
+            raise ConfigError(
+                f"{run_id!r} cannot be a run id: use up to 200 letters, digits or _.:@+=-"
+            )
+        journal = Journal(self._env.store, run_id or secrets.token_hex(8), [])
+        journal.add(started)
+        journal.add(ev.RunPinned(started.path, pinned.specs, pinned.settings, queue))
+        return journal
+
+    async def _reopen(self, info: RunInfo) -> Journal | None:
+        events = await self._env.store.read(info.run_id)
+        is_current = len(events) == info.last_seq
+        return Journal(self._env.store, info.run_id, events) if is_current else None
+
+
+def _set_budget(journal: Journal, usual: BudgetLike, given: BudgetLike) -> None:
+    """Each figure that is given replaces the usual one."""
+    budget = budget_to_dict(usual) | budget_to_dict(given)
+    if budget != journal.state.decision("budget", {}):
+        journal.add(ev.Decided(journal.state.started.path, "budget", budget))
+
+
+def _note_masking(journal: Journal) -> None:
+    started = journal.state.started
+    if is_masked([started.input, journal.state.decision("history")]):
+        journal.add(ev.Decided(started.path, f"{WARNING}input", INPUT_MASKED))
+
+
+def _add_resumed(journal: Journal, causes: list[str], *, revised: bool) -> int:
+    """Add the event with which a run goes on. Return the last `seq` that was announced."""
+    last, path = journal.state.last, journal.state.started.path
+    if isinstance(last, ev.RunQueued) and not revised:
+        journal.add(ev.RunTaken(path, f"{os.getpid()}@{socket.gethostname()}"))
+    else:
+        forget = list(dict.fromkeys(causes)) or None
+        journal.add(ev.RunResumed(path, _STOPPED_BY.get(last.type, "crash"), forget, revised))
+    return last.since if isinstance(last, ev.RunQueued) else last.seq or 0
+
+
+def _add_answers(journal: Journal, inbox: list[Mail]) -> None:
+    answers = {mail.wait_id: mail for mail in inbox}
+    for wait in list(journal.state.open_waits.values()):
+        if mail := answers.get(wait.id):
+            journal.add(ev.WaitAnswered(wait.path, wait.id, mail.value, mail.by, mail.expired))
+        elif wait.kind == "timer" and (wait.due_at or 0) <= time.time():
+            journal.add(ev.WaitAnswered(wait.path, wait.id))
