@@ -38,8 +38,8 @@ async def run_agent(plugins: Sequence[Plugin], position: Position) -> Capability
             if schema:
                 return await _structured_answer(reply, schema, conversation)
             return CapabilityResult(SUCCESS, reply.output["content"], metadata=reply.metadata)
-        if waiting := await executor.run_tool_calls(reply):
-            return waiting
+        if stopped := await executor.run_tool_calls(reply):
+            return stopped
         if executor.failed_turns >= spec.max_failed_turns:
             message = (
                 f"every tool call failed for {executor.failed_turns} turns in a row "

@@ -14,6 +14,7 @@ from capability_runtime.execution.context import position_of
 from capability_runtime.execution.doubts import unless_in_doubt
 from capability_runtime.execution.fan_out import FanOut
 from capability_runtime.execution.invoke import invoke, record_rejected_call
+from capability_runtime.execution.loops import is_outage
 from capability_runtime.execution.position import Position
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import ArtifactAdded
@@ -42,7 +43,7 @@ class ToolExecutor:
         return [tool.tool for tool in self._tools.values()]
 
     async def run_tool_calls(self, reply: CapabilityResult) -> CapabilityResult | None:
-        """Runs a reply's calls together and adds their results. Returns a wait, if there is one."""
+        """Run a reply's calls together, and add their results. Return what stops the agent."""
         calls, turn = reply.output["tool_calls"], self._position.at(self._conversation.turns[-1])
         cut_off = len(calls) - 1 if reply.metadata.get("truncated") else None
         places = [turn.at(path) for path in paths.tool_calls(turn.path, calls)]
@@ -51,6 +52,12 @@ class ToolExecutor:
         )
         if waiting := await fan.run():
             return waiting
+        # Told that another agent's model is down, a model would answer without that agent's work.
+        if outages := [result for result in fan.ended.values() if is_outage(result)]:
+            causes = tuple(cause for result in outages for cause in result.causes)
+            return CapabilityResult(
+                FAILED, None, outages[0].error, outages[0].error_code, causes=causes
+            )
         for n, call in enumerate(calls):
             content = self._content(fan.ended[n], places[n])
             self._conversation.add({"role": "tool", "tool_call_id": call["id"], "content": content})

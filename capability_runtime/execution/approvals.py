@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from capability_runtime.errors import ErrorCode, ExpressionError
+from capability_runtime.errors import ErrorCode, ExpressionError, RunError
 from capability_runtime.execution.calls import prepare_call
 from capability_runtime.execution.cancellation import timeouts_paused
 from capability_runtime.execution.doubts import record_outcome
 from capability_runtime.execution.environment import READY_MADE, name_of
 from capability_runtime.execution.lifecycle import result_from
 from capability_runtime.execution.position import Call, Position
+from capability_runtime.execution.run import Run
 from capability_runtime.execution.waits import denial, wait_for
 from capability_runtime.protocol.events import CallStarted, WaitAnswered, WaitOpened
 from capability_runtime.registry.converted import covers, unconverted
@@ -58,6 +59,12 @@ async def _ask(
     is_outdated = bool(asked and not (call.fault or covers(wanted.input, asked.input)))
     if earlier and (not (said := verdict_of(earlier.value))["approved"] or "input" in said):
         is_outdated = False
+    if (not asked or is_outdated) and _rule_is_out_of_reach(run):
+        message = (
+            f"{call.capability.id} needs an approval, and this process lacks the approval rule "
+            "that the run began with; resume the run in the host that has it"
+        )
+        raise run.halt(RunError(message), caller.path)
     answer = await wait_for(run, wanted, anew=is_outdated or depth > _MOST_EDITS)
     if isinstance(answer, CapabilityResult):
         return answer
@@ -110,6 +117,12 @@ async def _unless_ruled_out(
         result.causes += (DecisionKey(caller.path, key).cause,)
         return result
     return call
+
+
+def _rule_is_out_of_reach(run: Run) -> bool:
+    """A person could then approve what the rule denies. On a worker, the sender applies it."""
+    is_ready_made = run.state.settings.get("approval_rule") == "ready_made"
+    return is_ready_made and run.lacks_approval_rule and not run.state.queued
 
 
 def _approval_of(call: Call, ran_before: CallStarted | None) -> WaitOpened:

@@ -7,6 +7,7 @@ from capability_runtime.execution.lifecycle import call_finished_event
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.waits import denial, wait_for
 from capability_runtime.protocol.events import CallStarted, WaitOpened
+from capability_runtime.specs.paths import parent
 from capability_runtime.specs.results import FAILED, PENDING, SUCCESS, CapabilityResult
 
 
@@ -69,8 +70,17 @@ async def unless_in_doubt(
 
     That is a wait while a call within it is in doubt, or the failure if that call is to be retried.
     """
-    verdict = path in run.state.abandoned and await resolve_doubts_within(run, path)
+    if path not in run.state.abandoned or _is_behind_the_run(run, path):
+        return None
+    verdict = await resolve_doubts_within(run, path)
     return verdict if isinstance(verdict, CapabilityResult) else failure if verdict else None
+
+
+def _is_behind_the_run(run: Run, path: str) -> bool:
+    """Whether the run has gone on past this failure unasked, as runs of format 1 did."""
+    spans = ("step", path), ("item", path), ("step", parent(path) or "")
+    ends = filter(None, map(run.state.ended.get, spans))
+    return any(end.status != "cancelled" for end in ends) and has_new_doubts(run, path)
 
 
 def _doubt_about(run: Run, call: CallStarted) -> WaitOpened:

@@ -7,7 +7,7 @@ from capability_runtime.journal.state import Effect, RunState
 from capability_runtime.protocol.events import CallStarted
 from capability_runtime.registry.capability import Capability
 from capability_runtime.specs.capabilities import WorkflowSpec
-from capability_runtime.specs.paths import caller_of, lineage, parent, without_indexes
+from capability_runtime.specs.paths import caller_of, is_beneath, lineage, parent, without_indexes
 from capability_runtime.specs.steps import walk
 from capability_runtime.specs.values import JsonValue, Location
 
@@ -45,9 +45,8 @@ class EarlierCalls:
         effects = self._state.effects
         if (here := effects.get(intent.path)) and not here.is_settled and here.is_once:
             return None  # a person is asked about it as a doubt
-        if any(
-            outer in effects and effects[outer].is_once for outer in lineage(parent(intent.path))
-        ):
+        around = filter(None, map(effects.get, lineage(parent(intent.path))))
+        if any(effect.is_once and not effect.outcome for effect in around):
             return None  # a function around it has been let run, and could not wait
         forked = self._state.forked
         if forked and intent.path in (forked.around or ()):
@@ -71,9 +70,11 @@ class EarlierCalls:
             yield from self._unclaimed(self._by_hash.get(hash, []))
 
     def _is_same_step(self, effect: Effect, intent: CallStarted) -> bool:
-        """Whether it was made by the same step, or by one that has been renamed or removed."""
-        step = _site(effect.intent.path).rpartition("/")[2]
-        return step == _site(intent.path).rpartition("/")[2] or step not in self._steps
+        """Whether the same step made it, or one that was since renamed, removed or wrapped."""
+        then, now = _site(effect.intent.path), _site(intent.path)
+        step = then.rpartition("/")[2]
+        is_nested = is_beneath(now, then) or is_beneath(then, now)
+        return step == now.rpartition("/")[2] or step not in self._steps or is_nested
 
     def _unclaimed(self, effects: list[Effect]) -> Iterator[Effect]:
         """The oldest first. Those that are claimed are dropped, which keeps the work linear."""

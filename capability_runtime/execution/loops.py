@@ -22,6 +22,10 @@ OUTAGE = "outage"
 """Among the causes of a failure, marks a model that could not be reached or used."""
 
 
+def is_outage(result: CapabilityResult) -> bool:
+    return any(DecisionKey.of(cause).key == OUTAGE for cause in result.causes)
+
+
 @dataclass(frozen=True, slots=True)
 class Loop:
     run_item: Callable[[JsonValue, int, str], Awaitable[CapabilityResult]]
@@ -59,8 +63,7 @@ class Loop:
             path = f"{position.path}[{slots[index]}]"
             result, instead = await self.run_item(planned[index], index, path), None
             if result.status is FAILED and tolerates:
-                is_outage = any(DecisionKey.of(cause).key == OUTAGE for cause in result.causes)
-                instead = result if is_outage else await unless_in_doubt(run, path, result)
+                instead = result if is_outage(result) else await unless_in_doubt(run, path, result)
                 intolerable.extend([index] if instead is result else [])
             end_item(position, path, instead or result, tolerated=tolerates and not instead)
             if result.status is not SUCCESS:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from capability_runtime.config import LoadedRecording
 from capability_runtime.errors import CapabilityNotFoundError, ConfigError, ManifestError, suggest
-from capability_runtime.execution.environment import RuntimeEnv
+from capability_runtime.execution.environment import READY_MADE, RuntimeEnv
 from capability_runtime.journal.state import RunState
 from capability_runtime.log import log
 from capability_runtime.registry.capability import Capability
@@ -35,8 +35,8 @@ class PinnedSpecs:
     """What the check found, under `preflight_mode="warn"`."""
     bounds: dict[str, int] = field(default_factory=dict)
     trajectory_dir: Path | str | None = None
-    approval_rule: bool = False
-    """Whether the host has a rule that must see each edited or remembered approval."""
+    approval_rule: str | None = None
+    """The kind of the host's approval provider, if it has one: `ready_made` or `custom`."""
 
     @cached_property
     def models_asked(self) -> dict[str, set[str | None]]:
@@ -104,6 +104,7 @@ class SpecResolver:
 
     def _build(self, id: str) -> PinnedSpecs:
         config, registry = self._env.config, self._env.registry
+        rule = self._env.approval_rule
         registry.get(id)
         for stub in config.stubs:
             if not registry.find(stub) and stub.partition(".")[0] not in registry.entries.servers:
@@ -130,7 +131,7 @@ class SpecResolver:
             warnings=tuple(map(str, problems)),
             bounds=config.bounds,
             trajectory_dir=self._env.trajectory_dir,
-            approval_rule=self._env.approval_rule is not None,
+            approval_rule="ready_made" if hasattr(rule, READY_MADE) else "custom" if rule else None,
         )
 
     def restore(self, state: RunState, *, latest: bool) -> PinnedSpecs:

@@ -22,7 +22,10 @@ TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 
-_ACCOUNT = r"quota|billing|credit balance|insufficient.(credit|balance|fund)|api.?key"
+_ACCOUNT = (
+    r"quota|billing|credit balance|insufficient.(credit|balance|fund)|api.?key"
+    r"|budget.(has been )?exceeded|exceeded.?budget"
+)
 _ACCOUNT_ERROR = re.compile(_ACCOUNT, re.IGNORECASE)
 _OUTAGE = re.compile(
     rf"{_ACCOUNT}|(HTTP|status|code)\W{{0,3}}(40[12348]|429|5\d\d)\b|rate.?limit|too many requests"

@@ -33,7 +33,7 @@ from capability_runtime.models.routes import (
 )
 from capability_runtime.models.transport import ClientCache, HttpBackend
 from capability_runtime.protocol.chat import ChatBackend, ChatListener, ChatReply, ChatRequest
-from capability_runtime.specs.credentials import SHORTEST, is_stand_in
+from capability_runtime.specs.credentials import SHORTEST, is_stand_in, spellings_of
 from capability_runtime.specs.models import ModelSpec, Profile, profile_for
 from capability_runtime.specs.results import Usage
 from capability_runtime.specs.values import scrub, well_formed
@@ -97,7 +97,7 @@ class Gateway:
         if self._client is not None:  # Azure's headers may hold a token instead of a key
             keys += [value.removeprefix("Bearer ") for value in self._client.auth_headers.values()]
         keys = [*others, *(key for key in keys if not is_stand_in(key))]
-        long_enough = {key for key in keys if len(key) >= SHORTEST}
+        long_enough = {text for key in keys if len(key) >= SHORTEST for text in spellings_of(key)}
         return tuple(sorted(long_enough, key=len, reverse=True))
 
     async def aclose(self) -> None:

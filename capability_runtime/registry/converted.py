@@ -3,6 +3,7 @@
 import dataclasses
 from collections import deque
 from collections.abc import Mapping
+from decimal import Decimal
 
 from pydantic import AliasChoices, BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic.fields import FieldInfo
@@ -21,6 +22,8 @@ def as_json(value: object, given: JsonValue) -> JsonValue:
     """
     if type(value) in _UNCHANGED:
         return value
+    if isinstance(value, Decimal):
+        return _number(value, given)
     if isinstance(value, RootModel):
         return as_json(value.root, given)
     if isinstance(value, Secret | SecretStr | SecretBytes):
@@ -37,6 +40,16 @@ def as_json(value: object, given: JsonValue) -> JsonValue:
         return to_json(value)
     except BadValue:
         return str(value) if type(value).__module__.startswith(_TEXTUAL) else given
+
+
+def _number(value: Decimal, given: JsonValue) -> JsonValue:
+    """A condition must be able to compare an amount. It is text only if no number is exact."""
+    if not value.is_finite():
+        return str(value)
+    for number in (given, float(value)):
+        if type(number) in (int, float) and Decimal(repr(number)) == value:
+            return number
+    return str(value)
 
 
 def _fields(value: object) -> dict[str, object] | None:

@@ -1,8 +1,10 @@
 """Tells credentials from ordinary settings, since masking an ordinary word would corrupt data."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from urllib.parse import quote
 
 SHORTEST = 8
 """A shorter value is never masked, as it would turn up by chance in ordinary text."""
@@ -14,6 +16,10 @@ _CREDENTIAL_NAME = re.compile(
 )
 _POSSIBLE_CREDENTIAL_NAME = re.compile(
     r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(AUTH|AUTHORIZATION|COOKIE)(_|$)"
+)
+_IDENTIFIER_NAME = re.compile(
+    r"(?<!ACCESS_)KEY_?(ID|ARN|NAME|VERSION|FINGERPRINT)S?$"
+    r"|(PUBLIC|IDEMPOTENCY|PARTITION|SORT|CACHE|ROUTING|PRIMARY)_?KEY$"
 )
 _ADDRESS_NAME = re.compile(r"URL|URI|DSN|CONN|PROXY|STORE|DATABASE|BROKER|BACKEND")
 
@@ -45,6 +51,15 @@ def may_be_credential(value: str) -> bool:
     return is_long or bool(_RANDOM.search(value) or passwords_in(value))
 
 
+def spellings_of(secret: str) -> set[str]:
+    """Return a credential as it is, as `repr`, JSON and a URL escape it, and its random lines."""
+    if secret.isalnum():
+        return {secret}
+    lines = (line.strip() for line in secret.splitlines() if not line.startswith("-----"))
+    escaped = repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, safe="")
+    return {secret, *escaped, *(line for line in lines if len(line) >= 16 and _RANDOM.search(line))}
+
+
 def passwords_in(address: str) -> tuple[str, ...]:
     """If a URL holds a password, return the URL, and the password unless it is a plain word."""
     if not (found := _PASSWORD_WITHIN.search(address)):
@@ -64,6 +79,8 @@ def _is_suspect(name: str) -> bool:
 def _credentials(name: str, value: str) -> tuple[str, ...]:
     if passwords := passwords_in(value):
         return passwords
+    if _IDENTIFIER_NAME.search(name):
+        return ()
     if is_stand_in(value) or (_PATH_OR_URL.fullmatch(value) and not _is_base64(value)):
         return ()
     is_random = (

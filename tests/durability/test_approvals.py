@@ -53,7 +53,7 @@ def taking(annotation, ran, default=..., **options):
             ...,
             {"value": [{"Stage": "Prod"}]},
             "input.value[0].Stage == 'prod'",
-            [{"Stage": "prod", "price": "9.50"}],
+            [{"Stage": "prod", "price": 9.5}],
         ),
     ],
 )
@@ -196,7 +196,9 @@ async def test_a_rule_that_came_after_the_question_still_holds(refund, paid, tmp
 async def test_a_process_without_the_rule_runs_nothing_that_the_rule_has_not_seen_unasked(
     refund, paid, tmp_path, verdict, expected
 ):
-    rule = by_rule({"refund": cap})
+    def rule(wait):
+        return cap(wait.input)
+
     host = runtime_with(refund, REFUNDS % 1, state_dir=tmp_path, approval_provider=rule)
     parked = await host.run("main", {"amounts": [50, 1_000_000]})
     other = runtime_with(refund, state_dir=tmp_path)
@@ -230,3 +232,36 @@ async def test_no_rule_can_approve_a_repeat():
     source = await runtime.run("main", {"n": 1})
     parked = await (await runtime.fork(source.run_id, step="b", input={"n": 2})).result()
     assert ([wait.ran_before for wait in parked.waits], world.calls) == ([True], [1])
+
+
+@pytest.mark.parametrize(
+    ("amount", "status"),
+    [(5, "success"), (500, "pending"), ("500.25", "pending"), ("1e6", "failed")],
+)
+async def test_a_condition_and_a_rule_see_a_decimal_as_a_number(amount, status):
+    @function(approval="${{ input.amount > 100 }}")
+    def refund(amount: Decimal) -> None:
+        pass
+
+    rule = by_rule({"refund": lambda input: False if input["amount"] > 1000 else None})
+    result = await runtime_with(refund, approval_provider=rule).run("refund", {"amount": amount})
+    assert (result.status, result.error_code) == (
+        status,
+        "APPROVAL_DENIED" if amount == "1e6" else None,
+    )
+
+
+async def test_a_process_without_the_rule_cannot_get_an_edit_past_it(tmp_path):
+    world, rule = (
+        World(),
+        by_rule({"gated": lambda input: False if input["value"] > 1000 else None}),
+    )
+    host = world.runtime(state_dir=tmp_path, approval_provider=rule)
+    parked = await host.run("gated", {"value": 5})
+    edit = {"approved": True, "input": {"value": 10**6}}
+    assert (
+        "lacks the approval rule"
+        in (await answer(world.runtime(state_dir=tmp_path), parked, edit)).error
+    )
+    assert (await host.resume(parked.run_id)).error_code == "APPROVAL_DENIED"
+    assert world.calls == []

@@ -15,7 +15,7 @@ from capability_runtime.testing import tool_call
 from capability_runtime.tools import OutcomeUnknownError
 from tests.helpers import Model, World, answer, eventually, runtime_with, workflow
 
-PAY = "{id: p, call: pay, timeout_s: 0.05%s}"
+PAY = "{id: p, call: pay, timeout_s: 0.25%s}"
 
 
 class Bank:
@@ -49,7 +49,7 @@ async def ended(runtime, run_id):
         (PAY % "", "receipt"),
         (PAY % ", on_error: continue", "receipt"),
         (PAY % ", retry: {attempts: 3}", "receipt"),
-        ("{id: outer, call: inner, timeout_s: 0.05, on_error: continue}", "receipt"),
+        ("{id: outer, call: inner, timeout_s: 0.25, on_error: continue}", "receipt"),
         (
             "{id: l, for_each: [1, 2, 3], concurrency: 3, fail_strategy: skip, steps: [%s]}"
             % (PAY % ""),
@@ -99,7 +99,7 @@ async def test_a_step_with_work_left_times_out_once_the_outcome_is_known():
         "[{id: a, call: hold_once}, {id: b, call: act, input: {value: b}}]", id="inner"
     )
     runtime = (world := World()).runtime(
-        inner, "[{id: s, call: inner, timeout_s: 0.05}]", grace_s=0
+        inner, "[{id: s, call: inner, timeout_s: 0.25}]", grace_s=0
     )
     failed = await answer(runtime, await runtime.run("main"), {"output": "done"})
     assert (failed.error_code, world.calls) == ("TIMEOUT", [None])
@@ -107,7 +107,7 @@ async def test_a_step_with_work_left_times_out_once_the_outcome_is_known():
 
 
 async def test_a_retry_that_a_person_asks_for_gets_a_new_clock():
-    runtime = (world := World()).runtime("[{id: a, call: hold_once, timeout_s: 0.05}]", grace_s=0)
+    runtime = (world := World()).runtime("[{id: a, call: hold_once, timeout_s: 0.25}]", grace_s=0)
     again = await answer(runtime, await runtime.run("main"), "retry")
     assert ([wait.kind for wait in again.waits], len(world.calls)) == (["in_doubt"], 2)
     world.gate.set()

@@ -27,12 +27,18 @@ async def model(request):
     return await slow() or "fine"
 
 runtime, lives = Runtime(RuntimeConfig(state_dir="state", backend=model)), int(sys.argv[1])
-runtime.register(poison, slow, AgentSpec(id="agent"))
+@function(idempotent=True)
+async def item(n: int):
+    await (asyncio.sleep(0.01) if n else poison())
+
+items = {"id": "l", "for_each": list(range(2000)), "concurrency": 2, "call": "item"}
+batch = WorkflowSpec(id="batch", steps=[items | {"input": {"n": "${{ item }}"}}])
+runtime.register(poison, slow, item, batch, AgentSpec(id="agent"))
 
 async def main():
     async with runtime:
         if lives == 1:
-            runs = [await runtime.start(id) for id in [sys.argv[2]] * 5 + ["poison"]]
+            runs = [await runtime.start(id) for id in [sys.argv[2]] * 5 + [sys.argv[3]]]
         else:
             runs = await runtime.recover()
         for run in runs:
@@ -42,10 +48,14 @@ asyncio.run(main())
 """
 
 
-@pytest.mark.parametrize("healthy", ["agent", "slow"])
-async def test_only_the_run_that_kills_its_process_is_failed(tmp_path, healthy):
+@pytest.mark.parametrize(
+    ("healthy", "culprit"), [("agent", "poison"), ("slow", "poison"), ("slow", "batch")]
+)
+async def test_only_the_run_that_kills_its_process_is_failed(tmp_path, healthy, culprit):
     lives = (
-        subprocess.run([sys.executable, "-c", HOST, str(n), healthy], cwd=tmp_path, check=False)
+        subprocess.run(
+            [sys.executable, "-c", HOST, str(n), healthy, culprit], cwd=tmp_path, check=False
+        )
         for n in range(1, 9)
     )
     assert any(life.returncode == 0 for life in lives)
@@ -53,6 +63,6 @@ async def test_only_the_run_that_kills_its_process_is_failed(tmp_path, healthy):
     runs = await runtime.runs()
     assert Counter((run.capability, run.status) for run in runs) == {
         (healthy, "success"): 5,
-        ("poison", "failed"): 1,
+        (culprit, "failed"): 1,
     }
     assert "its process died" in (await runtime.result(runs[0].run_id)).error

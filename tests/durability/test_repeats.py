@@ -194,3 +194,18 @@ async def test_an_agent_with_new_instructions_does_not_repeat_its_tools(value, c
     result = await runtime.resume(first.run_id, latest=True)
     assert [wait.ran_before for wait in result.waits] == waits
     assert [call for call in world.calls if call != "look"] == calls
+
+
+@pytest.mark.parametrize("forms", [("call", "steps"), ("steps", "call")])
+@pytest.mark.parametrize("is_changed", [False, True])
+async def test_a_call_is_known_again_after_its_step_is_wrapped_or_unwrapped(forms, is_changed):
+    def steps(form, names):
+        return f"[{{id: l, for_each: {json.dumps(people(names))}, {FORMS[form]}}}]"
+
+    world = World()
+    runtime = world.runtime(steps(forms[0], "ab"))
+    result = await revised(
+        runtime, await runtime.run("main"), steps(forms[1], "aB" if is_changed else "ab")
+    )
+    assert world.calls == ["a", "b"]
+    assert [wait.kind for wait in result.waits] == ["approval"] * is_changed

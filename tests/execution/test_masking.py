@@ -1,6 +1,8 @@
 """Credentials are masked wherever in the environment they are, and ordinary data never is."""
 
+import json
 import os
+from urllib.parse import quote_plus
 
 import pytest
 
@@ -23,6 +25,8 @@ TOKEN = "made-up-Zk3q9Lw2Xv7Rt5Nb"
         ("stripe_key_live", TOKEN, True),
         ("DATABASE_URL", "postgresql://shop:shop@localhost/shop", True),
         ("SORT_KEY", "created_at", False),
+        ("KMS_KEY_ID", "1234abcd-12ab-34cd-56ef-1234567890ab", False),
+        ("IDEMPOTENCY_KEY", TOKEN, False),
         ("PARTITION_KEY", "customer_id_2024_v2", False),
         ("S3_KEY", "reports/2024/summary.csv", False),
         ("TOKENIZER", "bert-base-uncased", False),
@@ -80,3 +84,16 @@ async def test_what_is_passed_to_an_mcp_server_is_judged_by_its_value(monkeypatc
     assert (
         await runtime_with(server, FunctionSpec(id="f", run=lambda: value)).run("f")
     ).output == shown
+
+
+@pytest.mark.parametrize("show", [repr, json.dumps, quote_plus, lambda key: key.splitlines()[1]])
+async def test_a_credential_is_masked_when_it_is_escaped_or_shown_in_part(monkeypatch, show):
+    monkeypatch.setenv("APP_PRIVATE_KEY", key := f"-----BEGIN-----\n{TOKEN}\nend\\{TOKEN[::-1]}")
+
+    def sign():
+        raise ValueError(f"bad key {show(key)}")
+
+    runtime = runtime_with(FunctionSpec(id="sign", run=sign))
+    result = await runtime.run("sign")
+    assert "[secret]" in result.error
+    assert TOKEN not in repr(await runtime.events(result.run_id))

@@ -201,3 +201,22 @@ async def test_no_owner_is_not_every_owner(tmp_path):
         ):
             with pytest.raises(NotFoundError):
                 await verb(anns.run_id, owner=None)
+
+
+@pytest.mark.parametrize("error", ["HTTP 503", "HTTP 400: budget_exceeded"])
+async def test_the_outage_of_an_agent_among_the_tools_stops_a_loop(error):
+    broken = [ModelError(error)]
+
+    def reply(request):
+        if not request.tools:
+            return broken[0] if broken else "data"
+        last = request.messages[-1]
+        return last["content"] if last["role"] == "tool" else tool_call("inner", message="x")
+
+    agents = AgentSpec(id="inner"), AgentSpec(id="outer", tools=["inner"])
+    steps = "[{id: l, for_each: [1, 2], fail_strategy: skip, call: outer, input: x}]"
+    runtime = runtime_with(*agents, steps, backend=Model(reply))
+    result = await runtime.run("main")
+    assert "not the item's fault" in result.error
+    broken.clear()
+    assert (await runtime.resume(result.run_id)).output == ["data", "data"]

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.helpers import answer
+from tests.helpers import World, answer
 from tests.journal.test_compaction import stored_bytes
 from tests.released.freeze import HERE, shop
 from tests.servers import query
@@ -137,3 +137,13 @@ async def test_the_planner_keeps_no_samples_of_names_or_text(sample):
     assert sample.sql(samples) == [(0,)]
     sample.sql("ANALYZE")
     assert sample.sql(samples) == [(0,)]
+
+
+async def test_a_run_that_had_passed_a_timeout_takes_its_answer(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as db:
+        db.executescript((HERE / "format-1" / "passed-timeout.sql").read_text())
+    world = World()
+    runtime = world.runtime(state_dir=tmp_path)
+    result = await answer(runtime, await runtime.result("timed-out"), "yes")
+    assert (result.status, result.output, world.calls) == ("success", "yes", [])
+    assert "main/pay" in [warning["path"] for warning in result.warnings]

@@ -1,7 +1,9 @@
 import json
 import sys
 
-from tests.helpers import events_of
+from capability_runtime import AgentSpec
+from capability_runtime.testing import tool_call
+from tests.helpers import Model, events_of
 from tests.tools.support import SECRET, Tools, has_ended, number_in
 
 WITH_A_CHILD = "sleep 600 & echo $! > child"
@@ -41,7 +43,7 @@ async def test_a_cut_never_shows_a_part_of_a_secret(tools):
 
 async def test_the_deadline_ends_the_whole_group_and_keeps_the_output(tools, root):
     command = f"trap '' TERM; {WITH_A_CHILD}; echo begun; yes >&2"
-    error = await tools.error("shell", command=command, timeout_s=1)
+    error = (await tools.doubt("shell", command=command, timeout_s=1)).prompt
     assert "killed after 1 s (timeout_s)\nstdout so far:\nbegun\n" in error
     await has_ended(await number_in(root / "child"))
 
@@ -63,3 +65,11 @@ async def test_a_command_that_cannot_start_is_explained(tools):
     assert "cannot start" in await tools.error("shell", command="echo \0")
     assert "cannot start" in await tools.error("exec_session", command="echo \0")
     assert "too long" in await tools.error("shell", command="#" * (4 << 20))
+
+
+async def test_a_model_is_told_that_its_command_timed_out(root):
+    model = Model(tool_call("shell", command="echo begun; sleep 30", timeout_s=0.5), "done")
+    agent = AgentSpec(id="coder", tools=["builtin.shell"])
+    async with Tools(agent, workspace_root=root, backend=model) as tools:
+        assert (await tools.runtime.run("coder", "x")).output == "done"
+    assert "killed after 0.5 s" in model.results()[0]

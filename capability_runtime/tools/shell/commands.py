@@ -14,7 +14,8 @@ from anyio.abc import Process
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from capability_runtime.errors import ToolError
+from capability_runtime.errors import OutcomeUnknownError, ToolError
+from capability_runtime.execution.context import position_of
 from capability_runtime.execution.processes import (
     kill_group,
     minimal_environment,
@@ -24,6 +25,7 @@ from capability_runtime.execution.processes import (
 from capability_runtime.execution.resources import Resource
 from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.protocol.events import ToolStarted
 from capability_runtime.registry.functions import function
 from capability_runtime.specs.values import digest, short_repr
 from capability_runtime.tools.output import Output
@@ -66,7 +68,10 @@ async def shell(
     if not is_in_time:
         streams = {"stdout": stdout.take(), "stderr": stderr.take()}
         so_far = "".join(f"\n{name} so far:\n{text}" for name, text in streams.items() if text)
-        raise ToolError(f"the command was killed after {timeout_s:g} s (timeout_s){so_far}")
+        message = f"the command was killed after {timeout_s:g} s (timeout_s){so_far}"
+        # A model reads this and can look at what was done. A step would retry it or go on blindly.
+        is_for_a_model = isinstance(position_of(context).intent, ToolStarted)
+        raise ToolError(message) if is_for_a_model else OutcomeUnknownError(message)
     return {"stdout": stdout.take(), "stderr": stderr.take(), "exit_code": await process.wait()}
 
 
