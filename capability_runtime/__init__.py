@@ -1,6 +1,6 @@
 """An embeddable runtime for LLM agents and workflows, in which a run is a journal."""
 
-from capability_runtime.config import RuntimeConfig
+from capability_runtime.config import RuntimeConfig, Tracing
 from capability_runtime.errors import (
     BudgetExceededError,
     CallFailedError,
@@ -22,7 +22,7 @@ from capability_runtime.protocol.engine import RuntimeServices, WorkflowEngine
 from capability_runtime.protocol.events import Event
 from capability_runtime.protocol.middleware import FunctionCall
 from capability_runtime.protocol.scheduler import Scheduler
-from capability_runtime.registry.descriptor import CapabilityDescriptor
+from capability_runtime.registry.capability import CapabilityDescriptor
 from capability_runtime.registry.functions import function
 from capability_runtime.runtime import Runtime
 from capability_runtime.scheduling.handle import RunHandle
@@ -50,7 +50,6 @@ from capability_runtime.specs.steps import (
     Step,
     ValueStep,
 )
-from capability_runtime.specs.tracing import Tracing
 
 __all__ = [
     "ANY_OWNER",

@@ -22,8 +22,8 @@ from capability_runtime.protocol.runs import (
     stream_and_cancel_on_exit,
 )
 from capability_runtime.protocol.store import RunInfo
-from capability_runtime.registry.descriptor import CapabilityDescriptor, describe, matching
-from capability_runtime.scheduling.factory import Revision
+from capability_runtime.registry.capability import CapabilityDescriptor, describe, matching
+from capability_runtime.scheduling.factory import ResumeOverrides
 from capability_runtime.scheduling.handle import RunHandle
 from capability_runtime.services.exports import exporter
 from capability_runtime.services.sessions.names import check_session_name
@@ -226,10 +226,10 @@ class Runtime:
         owner: OwnerFilter = ANY_OWNER,
     ) -> RunHandle:
         """Do what `resume` does, but return a handle as soon as the run is going."""
-        revision = Revision(latest, retry_failed, budget)
+        overrides = ResumeOverrides(latest, retry_failed, budget)
         async with self._in_use():
             info = await self._manager.find(run_id, owner)
-            await self._manager.resume(info, deps, revision)
+            await self._manager.resume(info, deps, overrides)
             return RunHandle(self._manager, run_id, owner, take_over=True, deps=deps)
 
     async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> CapabilityResult:

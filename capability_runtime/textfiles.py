@@ -75,7 +75,7 @@ def problem_at(text: str, index: int, message: str, name: str) -> Problem:
     return Problem(message, name, line, column)
 
 
-def json_slip(error: json.JSONDecodeError) -> str | None:
+def json_error_hint(error: json.JSONDecodeError) -> str | None:
     """Return advice for a JSON error, if it is a mistake that people often make by hand."""
     text, at = error.doc, error.pos
     # Python points at the comma from 3.13 on, and before that at the bracket.

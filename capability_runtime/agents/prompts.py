@@ -11,7 +11,7 @@ from capability_runtime.execution.plugins import AgentAdditions, Plugin
 from capability_runtime.execution.position import Position
 from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.specs.capabilities import AgentSpec
-from capability_runtime.specs.content import file_part, said_in
+from capability_runtime.specs.content import file_part, user_message
 from capability_runtime.specs.expressions import compile_template, fill_text
 from capability_runtime.specs.schemas import Schema
 from capability_runtime.specs.values import JsonObject, JsonValue, encode, short_repr
@@ -53,7 +53,7 @@ async def open_conversation(
 def _prompt(spec: AgentSpec, position: Position) -> JsonValue:
     if spec.prompt is not None:
         return fill_text(spec.prompt, position.scope)
-    return said_in(position.scope["input"])
+    return user_message(position.scope["input"])
 
 
 class _Unusable(RunError):

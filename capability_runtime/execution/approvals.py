@@ -12,7 +12,7 @@ from capability_runtime.execution.position import Call, Position
 from capability_runtime.execution.run import Run
 from capability_runtime.execution.waits import denial, wait_for
 from capability_runtime.protocol.events import CallStarted, WaitAnswered, WaitOpened
-from capability_runtime.registry.converted import covers, unconverted
+from capability_runtime.registry.signatures import covers, unconverted
 from capability_runtime.specs.answers import verdict_of
 from capability_runtime.specs.expressions import holds
 from capability_runtime.specs.paths import DecisionKey

@@ -4,7 +4,7 @@ from capability_runtime.errors import ErrorCode
 from capability_runtime.execution.position import Call, Position
 from capability_runtime.protocol.events import CallStarted, ToolStarted, WaitOpened
 from capability_runtime.registry.capability import Capability
-from capability_runtime.registry.converted import with_defaults_from
+from capability_runtime.registry.signatures import with_defaults_from
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.schemas import Mismatch
 from capability_runtime.specs.values import JsonObject, JsonValue, canonical, digest, kind_of

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from capability_runtime.errors import DivergedError, ErrorCode, RuntimeFrameworkError, suggest
 from capability_runtime.execution.position import Position
 from capability_runtime.registry.capability import Capability
-from capability_runtime.registry.servers import Server
+from capability_runtime.registry.entries import Server
 from capability_runtime.specs.paths import DecisionKey
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue

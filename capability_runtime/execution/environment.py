@@ -15,8 +15,8 @@ from capability_runtime.execution.threads import Threads
 from capability_runtime.protocol.chat import ModelGateway
 from capability_runtime.protocol.events import WaitOpened
 from capability_runtime.protocol.store import Store
+from capability_runtime.registry.entries import Server, ToolServers
 from capability_runtime.registry.registry import Registry
-from capability_runtime.registry.servers import Server, ToolServers
 from capability_runtime.registry.signatures import is_async
 from capability_runtime.specs.credentials import credentials_in, may_be_credential, passwords_in
 from capability_runtime.specs.models import ModelSpec

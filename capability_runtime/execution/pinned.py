@@ -10,8 +10,8 @@ from capability_runtime.execution.environment import READY_MADE, RuntimeEnv
 from capability_runtime.journal.state import RunState
 from capability_runtime.log import log
 from capability_runtime.registry.capability import Capability
+from capability_runtime.registry.entries import Server
 from capability_runtime.registry.registry import reachable
-from capability_runtime.registry.servers import Server
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec

@@ -68,5 +68,5 @@ def is_runnable(status: str, has_mail: bool, due_at: float | None, now: float) -
     )
 
 
-def lost(lease: Lease) -> LeaseLostError:
+def lease_lost_error(lease: Lease) -> LeaseLostError:
     return LeaseLostError(f"run {lease.run_id} has been taken over by another process, or deleted")

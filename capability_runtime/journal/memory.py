@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 
-from capability_runtime.journal.index import changes, is_runnable, lost
+from capability_runtime.journal.index import changes, is_runnable, lease_lost_error
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Lease, Mail, RunInfo, Store
@@ -163,7 +163,7 @@ class MemoryStore(Store):
     def _held(self, lease: Lease) -> _Run:
         run = self._runs.get(lease.run_id)
         if not run or run.lease != lease:
-            raise lost(lease)
+            raise lease_lost_error(lease)
         return run
 
     def _take(self, run: _Run, events: Sequence[Event], lease_s: float) -> Lease:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from capability_runtime.errors import ModelError
-from capability_runtime.models.draft import MessageAccumulator
 from capability_runtime.models.errors import ProviderError, error_from_response, filtered, refusal
 from capability_runtime.models.history import chat_history
 from capability_runtime.models.parsing import (
@@ -17,6 +16,7 @@ from capability_runtime.models.parsing import (
     usage_of,
 )
 from capability_runtime.models.provider_metadata import REASONING_TEXT
+from capability_runtime.models.streaming import MessageAccumulator
 from capability_runtime.models.transport import HttpBackend, ResponseParser
 from capability_runtime.protocol.chat import ChatListener, ChatReply, ChatRequest
 from capability_runtime.specs.limits import MIB

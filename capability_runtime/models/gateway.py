@@ -14,7 +14,6 @@ from capability_runtime.errors import ConfigError, ContextWindowError, ModelErro
 from capability_runtime.log import log
 from capability_runtime.models.bridge import FunctionBackend, HostBackend
 from capability_runtime.models.chat import ChatCompletionsBackend
-from capability_runtime.models.draft import RedactingListener
 from capability_runtime.models.errors import ProviderError, is_outage
 from capability_runtime.models.replies import (
     assign_call_ids,
@@ -31,9 +30,10 @@ from capability_runtime.models.routes import (
     require_model,
     setting,
 )
+from capability_runtime.models.streaming import RedactingListener
 from capability_runtime.models.transport import ClientCache, HttpBackend
 from capability_runtime.protocol.chat import ChatBackend, ChatListener, ChatReply, ChatRequest
-from capability_runtime.specs.credentials import SHORTEST, is_stand_in, spellings_of
+from capability_runtime.specs.credentials import SHORTEST, is_placeholder, spellings_of
 from capability_runtime.specs.models import ModelSpec, Profile, profile_for
 from capability_runtime.specs.results import Usage
 from capability_runtime.specs.values import scrub, well_formed
@@ -96,7 +96,7 @@ class Gateway:
         keys += [setting(entry.api_key_env) for entry in models.values() if entry.api_key_env]
         if self._client is not None:  # Azure's headers may hold a token instead of a key
             keys += [value.removeprefix("Bearer ") for value in self._client.auth_headers.values()]
-        keys = [*others, *(key for key in keys if not is_stand_in(key))]
+        keys = [*others, *(key for key in keys if not is_placeholder(key))]
         long_enough = {text for key in keys if len(key) >= SHORTEST for text in spellings_of(key)}
         return tuple(sorted(long_enough, key=len, reverse=True))
 
@@ -177,7 +177,7 @@ class Gateway:
         attempt, profile = 0, profile_for(route.profile or self._profile)
         while True:
             attempt += 1
-            own_key = () if is_stand_in(route.key) else (route.key,)
+            own_key = () if is_placeholder(route.key) else (route.key,)
             secrets = partial(self.secrets, models, (*own_key, *others))
             redactor = RedactingListener(listener, secrets, profile.max_reply_bytes)
             try:

@@ -2,9 +2,9 @@
 
 import re
 
-from capability_runtime.models.draft import CLOSE, OPEN
 from capability_runtime.models.parsing import arguments_of, joined, json_object, object_of
 from capability_runtime.models.provider_metadata import REASONING_TEXT, metadata_of
+from capability_runtime.models.streaming import CLOSE, OPEN
 from capability_runtime.specs.models import Profile
 from capability_runtime.specs.values import JsonObject, digest, encode
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Container
 
 from capability_runtime.errors import ModelError
-from capability_runtime.models.draft import OPEN, MessageAccumulator, NullListener
 from capability_runtime.models.errors import refusal
 from capability_runtime.models.history import sendable
 from capability_runtime.models.parsing import (
@@ -15,6 +14,7 @@ from capability_runtime.models.parsing import (
     tool_names,
 )
 from capability_runtime.models.provider_metadata import METADATA, metadata_of
+from capability_runtime.models.streaming import OPEN, MessageAccumulator, NullListener
 from capability_runtime.protocol.chat import ChatReply, ChatRequest
 from capability_runtime.specs.values import (
     MAX_DEPTH,

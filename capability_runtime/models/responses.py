@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from capability_runtime.errors import ModelError
-from capability_runtime.models.draft import MessageAccumulator
 from capability_runtime.models.errors import error_from_response, filtered, refusal
 from capability_runtime.models.history import call_id, sendable, split_result
 from capability_runtime.models.parsing import (
@@ -18,6 +17,7 @@ from capability_runtime.models.parsing import (
     usage_of,
 )
 from capability_runtime.models.provider_metadata import METADATA, metadata_of
+from capability_runtime.models.streaming import MessageAccumulator
 from capability_runtime.models.transport import HttpBackend, ResponseParser
 from capability_runtime.protocol.chat import ChatListener, ChatReply, ChatRequest
 from capability_runtime.specs.models import Profile

@@ -14,12 +14,12 @@ import anyio
 import anyio.to_thread
 
 from capability_runtime.errors import ModelError
-from capability_runtime.models.draft import too_long
 from capability_runtime.models.errors import ProviderError, error_from_response, retry_after
 from capability_runtime.models.parsing import parse
 from capability_runtime.models.provider_metadata import with_provider_metadata
 from capability_runtime.models.routes import Route, public_url
 from capability_runtime.models.sse import DONE, EventDecoder
+from capability_runtime.models.streaming import too_long
 from capability_runtime.protocol.chat import ChatListener, ChatReply, ChatRequest
 from capability_runtime.specs.models import Profile, profile_for
 from capability_runtime.specs.values import JsonObject, JsonValue, digest

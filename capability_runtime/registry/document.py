@@ -13,7 +13,7 @@ from ruamel.yaml.reader import ReaderError
 from capability_runtime.errors import ExpressionError, Problem
 from capability_runtime.specs.expressions import split
 from capability_runtime.specs.values import JsonValue, Location, clone, well_formed
-from capability_runtime.textfiles import Unreadable, json_slip, problem_at
+from capability_runtime.textfiles import Unreadable, json_error_hint, problem_at
 
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {"str", "int", "float", "bool", "null", "map", "seq", "timestamp", "value", "merge", "yaml"}
@@ -74,7 +74,7 @@ class Document:
         if (found := self._find(at)) and old in (members := self._members.get(found[1], {})):
             members[new] = members[old]
 
-    def spelling(self, at: Location) -> str | None:
+    def raw_scalar(self, at: Location) -> str | None:
         """Return an unquoted number or boolean as it was written, since `1.10` is not `1.1`."""
         node = (found := self._find(at)) and found[1]
         is_plain = isinstance(node, ScalarNode) and not node.style
@@ -93,7 +93,7 @@ class Document:
         try:
             json.loads(self._text)
         except json.JSONDecodeError as error:
-            reason = json_slip(error) or error.msg.lower().removesuffix(" at")
+            reason = json_error_hint(error) or error.msg.lower().removesuffix(" at")
             if not self._text.strip():
                 reason = "the file is empty"
             elif reason == "extra data":

@@ -11,7 +11,7 @@ from capability_runtime.errors import InvalidInputError, Problem
 from capability_runtime.registry.capability import Capability, Origin
 from capability_runtime.registry.check.shapes import choices, field_of, kinds
 from capability_runtime.registry.document import Document
-from capability_runtime.registry.spelling import spelt
+from capability_runtime.registry.raw_scalars import restore_text
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.schemas import Mismatch
 from capability_runtime.specs.values import (
@@ -93,7 +93,7 @@ class _InputFile:
             data = json.loads(self._text, object_pairs_hook=_without_duplicates)
         except (ValueError, RecursionError):
             data, self.problems = self._document.data, self._document.problems
-            data, self._is_json = spelt(data, schema, Origin("", self._document), ()), False
+            data, self._is_json = restore_text(data, schema, Origin("", self._document), ()), False
         if not isinstance(data, dict):
             raise Unreadable(Problem("an input must map field names to values", self._name, 1, 1))
         return data

@@ -10,12 +10,12 @@ from capability_runtime.registry.capability import Origin
 from capability_runtime.registry.document import Document
 from capability_runtime.registry.entries import Entries, make_entry
 from capability_runtime.registry.importer import Importer
-from capability_runtime.registry.salvage import UNREADABLE, build
-from capability_runtime.registry.spelling import (
+from capability_runtime.registry.raw_scalars import (
     restore_text_in_command,
     restore_text_in_schemas,
     restore_text_in_steps,
 )
+from capability_runtime.registry.validation import UNREADABLE, validate_collecting_errors
 from capability_runtime.specs.capabilities import SPEC_KINDS
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.mcp import McpServerSpec
@@ -76,7 +76,7 @@ class Manifest:
                 self.problems.append(document.problem(message, ("skill_folders", n)))
         for section, kind in SECTIONS.items():
             for id, data, origin in self._entries(document, top, section):
-                spec = build(kind, data, origin, self.problems)
+                spec = validate_collecting_errors(kind, data, origin, self.problems)
                 if spec is None and section not in _CALLABLE:
                     spec = kind.model_construct(id=id)  # so that its name is known
                 if spec is None:

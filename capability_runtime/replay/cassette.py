@@ -10,7 +10,7 @@ from capability_runtime.replay.recordings import FORMAT, VERSION
 from capability_runtime.specs.limits import CEILINGS
 from capability_runtime.specs.results import Usage
 from capability_runtime.specs.values import BadValue, JsonObject, to_json
-from capability_runtime.textfiles import Unreadable, json_slip, read_text
+from capability_runtime.textfiles import Unreadable, json_error_hint, read_text
 
 _TEXT_FIELDS = {
     "model": ("path", "hash", "status"),
@@ -109,7 +109,7 @@ class Cassette:
             if isinstance(entry := to_json(json.loads(line), _DEPTH), dict):
                 return entry
         except json.JSONDecodeError as error:
-            if remedy := json_slip(error):
+            if remedy := json_error_hint(error):
                 raise self._fault(number, f"this line is damaged: {remedy}") from None
         except (ValueError, RecursionError, BadValue):
             pass

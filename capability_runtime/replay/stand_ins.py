@@ -22,13 +22,11 @@ from capability_runtime.protocol.store import Mail
 from capability_runtime.registry.capability import Capability
 from capability_runtime.replay.cassette import Cassette
 from capability_runtime.replay.recordings import request_of
-from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE
-from capability_runtime.specs.diffs import diff, equal
+from capability_runtime.specs.credentials import IF_CREDENTIAL_FILE
 from capability_runtime.specs.paths import is_beneath
 from capability_runtime.specs.results import FAILED, CapabilityResult, Usage
-from capability_runtime.specs.samples import sample
-from capability_runtime.specs.schemas import Mismatch
-from capability_runtime.specs.values import JsonObject, JsonValue, clone, short_repr
+from capability_runtime.specs.schemas import Mismatch, sample
+from capability_runtime.specs.values import JsonObject, JsonValue, clone, diff, equal, short_repr
 
 _PARTS = {
     "system": "instructions",

@@ -20,7 +20,7 @@ class Launch:
     journal: Journal
     pinned: PinnedSpecs | None
     """`None` stands for the specs in the journal, which only the executing process restores."""
-    announced: int = 0
+    published_seq: int = 0
     """The last `seq` that plugins and callbacks have already been given."""
     halt: Exception | None = None
     """Why the run is to end at once."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from capability_runtime.errors import ErrorCode, RunError, StoreError
+from capability_runtime.execution.context import host_context
 from capability_runtime.execution.invoke import invoke
 from capability_runtime.execution.lifecycle import finished_event
 from capability_runtime.execution.plugins import Plugin
@@ -19,9 +21,9 @@ from capability_runtime.protocol.events import (
     WaitWithdrawn,
 )
 from capability_runtime.scheduling.quarantine import Quarantine
-from capability_runtime.scheduling.validation import validate_output
 from capability_runtime.specs.results import CANCELLED, PENDING, SUCCESS, CapabilityResult
-from capability_runtime.views.report import result_of
+from capability_runtime.specs.values import clone
+from capability_runtime.views.report import report_of, result_of
 
 
 async def execute_run(
@@ -125,3 +127,37 @@ def _last_event(run: Run, result: CapabilityResult | None) -> Event:
     if run.pinned.warnings:
         result.metadata = {**result.metadata, "preflight": list(run.pinned.warnings)}
     return finished_event(RunFinished, path, result)
+
+
+async def validate_output(result: CapabilityResult, root: Position) -> CapabilityResult:
+    run = root.run
+    validator, mode = run.config.output_validator, run.config.output_validation_mode
+    is_builtin = root.path.startswith("builtin.")
+    if validator is None or mode == "off" or is_builtin:
+        return result
+    context = host_context(root, root.path)
+    given = {"final_output": clone(result.output), "node_report": report_of(run.journal.events)}
+    try:
+        errors = _objections(await run.env.call_user_code(validator, **given, context=context))
+    except Exception as error:  # the host's code
+        errors = [format_exception(error)]
+    errors = [run.redact(error) for error in errors]
+    metadata = {**result.metadata, "output_validation": {"ok": not errors, "errors": errors}}
+    if errors and mode == "error":
+        result = root.fail(
+            ErrorCode.INVALID_OUTPUT, f"the output was rejected: {'; '.join(errors)}"
+        )
+    return replace(result, metadata=metadata)
+
+
+def _objections(verdict: object) -> list[str]:
+    match verdict:
+        case None | True | "" | {"ok": True}:
+            return []
+        case {"errors": list(errors)} if errors:
+            return list(map(str, errors))
+        case list() | tuple():
+            return list(map(str, verdict))
+        case False | {"ok": False}:
+            return ["the output_validator said no"]
+    return [str(verdict)]

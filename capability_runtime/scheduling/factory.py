@@ -50,7 +50,7 @@ _STOPPED_BY = {
 
 
 @dataclass(frozen=True, slots=True)
-class Revision:
+class ResumeOverrides:
     """What `resume` was asked to do beyond going on."""
 
     latest: bool = False
@@ -58,7 +58,7 @@ class Revision:
     budget: BudgetLike = None
 
 
-NO_REVISION = Revision()
+NO_OVERRIDES = ResumeOverrides()
 
 
 class RunFactory:
@@ -122,34 +122,38 @@ class RunFactory:
         _note_masking(journal)
         return Launch(journal, pinned)
 
-    async def resume(self, info: RunInfo, revision: Revision = NO_REVISION) -> Launch | None:
+    async def resume(
+        self, info: RunInfo, overrides: ResumeOverrides = NO_OVERRIDES
+    ) -> Launch | None:
         """Return `None` if the run has moved on since `info` was read."""
         if not (journal := await self._reopen(info)):
             return None
         state = journal.state
-        pinned = await self.restore(state, latest=True) if revision.latest else None
+        pinned = await self.restore(state, latest=True) if overrides.latest else None
         causes = list(state.last.causes or ()) if isinstance(state.last, ev.RunFinished) else []
-        causes += state.tolerated_failures() if revision.retry_failed else []
-        announced = _add_resumed(journal, causes, revised=revision.latest or revision.retry_failed)
+        causes += state.tolerated_failures() if overrides.retry_failed else []
+        published_seq = _add_resumed(
+            journal, causes, revised=overrides.latest or overrides.retry_failed
+        )
         if pinned:
             journal.add(ev.RunPinned(info.capability, pinned.specs, pinned.settings))
-        _set_budget(journal, state.decision("budget"), revision.budget)
+        _set_budget(journal, state.decision("budget"), overrides.budget)
         if state.crashes_alone < MAX_CRASHES_ALONE:
-            return Launch(journal, pinned, announced)
+            return Launch(journal, pinned, published_seq)
         message = (
             f"its process died {state.crashes} times in a row with no progress between; "
             "mend what kills it, then resume the run"
         )
-        return Launch(journal, pinned, announced, RunError(message))
+        return Launch(journal, pinned, published_seq, RunError(message))
 
     async def end(self, info: RunInfo, reason: Cancelled | RunError) -> Launch | None:
         """Return a launch that only ends the run, and so needs none of its code."""
         if not (journal := await self._reopen(info)):
             return None
-        announced = _add_resumed(journal, [], revised=False)
+        published_seq = _add_resumed(journal, [], revised=False)
         if isinstance(reason, RunError):  # it can be resumed, and must not ask or sleep again
             _add_answers(journal, await self._env.store.inbox([info.run_id]))
-        return Launch(journal, PinnedSpecs(), announced, reason)
+        return Launch(journal, PinnedSpecs(), published_seq, reason)
 
     async def restore(self, state: RunState, *, latest: bool = False) -> PinnedSpecs:
         pinned = self.resolver.restore(state, latest=latest)

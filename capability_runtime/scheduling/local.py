@@ -15,7 +15,7 @@ from capability_runtime.execution.pinned import PinnedSpecs
 from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.position import Executor, Position
 from capability_runtime.execution.run import Cancelled, Run, Suspended, format_exception
-from capability_runtime.journal.index import lost
+from capability_runtime.journal.index import lease_lost_error
 from capability_runtime.journal.state import RunState
 from capability_runtime.journal.writer import Journal
 from capability_runtime.log import log
@@ -94,7 +94,9 @@ class LocalDispatcher:
             except Exception as error:  # the host's code, whose words may not be fit for a caller
                 raise ConfigError(f"deps_factory raised {type(error).__name__}") from error
         return bool(
-            await self._start(self.root_of(journal, pinned, deps, launch.halt), launch.announced)
+            await self._start(
+                self.root_of(journal, pinned, deps, launch.halt), launch.published_seq
+            )
         )
 
     async def wake(self, info: RunInfo, deps: Any) -> None:
@@ -145,7 +147,7 @@ class LocalDispatcher:
         priced = "cost" in state.decision("budget", {})
         self._factory.resolver.require_models(pinned, state.started.capability, priced=priced)
 
-    async def _start(self, root: Position, announced: int) -> ActiveRun | None:
+    async def _start(self, root: Position, published_seq: int) -> ActiveRun | None:
         """Take the run's lease and start its tasks. Return `None` if another process has it."""
         run = root.run
         with anyio.CancelScope(shield=True):  # or a lease could be taken that nobody uses
@@ -156,15 +158,17 @@ class LocalDispatcher:
         for scope in self._expecting.get(run.id, ()):
             scope.cancel()
         readers: list[Callable[[AsyncIterator[Event]], Awaitable[None]]] = [
-            partial(plugin.watch, run, run.journal.events[:announced])
+            partial(plugin.watch, run, run.journal.events[:published_seq])
             for plugin in self.plugins
             if plugin.watches(run)
         ]
         if has_observers(run) and run.id not in self.bridges:
             readers.insert(0, partial(forward_events, root))
-        active.watchers = [asyncio.create_task(_watch(read, run, announced)) for read in readers]
+        active.watchers = [
+            asyncio.create_task(_watch(read, run, published_seq)) for read in readers
+        ]
         self._lifetime.spawn(
-            self._run_task(active, root, is_new=not (announced or run.state.queued))
+            self._run_task(active, root, is_new=not (published_seq or run.state.queued))
         )
         if self._heartbeat is None or self._heartbeat.done():
             self._heartbeat = asyncio.create_task(self._beat())
@@ -254,7 +258,7 @@ class LocalDispatcher:
         if not (launch := await self._factory.end(info, reason)):
             return None
         return await self._start(
-            self.root_of(launch.journal, PinnedSpecs(), None, reason), launch.announced
+            self.root_of(launch.journal, PinnedSpecs(), None, reason), launch.published_seq
         )
 
     async def drain(self, seconds: float) -> None:
@@ -308,7 +312,7 @@ class LocalDispatcher:
         held = {journal.lease: journal for journal in journals if journal.lease}
         for lease in await self._env.store.renew(list(held), lease_s):
             if held[lease].lease:
-                held[lease].fail(lost(lease))
+                held[lease].fail(lease_lost_error(lease))
 
 
 async def _poll_cancel_checker(run: Run) -> None:

@@ -25,7 +25,7 @@ from capability_runtime.protocol.events import Event, RunFinished, RunWaiting, W
 from capability_runtime.protocol.store import Mail, RunInfo
 from capability_runtime.scheduling import remote
 from capability_runtime.scheduling.dispatcher import Dispatcher, Launch
-from capability_runtime.scheduling.factory import NO_REVISION, Revision, RunFactory
+from capability_runtime.scheduling.factory import NO_OVERRIDES, ResumeOverrides, RunFactory
 from capability_runtime.scheduling.lifetime import Lifetime
 from capability_runtime.scheduling.local import LocalDispatcher
 from capability_runtime.scheduling.watching import find_run, watch_run
@@ -97,27 +97,27 @@ class RunManager:
         if not self.dispatcher.active(run_id):
             await self.dispatcher.wake(info, deps)
 
-    async def resume(self, info: RunInfo, deps: Any, revision: Revision) -> None:
+    async def resume(self, info: RunInfo, deps: Any, overrides: ResumeOverrides) -> None:
         if info.status is CANCELLED:
             raise ConflictError(f"run {info.run_id} was cancelled; fork it to reuse its work")
-        is_revised = revision != NO_REVISION
+        is_revised = overrides != NO_OVERRIDES
         if (info.active or info.due) and not is_revised:
             await self.dispatcher.wake(info, deps)
-        elif info.active or await self._has_work(info, revision):
-            launch = None if info.active else await self.factory.resume(info, revision)
+        elif info.active or await self._has_work(info, overrides):
+            launch = None if info.active else await self.factory.resume(info, overrides)
             if not (launch and await self.dispatcher.submit(launch, deps)) and is_revised:
                 raise ConflictError(
                     f"run {info.run_id} is being driven right now; revise it once it has stopped"
                 )
 
-    async def _has_work(self, info: RunInfo, revision: Revision) -> bool:
-        if info.due or info.status is FAILED or revision.latest:
+    async def _has_work(self, info: RunInfo, overrides: ResumeOverrides) -> bool:
+        if info.due or info.status is FAILED or overrides.latest:
             return True
         if info.status is not PENDING:
             state = RunState(await self._store.read(info.run_id))
-            return revision.retry_failed and bool(state.tolerated_failures())
+            return overrides.retry_failed and bool(state.tolerated_failures())
         soon = time.time() + self._env.config.park_after_s
-        return revision != NO_REVISION or any(
+        return overrides != NO_OVERRIDES or any(
             self._env.provider_for(wait) or (wait.kind == "timer" and (wait.due_at or 0) <= soon)
             for wait in await self._store.waits(run_id=info.run_id)
         )

@@ -56,7 +56,7 @@ class RemoteDispatcher:
         self._swept: dict[RunInfo, tuple[float, _Found]] = {}
 
     async def submit(self, launch: Launch, deps: Any) -> bool:
-        config, journal, announced = self._env.config, launch.journal, launch.announced
+        config, journal, published_seq = self._env.config, launch.journal, launch.published_seq
         if launch.pinned:
             self._resolver.refuse_secrets(launch.pinned)
         await self._connect(deps)
@@ -68,14 +68,16 @@ class RemoteDispatcher:
             None if config.output_validation_mode == "off" else config.output_validation_mode
         )
         path = journal.state.started.path
-        journal.add(RunQueued(path, announced, needs or None, config.bounds or None, validation))
+        journal.add(
+            RunQueued(path, published_seq, needs or None, config.bounds or None, validation)
+        )
         with anyio.CancelScope(shield=True):
             if not await journal.acquire(config.lease_s):
                 return False
             assert journal.lease
             await self._env.store.release(journal.lease, [])
-            await self._bridge(journal.run_id, announced)
-            await self._schedule(journal.run_id, None if announced else self._scheduler.queue)
+            await self._bridge(journal.run_id, published_seq)
+            await self._schedule(journal.run_id, None if published_seq else self._scheduler.queue)
         return True
 
     async def wake(self, info: RunInfo, deps: Any) -> None:

@@ -24,13 +24,13 @@ from capability_runtime import (
 from capability_runtime.server import agui, inspector
 from capability_runtime.server.access import IsolationCheck, NameHook, Settings, authenticate
 from capability_runtime.server.errors import error_body
-from capability_runtime.server.inspector.shelf import Shelf
+from capability_runtime.server.inspector.details import RunDetailsCache
 from capability_runtime.server.redaction import View
 from capability_runtime.server.responses import Json
 from capability_runtime.server.routes import resources, runs
 from capability_runtime.server.schemas import ErrorResponse
 from capability_runtime.server.security import LOOPBACK, SecurityMiddleware
-from capability_runtime.specs.values import spell
+from capability_runtime.specs.values import format_location
 
 _ROUTERS = (
     resources.capabilities,
@@ -115,7 +115,7 @@ def create_app(
     app.state.settings = Settings(
         runtime, app.state.token, owner, operator, capabilities, isolation, heartbeat_s
     )
-    app.state.shelf = Shelf()
+    app.state.run_details = RunDetailsCache()
 
     documented = [Depends(HTTPBearer(auto_error=False))] if app.state.token else []
     api = APIRouter(
@@ -200,4 +200,4 @@ def _problem(detail: dict[str, Any]) -> Problem:
     part, *at = detail["loc"]
     if detail["type"] == "json_invalid":
         return Problem(f"body: not JSON at character {at[0]} ({detail['ctx']['error']})")
-    return Problem(f"{spell(at) or part:.200}: {detail['msg']}")
+    return Problem(f"{format_location(at) or part:.200}: {detail['msg']}")

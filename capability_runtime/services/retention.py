@@ -16,7 +16,7 @@ from capability_runtime.scheduling.manager import RunManager
 from capability_runtime.services.recorders import Recorders
 from capability_runtime.services.sessions import Sessions
 from capability_runtime.services.skills import Skills
-from capability_runtime.services.skills.learning.lessons import learning_run_id
+from capability_runtime.services.skills.learning.jobs import learning_run_id
 from capability_runtime.specs.owners import OwnerFilter
 from capability_runtime.specs.results import PENDING, RUNNING
 

@@ -74,7 +74,7 @@ def file_part(name: str, data: bytes, base64: str) -> JsonObject | None:
     return image_part(kind, base64) if kind else None
 
 
-def said_in(input: JsonObject) -> JsonValue:
+def user_message(input: JsonObject) -> JsonValue:
     """Return an agent's input as the user message, for an agent that has no `prompt`."""
     match message := input.get("message", input):
         case [_, *_] if all(isinstance(part, dict) and "type" in part for part in message):

@@ -1,8 +1,9 @@
-"""Tells credentials from ordinary settings, since masking an ordinary word would corrupt data."""
+"""Recognizes credentials in variables, and the files that usually hold them."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
+from fnmatch import translate
 from functools import lru_cache
 from urllib.parse import quote
 
@@ -33,7 +34,7 @@ _RANDOM = re.compile(
 _PASSWORD_WITHIN = re.compile(r"://[^/:@\s]*:([^/\s]+)@|(?i:password|accountkey)=([^&;\s]+)")
 
 
-def is_stand_in(value: str) -> bool:
+def is_placeholder(value: str) -> bool:
     """Return whether a value is a placeholder, such as the key `anything` for a local server."""
     return len(value) < 16 and bool(_PLAIN_WORDS.fullmatch(value))
 
@@ -65,7 +66,7 @@ def passwords_in(address: str) -> tuple[str, ...]:
     if not (found := _PASSWORD_WITHIN.search(address)):
         return ()
     password = found[1] or found[2]
-    return (address,) if is_stand_in(password) else (address, password)
+    return (address,) if is_placeholder(password) else (address, password)
 
 
 @lru_cache(maxsize=4096)
@@ -81,7 +82,7 @@ def _credentials(name: str, value: str) -> tuple[str, ...]:
         return passwords
     if _IDENTIFIER_NAME.search(name):
         return ()
-    if is_stand_in(value) or (_PATH_OR_URL.fullmatch(value) and not _is_base64(value)):
+    if is_placeholder(value) or (_PATH_OR_URL.fullmatch(value) and not _is_base64(value)):
         return ()
     is_random = (
         len(value) >= 16 and _POSSIBLE_CREDENTIAL_NAME.search(name) and _RANDOM.search(value)
@@ -92,3 +93,41 @@ def _credentials(name: str, value: str) -> tuple[str, ...]:
 def _is_base64(value: str) -> bool:
     """Such a key may begin with a slash, as a path does."""
     return bool(re.fullmatch(r"(?=.*[0-9])(?=.*[A-Z])[A-Za-z0-9/]{32,}", value))
+
+
+IF_CREDENTIAL_FILE = "${{ input.path is credential_file }}"
+"""The `approval` of the built-in tools that read files."""
+
+# Everything beneath these counts.
+_FOLDERS = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".config/gcloud", ".config/gh"),
+    *(".envs", ".secrets", ".password-store"),
+)
+_FILES = (
+    *(".docker/config.json", ".m2/settings.xml", ".cargo/credentials.toml", ".gem/credentials"),
+    ".config/git/credentials",
+)
+_NAMES = (
+    *(".env[._-]*", "*.env", "*.env.local", ".envrc", ".flaskenv", ".dev.vars"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*_rsa", "*_dsa", "*_ecdsa", "*_ed25519"),
+    *("deploy[_-]key", "private[_-]key", "ssh_host_*_key"),
+    *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx"),
+    *("[._]netrc", ".npmrc", ".pypirc", ".pgpass", "pgpass.conf", ".my.cnf", ".git-credentials"),
+    *(".htpasswd", ".s3cfg", ".boto", ".dockercfg", ".vault-token", ".terraformrc", "kubeconfig"),
+    *("credentials", "*credentials.json", "client_secret*.json", "service[_-]account*.json"),
+    *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", "*.tfvars", "*.tfstate"),
+)
+_NAME = re.compile("|".join(map(translate, _NAMES)))
+_PUBLIC = re.compile(r"(^|[._-])(example|sample|template|dist)(\.env)?$|\.pub$")
+_BACKUP = re.compile(r"(~|\.(bak|backup|old|orig|save|swp))$")
+
+
+def is_credential_file(path: str) -> bool:
+    """Return whether a path, in any letter case, names such a file or a folder of them."""
+    path = "/" + path.casefold().replace("\\", "/").rstrip("/")
+    if path.endswith(tuple(f"/{file}" for file in _FILES)):
+        return True
+    if any(f"/{folder}/" in f"{path}/" for folder in _FOLDERS):
+        return True
+    name = _BACKUP.sub("", path.rpartition("/")[2])
+    return bool(_NAME.match(name)) and not _PUBLIC.search(name)

@@ -17,7 +17,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from capability_runtime.errors import ExpressionError, suggest
-from capability_runtime.specs.credential_files import is_credential_file
+from capability_runtime.specs.credentials import is_credential_file
 from capability_runtime.specs.limits import ITEM_SIZE, AllocationBudget, check_int_bits, size_of
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, to_json
 

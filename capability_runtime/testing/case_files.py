@@ -14,9 +14,9 @@ from capability_runtime.execution.calls import as_input
 from capability_runtime.registry.capability import Origin
 from capability_runtime.registry.document import Document
 from capability_runtime.registry.inputs import VALUE_LIMITS
+from capability_runtime.registry.raw_scalars import restore_text
 from capability_runtime.registry.registry import Registry, in_order
-from capability_runtime.registry.salvage import build
-from capability_runtime.registry.spelling import spelt
+from capability_runtime.registry.validation import validate_collecting_errors
 from capability_runtime.specs.base import Json, Spec, Whole
 from capability_runtime.specs.capabilities import WorkflowSpec
 from capability_runtime.specs.schemas import Mismatch, Schema
@@ -80,14 +80,18 @@ def read_case_file(path: Path, specs: Sequence[object]) -> CaseFile:
     document = _document(path)
     problems, cases, top = document.problems, [], None
     if isinstance(document.data, dict):
-        top = build(_CaseFileSpec, document.data, Origin("", document), problems)
+        top = validate_collecting_errors(
+            _CaseFileSpec, document.data, Origin("", document), problems
+        )
     else:
         problems.append(document.problem("a test file has the keys manifest and cases", ()))
     for n, data in enumerate(top.cases if top else ()):
         origin = Origin("", document, ("cases", n))
         if not isinstance(data, dict):
             problems.append(origin.problem("a case has the keys name, run and expect", ()))
-        elif case := build(Case, data, origin, problems, nested={"expect": Expect}):
+        elif case := validate_collecting_errors(
+            Case, data, origin, problems, nested={"expect": Expect}
+        ):
             cases.append((case, origin))
     manifest = Path(os.path.normpath(path.parent / top.manifest)) if top else path
     if top and not os.path.isfile(manifest):
@@ -126,17 +130,23 @@ def _with_text_scalars(case: Case, origin: Origin, registry: Registry) -> Case:
         return found.json if found else {}
 
     for id, value in case.stubs.items():
-        case.stubs[id] = spelt(value, schema(id, "output"), origin, ("stubs", id), odd_only=True)
+        case.stubs[id] = restore_text(
+            value, schema(id, "output"), origin, ("stubs", id), odd_only=True
+        )
     asked = {step.id: step.answer for step in _steps(registry) if isinstance(step, AskStep)}
     for id, value in case.answers.items():
         if (name := _step_name(id)) in asked:
-            case.answers[id] = spelt(value, expand_type(asked[name], []), origin, ("answers", id))
+            case.answers[id] = restore_text(
+                value, expand_type(asked[name], []), origin, ("answers", id)
+            )
     expect, input = case.expect, case.input
     if "output" in expect.model_fields_set:
-        output = spelt(expect.output, schema(case.run, "output"), origin, ("expect", "output"))
+        output = restore_text(
+            expect.output, schema(case.run, "output"), origin, ("expect", "output")
+        )
         expect = expect.model_copy(update={"output": output})
     if expect.error_code != ErrorCode.INVALID_INPUT:
-        input = spelt(input, schema(case.run, "input"), origin, ("input",))
+        input = restore_text(input, schema(case.run, "input"), origin, ("input",))
     return case.model_copy(update={"input": input, "expect": expect})
 
 

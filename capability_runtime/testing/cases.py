@@ -9,9 +9,8 @@ from capability_runtime.errors import InvalidInputError
 from capability_runtime.journal import CallStarted, Event
 from capability_runtime.registry.capability import Origin
 from capability_runtime.specs.answers import accept_answer
-from capability_runtime.specs.diffs import diff, equal
 from capability_runtime.specs.results import FAILED, SUCCESS, CapabilityResult, Wait
-from capability_runtime.specs.values import JsonObject, JsonValue, Location, short_repr
+from capability_runtime.specs.values import JsonObject, JsonValue, Location, diff, equal, short_repr
 from capability_runtime.testing.case_files import Case, Expect
 from capability_runtime.testing.offline import Verdict, run_offline
 

@@ -9,9 +9,8 @@ from pathlib import Path
 from capability_runtime.errors import StoreError
 from capability_runtime.journal import Event, Lease, SQLiteStore, Store
 from capability_runtime.runtime import Runtime
-from capability_runtime.specs.diffs import diff, equal
 from capability_runtime.specs.results import CapabilityResult, Wait
-from capability_runtime.specs.values import JsonObject
+from capability_runtime.specs.values import JsonObject, diff, equal
 
 
 async def crash_at_every_append(

@@ -9,10 +9,9 @@ from capability_runtime.config import RuntimeConfig
 from capability_runtime.replay.cassette import Cassette
 from capability_runtime.replay.recordings import lines_of, write_lines
 from capability_runtime.specs import paths
-from capability_runtime.specs.diffs import diff, equal
 from capability_runtime.specs.paths import is_in_turn
 from capability_runtime.specs.results import CapabilityResult
-from capability_runtime.specs.values import JsonObject, short_repr
+from capability_runtime.specs.values import JsonObject, diff, equal, short_repr
 from capability_runtime.testing.offline import Verdict, run_offline
 
 _OUTCOME = ("status", "output", "error", "error_code")

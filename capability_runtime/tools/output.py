@@ -8,7 +8,7 @@ from contextlib import suppress
 import anyio
 from anyio.abc import ByteReceiveStream
 
-from capability_runtime.models.draft import overlap
+from capability_runtime.models.streaming import overlap
 from capability_runtime.specs.values import scrub
 
 

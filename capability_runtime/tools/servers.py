@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from capability_runtime.errors import ToolError, suggest
 from capability_runtime.execution.resources import Resource, Resources
 from capability_runtime.extras import load_extra
-from capability_runtime.registry.servers import Server
+from capability_runtime.registry.entries import Server
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.values import JsonObject, JsonValue
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cli.support import effects, finish, until
 from tests.model_server import Raw, call, delta, error, frame
-from tests.sessions.support import words
+from tests.services.sessions.support import words
 
 PROMPT = r"(?m)^> ?"
 

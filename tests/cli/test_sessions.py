@@ -7,7 +7,7 @@ import pytest
 
 from tests.cli.support import effects, finish, until
 from tests.model_server import call
-from tests.sessions.support import words
+from tests.services.sessions.support import words
 
 HELPER = ["run", "m.yaml", "helper", "-i"]
 

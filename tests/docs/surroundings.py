@@ -14,7 +14,7 @@ EXEMPT = {
     "docs/install.md": {"pip install": INSTALLS},
     "docs/architecture.md": {"     your app": "A picture."},
     "docs/mcp.md": {
-        '{\n  "mcpServers"': "Another program's settings. tests/mcp_serving runs the command."
+        '{\n  "mcpServers"': "Another program's settings. tests/server/mcp runs the command."
     },
     "docs/trajectories.md": {"2026-03-14_": "A picture of a folder."},
 }

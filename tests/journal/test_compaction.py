@@ -15,7 +15,7 @@ from capability_runtime import StoreError
 from capability_runtime.journal import SQLiteStore
 from capability_runtime.protocol import events as ev
 from tests.helpers import World
-from tests.postgres.support import LONG_S, numbered, started
+from tests.journal.postgres.support import LONG_S, numbered, started
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from capability_runtime.models import ChatRequest, ModelError, Profile
 from capability_runtime.models.chat import ChatParser
-from capability_runtime.models.draft import RedactingListener
 from capability_runtime.models.history import chat_history
 from capability_runtime.models.replies import assign_call_ids, normalize
 from capability_runtime.models.responses import ResponsesParser, input_items
 from capability_runtime.models.sse import EventDecoder
+from capability_runtime.models.streaming import RedactingListener
 from tests.model_server import delta, frame
 from tests.models.support import IMAGE, TOOLS, USER, Ear, fragment, made
 

@@ -86,8 +86,7 @@ def _announce(cli: Invocation, url: str, token: str) -> None:
 async def mcp(cli: Invocation, manifest: Manifest, mock: Mock = False) -> int:
     """Offer a manifest's public capabilities as MCP tools, over stdin and stdout."""
     require_extra("mcp.server", "mcp")
-    from capability_runtime.server.mcp.server import ToolServer
-    from capability_runtime.server.mcp.stdio import serve
+    from capability_runtime.server.mcp.server import ToolServer, serve
 
     _use_absolute_paths(cli)
     incoming = _take_stdin()
@@ -99,7 +98,7 @@ async def mcp(cli: Invocation, manifest: Manifest, mock: Mock = False) -> int:
     with stopping() as serving, serving:
         cli.streams.say(f"Offering {count(len(tools), 'tool')} to an MCP client on stdin.", "dim")
         await serve(server, incoming, cli.streams.out)
-    for run_id in server.cut_short:
+    for run_id in server.interrupted_runs:
         if steps := await _next_steps(cli, runtime, await runtime.result(run_id)):
             cli.streams.say(f"Run {run_id} has not ended. {steps}")
     return Exit.SUCCESS

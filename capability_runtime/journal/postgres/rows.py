@@ -1,15 +1,45 @@
 """Converts events to operations for `write_batch`, and stored rows back to events."""
 
+import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, overload
 
 from capability_runtime.journal.codec import decode, not_unicode, pack, unpack
 from capability_runtime.journal.index import changes
-from capability_runtime.journal.postgres.text import escape, unescape
 from capability_runtime.protocol.events import Event, ModelFinished
-from capability_runtime.specs.values import JsonObject, JsonValue, encode
+from capability_runtime.specs.values import JsonObject, JsonValue, canonical, digest, encode
+
+OF_OWNER = "hashtextextended(owner, 0) = hashtextextended(%(owner)s, 0) AND owner = %(owner)s"
+"""An owner may be too long for an index, so the index holds its hash."""
+
+
+def json_text(value: JsonValue) -> str:
+    text = encode(value)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+@overload
+def escape(name: str) -> str: ...
+@overload
+def escape(name: None) -> None: ...
+def escape(name: str | None) -> str | None:
+    """Escape a name. An ordinary name is unchanged, and a prefix remains a prefix."""
+    return None if name is None else json_text(str(name))[1:-1]
+
+
+@overload
+def unescape(text: str) -> str: ...
+@overload
+def unescape(text: None) -> None: ...
+def unescape(text: str | None) -> str | None:
+    return json.loads(f'"{text}"') if text and "\\" in text else text
+
+
+def short_name(*parts: str | None) -> str:
+    """Return a hash that stands for texts of any length in an index or a notification."""
+    return digest(canonical(parts))
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,14 +13,17 @@ from msgspec.structs import replace
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.extras import require_extra
 from capability_runtime.journal.codec import damaged, unpack
-from capability_runtime.journal.index import lost
-from capability_runtime.journal.postgres.rows import Op, operation, to_events, with_blobs
-from capability_runtime.journal.postgres.text import (
+from capability_runtime.journal.index import lease_lost_error
+from capability_runtime.journal.postgres.rows import (
     OF_OWNER,
+    Op,
     escape,
     json_text,
+    operation,
     short_name,
+    to_events,
     unescape,
+    with_blobs,
 )
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, Live, RunStarted, WaitOpened
@@ -239,11 +242,11 @@ class PostgresStore(Store, Broadcasting):
 
     async def _write_under(self, lease: Lease, verb: str, events: Sequence[Event]) -> bool:
         if lease in self._inherited:
-            raise lost(lease)
+            raise lease_lost_error(lease)
         stored_blobs = self._held.get(lease, set())
         op = operation(verb, lease.run_id, events, stored_blobs, epoch=lease.epoch)
         if (is_done := (await self._write(op))[0]) is None:
-            raise lost(lease)
+            raise lease_lost_error(lease)
         if is_done:
             stored_blobs.update(op.blobs)
         return bool(is_done)

@@ -16,8 +16,7 @@ from msgspec.structs import replace
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.postgres.connector import Pool, UnreachableError
 from capability_runtime.journal.postgres.heartbeat import CHANNEL, Heartbeat
-from capability_runtime.journal.postgres.rows import Op, operation
-from capability_runtime.journal.postgres.text import escape, json_text, short_name
+from capability_runtime.journal.postgres.rows import Op, escape, json_text, operation, short_name
 from capability_runtime.protocol.events import Live, OutputPartial, ReasoningDelta, TextDelta
 from capability_runtime.specs.values import JsonValue
 

@@ -12,7 +12,7 @@ from sqlite3 import Connection
 from typing import TypeVar
 
 from capability_runtime.errors import StoreError
-from capability_runtime.journal.index import changes, is_runnable, lost
+from capability_runtime.journal.index import changes, is_runnable, lease_lost_error
 from capability_runtime.journal.sqlite import rows
 from capability_runtime.journal.sqlite.database import compact
 from capability_runtime.journal.sqlite.liveness import LivenessLock
@@ -247,7 +247,7 @@ class SQLiteStore(Store):
         sql = "SELECT key FROM runs WHERE id = ? AND epoch = ? AND holder = ?"
         for (key,) in db.execute(sql, (lease.run_id, lease.epoch, self._liveness.name)).fetchall():
             return int(key)
-        raise lost(lease)
+        raise lease_lost_error(lease)
 
     def _get(self, db: Connection, run_id: str) -> RunInfo | None:
         return next(self._infos(db, ["id = ?"], [run_id]), None)

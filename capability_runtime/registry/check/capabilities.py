@@ -8,8 +8,7 @@ from capability_runtime.registry.capability import Capability, Origin
 from capability_runtime.registry.check import shapes
 from capability_runtime.registry.check.expressions import ExpressionCheck, StaticScope
 from capability_runtime.registry.check.workflows import WorkflowCheck, endless_cycles
-from capability_runtime.registry.entries import Entries, Entry, SkillIndex
-from capability_runtime.registry.servers import Server
+from capability_runtime.registry.entries import Entries, Entry, Server, SkillIndex
 from capability_runtime.specs.capabilities import AgentSpec, FunctionSpec
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.specs.models import ModelSpec

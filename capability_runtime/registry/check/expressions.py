@@ -15,7 +15,7 @@ from capability_runtime.specs.references import Reference, keys_of, references
 from capability_runtime.specs.sandbox import GUARD_FILTERS
 from capability_runtime.specs.schemas import Mismatch, Schema
 from capability_runtime.specs.steps import AnyStep
-from capability_runtime.specs.values import JsonValue, Location, kind_of, spell
+from capability_runtime.specs.values import JsonValue, Location, format_location, kind_of
 
 STATUSES = frozenset({"success", "skipped", "failed"})
 _OPPOSITES = {"ne": "eq", "lteq": "gt", "gteq": "lt", "notin": "in"}
@@ -289,7 +289,7 @@ class ExpressionCheck:
             try:
                 found = self._reference(reference, scope)
             except _Unknown as unknown:
-                self.report(str(unknown), at, near=spell(reference.keys))
+                self.report(str(unknown), at, near=format_location(reference.keys))
             else:
                 shape = found if keys_of(tree) else shape
         return shape
@@ -326,7 +326,7 @@ class ExpressionCheck:
                     return {}
                 kinds = " or ".join(sorted(shapes.kinds(shape) or ()))
                 hint = suggest(str(key), shapes.field_names(shape)) or f"; its type is {kinds}"
-                raise _Unknown(f"{spell(seen)} has no field '{key}'{hint}")
+                raise _Unknown(f"{format_location(seen)} has no field '{key}'{hint}")
             shape = member
             seen.append(key)
         return shape

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from ag_ui import core as ag
 
-from capability_runtime.errors import ConfigError, InvalidInputError, Problem
-from capability_runtime.registry.descriptor import CapabilityDescriptor
-from capability_runtime.server.agui.content import chat_content, text_of
+from capability_runtime.errors import ConfigError
+from capability_runtime.registry.capability import CapabilityDescriptor
+from capability_runtime.server.agui.conversion import chat_content, refusal, text_of
 from capability_runtime.services.sessions.names import check_session_name
 from capability_runtime.specs.content import appended
 from capability_runtime.specs.schemas import Mismatch, Schema
@@ -24,10 +24,6 @@ from capability_runtime.specs.values import (
 )
 
 CONTEXT_HEADING = "Context from the application:"
-
-
-def refusal(*messages: str) -> InvalidInputError:
-    return InvalidInputError(map(Problem, messages))
 
 
 class Request:

@@ -13,14 +13,20 @@ from capability_runtime.errors import ConfigError, ConflictError, NotFoundError
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.server import permissions
 from capability_runtime.server.access import Access
-from capability_runtime.server.agui.content import chat_content, chat_message, text_of
-from capability_runtime.server.agui.interrupts import answer_from, interrupt_id, split_id
+from capability_runtime.server.agui.conversion import (
+    answer_from,
+    chat_content,
+    chat_message,
+    interrupt_id,
+    refusal,
+    split_id,
+    text_of,
+)
 from capability_runtime.server.agui.request import (
     CONTEXT_HEADING,
     Request,
     fingerprint,
     fingerprint_in,
-    refusal,
     run_id_for,
     thread_prefix,
 )

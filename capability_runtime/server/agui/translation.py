@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from ag_ui import core as ag
 
 from capability_runtime.protocol import events as ev
-from capability_runtime.server.agui.content import result_content
-from capability_runtime.server.agui.interrupts import interrupt_for
+from capability_runtime.server.agui.conversion import interrupt_for, result_content
 from capability_runtime.server.agui.messages import Events, Messages
 from capability_runtime.server.permissions import needs_operator
 from capability_runtime.services.sessions.history import INTERRUPTED

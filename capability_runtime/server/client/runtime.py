@@ -23,7 +23,7 @@ from capability_runtime.protocol.runs import (
     stream_and_cancel_on_exit,
 )
 from capability_runtime.protocol.store import RunInfo
-from capability_runtime.registry.descriptor import CapabilityDescriptor, matching
+from capability_runtime.registry.capability import CapabilityDescriptor, matching
 from capability_runtime.replay.recordings import write_text
 from capability_runtime.runtime import Runtime
 from capability_runtime.server.client.connection import Connection, build, info_from, result_from

@@ -11,8 +11,8 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from capability_runtime import NotFoundError
 from capability_runtime.server.access import Caller, RunId
+from capability_runtime.server.inspector.details import RunDetails
 from capability_runtime.server.inspector.outline import outline
-from capability_runtime.server.inspector.shelf import RunDetails
 from capability_runtime.server.responses import Json
 from capability_runtime.services.recording.images import InvalidImageError, marked
 from capability_runtime.specs.content import images_in
@@ -78,7 +78,7 @@ router = APIRouter(prefix="/inspector", tags=["inspector"])
 
 
 async def _details(request: Request, caller: Caller, run_id: RunId) -> RunDetails:
-    details: RunDetails = await request.app.state.shelf.details(caller, run_id)
+    details: RunDetails = await request.app.state.run_details.details(caller, run_id)
     return details
 
 

@@ -1,10 +1,13 @@
 """The MCP server, which lists tools, dispatches calls, and handles callers that disconnect."""
 
+import asyncio
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from importlib.metadata import version
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import anyio
 from anyio.abc import ObjectSendStream
@@ -12,6 +15,7 @@ from mcp import types
 from mcp.server import Server
 from mcp.server.context import ServerRequestContext
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
+from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
 
@@ -56,7 +60,7 @@ class ToolServer(Server[None]):
         security = RequestStateSecurity.ephemeral(ttl=FORM_TTL_S)
         self.middleware.append(RequestStateBoundary(security, default_audience=NAME))
         self._runtime, self._owner, self._next_steps = runtime, owner, next_steps
-        self.cut_short: list[str] = []
+        self.interrupted_runs: list[str] = []
         """The runs whose calls were under way when their connection closed."""
 
     async def run(self, read_stream: Any, *args: Any, **kwargs: Any) -> None:
@@ -113,7 +117,7 @@ class ToolServer(Server[None]):
     async def _abandon(self, run_id: str, request_id: object) -> None:
         cancelled = _cancelled.get()
         if cancelled is not None and str(request_id) not in cancelled:
-            self.cut_short.append(run_id)
+            self.interrupted_runs.append(run_id)
             return
         with anyio.CancelScope(shield=True), suppress(RuntimeFrameworkError):
             await self._runtime.cancel(run_id, owner=self._owner)
@@ -132,3 +136,38 @@ async def _relay(
                 ):
                     cancelled.add(str(id))
             await sink.send(item)
+
+
+T = TypeVar("T")
+
+
+async def serve(server: Server[Any], incoming: Any, outgoing: Any) -> None:
+    """Serve until `incoming` ends. Both are text files, and `outgoing` must be unbuffered."""
+    async with stdio_server(_File(incoming), _File(outgoing)) as (requests, responses):
+        await server.run(requests, responses, server.create_initialization_options())
+
+
+class _File(anyio.AsyncFile[str]):
+    async def readline(self, size: int = -1) -> str:
+        return await _in_daemon(self.wrapped.readline)
+
+    async def write(self, text: Any) -> int:
+        return await _in_daemon(lambda: self.wrapped.write(text))
+
+    async def flush(self) -> None:
+        pass
+
+
+async def _in_daemon(work: Callable[[], T]) -> T:
+    """Run `work` in a daemon thread, since a pool's thread would keep the process alive."""
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except Exception as error:  # it is raised where the result is awaited
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(done)

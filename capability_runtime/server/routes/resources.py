@@ -17,7 +17,7 @@ from capability_runtime.server.responses import Json
 from capability_runtime.server.schemas import Body
 from capability_runtime.services.sessions import Session, SessionHit, SessionInfo
 from capability_runtime.services.skills import SkillRecord, SkillStats
-from capability_runtime.services.skills.standing import stats_of
+from capability_runtime.services.skills.stats import stats_of
 from capability_runtime.specs.skills import SkillStatus
 from capability_runtime.specs.values import JsonObject
 

@@ -37,8 +37,7 @@ from capability_runtime.server.schemas import (
     Resumption,
 )
 from capability_runtime.services.ui import MEDIA_TYPES, Snapshot, event_schema
-from capability_runtime.services.ui.batches import batches
-from capability_runtime.services.ui.framing import Framing
+from capability_runtime.services.ui.framing import Framing, batches
 from capability_runtime.specs.owners import ANY_OWNER
 from capability_runtime.specs.results import PENDING, RUNNING
 from capability_runtime.specs.values import JsonObject

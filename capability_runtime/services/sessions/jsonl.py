@@ -18,7 +18,13 @@ from capability_runtime.errors import StoreError
 from capability_runtime.protocol.sessions import OPENING_LINES, SessionLines
 from capability_runtime.specs.limits import is_deeper
 from capability_runtime.specs.values import MAX_DEPTH, JsonObject, encode, well_formed
-from capability_runtime.textfiles import Unreadable, atomic_write, encoding_of, json_slip, read_text
+from capability_runtime.textfiles import (
+    Unreadable,
+    atomic_write,
+    encoding_of,
+    json_error_hint,
+    read_text,
+)
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BLANK = " \t\r\n\0"  # a power cut can leave zeros
@@ -188,7 +194,7 @@ def _parse(line: bytes) -> JsonObject | str | None:
     except UnicodeError:
         return "it is not UTF-8"
     except json.JSONDecodeError as error:
-        reason = json_slip(error) or error.msg.removesuffix(" at")
+        reason = json_error_hint(error) or error.msg.removesuffix(" at")
         return f"it is not JSON ({reason} at column {error.colno})"
     except (ValueError, RecursionError):
         return "it holds a number or a depth that is beyond JSON"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.postgres.database import Database
 from capability_runtime.journal.postgres.locks import Lock
-from capability_runtime.journal.postgres.text import (
+from capability_runtime.journal.postgres.rows import (
     OF_OWNER,
     escape,
     json_text,

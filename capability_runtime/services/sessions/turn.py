@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from capability_runtime.protocol import events as ev
 from capability_runtime.services.sessions.tree import SessionCache, of_run
 from capability_runtime.specs import paths
-from capability_runtime.specs.content import said_in
+from capability_runtime.specs.content import user_message
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, canonical, digest
 from capability_runtime.views.transcripts import Transcripts
 
@@ -129,7 +129,7 @@ def turn_id(started: ev.RunStarted) -> str:
 
 
 def _from_user(input: JsonValue) -> JsonObject:
-    return {"role": "user", "content": said_in(input)}
+    return {"role": "user", "content": user_message(input)}
 
 
 class SessionWriter:

@@ -15,7 +15,7 @@ from capability_runtime.scheduling.local import FOLLOW_S
 from capability_runtime.scheduling.service_runs import ServiceRuns
 from capability_runtime.services.skills.learning.audit import Auditor
 from capability_runtime.services.skills.learning.extraction import Extractor
-from capability_runtime.services.skills.learning.lessons import ExtractionJob, extraction_jobs
+from capability_runtime.services.skills.learning.jobs import ExtractionJob, extraction_jobs
 from capability_runtime.services.skills.learning.model import is_mock_or_replay
 from capability_runtime.services.skills.selection import SkillSelector
 from capability_runtime.services.skills.skills import Skills

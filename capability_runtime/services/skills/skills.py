@@ -12,7 +12,7 @@ from capability_runtime.errors import ConfigError, ConflictError, NotFoundError,
 from capability_runtime.log import log
 from capability_runtime.protocol.skills import RuntimeSkillStore, SkillStore
 from capability_runtime.services.skills.catalog import Catalog, SkillView
-from capability_runtime.services.skills.standing import (
+from capability_runtime.services.skills.stats import (
     SkillStats,
     SkillVerdict,
     failures_in_a_row,

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 
+from capability_runtime.config import Tracing
 from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.run import Run
 from capability_runtime.extras import require_extra
@@ -9,7 +10,6 @@ from capability_runtime.journal.writer import Journal
 from capability_runtime.protocol.events import Decided, Event, RunForked
 from capability_runtime.services.tracing.attributes import Content, describe
 from capability_runtime.services.tracing.spans import Spans
-from capability_runtime.specs.tracing import Tracing
 from capability_runtime.specs.values import JsonObject
 
 DECISION = "trace"

@@ -1,15 +1,16 @@
 """Events on the wire: server-sent events or JSON lines for any web framework, and their schema."""
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from typing import Literal, TypeAlias, get_type_hints
+from contextlib import aclosing, suppress
+from typing import Literal, TypeAlias, TypeVar, get_type_hints
 
+import anyio
 from pydantic import TypeAdapter
 
 from capability_runtime.errors import ConfigError, InvalidInputError, Problem
 from capability_runtime.protocol.events import EVENT_TYPES, Event, Live, data_fields
-from capability_runtime.services.ui.batches import batches
 from capability_runtime.specs.values import JsonObject
 
 Framing: TypeAlias = Literal["sse", "jsonl"]
@@ -104,3 +105,46 @@ def _of_type(kind: type[Event]) -> JsonObject:
             "data": {"properties": data, "required": list(data)},
         },
     }
+
+
+T = TypeVar("T")
+
+READ_AHEAD = 256
+
+
+async def batches(source: AsyncGenerator[T], idle_s: float) -> AsyncGenerator[list[T]]:
+    """Yield the items that came since the last batch, or none after `idle_s` idle seconds."""
+    items: list[T] = []
+    has_items, has_room = asyncio.Event(), asyncio.Event()
+
+    async def fill() -> None:
+        async with aclosing(source):
+            async for item in source:
+                items.append(item)
+                has_items.set()
+                if len(items) >= READ_AHEAD:
+                    has_room.clear()
+                    await has_room.wait()
+
+    # Not a task group, within which a generator must not yield.
+    filling = asyncio.create_task(fill())
+    filling.add_done_callback(lambda _: has_items.set())
+    try:
+        while items or not filling.done():
+            if not items:
+                has_items.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(idle_s):
+                        await has_items.wait()
+            if items or not filling.done():
+                batch = items.copy()
+                items.clear()
+                has_room.set()
+                yield batch
+        filling.result()
+    finally:
+        filling.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([filling])
+        if not filling.cancelled():
+            filling.exception()  # mark it as retrieved, since the reader has gone

@@ -25,7 +25,7 @@ from capability_runtime.execution.processes import kill_group, minimal_environme
 from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
-from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE, is_credential_file
+from capability_runtime.specs.credentials import IF_CREDENTIAL_FILE, is_credential_file
 from capability_runtime.specs.values import scrub
 from capability_runtime.tools.files import grep
 from capability_runtime.tools.files.paths import (

@@ -11,7 +11,7 @@ from capability_runtime.execution.position import Position
 from capability_runtime.execution.workspace import Workspace
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.signatures import ConvertInContext
-from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE, is_credential_file
+from capability_runtime.specs.credentials import IF_CREDENTIAL_FILE, is_credential_file
 from capability_runtime.textfiles import encoding_of
 
 HEAD_BYTES = 8192

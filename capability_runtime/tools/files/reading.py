@@ -13,7 +13,7 @@ from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.specs.content import image_part, image_type
-from capability_runtime.specs.credential_files import IF_CREDENTIAL_FILE
+from capability_runtime.specs.credentials import IF_CREDENTIAL_FILE
 from capability_runtime.specs.limits import MIB
 from capability_runtime.tools.files.paths import (
     HEAD_BYTES,

@@ -14,7 +14,7 @@ from capability_runtime.services.skills.learning.model import (
     require_own_run,
 )
 from capability_runtime.services.skills.skills import Skills
-from capability_runtime.services.skills.standing import SkillVerdict, stats_of
+from capability_runtime.services.skills.stats import SkillVerdict, stats_of
 from capability_runtime.specs.json_text import find_object
 from capability_runtime.specs.results import SUCCESS
 from capability_runtime.specs.skills import Skill

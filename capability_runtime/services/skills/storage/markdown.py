@@ -84,8 +84,8 @@ def _skill(document: Document, body: str, folder: Path, owner: str | None) -> Sk
 
     def text_at(value: JsonValue, *at: str) -> str:
         if isinstance(value, list):
-            value = [document.spelling((*at, n)) or item for n, item in enumerate(value)]
-        return "" if value is None else document.spelling(at) or as_text(value)
+            value = [document.raw_scalar((*at, n)) or item for n, item in enumerate(value)]
+        return "" if value is None else document.raw_scalar(at) or as_text(value)
 
     for key in ("name", "description"):
         if isinstance(fields.get(key), list | dict):
@@ -118,7 +118,7 @@ def _skill(document: Document, body: str, folder: Path, owner: str | None) -> Sk
         owner=owner,
         metadata=metadata,
         fields={
-            key: (key in _FIELDS and document.spelling((key,))) or value
+            key: (key in _FIELDS and document.raw_scalar((key,))) or value
             for key, value in fields.items()
             if value is not None
         },

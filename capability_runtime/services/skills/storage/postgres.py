@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from capability_runtime.errors import ConfigError, Problem
 from capability_runtime.journal.postgres.database import Database
 from capability_runtime.journal.postgres.locks import Lock
-from capability_runtime.journal.postgres.text import escape, json_text, short_name, unescape
+from capability_runtime.journal.postgres.rows import escape, json_text, short_name, unescape
 from capability_runtime.protocol.skills import SkillChange, SkillListing
 from capability_runtime.services.skills.storage import markdown
 from capability_runtime.specs.skills import Skill, SkillRecord

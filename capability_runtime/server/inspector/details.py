@@ -1,0 +1,173 @@
+"""What the inspector shows of a run beyond its snapshot, and a cache of that for each app."""
+
+import asyncio
+from collections import defaultdict, deque
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+
+from capability_runtime.errors import NotFoundError
+from capability_runtime.protocol import events as ev
+from capability_runtime.server.access import Access
+from capability_runtime.services.recording.images import COMPUTER, Mark, marks_of
+from capability_runtime.specs import paths
+from capability_runtime.specs.content import images_in, text_in, user_message
+from capability_runtime.specs.results import NodeReport
+from capability_runtime.specs.values import JsonObject
+from capability_runtime.views.transcripts import Transcript, Transcripts
+from capability_runtime.views.tree import CallTree
+
+LOG_LINES = 200
+_LOGGED = (
+    ev.StepRetrying | ev.WaitOpened | ev.WaitAnswered | ev.WaitWithdrawn | ev.Custom
+    | ev.SkillUsed | ev.SkillAdded | ev.SkillDropped | ev.RunForked | ev.RunResumed
+)  # fmt: skip
+MAX_RUNS = 8
+_YIELD_EVERY = 250  # events, so that a long run does not block other requests
+
+
+@dataclass(slots=True)
+class Screen:
+    """One computer call: the points that it aimed at, and the screenshots before and after it."""
+
+    marks: list[Mark]
+    before: str | None
+    after: str | None = None
+
+    @property
+    def target(self) -> str | None:
+        """The screenshot to mark. With no earlier one, the marks go on the call's own."""
+        return (self.before or self.after) if self.marks else None
+
+
+class Screens:
+    """A run's computer calls, by path."""
+
+    def __init__(self) -> None:
+        self.by_path: dict[str, Screen] = {}
+        self._latest: dict[str, str] = {}
+        """The last screenshot of each agent call. That of steps and functions is under ""."""
+        self._seen: dict[paths.Turn, str | None] = {}
+        """The screenshot that each turn had seen, at which all of its calls were aimed."""
+
+    def apply(self, event: ev.Event) -> None:
+        """Take the run's next event."""
+        match event:
+            case ev.ModelStarted() if turn := paths.as_turn(event.path):
+                self._seen[turn] = self._latest.get(turn.agent)
+            case ev.ToolStarted() if event.capability == COMPUTER:
+                call = paths.as_tool_call(event.path)
+                seen = self._seen.get(call.turn) if call else None
+                self.by_path[event.path] = Screen(marks_of(event.input), seen)
+            case ev.CallStarted() if event.capability == COMPUTER:
+                self.by_path[event.path] = Screen(marks_of(event.input), self._latest.get(""))
+            case ev.CallFinished() if event.path in self.by_path and images_in(event.output):
+                viewer = paths.agent_of(event.path) if isinstance(event, ev.ToolFinished) else ""
+                url = images_in(event.output)[-1]["image_url"]["url"]
+                self.by_path[event.path].after = self._latest[viewer] = url
+
+    def within(self, outer: str) -> list[JsonObject]:
+        """List the computer calls at or beneath a path."""
+        return [
+            {"path": path, "aimed": bool(screen.target), "taken": bool(screen.after)}
+            for path, screen in self.by_path.items()
+            if path == outer or paths.is_beneath(path, outer)
+        ]
+
+
+class RunDetails:
+    """What the inspector shows of a run when a node is selected."""
+
+    tree: CallTree
+
+    def __init__(self) -> None:
+        self.seq = 0
+        self.screens = Screens()
+        self._transcripts = Transcripts()
+        self._logs = defaultdict[str, deque[ev.Event]](partial(deque, maxlen=LOG_LINES))
+
+    def apply(self, event: ev.Event) -> None:
+        """Take the run's next journalled event."""
+        if isinstance(event, ev.RunStarted):
+            self.tree = CallTree(event)
+        for view in (self.tree, self._transcripts, self.screens):
+            view.apply(event)
+        if isinstance(event, _LOGGED):
+            self._logs[event.path].append(event)
+        self.seq = event.seq or 0
+
+    def node(self, path: str) -> NodeReport:
+        """Return the node at `path`. Raises `NotFoundError` if there is none."""
+        if path not in self.tree.nodes:
+            raise NotFoundError(f"this run has nothing at '{path:.200}'")
+        return self.tree.view(path)
+
+    def describe(self, path: str) -> JsonObject:
+        """Return a node with its description, its log and its computer calls."""
+        node = self.node(path)
+        return {
+            **node.to_dict(),
+            "description": self.tree.spec_of(node.capability or "").get("description"),
+            "log": [event.to_dict() for event in self._logs.get(path, ())],
+            "has_conversation": self._transcript_of(node) is not None,
+            "screens": self.screens.within(path),
+        }
+
+    def conversation(self, path: str) -> JsonObject:
+        """Return an agent call's conversation. For one of its turns, stop at the turn's reply."""
+        if not (transcript := self._transcript_of(self.node(path))):
+            raise NotFoundError(f"no model was asked at '{path:.200}'")
+        turns, agent = transcript.turns.values(), transcript.path
+        entries = [
+            _entry(key, source, transcript.entries[key])
+            for turn in turns
+            for key, source in turn.sources.items()
+        ]
+        if not any(turn.messages for turn in turns):  # an end user sees no request
+            asked = {"role": "user", "content": user_message(self.node(agent).input or {})}
+            entries.insert(0, _entry("input", paths.Turn(agent, 0).path, asked))
+        if own := [index for index, entry in enumerate(entries) if entry["path"] == path]:
+            entries = entries[: own[-1] + 1]
+        return {"system": transcript.system, "tools": transcript.tools, "entries": entries}
+
+    def _transcript_of(self, node: NodeReport) -> Transcript | None:
+        turn = paths.as_turn(node.path) if node.kind == "model" else None
+        transcript = self._transcripts.by_path.get(turn.agent if turn else node.path)
+        return transcript if transcript and transcript.turns else None
+
+
+def _entry(key: str, path: str, message: JsonObject) -> JsonObject:
+    """Only count a tool's images. A long task has hundreds, so the page fetches those it shows."""
+    images = images_in(message.get("content")) if paths.as_tool_call(path) else []
+    shown = {**message, "content": text_in(message["content"])} if images else message
+    return {"key": key, "path": path, "message": shown, "pictures": len(images)}
+
+
+class RunDetailsCache:
+    """Caches the details of the last runs viewed, so that a click reads only the new events."""
+
+    def __init__(self) -> None:
+        self.kept: dict[tuple[str, float, bool], tuple[RunDetails, asyncio.Lock]] = {}
+
+    async def details(self, caller: Access, run_id: str) -> RunDetails:
+        """Return a run's current details as this caller may see them. Raises `NotFoundError`."""
+        info = await caller.runtime.info(run_id, owner=caller.scope)
+        # A deleted run's id can be used again, and an end user sees less than an operator.
+        key = run_id, info.created_at, caller.is_operator
+        entry = self.kept.pop(key) if key in self.kept else (RunDetails(), asyncio.Lock())
+        details, lock = self.kept[key] = entry
+        if len(self.kept) > MAX_RUNS:
+            del self.kept[next(iter(self.kept))]
+        async with lock:
+            if details.seq < info.last_seq:
+                run = await caller.runtime.attach(run_id, owner=caller.scope)
+                async with aclosing(run.events(details.seq)) as events:
+                    async for event in events:
+                        if event.seq is None:
+                            continue
+                        details.apply(caller.view.event(event))
+                        if event.seq >= info.last_seq:
+                            break
+                        if event.seq % _YIELD_EVERY == 0:
+                            await asyncio.sleep(0)
+        return details

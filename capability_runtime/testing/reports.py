@@ -1,0 +1,138 @@
+"""Reports on offline tests: JUnit XML, and the steps, cases and tools that no test reached."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+
+from capability_runtime.config import FilePath
+from capability_runtime.errors import Problem, StoreError
+from capability_runtime.journal import CallStarted, Event, StepFinished, StepStarted, ToolStarted
+from capability_runtime.registry.capability import Capability
+from capability_runtime.registry.registry import in_order
+from capability_runtime.specs import paths
+from capability_runtime.specs.capabilities import AgentSpec, WorkflowSpec
+from capability_runtime.specs.steps import ConditionalStep, walk
+from capability_runtime.specs.values import Location, short_repr
+from capability_runtime.testing.offline import OfflineTest, Verdict, load_registry
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def write_junit(outcomes: Sequence[tuple[OfflineTest, Verdict]], path: FilePath) -> None:
+    """Write tests and their verdicts to a JUnit XML file. Raises `StoreError` if it cannot."""
+    verdicts = [verdict for _, verdict in outcomes]
+    errors = sum(bool(verdict.error) for verdict in verdicts)
+    counts = {
+        "tests": str(len(verdicts)),
+        "failures": str(sum(not verdict.passed for verdict in verdicts) - errors),
+        "errors": str(errors),
+        "time": f"{sum(verdict.seconds for verdict in verdicts):.3f}",
+    }
+    root = Element("testsuites", counts)
+    suite = SubElement(root, "testsuite", counts, name="caprt")
+    for test, verdict in outcomes:
+        file = _xml_safe(test.path.as_posix())
+        place = {
+            "classname": file,
+            "name": _xml_safe(test.name),
+            "file": file,
+            "line": str(test.line),
+        }
+        case = SubElement(suite, "testcase", place, time=f"{verdict.seconds:.3f}")
+        if not verdict.passed:
+            text = _xml_safe(str(verdict))
+            SubElement(
+                case, "error" if verdict.error else "failure", message=text.split("\n")[0]
+            ).text = text
+    indent(root)
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _xml_safe(text: str) -> str:
+    return _NOT_XML.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+_Mark = tuple[str, str, str]
+"""A capability's id, what kind of thing was reached in it, and that thing's name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """The `total` number of steps, switch cases and tools, and those that the tests `missed`."""
+
+    total: int
+    missed: list[Problem]
+
+
+def coverage_of(
+    outcomes: Iterable[tuple[OfflineTest, Verdict]], specs: Sequence[object] = ()
+) -> Coverage:
+    """Return how much of their manifests some tests have reached.
+
+    `specs` are the ones that were given to `collect`. A test that could not run reaches nothing.
+    """
+    reached: dict[tuple[Path, ...], set[_Mark]] = {}
+    for test, verdict in outcomes:
+        if verdict.events:
+            manifests = tuple(Path(os.path.relpath(path.resolve())) for path in test.manifests)
+            reached.setdefault(manifests, set()).update(_marks(verdict.events))
+    # By position, since one file may be included by several manifests.
+    parts: dict[Problem, bool] = {}
+    for manifests, marks in reached.items():
+        for capability in load_registry(manifests, specs).entries.capabilities.values():
+            for at, label, evidence in _parts(capability):
+                part = capability.origin.problem(f"no test reached {label}", at)
+                parts[part] = parts.get(part) or any(
+                    (capability.id, *mark) in marks for mark in evidence
+                )
+    return Coverage(len(parts), in_order(part for part, is_hit in parts.items() if not is_hit))
+
+
+def _marks(events: Sequence[Event]) -> Iterator[_Mark]:
+    callees: dict[str, str] = {}
+    skipped = {e.path for e in events if isinstance(e, StepFinished) and e.status == "skipped"}
+    for event in events:
+        if not isinstance(event, CallStarted | StepStarted | StepFinished):
+            continue
+        caller = next(
+            (callees[path] for path in paths.lineage(paths.parent(event.path)) if path in callees),
+            "",
+        )
+        if isinstance(event, CallStarted):
+            callees[event.path] = event.capability
+        if isinstance(event, ToolStarted) and event.hash:
+            yield caller, "tool", event.capability
+            yield caller, "tool", f"{event.capability.partition('.')[0]}.*"
+        elif isinstance(event, StepStarted):
+            yield caller, "met" if event.path in skipped else "ran", event.id
+        elif isinstance(event, StepFinished) and "empty_case" in (event.metadata or ()):
+            yield (
+                caller,
+                "empty",
+                f"{event.path.rpartition('/')[2]} {(event.metadata or {})['empty_case']}",
+            )
+
+
+def _parts(capability: Capability) -> Iterator[tuple[Location, str, list[tuple[str, str]]]]:
+    """Yield each part's location and label, and the marks that would show it was reached."""
+    spec = capability.spec
+    if isinstance(spec, AgentSpec):
+        for n, tool in enumerate(spec.tools):
+            yield ("tools", n), f"the tool '{tool}' of '{spec.id}'", [("tool", tool)]
+    for at, step in walk(spec.steps, ("steps",)) if isinstance(spec, WorkflowSpec) else ():
+        yield at, f"step '{step.id}'", [("ran", step.id)]
+        if isinstance(step, ConditionalStep):
+            for n, (place, block) in enumerate(step.blocks()):
+                name = (
+                    f"case {short_repr(step.cases[n][0])}" if n < len(step.cases) else "the default"
+                )
+                evidence = [(how, inner.id) for inner in block for how in ("ran", "met")]
+                evidence.append(("empty", f"{step.id} {n}"))
+                yield (*at, *place[:2]), f"{name} of '{step.id}'", evidence

@@ -1,0 +1,106 @@
+"""What the page is served from, with no browser."""
+
+import httpx2
+
+from capability_runtime import AgentSpec
+from capability_runtime.server.inspector import details as cache
+from capability_runtime.server.inspector.details import RunDetails
+from capability_runtime.testing import ScriptedBackend, tool_call
+from tests.helpers import World, answer, runtime_with, workflow
+from tests.server.inspector.support import Screen, red_points
+from tests.server.support import served
+
+
+async def ask(server, route, run="r", **params):
+    return await server.http.get(f"/v1/inspector/runs/{run}/{route}", params=params)
+
+
+async def test_the_page_needs_no_token_and_can_be_neither_framed_nor_scripted():
+    async with served(runtime_with()) as server, httpx2.AsyncClient(trust_env=False) as http:
+        page, script = await http.get(server.url), await http.get(f"{server.url}/static/app.js")
+        known = {"if-none-match": script.headers["etag"]}
+        again = await http.get(f"{server.url}/static/app.js", headers=known)
+        source = await http.get(f"{server.url}/static/%2e%2e/files.py")
+        data = await http.get(f"{server.url}/v1/inspector/runs/r/outline")
+    policy = page.headers["content-security-policy"]
+    assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
+    assert "unsafe" not in policy
+    assert script.headers["content-type"].startswith("text/javascript")
+    assert [it.status_code for it in (page, again, source, data)] == [200, 304, 404, 401]
+
+
+async def test_another_owners_run_is_not_found_even_once_it_has_been_read():
+    runtime = runtime_with(AgentSpec(id="main"), backend=ScriptedBackend("Hello."))
+    async with served(runtime) as server:
+        await runtime.run("main", "Hi", run_id="r", owner="ada")
+        for route in ("outline", "node", "conversation"):
+            assert (await ask(server, route, path="main", owner="ada")).status_code == 200
+        for route in ("outline", "node", "conversation", "picture", "aim"):
+            refusal = await ask(server, route, path="main", owner="bob")
+            assert (refusal.status_code, refusal.json()["error"]) == (404, "there is no run 'r'")
+
+
+async def test_what_a_run_does_not_have_is_not_found():
+    async with served(runtime := runtime_with("- {id: a, value: 1}")) as server:
+        await runtime.run("main", run_id="r")
+        assert (await ask(server, "node", path="main/b")).status_code == 404
+        for route in ("conversation", "picture", "aim"):
+            assert (await ask(server, route, path="main/a")).status_code == 404
+
+
+async def test_each_event_is_folded_once_however_often_a_run_is_looked_at(monkeypatch):
+    folded, apply = [], RunDetails.apply
+    monkeypatch.setattr(RunDetails, "apply", lambda it, e: (folded.append(e.seq), apply(it, e)))
+    async with served(runtime := World().runtime("- {id: a, call: gated}")) as server:
+        parked = await runtime.run("main", run_id="r")
+        for _ in range(2):
+            assert (await ask(server, "node", path="main/a")).json()["status"] == "pending"
+        await answer(runtime, parked, True)
+        assert (await ask(server, "node", path="main/a")).json()["status"] == "success"
+        assert len((await ask(server, "outline")).json()["pauses"]) == 1
+        assert folded == list(range(1, (await runtime.info("r")).last_seq + 1))
+
+
+async def test_only_a_few_runs_are_kept_and_a_namesake_is_not_taken_for_a_deleted_run():
+    async with served(runtime := runtime_with('- {id: a, value: "${{ input.n }}"}')) as server:
+        for n in range(cache.MAX_RUNS + 2):
+            await runtime.run("main", {"n": n}, run_id="r")
+            assert (await ask(server, "node", path="main")).json()["output"] == n
+            await runtime.delete("r")
+    assert len(server.app.state.run_details.kept) == cache.MAX_RUNS
+
+
+async def test_the_outline_is_of_the_pinned_specs_and_has_only_direct_needs():
+    steps = """
+    - {id: a, value: 1}
+    - {id: b, value: "${{ steps.a }}"}
+    - {id: c, value: "${{ steps.a + steps.b }}"}
+    - {id: d, parallel: {x/y: [{id: e, value: 2}]}}
+    """
+    async with served(runtime := runtime_with(workflow(steps, engine="dataflow"))) as server:
+        result = await runtime.run("main", run_id="r")
+        runtime.register(workflow("- {id: other, value: 1}"), override=True)
+        drawn = (await ask(server, "outline")).json()["capabilities"]["main"]["steps"]
+    assert {it["id"]: it["needs"] for it in drawn} == {"a": [], "b": ["a"], "c": ["b"], "d": []}
+    assert result.node_report.find(f"main/d{drawn[3]['blocks'][0]['suffix']}/e")
+
+
+async def test_a_crosshair_is_on_the_screenshot_that_the_model_had_seen():
+    def click(x):
+        return tool_call("computer", actions=[{"type": "click", "x": x, "y": 40}])
+
+    model = ScriptedBackend(tool_call("computer", actions=[]), [click(30), click(90)], "Done.")
+    agent = AgentSpec(id="main", tools=["builtin.computer"])
+    async with served(runtime := runtime_with(agent, backend=model, computer=Screen())) as server:
+        await runtime.run("main", "Click twice.", run_id="r")
+        screens = (await ask(server, "node", path="main")).json()["screens"]
+        aim = (await ask(server, "aim", path=screens[2]["path"])).json()["url"]
+        first = (await ask(server, "picture", path=screens[0]["path"])).json()["url"]
+        whole = (await ask(server, "conversation", path="main")).json()["entries"]
+        turn = (await ask(server, "conversation", path="main/turn[1]")).json()["entries"]
+        (details, _), *_ = server.app.state.run_details.kept.values()
+    assert [it["aimed"] for it in screens] == [False, True, True]
+    assert (90, 40) in red_points(aim) and (30, 40) not in red_points(aim)
+    assert details.screens.by_path[screens[2]["path"]].target == first
+    assert sum(it["pictures"] for it in whole) == 3 and "base64" not in str(whole)
+    assert turn == whole[:4]

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.sessions.support import Place
-
-
-@pytest.fixture
-def place(tmp_path):
-    return Place(tmp_path.resolve())
