@@ -18,10 +18,10 @@ class ChatRequest:
     model: str | None = None
     settings: JsonObject = field(default_factory=dict)
     """The agent's `settings`, with `response_format` when the reply must fit a schema."""
-    path: str = ""
+    path: str = field(default="", compare=False)
     """Where in its run the request is made, such as `triage/sorted/turn[0]`."""
-    run_id: str = ""
-    owner: str | None = None
+    run_id: str = field(default="", compare=False)
+    owner: str | None = field(default=None, compare=False)
     deps: Any = field(default=None, repr=False, compare=False)
     """The run's `deps`."""
 

@@ -135,7 +135,7 @@ async def test_stored_events_are_copies_and_start_where_asked():
     run_id = (await runtime.run("main")).run_id
     (await runtime.events(run_id))[-1].output.append(2)
     assert [(it.seq, it.output) for it in await runtime.events(run_id, after=6)] == [(7, [1])]
-    with pytest.raises(ConfigError, match="`after` is a seq or 0"):
+    with pytest.raises(ConfigError, match="`after` an event's seq or 0"):
         await runtime.events(run_id, after=-1)
 
 
