@@ -30,7 +30,7 @@ class Workspace:
             journal = os.path.realpath(run.env.store.path)
             private += [journal + ending for ending in _JOURNAL_ENDINGS]
         real = (Path(os.path.realpath(path)) for path in private)
-        self._private = tuple(_folded(it) for it in real if not self.root.is_relative_to(it))
+        self._private = tuple(_folded(path) for path in real if not self.root.is_relative_to(path))
         # Files are shown line by line, so each line of a secret has to be a secret too.
         lines = (line for secret in run.secrets for line in secret.splitlines())
         self.secrets = [line for line in lines if len(line) >= 8 or line in run.secrets]

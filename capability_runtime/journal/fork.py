@@ -20,9 +20,7 @@ def inherited(events: Sequence[ev.Event], step: str) -> tuple[ev.RunForked, list
     Those are of all that lies before the step or beside it, and of what had ended when it began.
     """
     path = _find(events, step)
-    within = (
-        n for n, it in enumerate(events) if it.path == path or paths.is_beneath(it.path, path)
-    )
+    within = (n for n, e in enumerate(events) if e.path == path or paths.is_beneath(e.path, path))
     start = next(n for n in within if isinstance(events[n], _STARTS))
     order, whole, enclosing = _Order(events, path), RunState(events), set(paths.lineage(path))
     keep = [
@@ -131,7 +129,7 @@ class _Order:
         return None
 
     def _note(self, event: ev.Event, n: int) -> None:
-        """Notes when each path began, and when it last ended unless it has gone on since."""
+        """Note when each path began, and when it last ended unless it has gone on since."""
         walk, ended = self._walks[-1], n if isinstance(event, ev.Finished) else None
         for outer in paths.lineage(event.path):
             walk[outer] = walk.get(outer, (n,))[0], ended

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 
-from capability_runtime.journal.streaming import Streaming
+from capability_runtime.journal.streaming import DeltaBuffer
 from capability_runtime.protocol.events import Event, Live
 from capability_runtime.protocol.store import Feed, RunInfo, Store, broadcasting
 
@@ -67,15 +67,15 @@ class Reader:
                 return
 
     async def _opening(self, deltas: list[tuple[int, Live]]) -> list[tuple[int, Live]]:
-        """Of the deltas that the watcher may have heard, those of open turns are told anew."""
-        old = deque(it for it in deltas if it[0] <= self.after)
+        """Of the deltas that the watcher may have had, send again only those of open turns."""
+        old = deque(delta for delta in deltas if delta[0] <= self.after)
         if not old:
             return deltas
-        streaming, first, new = Streaming(), old[0][0], deltas[len(old) :]
+        streaming, first, new = DeltaBuffer(), old[0][0], deltas[len(old) :]
         for event in await self._store.read(self._run_id, first, self.after - first):
             while old and old[0][0] < (event.seq or 0):
                 streaming.add(*old.popleft())
             streaming.end(event)
         for delta in old:
             streaming.add(*delta)
-        return streaming.recap(self.after, self._run_id, time.time()) + new
+        return streaming.replay_since(self.after, self._run_id, time.time()) + new

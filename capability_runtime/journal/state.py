@@ -290,7 +290,7 @@ class RunState:
         del self.open_waits[event.id]
 
     def _forget(self, causes: Iterable[str], event: ev.Event) -> None:
-        """Drops what lay behind a failure. What a function did, or may have done, is never dropped.
+        """Drop what lay behind a failure. What a function did, or may have done, is never dropped.
 
         A cause is an effect's or a step's path, `PATH#KEY` for a decision, or `PATH#WHY:ID` for
         an answer.

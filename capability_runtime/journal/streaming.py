@@ -34,17 +34,17 @@ class Streaming:
                 self.turns[event.path] = _Turn(turn.since)
 
     def end(self, event: ev.Event) -> None:
-        """Takes any journalled event. Some make a turn's deltas void."""
+        """Drop the deltas that a journalled event makes obsolete."""
         if isinstance(event, ev.ModelFinished | ev.ModelStarted):
             self.turns.pop(event.path, None)
         elif isinstance(event, ev.RunResumed):
             self.turns.clear()
 
-    def recap(self, heard: int, run_id: str, ts: float) -> list[tuple[int, ev.Live]]:
-        """As few events as tell it all, in their places, to one who has heard up to that `seq`."""
+    def replay_since(self, heard: int, run_id: str, ts: float) -> list[tuple[int, ev.Live]]:
+        """Return the joined deltas, each with its `seq`, for a watcher that has read to `heard`."""
         found = []
         for path, turn in self.turns.items():
-            for event in _retold(path, turn, may_have_heard=turn.since <= heard):
+            for event in _joined_deltas(path, turn, may_have_heard=turn.since <= heard):
                 event.run_id, event.ts = run_id, ts
                 found.append((turn.since, event))
         return found
@@ -52,15 +52,15 @@ class Streaming:
     def to_dict(self) -> JsonObject:
         return {
             path: {
-                "text": "".join(it.text),
-                "reasoning": "".join(it.reasoning),
-                "output": it.output,
+                "text": "".join(turn.text),
+                "reasoning": "".join(turn.reasoning),
+                "output": turn.output,
             }
-            for path, it in self.turns.items()
+            for path, turn in self.turns.items()
         }
 
 
-def _retold(path: str, turn: _Turn, *, may_have_heard: bool) -> Iterator[ev.Live]:
+def _joined_deltas(path: str, turn: _Turn, *, may_have_heard: bool) -> Iterator[ev.Live]:
     if may_have_heard:
         yield ev.StreamRestarted(path)
     if turn.reasoning:

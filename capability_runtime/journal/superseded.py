@@ -9,11 +9,11 @@ from capability_runtime.specs.paths import as_turn, lineage, parent, tool_calls
 
 def superseded_paths(events: Sequence[ev.Event], state: RunState) -> set[str]:
     """The paths at and beneath which nothing counts any more."""
-    return {*_edited_away(events, state), *_talked_over(state)}
+    return {*_removed_steps(events, state), *_superseded_turns(state)}
 
 
-def _edited_away(events: Sequence[ev.Event], state: RunState) -> Iterator[str]:
-    """A revised run announces its steps, items and agents again. One that it did not, it lacks."""
+def _removed_steps(events: Sequence[ev.Event], state: RunState) -> Iterator[str]:
+    """A revised run journals its steps, items and agents again, so any other was removed."""
     current = {outer for _, path in (*state.ended, *state.open) for outer in lineage(path)}
     current |= {outer for wait in state.open_waits.values() for outer in lineage(wait.path)}
     for event in events[: state.revised_at]:
@@ -21,12 +21,12 @@ def _edited_away(events: Sequence[ev.Event], state: RunState) -> Iterator[str]:
         if not (is_composite or isinstance(event, ev.StepStarted | ev.ItemFinished)):
             continue
         # What lies in a function that did not run again was not announced either.
-        around = (it for it in lineage(parent(event.path)) if not as_turn(it))
-        if event.path not in current and not any(it in state.effects for it in around):
+        around = (at for at in lineage(parent(event.path)) if not as_turn(at))
+        if event.path not in current and not any(at in state.effects for at in around):
             yield event.path
 
 
-def _talked_over(state: RunState) -> Iterator[str]:
+def _superseded_turns(state: RunState) -> Iterator[str]:
     """Turns and tool calls that followed a reply which the model has since given anew."""
     turns = ((turn, effect) for path, effect in state.effects.items() if (turn := as_turn(path)))
     latest: dict[str, int] = {}

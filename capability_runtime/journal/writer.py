@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.state import RunState
-from capability_runtime.journal.streaming import Streaming
+from capability_runtime.journal.streaming import DeltaBuffer
 from capability_runtime.protocol.events import Decided, Event, Live
 from capability_runtime.protocol.store import Lease, Store, broadcasting
 from capability_runtime.specs.values import JsonValue
@@ -46,7 +46,7 @@ class Journal:
         self._writing: asyncio.Task[None] | None = None
         self._committing: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._watchers: list[_Watcher] = []
-        self._streaming = Streaming()
+        self._streaming = DeltaBuffer()
         self._elsewhere = broadcasting(store)
 
     def now(self) -> float:
@@ -76,7 +76,7 @@ class Journal:
         return bool(self._watchers or self._elsewhere)
 
     def publish(self, event: Live) -> None:
-        """Hands an event to the watchers only."""
+        """Hand an event to the watchers only."""
         event.run_id, event.ts, after = self.run_id, self.now(), len(self.events)
         self._streaming.add(after, event)
         if self._elsewhere:
@@ -90,14 +90,14 @@ class Journal:
             watcher.changed.set()
 
     async def acquire(self, lease_s: float) -> bool:
-        """Stores what has been added so far, as the run's new owner. False if another is."""
+        """Store what has been added so far, as the run's new owner. False if another is."""
         take = self._store.claim if self._stored else self._store.create
         self.lease = await take(self.events[self._stored :], lease_s)
         self._stored = len(self.events)
         return self.lease is not None
 
     async def commit(self) -> None:
-        """Returns once all that has been added is stored."""
+        """Return once all that has been added is stored."""
         if self._stored < len(self.events) and not self.error:
             stored = asyncio.get_running_loop().create_future()
             self._committing.append((len(self.events), stored))
@@ -110,7 +110,7 @@ class Journal:
             raise self.error
 
     async def release(self, last: Event) -> bool:
-        """Ends with `last` and gives up the lease, unless it would park a run that has mail."""
+        """End with `last` and give up the lease, unless it would park a run that has mail."""
         assert self.lease
         self._accepting = False
         await self.commit()
@@ -158,7 +158,7 @@ class Journal:
 
     async def watch(self, after: int) -> AsyncGenerator[Event]:
         """Stored events, with live ones in their places, until this journal is closed."""
-        me = _Watcher(deque(self._recap(after)))
+        me = _Watcher(deque(self._deltas_since(after)))
         self._watchers.append(me)
         try:
             while True:
@@ -168,7 +168,7 @@ class Journal:
                     after += 1
                     yield self.events[after - 1]
                 elif me.is_behind:
-                    me.deltas, me.is_behind = deque(self._recap(after)), False
+                    me.deltas, me.is_behind = deque(self._deltas_since(after)), False
                 elif self._closed:
                     return
                 else:
@@ -177,5 +177,5 @@ class Journal:
         finally:
             self._watchers.remove(me)
 
-    def _recap(self, heard: int) -> list[tuple[int, Live]]:
-        return self._streaming.recap(heard, self.run_id, self.now())
+    def _deltas_since(self, heard: int) -> list[tuple[int, Live]]:
+        return self._streaming.replay_since(heard, self.run_id, self.now())

@@ -28,7 +28,7 @@ class ChatRequest:
 
 @dataclass(frozen=True, slots=True)
 class ChatReply:
-    """One assistant message, and what it took."""
+    """One assistant `message`, with its `usage`, the `model` that wrote it and any `warnings`."""
 
     message: JsonObject
     usage: Usage = Usage(model_calls=1)
@@ -39,14 +39,16 @@ class ChatReply:
 
 
 class ChatListener(Protocol):
-    """Hears a reply as it streams in."""
+    """Receives a reply as it streams in."""
 
-    def text(self, delta: str) -> None: ...
+    def text(self, delta: str) -> None:
+        """Take the next piece of the reply."""
 
-    def reasoning(self, delta: str) -> None: ...
+    def reasoning(self, delta: str) -> None:
+        """Take the next piece of the model's reasoning."""
 
     def restart(self) -> None:
-        """What was heard so far is void, because the request is being sent again."""
+        """Discard the pieces so far, because the request is being sent again."""
 
 
 @runtime_checkable
@@ -54,7 +56,10 @@ class ChatBackend(Protocol):
     """Makes one attempt at a request. The runtime owns retries and fallbacks."""
 
     async def complete(self, request: ChatRequest, listener: ChatListener) -> ChatReply:
-        """Raises `ModelError` when there is no usable reply."""
+        """Send the request, and stream the reply to `listener`.
+
+        Raises `ModelError` when there is no usable reply.
+        """
 
 
 class ModelGateway(Protocol):

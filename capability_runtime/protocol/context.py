@@ -17,7 +17,7 @@ class ExecutionGuards(Protocol):
         """Iterations so far, over the whole run."""
 
     def tick(self) -> None:
-        """Counts one iteration. Past the limit it ends the run and raises `LoopBreakerError`."""
+        """Count one iteration. Past the limit it ends the run and raises `LoopBreakerError`."""
 
     async def run_loop(
         self,
@@ -29,7 +29,7 @@ class ExecutionGuards(Protocol):
         max_failures: int | None = None,
         concurrency: int = 1,
     ) -> CapabilityResult:
-        """Calls `execute_fn(item, index)` for each item, as a `for_each` step does."""
+        """Call `execute_fn(item, index)` for each item, as a `for_each` step does."""
 
 
 @runtime_checkable
@@ -37,7 +37,8 @@ class ExecutionContext(Protocol):
     """A function receives this through a parameter annotated with it."""
 
     @property
-    def run_id(self) -> str: ...
+    def run_id(self) -> str:
+        """The id of the run."""
 
     @property
     def path(self) -> str:
@@ -48,27 +49,29 @@ class ExecutionContext(Protocol):
         """How many calls enclose this one. The run's first capability is at 0."""
 
     @property
-    def owner(self) -> str | None: ...
+    def owner(self) -> str | None:
+        """The user or tenant that the run belongs to."""
 
     @property
     def idempotency_key(self) -> str:
-        """The same for every retry and resume of this call, and for no other call."""
+        """A key that is the same for every retry and resume of this call, and for no other call."""
 
     @property
     def deps(self) -> Any:
         """The host's own object. It is never journalled."""
 
     @property
-    def guards(self) -> ExecutionGuards: ...
+    def guards(self) -> ExecutionGuards:
+        """The run's loop breaker, for loops of your own."""
 
     def child(self, key: str | int) -> "ExecutionContext":
-        """A position beneath this one: `path/key`, or `path[key]` for a number."""
+        """Return the context beneath this one: `path/key`, or `path[key]` for a number."""
 
     def emit(self, name: str, data: JsonValue = None) -> None:
-        """Journals a `custom` event. A sync function may call it from its thread."""
+        """Journal a `custom` event. A sync function may call it from its thread."""
 
     async def call(self, id: str, input: JsonValue = None, key: str | None = None) -> JsonValue:
-        """Calls a capability, and returns its output or raises `CallFailedError`.
+        """Call a capability, and return its output or raise `CallFailedError`.
 
         Its path comes from `key`, or else from the callee, the input and how often both have
         been seen. If the callee must wait, an idempotent caller is unwound and later runs again

@@ -27,12 +27,12 @@ class RuntimeServices(Protocol):
     async def invoke(
         self, id: str, input: JsonValue, context: ExecutionContext
     ) -> CapabilityResult:
-        """Calls a capability at `context.path`. Make that with `context.child(key)`."""
+        """Call a capability at `context.path`. Make that with `context.child(key)`."""
 
     async def run_step(
         self, step: AnyStep, context: ExecutionContext, run_block: BlockRunner | None = None
     ) -> CapabilityResult:
-        """Runs a step of the block that `context` belongs to, and lets later steps refer to it.
+        """Run a step of the block that `context` belongs to, and let later steps refer to it.
 
         A step that is skipped, or fails under `on_error: continue`, gives a success. Blocks
         inside the step are run by `run_block`, or in written order.
@@ -44,14 +44,14 @@ class RuntimeServices(Protocol):
         run: Callable[[str], Awaitable[CapabilityResult]],
         context: ExecutionContext,
     ) -> CapabilityResult:
-        """Runs each key of `needs` as soon as the keys that it needs have succeeded.
+        """Run each key of `needs` as soon as the keys that it needs have succeeded.
 
         The output maps keys to outputs. A failure cancels the keys after it, and the failure
         that is returned is that of the earliest key, however they were scheduled.
         """
 
     def conclude(self, spec: WorkflowSpec, context: ExecutionContext) -> CapabilityResult:
-        """The result of a workflow whose steps went through `run_step`."""
+        """Return the result of a workflow whose steps went through `run_step`."""
 
     async def wait(
         self,
@@ -61,15 +61,15 @@ class RuntimeServices(Protocol):
         answer: JsonValue = "string",
         expires_s: float | None = None,
     ) -> CapabilityResult:
-        """Asks a person. The result is `pending` until its output is their answer."""
+        """Ask a person. The result is `pending` until its output is their answer."""
 
     async def decide(
         self, key: str, choose: Callable[[], JsonValue], context: ExecutionContext
     ) -> JsonValue:
-        """Calls `choose` once in the life of the run. A resumed run gets the same value."""
+        """Call `choose` once in the life of the run. A resumed run gets the same value."""
 
     def emit(self, name: str, data: JsonValue, context: ExecutionContext) -> None:
-        """Journals a `custom` event, once however often the run is resumed."""
+        """Journal a `custom` event, once however often the run is resumed."""
 
 
 @runtime_checkable
@@ -83,12 +83,13 @@ class WorkflowEngine(Protocol):
         input: JsonObject,
         context: ExecutionContext,
         services: RuntimeServices,
-    ) -> CapabilityResult: ...
+    ) -> CapabilityResult:
+        """Run the workflow through `services`. Return its output, its failure or its waits."""
 
 
 @runtime_checkable
 class StreamingEngine(Protocol):
-    """An engine that also has this method is driven through it."""
+    """An engine that also has this method is run through it."""
 
     def execute_stream(
         self,
@@ -98,4 +99,4 @@ class StreamingEngine(Protocol):
         context: ExecutionContext,
         services: RuntimeServices,
     ) -> AsyncIterator[Custom | JsonObject | CapabilityResult]:
-        """Yields events of its own, which are published as `custom`, and then the result."""
+        """Yield events of its own, which are published as `custom`, and then the result."""

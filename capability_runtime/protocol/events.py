@@ -44,10 +44,11 @@ class Event(_Stamp):
         return {name: clone(getattr(self, name)) for name, _ in data_fields(self.type)}
 
     def copy(self) -> Self:
-        """One that shares nothing with the run, for a host's code."""
+        """Return a copy that shares nothing with the run, for a host's code."""
         return replace(self, **self.data)
 
     def to_dict(self) -> JsonObject:
+        """Return the event as the JSON object that streams and exports carry."""
         head = {"v": self.v, "run_id": self.run_id, "seq": self.seq, "ts": self.ts}
         return {**head, "type": self.type, "path": self.path, "data": self.data}
 
@@ -64,6 +65,8 @@ class Finished(Event):
 
 
 class RunStarted(Event):
+    """A run begins, with its capability's id, its input and its owner."""
+
     type = "run.started"
     level = "lite"
     capability: str
@@ -72,7 +75,7 @@ class RunStarted(Event):
 
 
 class RunPinned(Event):
-    """What the run runs on. A later one adds to, or replaces, what an earlier one holds."""
+    """The run's specs and settings. A later event adds to or replaces those of an earlier one."""
 
     type = "run.pinned"
     specs: JsonObject
@@ -110,6 +113,8 @@ class RunForked(Event):
 
 
 class RunWaiting(Event):
+    """The run parks on the waits with these ids. `due_at` is the earliest of their times."""
+
     type = "run.waiting"
     level = "lite"
     waits: list[str]
@@ -125,6 +130,8 @@ class RunSuspended(Event):
 
 
 class RunResumed(Event):
+    """A process goes on with the run. `forget` lists the causes of failure to try again."""
+
     type = "run.resumed"
     level = "lite"
     after: str
@@ -135,6 +142,8 @@ class RunResumed(Event):
 
 
 class RunFinished(Finished):
+    """The run has succeeded, failed or been cancelled."""
+
     type = "run.finished"
     level = "lite"
     warnings: int = 0
@@ -142,6 +151,8 @@ class RunFinished(Finished):
 
 
 class StepStarted(Event):
+    """A workflow's step begins. Its `kind` is the key that makes it, such as `for_each`."""
+
     type = "step.started"
     level = "lite"
     id: str
@@ -149,6 +160,8 @@ class StepStarted(Event):
 
 
 class StepRetrying(Event):
+    """A step has failed with `error`, and `attempt` will repeat the causes in `forget`."""
+
     type = "step.retrying"
     attempt: int
     error: str | None
@@ -159,6 +172,8 @@ class StepRetrying(Event):
 
 
 class StepFinished(Finished):
+    """A workflow's step has ended or was skipped."""
+
     type = "step.finished"
     level = "lite"
     tolerated: bool = False
@@ -166,6 +181,8 @@ class StepFinished(Finished):
 
 
 class LoopStarted(Event):
+    """A loop begins, with `total` items or at most that many rounds."""
+
     type = "loop.started"
     total: int
     marks: list[str] | None = None
@@ -206,6 +223,8 @@ class CallStarted(Event):
 
 
 class CallFinished(Finished):
+    """A call has ended. One that raised has the `traceback`."""
+
     type = "call.finished"
     traceback: str | None = None
 
@@ -219,6 +238,8 @@ class ToolStarted(CallStarted):
 
 
 class ToolFinished(CallFinished):
+    """An agent's tool call has ended. `call_id` is the model's id for it."""
+
     type = "tool.finished"
     level = "ui"
     capability: str = ""
@@ -226,7 +247,7 @@ class ToolFinished(CallFinished):
 
 
 class ModelStarted(Event):
-    """A request, by reference: only what the agent's earlier events do not already hold."""
+    """A model is asked. The fields hold only what the agent's earlier requests did not."""
 
     type = "model.started"
     level = "ui"
@@ -243,7 +264,7 @@ class ModelStarted(Event):
 
 
 class ModelFinished(Finished):
-    """Its `output` is the assistant's message."""
+    """A model has replied or failed. The `output` is the assistant's message."""
 
     type = "model.finished"
     level = "ui"
@@ -261,6 +282,7 @@ class ArtifactAdded(Event):
     chars: int
 
     def to_artifact(self) -> JsonObject:
+        """Return its entry in a result's `artifacts`."""
         return {"id": self.id, "path": self.path, "chars": self.chars}
 
 
@@ -273,6 +295,8 @@ class Decided(Event):
 
 
 class WaitOpened(Event):
+    """The run needs an answer or a timer. `Wait` describes the fields."""
+
     type = "wait.opened"
     level = "lite"
     id: str
@@ -300,6 +324,7 @@ class WaitOpened(Event):
         return self.due_at is not None and self.due_at <= time.time()
 
     def to_wait(self) -> Wait:
+        """Return the wait as results list it."""
         return Wait(
             id=self.id,
             kind=self.kind,
@@ -316,6 +341,8 @@ class WaitOpened(Event):
 
 
 class WaitAnswered(Event):
+    """A wait has been answered with `value` by `by`, or its time has come."""
+
     type = "wait.answered"
     level = "lite"
     id: str
@@ -372,17 +399,21 @@ class Custom(Event):
 
 
 class Live(Event):
-    """Goes to watchers only. It is not journalled, and its `seq` is `None`."""
+    """An event for watchers only. It is not journalled, and its `seq` is `None`."""
 
     level = "ui"
 
 
 class TextDelta(Live):
+    """The next piece of a model's reply."""
+
     type = "text.delta"
     text: str
 
 
 class ReasoningDelta(Live):
+    """The next piece of a model's reasoning."""
+
     type = "reasoning.delta"
     text: str
 

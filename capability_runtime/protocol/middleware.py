@@ -12,7 +12,7 @@ from capability_runtime.specs.values import JsonObject
 
 @dataclass(frozen=True, slots=True)
 class FunctionCall:
-    """One call of a function, as a middleware's `call` method gets it."""
+    """One call of a function, with its `path` and its run's `run_id`, `owner` and `deps`."""
 
     id: str
     """The id of the function."""

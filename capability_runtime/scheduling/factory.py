@@ -141,8 +141,8 @@ class RunFactory:
         if state.crashes_alone < MAX_CRASHES_ALONE:
             return Launch(journal, pinned, published_seq)
         message = (
-            f"its process died {state.crashes} times in a row with no progress between; "
-            "mend what kills it, then resume the run"
+            f"its process died {state.crashes} times in a row without progress; "
+            "fix what kills it, then resume the run"
         )
         return Launch(journal, pinned, published_seq, RunError(message))
 

@@ -130,7 +130,7 @@ class RemoteDispatcher:
 
     async def _connect(self, deps: Any = None) -> None:
         if deps is not None:
-            raise ConfigError("`deps` cannot cross to a worker; give the workers a deps_factory")
+            raise ConfigError("`deps` cannot be sent to a worker; give the workers a deps_factory")
         await self._scheduler.connect()
 
     async def _schedule(self, run_id: str, queue: str | None = None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from capability_runtime.errors import ConfigError
 from capability_runtime.journal.state import RunState
-from capability_runtime.journal.streaming import Streaming
+from capability_runtime.journal.streaming import DeltaBuffer
 from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol import events as ev
 from capability_runtime.specs.results import (
@@ -31,7 +31,7 @@ class Snapshot:
         self.seq = 0
         self.status: CapabilityStatus = RUNNING
         self._started_tree: CallTree | None = None
-        self._streaming = Streaming()
+        self._streaming = DeltaBuffer()
         self._events: list[ev.Event] = []
         for event in events:
             self.apply(event)
