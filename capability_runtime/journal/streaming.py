@@ -16,7 +16,7 @@ class _Turn:
     output: JsonObject | None = None
 
 
-class Streaming:
+class DeltaBuffer:
     def __init__(self) -> None:
         self.turns: dict[str, _Turn] = {}
 
