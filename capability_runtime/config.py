@@ -5,10 +5,19 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from inspect import iscoroutinefunction
-from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args, runtime_checkable
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    Protocol,
+    TypeAlias,
+    runtime_checkable,
+)
+
+from pydantic import NonNegativeFloat, PositiveFloat, ValidateAs
 
 from capability_runtime.errors import ConfigError, suggest
 from capability_runtime.protocol.chat import ChatBackend, ChatRequest
@@ -16,13 +25,17 @@ from capability_runtime.protocol.computer import Computer
 from capability_runtime.protocol.engine import WorkflowEngine
 from capability_runtime.protocol.scheduler import Scheduler
 from capability_runtime.protocol.store import Store
+from capability_runtime.specs.base import check_fields, explained
 from capability_runtime.specs.limits import MIB, Limits
 from capability_runtime.specs.models import Budget
 from capability_runtime.specs.results import Wait
 from capability_runtime.specs.skills import Skill, SkillsConfig
 
 if TYPE_CHECKING:
+    from openai import AsyncOpenAI
     from opentelemetry.trace import TracerProvider
+else:
+    TracerProvider = Any  # for pydantic, as OpenTelemetry is optional
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,26 +52,18 @@ class Tracing:
             raise ConfigError("tracing's `content` must be True or False")
 
 
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
-
 Mode: TypeAlias = Literal["sdk_native", "bridge", "mock"]
 Strictness: TypeAlias = Literal["error", "warn", "off"]
 Provider: TypeAlias = Callable[[Wait], object]
 FilePath: TypeAlias = str | PathLike[str]
+_Guard: TypeAlias = Annotated[int, ValidateAs(NonNegativeFloat, float)]  # 1e6 and inf work too
 
 _GUARDS = ("max_depth", "max_total_loop_iterations")
 _UNITS = {"": 1, "kib": 1024, "mib": MIB, "gib": 1024 * MIB}
 _SHAPING = ("tool_result_chars", "screenshots")
-_CHOICES = {"mode": Mode, "preflight_mode": Strictness, "output_validation_mode": Strictness}
-_CALLBACKS = ["mock_handler", "deps_factory", "output_validator", "approval_provider", "human_io"]
-_CALLBACKS += ["cancel_checker", "on_event"]
-_CLASSES: dict[str, tuple[type, str]] = {
-    "skills_config": (SkillsConfig, "a SkillsConfig"),
-    "tracing": (Tracing, "a Tracing"),
-    "scheduler": (Scheduler, "a Scheduler, such as temporal.TemporalScheduler(address)"),
-    "workflow_engine": (WorkflowEngine, "an object with an async `execute` method"),
-}
+# These take many forms, and are left to the code that uses them.
+_UNCHECKED = {"backend", "dry_run", "stubs", "replay", "custom_tools", "store", "budget"}
+_UNCHECKED |= {"state_dir", "workspace_root", "env_vars", "trajectory_dir", "computer"}
 
 
 @runtime_checkable
@@ -99,9 +104,13 @@ class RuntimeConfig:
     """Functions to register when the runtime is made."""
     deps_factory: Callable[[str | None, str], Any] | None = None
     """Makes a run's `deps` from `(owner, run_id)`, so that they exist again after a restart."""
-    workflow_engine: WorkflowEngine | None = None
+    workflow_engine: Annotated[
+        WorkflowEngine | None, explained("an object with `async execute`")
+    ] = None
     """Runs each workflow that names no `engine`. By default, steps run in written order."""
-    scheduler: Scheduler | None = None
+    scheduler: Annotated[Scheduler | None, explained("a Scheduler, such as TemporalScheduler")] = (
+        None
+    )
     """Sends runs to workers. By default they execute in this process."""
     middleware: Sequence[object] = ()
     """Objects that wrap function calls with `async call(call, next)`, and model calls with `async
@@ -121,9 +130,9 @@ class RuntimeConfig:
     env_vars: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Extra environment variables for commands and tools."""
 
-    max_depth: int = 10
+    max_depth: _Guard = 10
     """How deeply calls may nest. The first capability is at depth 0."""
-    max_total_loop_iterations: int = 50_000
+    max_total_loop_iterations: _Guard = 50_000
     """The most iterations of all loops in one run. A resumed or retried iteration counts once."""
     budget: Budget | Mapping[str, float] | None = None
     """The most `tokens`, `cost`, `model_calls` and `seconds` that each run may use."""
@@ -153,16 +162,16 @@ class RuntimeConfig:
     """A folder in which each run's trajectory is written."""
     skills_config: SkillsConfig | None = None
     """Where skills are found, and how new ones are learned."""
-    in_memory_skills: Sequence[Skill] = ()
+    in_memory_skills: Annotated[Sequence[Skill], explained("a list of Skill objects")] = ()
     """Skills that are defined in Python rather than in files."""
     computer: Computer | None = None
     """The screen that `builtin.computer` operates."""
 
-    grace_s: float = 1.0
+    grace_s: NonNegativeFloat = 1.0
     """How many seconds an interrupted function has to finish."""
-    lease_s: float = 30.0
+    lease_s: PositiveFloat = 30.0
     """How many seconds a stuck process keeps its runs before another may take them over."""
-    park_after_s: float = 60.0
+    park_after_s: NonNegativeFloat = 60.0
     """A timer of more seconds than this parks its run instead of waiting in the process."""
 
     def __post_init__(self) -> None:
@@ -173,7 +182,8 @@ class RuntimeConfig:
         if self.output_validation_mode is None:
             strictness = "error" if self.output_validator else "off"
             object.__setattr__(self, "output_validation_mode", strictness)
-        for message in chain(self._wrong_values(), self._conflicts()):
+        check_fields(self, skip=_UNCHECKED)
+        for message in self._problems():
             raise ConfigError(message)
 
     @property
@@ -193,35 +203,15 @@ class RuntimeConfig:
         own: dict[str, Any] = {name: bounds[name] for name in _GUARDS if guards and name in bounds}
         return replace(self, limits=limits, **own) if own or limits != self.limits else self
 
-    def _wrong_values(self) -> Iterator[str]:
-        value = vars(self)
-        for name, choices in _CHOICES.items():
-            if value[name] not in get_args(choices):
-                yield f"{name} must be one of {get_args(choices)}"
-        for name in (*_GUARDS, "grace_s", "lease_s", "park_after_s"):
-            if type(value[name]) not in (int, float) or value[name] < 0:
-                yield f"{name} must be a number, 0 or more"
-        if self.lease_s == 0:
-            yield "lease_s must be more than 0"
-        for name in _CALLBACKS:
-            if not (value[name] is None or callable(value[name])):
-                yield f"{name} must be a function"
-        for name, (kind, wanted) in _CLASSES.items():
-            if not (value[name] is None or isinstance(value[name], kind)):
-                yield f"{name} must be {wanted}"
-            if isinstance(value[name], type):
+    def _problems(self) -> Iterator[str]:
+        for name in ("scheduler", "workflow_engine"):  # a class passes for its protocol
+            if isinstance(getattr(self, name), type):
                 yield f"{name} must be an instance, not a class"
-        if not all(isinstance(skill, Skill) for skill in self.in_memory_skills):
-            yield "in_memory_skills must be a list of Skill objects"
-        if not isinstance(self.middleware, Sequence):
-            yield "middleware must be a list"
         for entry in self.middleware:
             if isinstance(entry, type):
                 yield f"middleware must be an instance, not a class; write {entry.__name__}()"
             if not any(iscoroutinefunction(getattr(entry, key, None)) for key in ("call", "model")):
                 yield f"middleware {type(entry).__name__} needs an async `call` or `model` method"
-
-    def _conflicts(self) -> Iterator[str]:
         if self.scheduler and not (self.store or self.state_dir):
             yield "a scheduler needs a `store` that its workers can reach too"
         if self.mode == "bridge" and not self.backend:

@@ -83,9 +83,8 @@ def json_error_hint(error: json.JSONDecodeError) -> str | None:
         return "remove the trailing comma"
     if "escape" in error.msg:
         return "a backslash, as in a Windows path, is written twice"
-    return next(
-        (remedy for start, remedy in _JSON_HINTS.items() if re.match(start, text[at:][:7])), None
-    )
+    hints = (hint for start, hint in _JSON_HINTS.items() if re.match(start, text[at : at + 7]))
+    return next(hints, None)
 
 
 def atomic_write(

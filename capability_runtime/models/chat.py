@@ -4,17 +4,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from capability_runtime.errors import ModelError
+from capability_runtime.models import parsing
 from capability_runtime.models.errors import ProviderError, error_from_response, filtered, refusal
 from capability_runtime.models.history import chat_history
-from capability_runtime.models.parsing import (
-    arguments_of,
-    json_object,
-    object_of,
-    objects_of,
-    text_of,
-    tool_names,
-    usage_of,
-)
+from capability_runtime.models.parsing import json_object, object_of, objects_of, text_of
 from capability_runtime.models.provider_metadata import REASONING_TEXT
 from capability_runtime.models.streaming import MessageAccumulator
 from capability_runtime.models.transport import HttpBackend, ResponseParser
@@ -23,6 +16,7 @@ from capability_runtime.specs.limits import MIB
 from capability_runtime.specs.results import Usage
 from capability_runtime.specs.values import JsonObject
 
+_NORMAL = ("", "stop", "tool_calls")
 _TRUNCATED = ("length", "max_tokens", "model_length")
 _ABORTED = ("error", "abort", "network_error", "insufficient_system_resource")
 _STANDARD = frozenset({"index", "id", "type", "function"})
@@ -52,7 +46,7 @@ class ChatParser:
         self.finished = False
         self.closed = False
         self._accumulator = MessageAccumulator(listener)
-        self._calls = CallAssembler(tool_names(request.tools))
+        self._calls = CallAssembler(parsing.tool_names(request.tools))
         self._details = _ReasoningDetails()
         self._extra: JsonObject = {}
         self._refusal: list[str] = []
@@ -77,14 +71,10 @@ class ChatParser:
             if reason := text_of(choice.get("finish_reason")).lower():
                 progress |= not self.finished
                 self.finished = True
-                if self._finish_reason in (
-                    "",
-                    "stop",
-                    "tool_calls",
-                ):  # a later "stop" hides no error
+                if self._finish_reason in _NORMAL:  # a later "stop" must hide no error
                     self._finish_reason = reason
         if usage := event.get("usage") or object_of(event.get("x_groq")).get("usage"):
-            self._usage = usage_of(usage, self._usage)
+            self._usage = parsing.usage_of(usage, self._usage)
         return progress
 
     def parse_body(self, body: JsonObject) -> None:
@@ -126,22 +116,21 @@ class ChatParser:
     def reply(self) -> ChatReply:
         if self._refusal:
             raise refusal("".join(self._refusal))
-        if "malformed_function_call" in self._finish_reason:
+        reason = self._finish_reason
+        if "malformed_function_call" in reason:
             raise ProviderError(
                 "the model wrote a tool call that the endpoint could not read", "bad_call"
             )
-        if self._finish_reason.startswith("content_filter"):
+        if reason.startswith("content_filter"):
             raise filtered()
-        if self._finish_reason in _ABORTED:
-            raise ModelError(
-                f"the endpoint broke the reply off ({self._finish_reason})", retryable=True
-            )
+        if reason in _ABORTED:
+            raise ModelError(f"the endpoint broke the reply off ({reason})", retryable=True)
         message = self._accumulator.message() | self._extra
         if details := self._details.blocks():
             message["reasoning_details"] = details
         if calls := self._calls.calls():
             message["tool_calls"] = calls
-        return ChatReply(message, self._usage, self._model, self._finish_reason in _TRUNCATED)
+        return ChatReply(message, self._usage, self._model, reason in _TRUNCATED)
 
 
 class _ReasoningDetails:
@@ -224,7 +213,7 @@ class CallAssembler:
         function = object_of(fragment.get("function"))
         index = fragment["index"] if type(fragment.get("index")) is int else None
         id, name = text_of(fragment.get("id")), text_of(function.get("name"))
-        arguments = arguments_of(function.get("arguments"))
+        arguments = parsing.arguments_of(function.get("arguments"))
         call = self._continued(index, id, name, arguments)
         if call and arguments.lstrip().startswith("{") and call.is_complete():
             same_call = not name or (id and id == call.id)

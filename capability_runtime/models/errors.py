@@ -43,14 +43,8 @@ _STATUS_BY_NAME = {
     "rate_limit_exceeded": 429,
 }
 _CAUSE_BY_STATUS: dict[int, Cause] = {401: "key", 403: "key", 404: "model", 405: "address"}
-_CAUSE_BY_NAME: dict[str, Cause] = {
-    "tool_use_failed": "bad_call",
-    "content_filter": "refusal",
-    "content_policy_violation": "refusal",
-    "bio_policy": "refusal",
-    "misalignment_policy_violation": "refusal",
-    "image_content_policy_violation": "refusal",
-}
+_REFUSALS = {"content_filter", "content_policy_violation", "image_content_policy_violation"}
+_REFUSALS |= {"bio_policy", "misalignment_policy_violation"}
 
 
 class ProviderError(ModelError):
@@ -91,16 +85,17 @@ def error_from_response(
     prefix = f"HTTP {status}" if status else "an error in the stream"
     message = f"{prefix}: {text}" if text else prefix
     status = status or _implied_status(error, names)
-    if cause := next((_CAUSE_BY_NAME[name] for name in names if name in _CAUSE_BY_NAME), None):
-        return ProviderError(message, cause)
+    if _REFUSALS.intersection(names):
+        return ProviderError(message, "refusal")
+    if "tool_use_failed" in names:
+        return ProviderError(message, "bad_call")
     if status == 413 or (status != 429 and TOO_LONG.search(" ".join([*names, text[:4000]]))):
         return ContextWindowError(message)
     if cause := "address" if 300 <= status < 400 else _CAUSE_BY_STATUS.get(status):
         return ProviderError(message, cause)
-    is_transient = (
-        status in (408, 409, 429) or status >= 500
-    ) and "insufficient_quota" not in names
-    return ModelError(message, retryable=is_transient, retry_after_s=retry_after_s)
+    is_transient = status in (408, 409, 429) or status >= 500
+    retryable = is_transient and "insufficient_quota" not in names
+    return ModelError(message, retryable=retryable, retry_after_s=retry_after_s)
 
 
 def _innermost(body: JsonValue) -> JsonObject:

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Container, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,24 +13,12 @@ import anyio
 from capability_runtime.backoff import backoff
 from capability_runtime.errors import ConfigError, ContextWindowError, ModelError, ModelOutageError
 from capability_runtime.log import log
+from capability_runtime.models import replies, routes
 from capability_runtime.models.bridge import FunctionBackend, HostBackend
 from capability_runtime.models.chat import ChatCompletionsBackend
 from capability_runtime.models.errors import ProviderError, is_outage
-from capability_runtime.models.replies import (
-    assign_call_ids,
-    is_truncated,
-    normalize,
-    warnings_about,
-)
 from capability_runtime.models.responses import ResponsesBackend
-from capability_runtime.models.routes import (
-    Prices,
-    Route,
-    fallback_chain,
-    native_route,
-    require_model,
-    setting,
-)
+from capability_runtime.models.routes import Prices, Route, require_model, setting
 from capability_runtime.models.streaming import RedactingListener
 from capability_runtime.models.transport import ClientCache, HttpBackend
 from capability_runtime.protocol.chat import ChatBackend, ChatListener, ChatReply, ChatRequest
@@ -41,10 +30,6 @@ from capability_runtime.specs.values import scrub, well_formed
 if TYPE_CHECKING:
     import openai
 
-_BACKENDS: dict[str, type[HttpBackend]] = {
-    "chat": ChatCompletionsBackend,
-    "responses": ResponsesBackend,
-}
 OFFLINE = "CAPRT_OFFLINE"
 _MAX_ERROR_CHARS = 600
 
@@ -75,7 +60,7 @@ class Gateway:
     ) -> None:
         """Raise `ConfigError` if the model or one of its fallbacks is not fully configured."""
         for route in self._routes(name, models):
-            if priced and not self._prices.knows(route):
+            if priced and self._prices.cost(route, Usage(1, 1, 1)) is None:
                 raise ConfigError(
                     f"a cost budget needs a price for {route}: set `price` in its entry of "
                     '`models`, or get those of hosted models with: pip install ".[prices]"'
@@ -115,15 +100,15 @@ class Gateway:
     ) -> ChatReply:
         """Return a reply from the model, or from a fallback if it fails. Raises `ModelError`."""
         try:
-            routes = self._routes(request.model, models)
+            chain = self._routes(request.model, models)
         except ConfigError as error:
             raise ModelOutageError(str(error)) from None
         failures: list[str] = []
         kind = ModelError
-        for route in routes:
+        for route in chain:
             reply = await self._request_with_retries(route, request, models, listener, secrets)
             if isinstance(reply, ChatReply):
-                assign_call_ids(reply.message, request, call_ids)
+                replies.assign_call_ids(reply.message, request, call_ids)
                 if failures:
                     warning = f"{route} answered as a fallback, after {'; '.join(failures)}"
                     reply = replace(reply, warnings=(warning, *reply.warnings))
@@ -144,8 +129,8 @@ class Gateway:
         secrets: tuple[str, ...],
         call_ids: Container[str] | None,
     ) -> ChatReply:
-        message = normalize(reply.message, request, secrets, reply.truncated)
-        assign_call_ids(message, request, call_ids)
+        message = replies.normalize(reply.message, request, secrets, reply.truncated)
+        replies.assign_call_ids(message, request, call_ids)
         warnings = tuple(_one_line(warning, secrets) for warning in reply.warnings)
         model = reply.model and _one_line(reply.model, secrets)
         return replace(reply, message=message, model=model, warnings=warnings)
@@ -154,7 +139,7 @@ class Gateway:
         return name or self._default_model or setting("CAPRT_MODEL") or None
 
     def _routes(self, name: str | None, models: Mapping[str, ModelSpec]) -> list[Route]:
-        names = fallback_chain(self._model_name(name), models)
+        names = routes.fallback_chain(self._model_name(name), models)
         if (self._client or not self._host) and setting(OFFLINE) not in ("", "0"):
             raise ConfigError(f"live model calls are forbidden ({OFFLINE}); use a stub or a mock")
         if self._client is not None:
@@ -162,7 +147,7 @@ class Gateway:
             return [Route(n, models.get(require_model(n, models)), url) for n in names]
         if self._host is not None:
             return [Route(n, models.get(n or "")) for n in names]
-        return [native_route(require_model(n, models), models) for n in names]
+        return [routes.native_route(require_model(n, models), models) for n in names]
 
     async def _request_with_retries(
         self,
@@ -200,27 +185,22 @@ class Gateway:
     async def _attempt(
         self, route: Route, request: ChatRequest, redactor: RedactingListener
     ) -> ChatReply:
-        if route.entry and route.entry.max_concurrency:
-            async with self._cache().limit(route.name, route.entry.max_concurrency):
-                return await self._complete(route, request, redactor)
-        return await self._complete(route, request, redactor)
-
-    async def _complete(
-        self, route: Route, request: ChatRequest, redactor: RedactingListener
-    ) -> ChatReply:
-        backend = await self._backend(route)
-        if self._host is None or self._client is not None:  # HTTP backends have their own deadlines
-            return await backend.complete(request, redactor)
-        try:
-            async with asyncio.timeout(seconds := profile_for(route.profile).total_s):
+        size = route.entry and route.entry.max_concurrency
+        async with self._cache().limit(route.name, size) if size else nullcontext():
+            backend = await self._backend(route)
+            if self._host is None or self._client is not None:  # these have their own deadlines
                 return await backend.complete(request, redactor)
-        except TimeoutError:
-            raise ModelError(f"no end after {seconds:g} s (the profile's total_s)") from None
+            try:
+                async with asyncio.timeout(seconds := profile_for(route.profile).total_s):
+                    return await backend.complete(request, redactor)
+            except TimeoutError:
+                raise ModelError(f"no end after {seconds:g} s (the profile's total_s)") from None
 
     async def _backend(self, route: Route) -> ChatBackend:
         if self._host is not None:
             return self._host
-        kind = _BACKENDS[route.entry.api if route.entry else "chat"]
+        is_responses = route.entry and route.entry.api == "responses"
+        kind = ResponsesBackend if is_responses else ChatCompletionsBackend
         if self._client is not None:
             return HostBackend(kind(self._client, route.profile))
         return kind(await self._cache().client(route), route.profile)
@@ -236,10 +216,10 @@ class Gateway:
     def _normalized(
         self, reply: ChatReply, route: Route, request: ChatRequest, secrets: tuple[str, ...]
     ) -> ChatReply:
-        truncated = is_truncated(reply, request)
-        message = normalize(reply.message, request, secrets, truncated)
+        truncated = replies.is_truncated(reply, request)
+        message = replies.normalize(reply.message, request, secrets, truncated)
         usage = replace(reply.usage, model_calls=1, cost=self._prices.cost(route, reply.usage))
-        warnings = (*reply.warnings, *warnings_about(message, request))
+        warnings = (*reply.warnings, *replies.warnings_about(message, request))
         warnings = tuple(_one_line(warning, secrets) for warning in warnings)
         model = _one_line(reply.model, secrets) if reply.model else route.model
         return ChatReply(message, usage, model, truncated, warnings)
@@ -291,11 +271,9 @@ def _final_error(error: ModelError, description: str, route: Route, attempts: in
         message += f"; {remedy}"
     if is_outage(error):
         return ModelOutageError(message)
-    return (
-        ProviderError(message, error.cause)
-        if isinstance(error, ProviderError)
-        else ModelError(message)
-    )
+    if isinstance(error, ProviderError):
+        return ProviderError(message, error.cause)
+    return ModelError(message)
 
 
 def _one_line(text: str, secrets: tuple[str, ...]) -> str:

@@ -4,27 +4,15 @@ import re
 from collections.abc import Container
 
 from capability_runtime.errors import ModelError
+from capability_runtime.models import parsing
 from capability_runtime.models.errors import refusal
 from capability_runtime.models.history import sendable
-from capability_runtime.models.parsing import (
-    arguments_of,
-    object_of,
-    objects_of,
-    text_of,
-    tool_names,
-)
+from capability_runtime.models.parsing import object_of, objects_of, text_of
 from capability_runtime.models.provider_metadata import METADATA, metadata_of
 from capability_runtime.models.streaming import OPEN, MessageAccumulator, NullListener
 from capability_runtime.protocol.chat import ChatReply, ChatRequest
-from capability_runtime.specs.values import (
-    MAX_DEPTH,
-    BadValue,
-    JsonObject,
-    JsonValue,
-    scrub,
-    to_json,
-    well_formed,
-)
+from capability_runtime.specs import values
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _CALL_MARK = re.compile(r"<tool_call>|\[TOOL_(CALLS|REQUEST)\]|<function=|<\|python_tag\|>")
@@ -64,7 +52,7 @@ def normalize(
     if text := text_of(message.get("refusal")):
         raise refusal(text)
     if secrets:
-        message = scrub(message, secrets)
+        message = values.scrub(message, secrets)
     if calls := objects_of(message.pop("tool_calls", None)):
         message["tool_calls"] = calls = _calls(calls, request)
         message["content"] = message["content"] or None
@@ -99,18 +87,14 @@ def warnings_about(message: JsonObject, request: ChatRequest) -> tuple[str, ...]
     if "tool_calls" in message or not request.tools:
         return ()
     text = message["content"]
-    as_json = ('"arguments"' in text or '"parameters"' in text) and not tool_names(
-        request.tools
-    ).isdisjoint(_CALL_NAME.findall(text))
+    names_tool = not parsing.tool_names(request.tools).isdisjoint(_CALL_NAME.findall(text))
+    as_json = names_tool and ('"arguments"' in text or '"parameters"' in text)
     return (_CALL_AS_TEXT,) if as_json or _CALL_MARK.search(text) else ()
 
 
 def _as_json(given: object) -> JsonObject:
     try:
-        try:
-            message = to_json(given)
-        except BadValue:
-            message = to_json(_repaired(given, MAX_DEPTH))
+        message = values.to_json(_repaired(given, values.MAX_DEPTH))
     except BadValue as error:
         raise ModelError(f"the reply is not JSON: {error}") from None
     if type(message) is not dict:
@@ -119,6 +103,7 @@ def _as_json(given: object) -> JsonObject:
 
 
 def _repaired(value: JsonValue, depth: int) -> JsonValue:
+    """Return `value` with the lone surrogates in its text replaced."""
     if depth < 0:
         raise BadValue("it is nested too deeply, or contains itself")
     if type(value) is dict:
@@ -127,16 +112,16 @@ def _repaired(value: JsonValue, depth: int) -> JsonValue:
         }
     if type(value) is list:
         return [_repaired(item, depth - 1) for item in value]
-    return well_formed(value) if type(value) is str else value
+    return values.well_formed(value) if type(value) is str else value
 
 
 def _calls(calls: list[JsonObject], request: ChatRequest) -> list[JsonObject]:
     for call in calls:
         function = object_of(call.get("function"))
         name = text_of(function.get("name")).strip()
-        if "<|" in name and (bare := name.partition("<|")[0]) in tool_names(request.tools):
+        if "<|" in name and (bare := name.partition("<|")[0]) in parsing.tool_names(request.tools):
             name = bare
-        arguments = arguments_of(function.get("arguments"))
+        arguments = parsing.arguments_of(function.get("arguments"))
         call.pop("index", None)
         call["id"], call["type"] = text_of(call.get("id")), "function"
         call["function"] = {

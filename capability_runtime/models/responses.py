@@ -1,21 +1,12 @@
 """The backend for the Responses API. It stores nothing on the server, and resends the history."""
 
 from collections.abc import Iterator
-from itertools import takewhile
 
 from capability_runtime.errors import ModelError
+from capability_runtime.models import parsing
 from capability_runtime.models.errors import error_from_response, filtered, refusal
 from capability_runtime.models.history import call_id, sendable, split_result
-from capability_runtime.models.parsing import (
-    arguments_of,
-    joined,
-    json_object,
-    object_of,
-    objects_of,
-    text_of,
-    tool_names,
-    usage_of,
-)
+from capability_runtime.models.parsing import arguments_of, joined, object_of, objects_of, text_of
 from capability_runtime.models.provider_metadata import METADATA, metadata_of
 from capability_runtime.models.streaming import MessageAccumulator
 from capability_runtime.models.transport import HttpBackend, ResponseParser
@@ -37,12 +28,12 @@ class ResponsesBackend(HttpBackend):
     path = "/responses"
 
     def _body(self, request: ChatRequest, origin: str) -> JsonObject:
-        native = self.profile.computer_tool and COMPUTER in tool_names(request.tools)
+        native = self.profile.computer_tool and COMPUTER in parsing.tool_names(request.tools)
         settings = {"store": False, **settings_for(request.settings, native)}
         return {
             "model": request.model,
             "input": input_items(request.messages, self.profile, origin, native),
-            **self._options(settings, tools_for(request.tools, native)),
+            **self._options(settings, [_tool(tool, native) for tool in request.tools]),
         }
 
     def _parser(self, request: ChatRequest, listener: ChatListener) -> ResponseParser:
@@ -120,9 +111,8 @@ class ResponsesParser:
                 item = self._reasoning_items.get(str(item.get("id")), item)
                 entry = {k: v for k, v in item.items() if v is not None and k != "status"}
                 if not streamed_reasoning:
-                    accumulator.reasoning(
-                        joined(item.get("content")) or joined(item.get("summary"))
-                    )
+                    thought = joined(item.get("content")) or joined(item.get("summary"))
+                    accumulator.reasoning(thought)
             elif kind == "message":
                 for part in objects_of(item.get("content")):
                     if part.get("type") == "refusal":
@@ -144,7 +134,7 @@ class ResponsesParser:
         message[METADATA] = {**metadata_of(message), "items": outline}
         return ChatReply(
             message,
-            usage_of(response.get("usage"), Usage()),
+            parsing.usage_of(response.get("usage"), Usage()),
             text_of(response.get("model")) or None,
             any(part.get("status") == "incomplete" for part in (response, *items)),
         )
@@ -163,16 +153,13 @@ def _computer_arguments(item: JsonObject) -> str:
     return encode(arguments)
 
 
-def tools_for(tools: list[JsonObject], native: bool) -> list[JsonObject]:
-    def tool_for(tool: JsonObject) -> JsonObject:
-        if "function" not in tool:
-            return tool
-        if native and tool["function"]["name"] == COMPUTER:
-            return {"type": "computer"}
-        # Unlike Chat Completions, this API takes a schema as strict unless told otherwise.
-        return {"type": "function", "strict": False, "parameters": None, **tool["function"]}
-
-    return [tool_for(tool) for tool in tools]
+def _tool(tool: JsonObject, native: bool) -> JsonObject:
+    if "function" not in tool:
+        return tool
+    if native and tool["function"]["name"] == COMPUTER:
+        return {"type": "computer"}
+    # Unlike Chat Completions, this API takes a schema as strict unless told otherwise.
+    return {"type": "function", "strict": False, "parameters": None, **tool["function"]}
 
 
 def settings_for(given: JsonObject, native: bool) -> JsonObject:
@@ -201,20 +188,20 @@ def settings_for(given: JsonObject, native: bool) -> JsonObject:
 def input_items(
     messages: list[JsonObject], profile: Profile, origin: str, native: bool
 ) -> list[JsonObject]:
+    turns: list[tuple[JsonObject, list[JsonObject]]] = []  # each message, and its calls' results
+    for message in messages:
+        if message.get("role") != "tool":
+            turns.append((message, []))
+        elif turns and turns[-1][0].get("role") == "assistant":
+            turns[-1][1].append(message)
+        else:  # a result without its call, which the server may refuse
+            turns.append(({"role": "assistant"}, [message]))
     items: list[JsonObject] = []
-    position = 0
-    while position < len(messages):
-        message = messages[position]
-        position += 1
-        if message.get("role") not in ("assistant", "tool"):
+    for message, results in turns:
+        if message.get("role") == "assistant":
+            items += _Turn(message, results, profile).items(origin, native)
+        else:
             items.append({"role": message.get("role"), "content": _content(message.get("content"))})
-            continue
-        if message["role"] == "tool":  # a result without its call, which the server may refuse
-            message, position = {}, position - 1
-        later = (messages[n] for n in range(position, len(messages)))
-        results = list(takewhile(lambda result: result.get("role") == "tool", later))
-        position += len(results)
-        items += _Turn(message, results, profile).items(origin, native)
     return items
 
 
@@ -316,7 +303,7 @@ class _Turn:
         return {"type": "function_call", "call_id": id, **sendable(object_of(call.get("function")))}
 
     def _computer_call(self, call: JsonObject, entry: JsonObject) -> JsonObject:
-        arguments = json_object(call["function"]["arguments"]) or {}
+        arguments = parsing.json_object(call["function"]["arguments"]) or {}
         actions = objects_of(arguments.get("actions"))
         checks = self._checks[call["id"]] = objects_of(arguments.get("pending_safety_checks"))
         return {

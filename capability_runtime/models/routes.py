@@ -12,7 +12,6 @@ from capability_runtime.specs.results import Usage
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _MILLION = 1_000_000
-_SAMPLE = Usage(1, 1, 1)
 
 
 @dataclass(slots=True)
@@ -79,7 +78,10 @@ def native_route(name: str, models: Mapping[str, ModelSpec]) -> Route:
     """Return the route that the built-in backend uses for a model. Raises `ConfigError`."""
     entry = models.get(name)
     own_url = entry.base_url if entry else None
-    url = own_url or _url_from_environment()
+    try:
+        url = own_url or (setting("OPENAI_BASE_URL") and http_url(setting("OPENAI_BASE_URL")))
+    except ValueError as error:
+        raise ConfigError(f"set OPENAI_BASE_URL again: {error}") from None
     # OPENAI_API_KEY is sent to an entry's own URL only if the entry names that variable.
     variable = (entry and entry.api_key_env) or (None if own_url else "OPENAI_API_KEY")
     key = setting(variable) if variable else ""
@@ -106,22 +108,11 @@ def setting(variable: str) -> str:
     return os.environ.get(variable, "").strip()
 
 
-def _url_from_environment() -> str:
-    url = setting("OPENAI_BASE_URL")
-    try:
-        return url and http_url(url)
-    except ValueError as error:
-        raise ConfigError(f"set OPENAI_BASE_URL again: {error}") from None
-
-
 class Prices:
     """Prices a reply by its entry's `price`, or else by the optional `genai-prices` package."""
 
     def __init__(self) -> None:
         self._unlisted: set[tuple[str, str]] = set()
-
-    def knows(self, route: Route) -> bool:
-        return self.cost(route, _SAMPLE) is not None
 
     def cost(self, route: Route, usage: Usage) -> float | None:
         """Return the cost of `usage`, or `None` if the price or the token counts are unknown."""
@@ -138,14 +129,12 @@ class Prices:
         try:
             import genai_prices
 
-            # By address where there is one: a model on your own server is not billed by its maker.
-            listed = genai_prices.calc_price(
-                genai_prices.Usage(
-                    input_tokens=read, output_tokens=written, cache_read_tokens=cached
-                ),
-                route.model,
-                provider_api_url=public_url(route.url) if route.url else None,
+            tokens = genai_prices.Usage(
+                input_tokens=read, output_tokens=written, cache_read_tokens=cached
             )
+            # By address where there is one: a model on your own server is not billed by its maker.
+            url = public_url(route.url) if route.url else None
+            listed = genai_prices.calc_price(tokens, route.model, provider_api_url=url)
         except (ImportError, LookupError):
             self._unlisted.add((route.model, route.url))
             return None

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from typing import Literal
 
 from capability_runtime.errors import ModelError
@@ -63,9 +64,7 @@ class MessageAccumulator:
         text, self._held = self._held + delta, ""
         if self._state == "start":
             start = text.lstrip()
-            self._blanks.append(
-                text[: len(text) - len(start)]
-            )  # kept apart, as they may be endless
+            self._blanks.append(text.removesuffix(start))  # kept apart, as they may be endless
             if start.startswith(OPEN):
                 text, self._state, self._inline = start[len(OPEN) :], "thinking", "tag"
                 self._blanks = []
@@ -137,16 +136,13 @@ class RedactingListener:
         self._max_bytes, self._size = max_bytes, 0
         self._listener = listener
         self._find_secrets = secrets
-        self._secrets: tuple[str, ...] | None = None
         self._text = self._reasoning = ""
         self._has_streamed = False
 
-    @property
+    @cached_property
     def secrets(self) -> tuple[str, ...]:
         """The secrets, looked up late because a key provider is asked only as the client sends."""
-        if self._secrets is None:
-            self._secrets = self._find_secrets()
-        return self._secrets
+        return self._find_secrets()
 
     def text(self, delta: str) -> None:
         self._count(delta)

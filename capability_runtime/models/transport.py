@@ -173,7 +173,7 @@ class _Exchange:
             options["headers"] = {"Authorization": openai.omit}
         try:
             # `create` would check every message against its types, at ten times the cost.
-            response = await client.post(
+            return await client.post(
                 self._backend.path, cast_to=httpx2.Response, body=body, options=options, stream=True
             )
         except openai.APIStatusError as error:
@@ -189,7 +189,6 @@ class _Exchange:
             raise _connection_error(error) from None
         except openai.OpenAIError as error:
             raise ModelError(f"the client could not send the request: {error}") from None
-        return response
 
     async def _read(self, response: "httpx2.Response") -> None:
         import httpx2

@@ -13,21 +13,12 @@ from capability_runtime.errors import ConfigError, Problem
 from capability_runtime.registry.functions import declared_spec
 from capability_runtime.registry.importer import Importer
 from capability_runtime.registry.signatures import PythonCode
+from capability_runtime.specs import values
 from capability_runtime.specs.capabilities import AgentSpec, CapabilitySpec, FunctionSpec
 from capability_runtime.specs.schemas import Schema, python_schema
 from capability_runtime.specs.shorthand import closed_object, expand_schema
 from capability_runtime.specs.steps import walk
-from capability_runtime.specs.values import (
-    BadValue,
-    JsonObject,
-    JsonValue,
-    Location,
-    canonical,
-    clone,
-    digest,
-    format_location,
-    to_json,
-)
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, Location, clone
 
 if TYPE_CHECKING:
     from capability_runtime.registry.document import Document
@@ -47,7 +38,9 @@ class Origin:
     def problem(self, message: str, at: Location, *, key: bool = False, near: str = "") -> Problem:
         if self.document:
             return self.document.problem(message, (*self.at, *at), key=key, near=near)
-        return Problem(f"{self.label}{', at ' + format_location(at) if at else ''}: {message}")
+        return Problem(
+            f"{self.label}{', at ' + values.format_location(at) if at else ''}: {message}"
+        )
 
 
 class Capability:
@@ -106,11 +99,10 @@ class Capability:
         faults: list[BadValue] = []
         model = written if isinstance(written, type) else None
         try:
-            json = (
-                python_schema(TypeAdapter(model), "validation")
-                if model
-                else expand_schema(written, faults)
-            )
+            if model:
+                json = python_schema(TypeAdapter(model), "validation")
+            else:
+                json = expand_schema(written, faults)
         except PydanticUserError as error:
             json, faults = {}, [BadValue(error.message.splitlines()[0])]
         needs_fields = key == "input_schema" or isinstance(self.spec, AgentSpec)
@@ -125,7 +117,7 @@ class Capability:
         body = None
         if isinstance(self.spec, FunctionSpec):
             body = self.spec.run if isinstance(self.spec.run, str) else self.spec.command
-        return canonical([self.id, self.spec.version, body])
+        return values.canonical([self.id, self.spec.version, body])
 
     @cached_property
     def pinned(self) -> JsonObject:
@@ -138,14 +130,21 @@ class Capability:
         if self.description:
             spec["description"] = self.description
         folder = str(self.folder) if self.folder else None
-        return {"kind": self.spec.kind, "spec": to_json(spec), "folder": folder, "classes": classes}
+        return {
+            "kind": self.spec.kind,
+            "spec": values.to_json(spec),
+            "folder": folder,
+            "classes": classes,
+        }
 
     @cached_property
     def tool_name(self) -> str:
         """The name that a model uses. Endpoints allow up to 64 letters, digits, `_` and `-`."""
         name = self.id.removeprefix("builtin.").replace(".", "__", 1)
         safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-        return name if safe == name and len(name) <= 64 else f"{safe[:55]}_{digest(name)[:8]}"
+        return (
+            name if safe == name and len(name) <= 64 else f"{safe[:55]}_{values.digest(name)[:8]}"
+        )
 
     @cached_property
     def tool(self) -> JsonObject:
@@ -214,7 +213,7 @@ def describe(capability: Capability) -> CapabilityDescriptor:
         visibility=spec.visibility,
         approval=spec.approval,
         idempotent=isinstance(spec, FunctionSpec) and spec.is_repeatable,
-        read_only=isinstance(spec, FunctionSpec) and spec.read_only,
+        read_only=capability.is_read_only,
         approver=spec.approver,
         input_schema=clone(capability.input.json) if capability.input else None,
         output_schema=clone(capability.output.json) if capability.output else None,

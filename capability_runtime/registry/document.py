@@ -136,22 +136,21 @@ class Document:
         if isinstance(error, MaxDepthExceededError):
             return self._too_deep(index)
         if opening >= 0 and "flow" in reason and "}}" not in self._text[opening:index]:
+            index = opening
             reason = 'inside {…} or […], YAML needs an expression in quotes: "${{ … }}"'
-            return self._at(opening, reason)
-        if "double-quoted" in reason and "escape" in reason:
+        elif "double-quoted" in reason and "escape" in reason:
             reason = "in double quotes a backslash is an escape; put a path in single quotes"
-            return self._at(index, reason)
-        if conflict := re.search(r"^<{7} ", self._text, re.MULTILINE):
-            return self._at(conflict.start(), "this marks a merge conflict; resolve it")
-        if "mapping values" in reason:
-            return self._at(
-                index, "YAML takes ': ' for the start of a key; put this value in quotes"
-            )
-        if self._text[index : index + 1] == "\t":
-            return self._at(index, "YAML does not allow a tab here; use spaces")
-        if "another document" in reason:
-            return self._at(index, "a second YAML document starts here; a file holds only one")
-        return self._at(index, f"not valid YAML: {reason}")
+        elif conflict := re.search(r"^<{7} ", self._text, re.MULTILINE):
+            index, reason = conflict.start(), "this marks a merge conflict; resolve it"
+        elif "mapping values" in reason:
+            reason = "YAML takes ': ' for the start of a key; put this value in quotes"
+        elif self._text.startswith("\t", index):
+            reason = "YAML does not allow a tab here; use spaces"
+        elif "another document" in reason:
+            reason = "a second YAML document starts here; a file holds only one"
+        else:
+            reason = f"not valid YAML: {reason}"
+        return self._at(index, reason)
 
     def _too_deep(self, index: int) -> Problem:
         limit = f"{self._max_depth} levels ({self._limits[1]})"

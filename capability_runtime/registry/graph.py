@@ -7,20 +7,12 @@ from itertools import count
 
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.registry import Registry, reachable
+from capability_runtime.specs import steps
 from capability_runtime.specs.capabilities import AgentSpec, WorkflowSpec
-from capability_runtime.specs.steps import (
-    AnyStep,
-    AskStep,
-    Branch,
-    ConditionalStep,
-    LoopStep,
-    ParallelStep,
-    RepeatStep,
-    Step,
-    needs_of,
-)
+from capability_runtime.specs.steps import AnyStep, LoopStep, ParallelStep, RepeatStep, Step
 from capability_runtime.specs.values import JsonValue, as_text, short_repr
 
+_WIDTH = 60
 _SHAPES = {"agent": "([{}])", "workflow": "[[{}]]", "control": "{{{{{}}}}}", "ask": "[/{}/]"}
 _SHAPES |= dict.fromkeys(("value", "sleep", "fail"), "({})")
 _STYLES = {
@@ -58,9 +50,8 @@ class _Flowchart:
         return name
 
     def edge(self, start: str, end: str, label: str = "", arrow: str = "-->") -> None:
-        self._add(
-            f'{start} {arrow}|"{_escape(label)}"| {end}' if label else f"{start} {arrow} {end}"
-        )
+        text = f'|"{_escape(label)}"|' if label else ""
+        self._add(f"{start} {arrow}{text} {end}")
 
     @contextmanager
     def box(self, title: str = "", direction: str = "TB") -> Iterator[str]:
@@ -95,9 +86,6 @@ def _escape(text: str) -> str:
     )
 
 
-_WIDTH = 60
-
-
 def mermaid(registry: Registry, id: str | None) -> str:
     """Draw everything that is registered, or one capability and all that it is known to call."""
     shown = registry.entries.capabilities
@@ -108,14 +96,14 @@ def mermaid(registry: Registry, id: str | None) -> str:
         if isinstance(capability.spec, WorkflowSpec):
             drawing.workflow(capability, capability.spec)
     called = {callee for capability in shown.values() for callee in capability.spec.dependencies()}
-    drawing.tools(
-        [
-            capability
-            for capability in shown.values()
-            if (isinstance(capability.spec, AgentSpec) and capability.spec.tools)
-            or not (isinstance(capability.spec, WorkflowSpec) or capability.id in called)
-        ]
-    )
+    callers = [
+        capability
+        for capability in shown.values()
+        if (isinstance(capability.spec, AgentSpec) and capability.spec.tools)
+        or not (isinstance(capability.spec, WorkflowSpec) or capability.id in called)
+    ]
+    if callers:
+        drawing.tools({caller.id: caller.spec.dependencies() for caller in callers})
     return drawing.chart.text()
 
 
@@ -130,19 +118,13 @@ class _Drawing:
             head = self._capability(capability.id, *(["dataflow"] if dataflow else []))
             self._block(head, "", spec.steps, dataflow)
 
-    def tools(self, capabilities: list[Capability]) -> None:
-        if not capabilities:
-            return
+    def tools(self, tools_by_caller: dict[str, list[str]]) -> None:
         with self.chart.box(direction="LR"):
-            ids = [
-                id
-                for capability in capabilities
-                for id in (capability.id, *capability.spec.dependencies())
-            ]
+            ids = [id for caller, tools in tools_by_caller.items() for id in (caller, *tools)]
             nodes = {id: self._capability(id) for id in dict.fromkeys(ids)}
-            for capability in capabilities:
-                for tool in capability.spec.dependencies():
-                    self.chart.edge(nodes[capability.id], nodes[tool], "tool", "-.->")
+            for caller, tools in tools_by_caller.items():
+                for tool in tools:
+                    self.chart.edge(nodes[caller], nodes[tool], "tool", "-.->")
 
     def _capability(self, id: str, *notes: str) -> str:
         kind, approval = self._callee(id)
@@ -157,18 +139,16 @@ class _Drawing:
         if capability := self._registry.find(id):
             kind, rule = capability.spec.kind, capability.spec.approval
         elif server := self._registry.entries.servers.get(prefix):
-            kind = "MCP"
-            rule = (
-                server.spec.approval if tool == "*" else server.spec.setting_for(tool, "approval")
-            )
+            kind, spec = "MCP", server.spec
+            rule = spec.approval if tool == "*" else spec.setting_for(tool, "approval")
         if isinstance(rule, bool) or not rule:
             return kind, ["needs approval"] if rule else []
         if isinstance(rule, list):
             return kind, [f"needs approval for {_short(', '.join(rule))}"]
         return kind, [f"needs approval if {_short(rule)}"]
 
-    def _block(self, head: str, label: str, block: Branch, dataflow: bool) -> list[str]:
-        """Hangs a block beneath `head`, and returns the nodes that nothing in it waits for."""
+    def _block(self, head: str, label: str, block: steps.Branch, dataflow: bool) -> list[str]:
+        """Draw a block beneath `head`, and return the nodes that nothing in it waits for."""
         if not block:
             self.chart.edge(head, self.chart.node("value", "nothing", [], "plain"), label)
         nodes = {step.id: self._step(step, dataflow) for step in block}
@@ -188,7 +168,7 @@ class _Drawing:
             kind, approval = self._callee(step.call)
             notes = [f"{kind} {step.call}", *notes, *approval]
             return self.chart.node(kind, step.id, notes, _style(kind, approval), *dashes)
-        if not isinstance(step, LoopStep | RepeatStep | ParallelStep | ConditionalStep):
+        if not isinstance(step, LoopStep | RepeatStep | ParallelStep | steps.ConditionalStep):
             style = {"ask": "person", "fail": "fail"}.get(step.kind, "plain")
             return self.chart.node(step.kind, step.id, notes, style, *dashes)
         with self.chart.box() as box:
@@ -206,14 +186,14 @@ def _style(kind: str, approval: list[str]) -> str:
     return "person" if approval else kind if kind in ("agent", "workflow") else "function"
 
 
-def arrows_into(block: Branch, dataflow: bool) -> dict[str, set[str]]:
+def arrows_into(block: steps.Branch, dataflow: bool) -> dict[str, set[str]]:
     """Return the steps that each step directly follows, without transitive dependencies."""
     if not dataflow:
         ids = list(dict.fromkeys(step.id for step in block))
         return {id: {ids[n - 1]} if n else set() for n, id in enumerate(ids)}
     before: dict[str, set[str]] = {}
     direct = {}
-    for id, needed in needs_of(block).items():
+    for id, needed in steps.needs_of(block).items():
         implied = set[str]().union(*(before[earlier] for earlier in needed))
         direct[id], before[id] = needed - implied, needed | implied
     return direct
@@ -221,7 +201,7 @@ def arrows_into(block: Branch, dataflow: bool) -> dict[str, set[str]]:
 
 def labels_of(step: AnyStep) -> list[str]:
     """Return the label of the arrow into each of a step's blocks."""
-    if isinstance(step, ConditionalStep):
+    if isinstance(step, steps.ConditionalStep):
         return [*(short_repr(value, _WIDTH) for value, _ in step.cases), "default"]
     return list(map(_short, step.parallel)) if isinstance(step, ParallelStep) else [""]
 
@@ -243,7 +223,7 @@ def notes_on(step: AnyStep) -> Iterator[str]:
         yield f"parallel: {step.join}"
     elif not isinstance(step, Step):
         yield f"{step.kind}: {_short(getattr(step, step.kind))}"
-    if isinstance(step, AskStep) and step.expires_s:
+    if isinstance(step, steps.AskStep) and step.expires_s:
         yield f"expires in {step.expires_s:g} s"
     if step.when is not True:
         yield f"when {_short(step.when)}"

@@ -12,16 +12,10 @@ from capability_runtime.registry.capability import Capability, Origin
 from capability_runtime.registry.check.shapes import choices, field_of, kinds
 from capability_runtime.registry.document import Document
 from capability_runtime.registry.raw_scalars import restore_text
+from capability_runtime.specs import values
 from capability_runtime.specs.limits import Limits
 from capability_runtime.specs.schemas import Mismatch
-from capability_runtime.specs.values import (
-    BadValue,
-    JsonObject,
-    JsonValue,
-    Location,
-    as_text,
-    to_json,
-)
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, Location
 from capability_runtime.textfiles import Unreadable, problem_at, read_text
 
 VALUE_LIMITS = ("limits.value_bytes", "limits.value_depth")
@@ -44,7 +38,7 @@ def read_input(
     given = {key: text for key, equals, text in (p.partition("=") for p in pairs) if equals}
     input |= {key: _typed(text, field_of(schema, key) or {}) for key, text in given.items()}
     try:
-        input = to_json(input, limits.value_depth)
+        input = values.to_json(input, limits.value_depth)
         if capability.input:
             capability.input.accept(input)
     except (BadValue, Mismatch) as error:
@@ -63,7 +57,7 @@ def read_input(
 def _typed(text: str, field: JsonObject) -> JsonValue:
     """Text stays text where the schema allows nothing else; elsewhere it is read as JSON."""
     for choice in choices(field) or ():
-        if as_text(choice) == text:
+        if values.as_text(choice) == text:
             return choice
     wanted = kinds(field)
     if wanted and "string" in wanted and not (text == "null" and "null" in wanted):
@@ -71,7 +65,7 @@ def _typed(text: str, field: JsonObject) -> JsonValue:
     if wanted and "boolean" in wanted and text.lower() in ("true", "false"):
         return text.lower() == "true"
     with suppress(ValueError, RecursionError):
-        return to_json(json.loads(text))
+        return values.to_json(json.loads(text))
     return text
 
 

@@ -6,15 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from capability_runtime.errors import Problem, closest, suggest
+from capability_runtime.registry import raw_scalars
 from capability_runtime.registry.capability import Origin
 from capability_runtime.registry.document import Document
 from capability_runtime.registry.entries import Entries, make_entry
 from capability_runtime.registry.importer import Importer
-from capability_runtime.registry.raw_scalars import (
-    restore_text_in_command,
-    restore_text_in_schemas,
-    restore_text_in_steps,
-)
 from capability_runtime.registry.validation import UNREADABLE, validate_collecting_errors
 from capability_runtime.specs.capabilities import SPEC_KINDS
 from capability_runtime.specs.limits import Limits
@@ -54,7 +50,7 @@ class Manifest:
         self._defined: dict[tuple[str, str], Origin] = {}
         self._read(path, ())
         for capability in self.entries.capabilities.values():
-            restore_text_in_steps(capability, self.entries.capabilities)
+            raw_scalars.restore_text_in_steps(capability, self.entries.capabilities)
 
     def _read(self, path: Path, including: tuple[Path, ...]) -> None:
         self.files.add(path.resolve())
@@ -74,6 +70,7 @@ class Manifest:
             else:
                 message = f"there is no folder {short_repr(name)} beside this manifest"
                 self.problems.append(document.problem(message, ("skill_folders", n)))
+        folder = path.resolve().parent
         for section, kind in SECTIONS.items():
             for id, data, origin in self._entries(document, top, section):
                 spec = validate_collecting_errors(kind, data, origin, self.problems)
@@ -82,10 +79,8 @@ class Manifest:
                 if spec is None:
                     self.unreadable.add(id)
                 else:
-                    restore_text_in_schemas(spec, origin)
-                    self.entries.add(
-                        make_entry(spec, self._importer, path.resolve().parent, origin)
-                    )
+                    raw_scalars.restore_text_in_schemas(spec, origin)
+                    self.entries.add(make_entry(spec, self._importer, folder, origin))
 
     def _top_level(self, document: Document) -> JsonObject:
         if not isinstance(document.data, dict):
@@ -98,10 +93,8 @@ class Manifest:
             self.problems.append(document.problem(message, (key,), key=True))
             if closest(key, SECTIONS) and isinstance(top[key], dict):
                 self.unreadable.update(top[key])
-        if short_repr(top.get("version", 1)) != "1":
-            message = (
-                f"manifest version {short_repr(top['version'])} is not known; the only one is 1"
-            )
+        if (version := short_repr(top.get("version", 1))) != "1":
+            message = f"manifest version {version} is not known; the only one is 1"
             self.problems.append(document.problem(message, ("version",)))
         return top
 
@@ -125,15 +118,14 @@ class Manifest:
     ) -> Iterator[tuple[str, JsonObject, Origin]]:
         entries = top.get(section)
         if not isinstance(entries, dict | None):
-            self.problems.append(
-                document.problem(f"'{section}' must map ids to entries", (section,))
-            )
+            message = f"'{section}' must map ids to entries"
+            self.problems.append(document.problem(message, (section,)))
             return
         for id, data in (entries or {}).items():
             origin = Origin(id, document, (section, id))
             if section == "functions":
                 data = {"run": data} if isinstance(data, str) else data
-                restore_text_in_command(data, origin)
+                raw_scalars.restore_text_in_command(data, origin)
             first = self._defined.setdefault(("" if section in _CALLABLE else section, id), origin)
             if first is not origin:
                 place = first.problem("", (), key=True)

@@ -7,14 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from capability_runtime.errors import (
-    CapabilityNotFoundError,
-    ConfigError,
-    ConflictError,
-    ManifestError,
-    Problem,
-    suggest,
-)
+from capability_runtime import errors
+from capability_runtime.errors import CapabilityNotFoundError, ManifestError, Problem
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.entries import AnySpec, Entries, Entry, SkillIndex, make_entry
 from capability_runtime.registry.functions import spec_of
@@ -54,7 +48,7 @@ class Registry:
         new = Entries()
         for entry in (make_entry(_as_spec(item), self._importer) for item in items):
             if not override and (entry in new or entry in self.entries):
-                raise ConflictError(_taken(entry))
+                raise errors.ConflictError(_taken(entry))
             new.add(entry)
         if problems := _unresolved(new):
             raise ManifestError(problems)
@@ -101,7 +95,7 @@ class Registry:
     def get(self, id: str) -> Capability:
         if capability := self.find(id):
             return capability
-        hint = suggest(str(id), self.entries.capabilities)
+        hint = errors.suggest(str(id), self.entries.capabilities)
         raise CapabilityNotFoundError(f"unknown capability '{id}'{hint}")
 
     def check(self, capabilities: Iterable[Capability]) -> list[Problem]:
@@ -165,11 +159,13 @@ def _as_spec(item: object) -> AnySpec:
     if isinstance(item, AnySpec):
         return item
     if not callable(item) or isinstance(item, type):
-        raise ConfigError(f"cannot register {item!r}: give a spec or a function")
+        raise errors.ConfigError(f"cannot register {item!r}: give a spec or a function")
     try:
         return spec_of(item)
     except ValidationError:
-        raise ConfigError(f"{item!r} has no usable name; use function(..., id='name')") from None
+        raise errors.ConfigError(
+            f"{item!r} has no usable name; use function(..., id='name')"
+        ) from None
 
 
 def _unresolved(entries: Entries) -> list[Problem]:

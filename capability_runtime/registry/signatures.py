@@ -17,36 +17,17 @@ from decimal import Decimal
 from typing import Annotated, Any, NotRequired, Required, cast, get_args, get_origin
 
 import msgspec.json
+import pydantic
 import typing_extensions
-from pydantic import (
-    AliasChoices,
-    BaseModel,
-    ConfigDict,
-    Field,
-    PydanticUserError,
-    RootModel,
-    Secret,
-    SecretBytes,
-    SecretStr,
-    TypeAdapter,
-    ValidationError,
-    with_config,
-)
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from capability_runtime.errors import ConfigError
 from capability_runtime.protocol.context import ExecutionContext
+from capability_runtime.specs import values
 from capability_runtime.specs.schemas import mismatch_from, python_schema
 from capability_runtime.specs.shorthand import allow_null
-from capability_runtime.specs.values import (
-    BadValue,
-    JsonObject,
-    JsonValue,
-    as_text,
-    canonical,
-    encode,
-    to_json,
-)
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, to_json
 
 LOCAL_TYPES = "__caprt_types__"
 """The attribute in which `@function` keeps the classes of the enclosing function."""
@@ -79,7 +60,7 @@ class PythonCode:
         self.call = code
         is_marked = getattr(code, MARKED, None) is code
         self.body: Callable[..., Any] = cast(Any, code).__wrapped__ if is_marked else code
-        """The same, less the wrapper that `@function` has put around it."""
+        """The function without the wrapper that `@function` has put around it."""
         self.is_async = is_async(code)
         self.context_parameter: str | None = None
         self._converters: dict[str, ConvertInContext] = {}
@@ -102,7 +83,7 @@ class PythonCode:
         """Keyword arguments of the annotated types, sharing nothing with `input`."""
         try:
             arguments = self._validate(msgspec.json.encode(input))
-        except ValidationError as error:
+        except pydantic.ValidationError as error:
             raise mismatch_from(error) from None
         for name, converter in self._converters.items():
             if name in arguments:
@@ -133,18 +114,17 @@ class PythonCode:
                 continue
             elif (field := self._field(parameter)) is not None:
                 fields[name], defaults[name] = field, parameter.default
-        arguments = TypeAdapter(with_config(config)(_TypedDict("Input", fields)))
+        arguments = TypeAdapter(pydantic.with_config(config)(_TypedDict("Input", fields)))
         self._validate: Callable[[bytes], dict[str, Any]] = arguments.validator.validate_json
         self.input_schema = python_schema(arguments, "validation")
         self.input_schema.pop("title", None)
-        self._field_names = dict(zip(fields, self.input_schema["properties"], strict=False))
-        # Defaults are only shown. The function gets Python's own, which JSON may not do justice.
+        properties = self.input_schema["properties"]
+        self._field_names = dict(zip(fields, properties, strict=False))
+        # Defaults are only shown. The function gets Python's own, which JSON may not represent.
         for name, default in defaults.items():
             with suppress(BadValue):
-                shown = {**self.input_schema["properties"][name], "default": to_json(default)}
-                self.input_schema["properties"][name] = (
-                    allow_null(shown) if default is None else shown
-                )
+                shown = {**properties[name], "default": to_json(default)}
+                properties[name] = allow_null(shown) if default is None else shown
 
     def _field(self, parameter: inspect.Parameter) -> Any:
         """Return a parameter's type as an input field, or `None` if it is not part of the input."""
@@ -178,7 +158,7 @@ class PythonCode:
         with suppress(PydanticUserError, NameError):  # what it returns must still be JSON
             adapter = TypeAdapter(self._resolve(annotation))
             self.output_schema = python_schema(adapter, "serialization") or None
-            if re.search(r'"(uniqueItems|format)":', encode(self.output_schema)):
+            if re.search(r'"(uniqueItems|format)":', values.encode(self.output_schema)):
                 self._returns = adapter
 
     def _resolve(self, annotation: Any) -> Any:
@@ -186,9 +166,8 @@ class PythonCode:
             return Any
         holder = types.SimpleNamespace(__annotations__={"hint": annotation})
         try:
-            return _portable(
-                typing.get_type_hints(holder, self._names, include_extras=True)["hint"]
-            )
+            hints = typing.get_type_hints(holder, self._names, include_extras=True)
+            return _portable(hints["hint"])
         except (AttributeError, SyntaxError, TypeError) as error:
             raise NameError(str(error)) from None
 
@@ -222,10 +201,9 @@ def _portable(hint: Any, within: tuple[Any, ...] = ()) -> Any:
         fields = {}
         for key, field in typing.get_type_hints(hint, include_extras=True).items():
             is_marked = get_origin(field) in (Required, NotRequired)
+            is_optional = not is_marked and key not in hint.__required_keys__
             field = _portable(field, (*within, hint))
-            fields[key] = (
-                field if is_marked or key in hint.__required_keys__ else NotRequired[field]
-            )
+            fields[key] = NotRequired[field] if is_optional else field
         return _TypedDict(hint.__name__, fields)
     origin, arguments = get_origin(hint), get_args(hint)
     changed = tuple(_portable(argument, within) for argument in arguments)
@@ -250,15 +228,15 @@ def as_json(value: object, given: JsonValue) -> JsonValue:
         return value
     if isinstance(value, Decimal):
         return _number(value, given)
-    if isinstance(value, RootModel):
+    if isinstance(value, pydantic.RootModel):
         return as_json(value.root, given)
-    if isinstance(value, Secret | SecretStr | SecretBytes):
+    if isinstance(value, pydantic.Secret | pydantic.SecretStr | pydantic.SecretBytes):
         return given
     if (fields := _fields(value)) is not None:
         known = given if isinstance(given, dict) else {}
         return {name: as_json(item, known.get(name)) for name, item in fields.items()}
     if isinstance(value, set | frozenset):
-        return sorted((as_json(item, None) for item in value), key=canonical)
+        return sorted((as_json(item, None) for item in value), key=values.canonical)
     if isinstance(value, list | tuple | deque):
         items = given if isinstance(given, list) and len(given) == len(value) else None
         return [as_json(item, items[n] if items else None) for n, item in enumerate(value)]
@@ -281,7 +259,7 @@ def _number(value: Decimal, given: JsonValue) -> JsonValue:
 def _fields(value: object) -> dict[str, object] | None:
     if isinstance(value, Mapping):
         return {
-            key if type(key) is str else as_text(as_json(key, str(key))): item
+            key if type(key) is str else values.as_text(as_json(key, str(key))): item
             for key, item in value.items()
         }
     if isinstance(value, BaseModel):
@@ -295,7 +273,7 @@ def _fields(value: object) -> dict[str, object] | None:
 
 def _input_name(name: str, field: FieldInfo) -> str:
     alias = field.validation_alias
-    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    choices = alias.choices if isinstance(alias, pydantic.AliasChoices) else [alias]
     return next((choice for choice in choices if isinstance(choice, str)), name)
 
 
@@ -310,11 +288,10 @@ def covers(value: JsonValue, part: JsonValue) -> bool:
 
 def with_defaults_from(earlier: JsonValue, given: JsonValue, converted: JsonValue) -> JsonValue:
     """Return `given`, plus the `earlier` value of each default that has since changed."""
-    if all(
-        isinstance(side, list) and len(side) == len(given) for side in (given, earlier, converted)
-    ):
+    sides = given, earlier, converted
+    if all(isinstance(side, list) and len(side) == len(given) for side in sides):
         return list(map(with_defaults_from, earlier, given, converted))
-    if not all(isinstance(side, dict) for side in (given, earlier, converted)):
+    if not all(isinstance(side, dict) for side in sides):
         return given
     return given | {
         name: with_defaults_from(then, given[name], converted[name]) if name in given else then

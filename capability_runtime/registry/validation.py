@@ -1,5 +1,6 @@
 """Validates a manifest's entry and collects every error. The valid parts go on to the check."""
 
+import re
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -8,17 +9,11 @@ from pydantic_core import ErrorDetails
 
 from capability_runtime.errors import Problem, closest, suggest
 from capability_runtime.registry.capability import Origin
-from capability_runtime.specs.base import Spec
+from capability_runtime.specs import values
+from capability_runtime.specs.base import Spec, expected
 from capability_runtime.specs.models import Price
 from capability_runtime.specs.steps import STEP_KINDS, Retry
-from capability_runtime.specs.values import (
-    JsonObject,
-    JsonValue,
-    Location,
-    digest,
-    format_location,
-    short_repr,
-)
+from capability_runtime.specs.values import JsonObject, JsonValue, Location, short_repr
 
 S = TypeVar("S", bound=Spec)
 
@@ -30,16 +25,6 @@ _NESTED: dict[str | int, type[Spec]] = {"retry": Retry, "price": Price}
 # Without one of these keys a step means something else, and checking it would raise false alarms.
 _VITAL = {*STEP_KINDS, "id", "steps", "cases", "default", "input", "item_name"}
 _VITAL |= {"run", "command", "expect"}
-_EXPECTED = {
-    "string_type": "text",
-    "bool_type": "true or false",
-    "int_type": "a whole number",
-    "float_type": "a number",
-    "list_type": "a list",
-    "tuple_type": "a pair of a value and a block",
-    "dict_type": "a mapping",
-    "model_type": "a mapping",
-}
 
 
 def validate_collecting_errors(
@@ -136,12 +121,9 @@ class _Error:
             case "too_short":
                 return f"{name} cannot be empty"
             case "literal_error" | "enum":
-                choices = (
-                    str(context["expected"]).replace(" or ", ", ").replace("'", "").split(", ")
-                )
+                choices = re.findall(r"'([^']*)'", context["expected"])
                 return f"{name} cannot be {short_repr(given)}{suggest(str(given), choices)}"
-        wanted = _EXPECTED.get(self.type) or self.details["msg"].removeprefix("Input should be ")
-        return f"{name} must be {wanted}, not {short_repr(given)}"
+        return f"{name} must be {expected(self.details)}, not {short_repr(given)}"
 
     def repair(self) -> bool:
         if self.raw_text:
@@ -160,7 +142,7 @@ class _Error:
         else:
             id = self.holder.get("id") if isinstance(self.holder, dict) else None
             if not (isinstance(id, str) and id.isidentifier()) or self.at[-1] == "id":
-                id = f"_{digest(format_location(self.holder_at))}"
+                id = f"_{values.digest(values.format_location(self.holder_at))}"
             self.block[self.holder_at[-1]] = {"id": id, "call": UNREADABLE}
         return True
 

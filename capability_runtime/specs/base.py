@@ -1,11 +1,16 @@
-"""The base class of all specs, and the field types that they share."""
+"""The base class of all specs, the field types that they share, and the check of settings."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypeAlias
+from collections.abc import Callable, Container, Mapping
+from dataclasses import fields
+from functools import cache
+from typing import Annotated, Any, Self, TypeAlias, cast
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+import pydantic
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
 
+from capability_runtime.errors import ConfigError
 from capability_runtime.specs.values import to_json
 
 
@@ -61,10 +66,58 @@ def variable_name(secret: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _condition(value: object) -> object:
-    if not isinstance(value, bool | str):
-        raise ValueError("a condition is true, false or a ${{ }} expression")
-    return value
+def explained(message: str) -> pydantic.WrapValidator:
+    """Give one message in place of pydantic's, which has one for each member of a union."""
+
+    def check(value: object, validate: Callable[[object], object]) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(message) from None
+
+    return pydantic.WrapValidator(check)
 
 
-Condition: TypeAlias = Annotated[Any, AfterValidator(_condition)]
+Condition: TypeAlias = Annotated[
+    Flag | str, explained("a condition is true, false or a ${{ }} expression")
+]
+
+_EXPECTED = {
+    "string_type": "text",
+    "bool_type": "true or false",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "list_type": "a list",
+    "sequence_str": "a list",
+    "tuple_type": "a pair of a value and a block",
+    "dict_type": "a mapping",
+    "model_type": "a mapping",
+    "callable_type": "a function",
+    "greater_than_equal": "{ge:g} or more",
+    "less_than_equal": "{le:g} at most",
+    "value_error": "{error}",
+}
+
+
+def expected(error: ErrorDetails) -> str:
+    """Return what pydantic wanted in place of a wrong value, such as "a whole number"."""
+    wanted = _EXPECTED.get(error["type"], "").format(**error.get("ctx", {}))
+    return wanted or error["msg"].removeprefix("Input should be ")
+
+
+def check_fields(instance: Any, prefix: str = "", skip: Container[str] = ()) -> None:
+    """Raise `ConfigError` unless a dataclass's fields fit their types. Nothing is converted."""
+    for field in fields(instance):
+        if field.name not in skip and (value := getattr(instance, field.name)) is not field.default:
+            try:
+                _adapter(cast(Any, field.type)).validate_python([value], strict=True)
+            except ValidationError as error:
+                wanted = " or ".join(dict.fromkeys(map(expected, error.errors())))
+                each = "each item of " if error.errors()[0]["input"] is not value else ""
+                raise ConfigError(f"{prefix}{each}{field.name} must be {wanted}") from None
+
+
+@cache
+def _adapter(hint: Any) -> pydantic.TypeAdapter[Any]:
+    # In a list, because pydantic takes no `config` for a bare dataclass.
+    return pydantic.TypeAdapter(list[hint], config=ConfigDict(arbitrary_types_allowed=True))

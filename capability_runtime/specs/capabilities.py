@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from capability_runtime.specs.base import Condition, Count, Flag, Json, Name, Spec
+from capability_runtime.specs.base import Condition, Count, Flag, Json, Name, Spec, explained
 from capability_runtime.specs.expressions import Template, compile_template
 from capability_runtime.specs.results import Approver
 from capability_runtime.specs.steps import Block, LoopStep, Step, walk
@@ -18,29 +18,17 @@ def _schema(value: object) -> object:
     return value if is_model else to_json(value)
 
 
-def _code(value: object) -> object:
-    if not (
-        value is None or callable(value) or (isinstance(value, str) and all(value.rpartition(":")))
-    ):
-        raise ValueError("write it as file.py:name or package.module:name")
-    return value
-
-
-def _skills(value: object) -> object:
-    if value != "auto" and not (
-        isinstance(value, list) and all(type(name) is str for name in value)
-    ):
-        raise ValueError("'skills' is a list of names, or auto")
-    return value
-
-
-def _learn(value: object) -> object:
-    if not (isinstance(value, bool) or value == "publish"):
-        raise ValueError("'learn' is true, false or publish")
-    return value
-
-
 SchemaLike: TypeAlias = Annotated[Any, AfterValidator(_schema)]
+_Code: TypeAlias = Annotated[
+    Annotated[str, Field(pattern=".:[^:]+$")] | Callable[..., Any] | None,
+    explained("write it as file.py:name or package.module:name"),
+]
+_Skills: TypeAlias = Annotated[
+    list[str] | Literal["auto"], explained("'skills' is a list of names, or auto")
+]
+_Learn: TypeAlias = Annotated[
+    Flag | Literal["publish"], explained("'learn' is true, false or publish")
+]
 
 
 class BaseCapability(Spec):
@@ -80,7 +68,7 @@ class FunctionSpec(BaseCapability):
     """Python code (`run`), or a program (`command`)."""
 
     kind = "function"
-    run: Annotated[str | Callable[..., Any] | None, PlainValidator(_code)] = None
+    run: _Code = None
     """The code: file.py:name, package.module:name or builtin:name."""
     command: Annotated[list[Json], Field(min_length=1)] | None = None
     """A program and its arguments, run with no shell, in place of `run`."""
@@ -125,9 +113,9 @@ class AgentSpec(BaseCapability):
     """The most turns of the model in one call."""
     max_failed_turns: Count = 5
     """The most turns in a row in which every tool call fails."""
-    skills: Annotated[list[str] | Literal["auto"], PlainValidator(_skills)] = []
+    skills: _Skills = []
     """The skills to offer, by name, or `auto` for those that match the prompt."""
-    learn: Annotated[bool | Literal["publish"], PlainValidator(_learn)] = False
+    learn: _Learn = False
     """Whether to learn draft skills from its runs; `publish` publishes them at once."""
 
     def dependencies(self) -> list[str]:

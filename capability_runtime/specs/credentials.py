@@ -71,10 +71,8 @@ def passwords_in(address: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def _is_suspect(name: str) -> bool:
-    return any(
-        kind.search(name.upper())
-        for kind in (_CREDENTIAL_NAME, _POSSIBLE_CREDENTIAL_NAME, _ADDRESS_NAME)
-    )
+    patterns = _CREDENTIAL_NAME, _POSSIBLE_CREDENTIAL_NAME, _ADDRESS_NAME
+    return any(pattern.search(name.upper()) for pattern in patterns)
 
 
 def _credentials(name: str, value: str) -> tuple[str, ...]:

@@ -1,9 +1,11 @@
 """The size limits that a host can set, and the fixed limit on what one expression may allocate."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from capability_runtime.errors import ConfigError
+from pydantic import Field
+
+from capability_runtime.specs.base import Count, Whole, check_fields
 from capability_runtime.specs.values import MAX_DEPTH, MAX_INT_BITS, JsonValue
 
 MIB = 1024 * 1024
@@ -19,26 +21,21 @@ class Limits:
     Raises `ConfigError` if a value is not a whole number in its allowed range.
     """
 
-    manifest_bytes: int = 2 * MIB
+    manifest_bytes: Count = 2 * MIB
     """The largest manifest file, also with its aliases expanded."""
-    manifest_depth: int = 64
+    manifest_depth: Annotated[Count, Field(le=CEILINGS["manifest_depth"])] = 64
     """The deepest nesting in a manifest, and the longest chain of includes. At most 200."""
-    value_bytes: int = 32 * MIB
+    value_bytes: Count = 32 * MIB
     """The largest input, output, answer, attachment, request body or test file."""
-    value_depth: int = MAX_DEPTH
+    value_depth: Annotated[Count, Field(le=CEILINGS["value_depth"])] = MAX_DEPTH
     """The deepest nesting in those values. At most 400."""
-    tool_result_chars: int = 50_000
+    tool_result_chars: Count = 50_000
     """How much of a tool result a model sees. It can page through the rest as an artifact."""
-    screenshots: int = 3
+    screenshots: Whole = 3
     """How many of the newest tool results keep their images in a request."""
 
     def __post_init__(self) -> None:
-        for name in self.__slots__:
-            value, least = getattr(self, name), int(name != "screenshots")
-            if type(value) is not int or value < least:
-                raise ConfigError(f"limits.{name} must be a whole number, {least} or more")
-            if value > CEILINGS.get(name, value):
-                raise ConfigError(f"limits.{name} can be {CEILINGS[name]} at most")
+        check_fields(self, "limits.")
 
 
 def least_bytes(value: Any, depth: int, known: dict[int, int]) -> int:
@@ -59,11 +56,9 @@ def is_deeper(value: JsonValue, depth: int) -> bool:
     for _ in range(depth + 1):
         if not (holders := [holder for holder in level if type(holder) in (dict, list)]):
             return False
-        level = [
-            item
-            for holder in holders
-            for item in (holder.values() if type(holder) is dict else holder)
-        ]
+        level = []
+        for holder in holders:
+            level += holder.values() if type(holder) is dict else holder
     return True
 
 

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from capability_runtime.specs.base import Duration, Name, Spec, variable_name
+from capability_runtime.specs.base import Duration, Flag, Name, Spec, explained, variable_name
 from capability_runtime.specs.models import http_url
 from capability_runtime.specs.results import Approver
 
@@ -17,6 +17,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:[^/@\s]+@")
+_TRANSPORT_KEYS = {"url": ("headers", "headers_from", "token_env"), "command": ("env", "env_from")}
 _STORED = "looks like a credential, and a run stores its specs"
 
 
@@ -55,23 +56,13 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
     return headers
 
 
-def _is_names(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(name, str) for name in value)
-
-
-def _approval(value: object) -> object:
-    is_condition = isinstance(value, str) and "${{" in value
-    if not (isinstance(value, bool) or _is_names(value) or is_condition):
-        raise ValueError("it must be true, false, a list of tool names or a ${{ }} condition")
-    return value
-
-
-def _tools(value: object) -> object:
-    if not (isinstance(value, bool) or _is_names(value)):
-        raise ValueError("it must be true, false or a list of tool names")
-    return value
-
-
+_Approval: TypeAlias = Annotated[
+    Flag | list[str] | Annotated[str, Field(pattern=r"\$\{\{")],
+    explained("it must be true, false, a list of tool names or a ${{ }} condition"),
+]
+_Tools: TypeAlias = Annotated[
+    Flag | list[str], explained("it must be true, false or a list of tool names")
+]
 Variable: TypeAlias = Annotated[str, variable_name("its value")]
 
 
@@ -101,25 +92,21 @@ class McpServerSpec(Spec):
 
     timeout_s: Duration = 60.0
     """Seconds for connecting, and for each call."""
-    approval: Annotated[Any, AfterValidator(_approval)] = False
+    approval: _Approval = False
     """Which calls wait for a person: true, tool names, or a ${{ }} condition."""
     approver: Approver = "operator"
     """Who may answer its approvals and in-doubt calls over HTTP: operator, or owner."""
-    idempotent: Annotated[Any, AfterValidator(_tools)] = False
+    idempotent: _Tools = False
     """Which tools may run twice: true, or their names. The server's own hints are ignored."""
-    read_only: Annotated[Any, AfterValidator(_tools)] = False
+    read_only: _Tools = False
     """Which tools change nothing: true, or their names. The server's own hints are ignored."""
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
         if (self.command is None) == (self.url is None):
             raise ValueError("an MCP server needs either 'command' or 'url', and not both")
-        other, keys = (
-            ("url", ("headers", "headers_from", "token_env"))
-            if self.command
-            else ("command", ("env", "env_from"))
-        )
-        for key in keys:
+        other = "url" if self.command else "command"
+        for key in _TRANSPORT_KEYS[other]:
             if getattr(self, key):
                 raise ValueError(f"'{key}' goes with '{other}'")
         return self

@@ -44,14 +44,7 @@ class Usage:
         return (self.input_tokens or 0) + (self.output_tokens or 0)
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.model_calls + other.model_calls,
-            _sum(self.input_tokens, other.input_tokens),
-            _sum(self.output_tokens, other.output_tokens),
-            _sum(self.cached_tokens, other.cached_tokens),
-            _sum(self.reasoning_tokens, other.reasoning_tokens),
-            _sum(self.cost, other.cost),
-        )
+        return Usage(*(_sum(getattr(self, name), getattr(other, name)) for name in self.__slots__))
 
     def known(self) -> JsonObject:
         """Return the figures that were reported, as the journal stores them."""

@@ -154,39 +154,24 @@ def _counted(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def counted(*args: Any, **kwargs: Any) -> Any:
         budget = _budget.get()
+        if name in _TEXT_FILTERS:  # so that null is "null", where Jinja would give "None"
+            args = (*args[:place], _string(args[place]), *args[place + 1 :])
         if estimate:
             with suppress(TypeError):  # the filter reports wrong arguments better
                 budget.check(estimate(*args[place:], **kwargs))
         result = function(*args, **kwargs)
-        return (
-            list(map(budget.count, result))
-            if isinstance(result, Iterator)
-            else budget.count(result)
-        )
+        if isinstance(result, Iterator):
+            return list(map(budget.count, result))
+        return budget.count(result)
 
     return counted
 
 
-def _on_numbers(test: Any) -> Callable[..., bool]:
-    """Wrap a test so that it refuses text, on which Jinja would treat `%` as formatting."""
-
-    def on_numbers(value: object, *args: Any, **kwargs: Any) -> bool:
-        if isinstance(value, str):
-            raise TypeError("this test takes a number, not text")
-        return bool(test(value, *args, **kwargs))
-
-    return on_numbers
-
-
-def _on_text(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a text filter so that it sees null as "null", where Jinja would give it "None"."""
-    place = 1 if hasattr(function, "jinja_pass_arg") else 0
-
-    @functools.wraps(function)
-    def on_text(*args: Any, **kwargs: Any) -> Any:
-        return function(*args[:place], _string(args[place]), *args[place + 1 :], **kwargs)
-
-    return on_text
+def _on_numbers(test: Any, value: object, *args: Any, **kwargs: Any) -> bool:
+    """Apply a test to anything but text, on which Jinja would treat `%` as formatting."""
+    if isinstance(value, str):
+        raise TypeError("this test takes a number, not text")
+    return bool(test(value, *args, **kwargs))
 
 
 def _credential_file(path: object) -> bool:
@@ -242,14 +227,11 @@ def _make_environment() -> _Environment:
     for name in jinja.filters.keys() - set(GUARD_FILTERS):
         jinja.filters[name] = _counted(name, jinja.filters[name])
     jinja.filters["_as_json"] = _as_json
-    for name in _TEXT_FILTERS:
-        jinja.filters[name] = _on_text(jinja.filters[name])
+    tests: dict[str, Any] = jinja.tests
     for name in ("odd", "even", "divisibleby"):
-        jinja.tests[name] = _on_numbers(jinja.tests[name])
-    jinja.tests["null"] = jinja.tests["none"]
-    jinja.tests["credential_file"] = _credential_file
-    tables: tuple[dict[str, Any], ...] = (jinja.filters, jinja.tests)
-    for table in tables:
+        tests[name] = functools.partial(_on_numbers, tests[name])
+    tests |= {"null": tests["none"], "credential_file": _credential_file}
+    for table in (jinja.filters, tests):
         for name in table.keys() - {*GUARD_FILTERS, *GUARD_TESTS}:
             table[name] = _strict(table[name])
     jinja.filters["_slice"] = lambda value, *ends: (
@@ -278,12 +260,10 @@ class _Narrow(NodeTransformer):
         raise ExpressionError("nothing can be called here; use a filter, as in `text | upper`")
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
-        mapped = [
-            arg.value
-            for arg in node.args[:1]
-            if node.name == "map" and isinstance(arg, nodes.Const)
-        ]
-        for name in map(str, (node.name, *mapped)):
+        names = [node.name]
+        if node.name == "map" and node.args and isinstance(node.args[0], nodes.Const):
+            names.append(str(node.args[0].value))
+        for name in names:
             if name not in _jinja.filters:
                 known = (other for other in _jinja.filters if not other.startswith("_"))
                 raise ExpressionError(f"unknown filter '{name}'{suggest(name, known)}")
@@ -304,19 +284,16 @@ class _Harden(NodeTransformer):
     visit_Dict = visit_List
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
-        left = _filtered(self.visit(node.expr), "_as_json")
-        rights = (
-            nodes.Operand(operand.op, _filtered(self.visit(operand.expr), "_as_json"))
-            for operand in node.ops
-        )
-        return nodes.Compare(left, list(rights))
+        sides: list[nodes.Compare | nodes.Operand] = [node, *node.ops]
+        for side in sides:
+            side.expr = _filtered(self.visit(side.expr), "_as_json")
+        return node
 
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
         if not isinstance(part := node.arg, nodes.Slice):
             return self.generic_visit(node)
         bounds = [
-            self.visit(bound) if bound else nodes.Const(None)
-            for bound in (part.start, part.stop, part.step)
+            self.visit(end or nodes.Const(None)) for end in (part.start, part.stop, part.step)
         ]
         return nodes.Filter(self.visit(node.node), "_slice", bounds, [], None, None)
 

@@ -12,17 +12,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaV
 from pydantic_core import core_schema
 
 from capability_runtime.errors import suggest
+from capability_runtime.specs import values
 from capability_runtime.specs.shorthand import allow_null, validator
-from capability_runtime.specs.values import (
-    BadValue,
-    JsonObject,
-    JsonValue,
-    clone,
-    encode,
-    kind_of,
-    short_repr,
-    to_json,
-)
+from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, clone, short_repr
 
 MAX_FAULTS = 50
 
@@ -50,7 +42,7 @@ class Schema:
     ) -> None:
         self.json = json
         self._model, self._is_python = model, is_python
-        self._has_defaults = fill_defaults and '"default":' in encode(json)
+        self._has_defaults = fill_defaults and '"default":' in values.encode(json)
 
     @cached_property
     def shape(self) -> JsonObject:
@@ -74,7 +66,7 @@ class Schema:
             raise Mismatch(list(islice(faults, MAX_FAULTS)))
         if self._model:
             try:
-                self._model.model_validate_json(encode(value))
+                self._model.model_validate_json(values.encode(value))
             except ValidationError as error:
                 raise mismatch_from(error) from None
         return value
@@ -104,12 +96,11 @@ class Schema:
             case "additionalProperties":
                 known = self._at(error.schema_path[:-1]).get("properties", {})
                 for name in details["unexpected"]:
-                    yield BadValue(
-                        f"unknown field '{name[:80]}'{suggest(name, known)}", (*at, name)
-                    )
+                    message = f"unknown field '{name[:80]}'{suggest(name, known)}"
+                    yield BadValue(message, (*at, name))
             case "type":
                 wanted = " or ".join(details["types"])
-                found = "null" if value is None else f"{kind_of(value)} {short_repr(value)}"
+                found = "null" if value is None else f"{values.kind_of(value)} {short_repr(value)}"
                 yield BadValue(f"expected {wanted}, got {found}", at)
             case "anyOf":
                 wanted = short_repr(self._at(error.schema_path), 200)
@@ -134,10 +125,9 @@ def _closed(part: JsonValue) -> JsonValue:
         return list(map(_closed, part))
     if not isinstance(part, dict):
         return part
+    inner = {key: _closed(value) for key, value in part.items()}
     is_class = part.get("type") == "object" and "properties" in part
-    return ({"additionalProperties": False} if is_class else {}) | {
-        k: _closed(v) for k, v in part.items()
-    }
+    return {"additionalProperties": False, **inner} if is_class else inner
 
 
 def resolve(schema: JsonObject, root: JsonObject) -> JsonObject:
@@ -197,7 +187,7 @@ class _Generator(GenerateJsonSchema):
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         field = super().default_schema(schema)
         try:
-            to_json(field.get("default"))
+            values.to_json(field.get("default"))
         except BadValue:
             del field["default"]
         return allow_null(field) if field.get("default", ...) is None else field
@@ -232,9 +222,7 @@ def sample(schema: JsonValue, root: JsonObject, depth: int = 0) -> JsonValue:
     match kind[0] if isinstance(kind, list) else kind:
         case "object":
             fields = schema.get("properties", {})
-            names = (
-                [*schema.get("required", ())] if sparse else [*fields, *schema.get("required", ())]
-            )
+            names = [*(() if sparse else fields), *schema.get("required", ())]
             return {name: sample(fields.get(name, {}), root, depth + 1) for name in names}
         case "array" if "prefixItems" in schema:
             return [sample(item, root, depth + 1) for item in schema["prefixItems"]]
@@ -252,9 +240,8 @@ def sample(schema: JsonValue, root: JsonObject, depth: int = 0) -> JsonValue:
             return False
         case "string":
             text = _FORMATS.get(schema.get("format", ""), "sample")
-            return text.ljust(min(schema.get("minLength", 0), MAX_SIZE), "x")[
-                : schema.get("maxLength")
-            ]
+            text = text.ljust(min(schema.get("minLength", 0), MAX_SIZE), "x")
+            return text[: schema.get("maxLength")]
     return None
 
 
@@ -263,11 +250,9 @@ def _number(schema: JsonObject, *, whole: bool) -> JsonValue:
     high: Any = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
     step = schema.get("multipleOf", 1)
     near = math.floor(min(max(0, low), high) / step) * step
+    excluded = schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum")
     for number in (near, near + step, near - step):
-        if low <= number <= high and number not in (
-            schema.get("exclusiveMinimum"),
-            schema.get("exclusiveMaximum"),
-        ):
+        if low <= number <= high and number not in excluded:
             return number
     return near if whole else (low + high) / 2
 

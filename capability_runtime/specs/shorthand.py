@@ -28,12 +28,20 @@ def expand_schema(schema: JsonValue, faults: list[BadValue]) -> JsonObject:
     """JSON Schema for a map of fields, or for one type. What is wrong is added to `faults`."""
     if not isinstance(schema, dict) or _is_json_schema(schema):
         return expand_type(schema, faults)
-    return _Expander(faults).whole({"fields": schema}, skip=1)
+    found: list[BadValue] = []
+    expanded = expand_type({"fields": schema}, found)
+    faults += [BadValue(fault.message, fault.location[1:]) for fault in found]  # less "fields"
+    return expanded
 
 
 def expand_type(type_: JsonValue, faults: list[BadValue]) -> JsonObject:
     """JSON Schema for one type, such as `string`, `[integer]` or `{enum: [a, b]}`."""
-    return _Expander(faults).whole(type_, skip=0)
+    expander = _Expander()
+    schema = expander.type(type_, ())
+    for at, part in expander.parts:
+        expander.verify(at, part)
+    faults += expander.found
+    return {} if expander.found else {**schema, **expander.definitions}
 
 
 def validator(schema: JsonValue) -> jsonschema_rs.Validator:
@@ -65,19 +73,10 @@ def allow_null(schema: JsonObject) -> JsonObject:
 
 
 class _Expander:
-    def __init__(self, faults: list[BadValue]) -> None:
-        self.faults = faults
+    def __init__(self) -> None:
         self.found: list[BadValue] = []
         self.definitions: dict[str, JsonObject] = {}
         self.parts: list[tuple[Location, JsonObject]] = []
-
-    def whole(self, type_: JsonValue, skip: int) -> JsonObject:
-        """`skip` is how much of each location the caller added and the author did not write."""
-        schema = self.type(type_, ())
-        for at, part in self.parts:
-            self.verify(at, part)
-        self.faults += [BadValue(fault.message, fault.location[skip:]) for fault in self.found]
-        return {} if self.found else {**schema, **self.definitions}
 
     def fault(self, message: str, at: Location) -> JsonObject:
         self.found.append(BadValue(message, at))
@@ -87,22 +86,21 @@ class _Expander:
         if isinstance(type_, str):
             if type_ in WORDS:
                 return {} if type_ == "any" else {"type": type_}
-            return self.fault(_unknown_type(type_), at)
+            meant = _PYTHON_TYPES.get(type_, type_)
+            return self.fault(f"unknown type '{type_}'{suggest(meant, WORDS)}", at)
         if isinstance(type_, list):
             if len(type_) == 1:
                 return {"type": "array", "items": self.type(type_[0], (*at, 0))}
-            return self.fault(
-                "a list type has one item, as in [string]; for a choice write {enum: [...]}", at
-            )
+            message = "a list type has one item, as in [string]; for a choice write {enum: [...]}"
+            return self.fault(message, at)
         if not isinstance(type_, dict):
-            return self.fault(
-                f"{short_repr(type_)} is not a type; use one of {', '.join(WORDS)}", at
-            )
+            message = f"{short_repr(type_)} is not a type; use one of {', '.join(WORDS)}"
+            return self.fault(message, at)
         schema: JsonObject = {}
         for key, value in type_.items():
             schema |= self.keyword(key, value, (*at, key))
         choices = schema.get("enum")
-        if isinstance(choices, list) and choices and all(isinstance(it, str) for it in choices):
+        if isinstance(choices, list) and choices and all(type(one) is str for one in choices):
             schema = {"type": "string", **schema}  # some endpoints refuse an enum with no type
         if schema.get("default", ...) is None:
             schema = allow_null(schema)
@@ -168,12 +166,3 @@ def closed_object(fields: JsonObject) -> JsonObject:
         "required": [name for name, field in fields.items() if "default" not in field],
         "additionalProperties": False,
     }
-
-
-def _unknown_type(word: str) -> str:
-    hint = (
-        f"; did you mean '{_PYTHON_TYPES[word]}'?"
-        if word in _PYTHON_TYPES
-        else suggest(word, WORDS)
-    )
-    return f"unknown type '{word}'{hint}"

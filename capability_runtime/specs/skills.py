@@ -4,13 +4,17 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field, PositiveFloat
 
 from capability_runtime.errors import ConfigError
+from capability_runtime.specs.base import Count, check_fields, explained
 from capability_runtime.specs.values import JsonObject, clone
 
 SkillStatus: TypeAlias = Literal["published", "draft"]
 SkillSource: TypeAlias = Literal["authored", "learned"]
+_Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,21 +43,11 @@ class Skill:
     folder: Path | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        if isinstance(self.tags, str):
-            raise ConfigError(f"skill {self.name!r}: tags must be a list, not one text")
-        object.__setattr__(self, "tags", tuple(self.tags))
-        texts = [self.name, self.description, self.body, self.title, self.owner or "", *self.tags]
-        if not all(type(text) is str for text in (*texts, *self.metadata, *self.metadata.values())):
-            raise ConfigError(
-                f"skill {self.name!r}: its name, description, body, title, owner, tags "
-                "and metadata must be text"
-            )
+        if not isinstance(self.tags, str):
+            object.__setattr__(self, "tags", tuple(self.tags))
+        check_fields(self, f"skill {self.name!r}: ", skip=("fields", "folder"))
         if not (self.name.strip() and self.description.strip()):
             raise ConfigError(f"skill {self.name!r} needs both a name and a description")
-        if self.status not in ("published", "draft"):
-            raise ConfigError(f"skill {self.name!r}: status must be one of {get_args(SkillStatus)}")
-        if self.source not in ("authored", "learned"):
-            raise ConfigError(f"skill {self.name!r}: source must be one of {get_args(SkillSource)}")
 
     def to_dict(self) -> JsonObject:
         """Return the skill as a JSON object."""
@@ -87,36 +81,22 @@ class SkillRecord:
 class SkillsConfig:
     """Where skills are found, and how new ones are learned. Raises `ConfigError` if invalid."""
 
-    folders: Sequence[str | PathLike[str]] = ()
+    folders: Annotated[Sequence[str | PathLike[str]], explained("a list of paths")] = ()
     """Further folders of skills."""
     auto_approve: bool | Callable[[str | None], bool | Awaitable[bool]] = False
     """Whether learned skills are published at once, or a function of the owner that decides."""
     model: str | None = None
     """The model that extracts and audits skills. By default, the agent's or the runtime's."""
-    timeout_s: float = 30.0
+    timeout_s: PositiveFloat = 30.0
     """The most seconds for an extraction or an audit, retries included."""
-    matches: int = 3
+    matches: Count = 3
     """How many skills an agent with `skills: auto` is offered."""
-    min_confidence: float = 0.6
+    min_confidence: _Share = 0.6
     """An extracted skill is kept only if the model's confidence in it is at least this."""
-    min_similarity: float = 0.8
+    min_similarity: _Share = 0.8
     """Two skills are duplicates if they have at least this share of their words in common."""
-    demote_after: int = 3
+    demote_after: Count = 3
     """A learned skill is demoted after this many failed runs in a row."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.folders, str | PathLike):
-            raise ConfigError("skills_config: folders must be a list of paths, not one path")
-        if not (isinstance(self.auto_approve, bool) or callable(self.auto_approve)):
-            raise ConfigError("skills_config: auto_approve must be true, false or a function")
-        if not isinstance(self.model, str | None):
-            raise ConfigError("skills_config: model must be a key of `models`, or a model's name")
-        value = vars(self)
-        if type(self.timeout_s) not in (int, float) or not self.timeout_s > 0:
-            raise ConfigError("skills_config: timeout_s must be a number above 0")
-        for name in ("matches", "demote_after"):
-            if type(value[name]) is not int or value[name] < 1:
-                raise ConfigError(f"skills_config: {name} must be a whole number, 1 or more")
-        for name in ("min_confidence", "min_similarity"):
-            if type(value[name]) not in (int, float) or not 0 <= value[name] <= 1:
-                raise ConfigError(f"skills_config: {name} must be a number from 0 to 1")
+        check_fields(self, "skills_config: ")

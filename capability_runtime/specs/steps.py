@@ -7,16 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from capability_runtime.errors import ErrorCode
-from capability_runtime.specs.base import (
-    Amount,
-    Condition,
-    Count,
-    Duration,
-    Identifier,
-    Json,
-    Spec,
-    Whole,
-)
+from capability_runtime.specs import base
+from capability_runtime.specs.base import Condition, Count, Duration, Identifier, Json, Spec
 from capability_runtime.specs.expressions import Template, compile_template
 from capability_runtime.specs.values import JsonValue, Location, same, short_repr
 
@@ -32,7 +24,7 @@ class Retry(Spec):
 
     attempts: Count = 3
     """How many attempts, the first included."""
-    delay_s: Amount = 0
+    delay_s: base.Amount = 0
     """Seconds before the first retry."""
     backoff: Annotated[float, Field(strict=True, ge=1, allow_inf_nan=False)] = 2
     """Each delay is this many times the last."""
@@ -122,9 +114,9 @@ class LoopStep(_Calling):
     """How many items run at once."""
     fail_strategy: FailStrategy = "abort"
     """A failed item fails the step, is left out, or has its error collected."""
-    max_failures: Whole | None = None
+    max_failures: base.Whole | None = None
     """More failed items than this abort a skip or collect loop."""
-    max_iterations: Whole | None = None
+    max_iterations: base.Whole | None = None
     """Takes only this many items from the start of the list."""
     item_name: Identifier = "item"
     """The item's name in expressions."""

@@ -9,7 +9,7 @@ import difflib
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -30,23 +30,10 @@ MASK = "[secret]"
 MAX_DEPTH = 200
 MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
-_CONTAINERS = frozenset((dict, list))
 _HAVE_ONE_JSON_FORM = (BaseModel, date, time, timedelta, Decimal, UUID, PurePath)
 
-
-def _encoder(*, is_canonical: bool) -> Callable[[JsonValue], str]:
-    """Build the C encoder once. `JSONEncoder.encode` rebuilds it, which doubles its time."""
-    usual = json.JSONEncoder(
-        ensure_ascii=is_canonical, sort_keys=is_canonical, separators=(",", ":")
-    )
-    if not (make := vars(json.encoder).get("c_make_encoder")):
-        return usual.encode
-    text = json.encoder.encode_basestring_ascii if is_canonical else json.encoder.encode_basestring
-    pieces = make(None, usual.default, text, None, ":", ",", is_canonical, False, True)
-    return lambda value: "".join(pieces(value, 0))
-
-
-encode, canonical = _encoder(is_canonical=False), _encoder(is_canonical=True)
+encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 class BadValue(ValueError):
@@ -85,9 +72,8 @@ def to_json(value: object, depth: int = MAX_DEPTH) -> JsonValue:
         if type(value) is dict:
             fields = {}
             for key, item in value.items():
-                fields[key if type(key) is str and key.isascii() else _key(key)] = to_json(
-                    item, depth - 1
-                )
+                name = key if type(key) is str and key.isascii() else _key(key)
+                fields[name] = to_json(item, depth - 1)
             if len(fields) == len(value):
                 return fields
         else:
@@ -156,14 +142,8 @@ def well_formed(text: str) -> str:
 def clone(value: JsonValue) -> JsonValue:
     """A deep copy of a value that is already JSON."""
     if type(value) is dict:
-        copy = value.copy()
-        for key, item in value.items():
-            if type(item) in _CONTAINERS:
-                copy[key] = clone(item)
-        return copy
-    if type(value) is list:
-        return [clone(item) if type(item) in _CONTAINERS else item for item in value]
-    return value
+        return dict(zip(value, map(clone, value.values()), strict=True))
+    return list(map(clone, value)) if type(value) is list else value
 
 
 def scrub(value: JsonValue, secrets: Iterable[str]) -> JsonValue:

@@ -77,7 +77,7 @@ FAULTS = [
     ("- {id: x, call: talk, retry: {codes: [TIMOUT]}}", "did you mean 'TIMEOUT'?"),
     (
         "- {id: x, for_each: [1], call: talk, concurrency: 0}",
-        "14:57: 'concurrency' must be greater than or equal to 1",
+        "14:57: 'concurrency' must be 1 or more, not 0",
     ),
     ("- {id: x, for_each: [1]}", "14:9: a for_each needs either 'steps' or 'call'"),
     ("- {id: x, for_each: [1], steps: []}", "14:32: 'steps' cannot be empty"),

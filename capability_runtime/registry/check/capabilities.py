@@ -65,9 +65,8 @@ class Check:
 
     def _capability(self, capability: Capability) -> None:
         spec, expressions = capability.spec, ExpressionCheck(capability.origin, self._problems)
-        scope = StaticScope(
-            {"input": capability.input.shape if capability.input else {}, "run": _RUN}
-        )
+        input = capability.input.shape if capability.input else {}
+        scope = StaticScope({"input": input, "run": _RUN})
         expressions.condition(spec.approval, ("approval",), scope)
         if spec.approver == "owner" and not (spec.approval or isinstance(spec, FunctionSpec)):
             message = "'approver' says who answers an approval; add 'approval', or leave it out"
@@ -78,10 +77,9 @@ class Check:
         elif isinstance(spec, AgentSpec):
             self._agent(spec, expressions, scope)
         else:
-            workflow = WorkflowCheck(
-                spec, expressions, partial(self._callee, expressions, "capability")
-            )
-            workflow.run(scope, capability.output.json if capability.output else {})
+            callee = partial(self._callee, expressions, "capability")
+            output = capability.output.json if capability.output else {}
+            WorkflowCheck(spec, expressions, callee).run(scope, output)
 
     def _callee(
         self, expressions: ExpressionCheck, role: str, id: str, at: Location
@@ -93,9 +91,8 @@ class Check:
                 expressions.report(f"a step calls one tool: write {server}.NAME", at)
         elif tool and server != "builtin":
             hint = suggest(server, [*self._servers, "builtin"])
-            self.unknown_callees.append(
-                expressions.report(f"unknown MCP server '{server}'{hint}", at)
-            )
+            problem = expressions.report(f"unknown MCP server '{server}'{hint}", at)
+            self.unknown_callees.append(problem)
         elif callee is None and id not in self._unreadable:
             known = [known for known in self._ids if "." in id or "." not in known]
             hint = f"; did you mean 'builtin.{id}'?" if f"builtin.{id}" in self._ids else ""
@@ -125,18 +122,15 @@ class Check:
         if mismatch := shapes.type_mismatch(attachments, {"type": ["string", "array", "null"]}):
             expressions.report(f"attachments are paths of files: {mismatch}", ("attachments",))
         for key in _OWN_SETTINGS & spec.settings.keys():
-            expressions.report(
-                f"'{key}' is set by the runtime; remove it", ("settings", key), key=True
-            )
+            message = f"'{key}' is set by the runtime; remove it"
+            expressions.report(message, ("settings", key), key=True)
         if spec.model and _is_typo(spec.model, self._models):
             hint = f"{suggest(spec.model, self._models)} (or give it an entry in `models`)"
             expressions.report(f"unknown model '{spec.model}'{hint}", ("model",))
         for n, name in enumerate(spec.skills if isinstance(spec.skills, list) else ()):
             if name not in self._skill_names():
-                hint = (
-                    suggest(name, self._skills.shared_names())
-                    or "; add its folder to skill_folders"
-                )
+                hint = suggest(name, self._skills.shared_names())
+                hint = hint or "; add its folder to skill_folders"
                 expressions.report(f"unknown skill '{name}'{hint}", ("skills", n))
         # The runtime adds these to an agent's tools when they are needed.
         added = ["read_artifact", *(["load_skill"] if spec.skills else ())]

@@ -48,7 +48,7 @@ class StaticScope:
                 facts.add(fact)
                 kind, id, statuses = fact
                 if kind == "step" and id in self.steps:
-                    queue += _of_its_condition(self.steps[id][0], statuses)
+                    queue += _implied_by_status(self.steps[id][0], statuses)
         return replace(self, facts=frozenset(facts))
 
     def why_missing(self, id: str) -> str | None:
@@ -92,7 +92,7 @@ def tree_of(value: JsonValue) -> nodes.Node | None:
         return None
 
 
-def _of_its_condition(step: AnyStep, statuses: frozenset[object]) -> Iterator[Fact]:
+def _implied_by_status(step: AnyStep, statuses: frozenset[object]) -> Iterator[Fact]:
     """A step was skipped exactly when its condition was false."""
     possible = statuses if step.on_error == "continue" else statuses - {"failed"}
     if (when := tree_of(step.when)) and ("skipped" not in possible or possible == {"skipped"}):
@@ -149,16 +149,14 @@ def _defined(node: nodes.Node) -> Iterator[Fact]:
 
 
 def statuses_named(tree: nodes.Node) -> set[object]:
-    """All that an expression compares any step's status with."""
-    comparisons = (
-        node for node in (tree, *tree.find_all(nodes.Compare)) if isinstance(node, nodes.Compare)
-    )
-    found = (
-        _statuses(node.expr, node.ops[0])
-        for node in comparisons
-        if isinstance(node.ops[0].expr, nodes.Const | nodes.List)
-    )
-    return {status for _, named in filter(None, found) for status in named}
+    """Return every value with which an expression compares a step's status."""
+    named: set[object] = set()
+    for node in (tree, *tree.find_all(nodes.Compare)):
+        match node:
+            case nodes.Compare(ops=[nodes.Operand(expr=nodes.Const() | nodes.List()), *_]):
+                if found := _statuses(node.expr, node.ops[0]):
+                    named |= found[1]
+    return named
 
 
 def _statuses(left: nodes.Node, operand: nodes.Operand) -> tuple[str, frozenset[object]] | None:
@@ -214,9 +212,8 @@ class ExpressionCheck:
     def shape(self, value: JsonValue, at: Location, scope: StaticScope) -> Shape:
         if isinstance(value, dict):
             for key in (key for key in value if "${{" in key.replace("$${{", "")):
-                self.report(
-                    "a key is plain text; build the object in an expression", (*at, key), key=True
-                )
+                message = "a key is plain text; build the object in an expression"
+                self.report(message, (*at, key), key=True)
             return shapes.object_of({k: self.shape(v, (*at, k), scope) for k, v in value.items()})
         if isinstance(value, list):
             items = [self.shape(item, (*at, n), scope) for n, item in enumerate(value)]
@@ -240,7 +237,8 @@ class ExpressionCheck:
             self.report(f"a condition must be true or false; {remedy}", at)
 
     def fit(self, value: JsonValue, given: Shape, wanted: Shape, at: Location, what: str) -> None:
-        """Reports where `value`, whose shape is `given`, cannot fit a schema."""
+        """Report where `value`, whose shape is `given`, cannot fit a schema."""
+        is_dynamic = "${{" in repr(value)
         if isinstance(value, dict) and "properties" in wanted:
             for name in wanted.get("required", ()):
                 if name not in value:
@@ -252,15 +250,12 @@ class ExpressionCheck:
                 else:
                     self.fit(item, given["properties"][name], field, (*at, name), f"{what}.{name}")
         elif (
-            isinstance(value, list)
-            and "${{" in repr(value)
-            and not shapes.type_mismatch(shapes.LIST, wanted)
+            isinstance(value, list) and is_dynamic and not shapes.type_mismatch(shapes.LIST, wanted)
         ):
+            each = shapes.item_of(wanted)
             for n, item in enumerate(value):
-                self.fit(
-                    item, given["written"][n], shapes.item_of(wanted), (*at, n), f"{what}[{n}]"
-                )
-        elif "${{" not in repr(value) and "$ref" not in repr(wanted):
+                self.fit(item, given["written"][n], each, (*at, n), f"{what}[{n}]")
+        elif not is_dynamic and "$ref" not in repr(wanted):
             try:
                 Schema(wanted, fill_defaults=False).accept(value)
             except Mismatch as error:
@@ -279,11 +274,8 @@ class ExpressionCheck:
             self.report(f"bad expression {expression}: {error}", at, near=expression.source[:40])
             return {}
         for status in statuses_named(tree) - STATUSES:
-            self.report(
-                f"no step has the status {status!r}{suggest(str(status), STATUSES)}",
-                at,
-                near=str(status),
-            )
+            message = f"no step has the status {status!r}{suggest(str(status), STATUSES)}"
+            self.report(message, at, near=str(status))
         shape = _evident_shape(tree)
         for reference in references(tree):
             try:
@@ -296,12 +288,8 @@ class ExpressionCheck:
 
     def _reference(self, reference: Reference, scope: StaticScope) -> Shape:
         name, *keys = reference.keys
-        if name == "previous" or (
-            name == "steps"
-            and keys
-            and str(keys[0]) in scope.steps
-            and scope.why_missing(str(keys[0]))
-        ):
+        is_step = name == "steps" and keys and str(keys[0]) in scope.steps
+        if name == "previous" or (is_step and scope.why_missing(str(keys[0]))):
             for condition, truth in reference.premises:
                 scope = scope.assuming(condition, truth)
         if name not in scope.names:

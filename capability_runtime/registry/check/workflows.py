@@ -10,23 +10,13 @@ from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.check import shapes
 from capability_runtime.registry.check.expressions import ExpressionCheck, StaticScope, tree_of
 from capability_runtime.registry.check.shapes import Shape
+from capability_runtime.specs import steps
 from capability_runtime.specs.capabilities import AgentSpec, WorkflowSpec
 from capability_runtime.specs.shorthand import expand_type
-from capability_runtime.specs.steps import (
-    AnyStep,
-    AskStep,
-    Branch,
-    ConditionalStep,
-    FailStep,
-    LoopStep,
-    ParallelStep,
-    RepeatStep,
-    SleepStep,
-    Step,
-    ValueStep,
-    walk,
-)
+from capability_runtime.specs.steps import AnyStep, Branch, ConditionalStep, FailStep, Step, walk
 from capability_runtime.specs.values import BadValue, Location, as_text, kind_of, same, short_repr
+
+_BARE_PATH = re.compile(r"(input|steps|item)\.[\w.]+")
 
 
 class WorkflowCheck:
@@ -90,16 +80,15 @@ class WorkflowCheck:
         match step:
             case Step():
                 return self._call(step, at, scope)
-            case LoopStep():
+            case steps.LoopStep():
                 return self._for_each(step, at, scope)
-            case RepeatStep():
-                shape, end = self._block(
-                    step.repeat, (*at, "repeat"), scope.inside(index=shapes.INTEGER, previous={})
-                )
+            case steps.RepeatStep():
+                inner = scope.inside(index=shapes.INTEGER, previous={})
+                shape, end = self._block(step.repeat, (*at, "repeat"), inner)
                 if step.until is not None:
                     self._expressions.condition(step.until, (*at, "until"), end)
                 return shape
-            case ParallelStep():
+            case steps.ParallelStep():
                 blocks = {
                     str(place[1]): self._block(block, (*at, *place), scope.inside())[0]
                     for place, block in step.blocks()
@@ -108,26 +97,24 @@ class WorkflowCheck:
                 return shapes.object_of(blocks) | some
             case ConditionalStep():
                 return self._switch(step, at, scope)
-            case AskStep():
+            case steps.AskStep():
                 self._shape(step.ask, (*at, "ask"), scope)
                 faults: list[BadValue] = []
                 answer = expand_type(step.answer, faults)
                 for fault in faults:
                     self._report(fault.message, (*at, "answer", *fault.location))
                 return answer
-            case SleepStep():
-                shape = self._shape(step.sleep, (*at, "sleep"), scope)
-                seconds = {**shapes.NUMBER, "minimum": 0}
-                self._expressions.fit(
-                    step.sleep, shape, seconds, (*at, "sleep"), "seconds to sleep"
-                )
+            case steps.SleepStep():
+                at, seconds = (*at, "sleep"), {**shapes.NUMBER, "minimum": 0}
+                shape = self._shape(step.sleep, at, scope)
+                self._expressions.fit(step.sleep, shape, seconds, at, "seconds to sleep")
                 return shapes.NULL
-            case ValueStep():
+            case steps.ValueStep():
                 return self._shape(step.value, (*at, "value"), scope)
             case FailStep():
                 return self._shape(step.fail, (*at, "fail"), scope)
 
-    def _call(self, step: Step | LoopStep, at: Location, scope: StaticScope) -> Shape:
+    def _call(self, step: Step | steps.LoopStep, at: Location, scope: StaticScope) -> Shape:
         given = self._shape(step.input, (*at, "input"), scope)
         callee = self._callee(step.call or "", (*at, "call"))
         if callee is None:
@@ -142,7 +129,7 @@ class WorkflowCheck:
         is_text = isinstance(callee.spec, AgentSpec) and callee.spec.output_schema is None
         return shapes.TEXT if is_text else {}
 
-    def _for_each(self, step: LoopStep, at: Location, scope: StaticScope) -> Shape:
+    def _for_each(self, step: steps.LoopStep, at: Location, scope: StaticScope) -> Shape:
         items = self._shape(step.for_each, (*at, "for_each"), scope)
         if mismatch := shapes.type_mismatch(items, shapes.LIST):
             self._report(f"for_each needs a list: {mismatch}", (*at, "for_each"))
@@ -161,12 +148,9 @@ class WorkflowCheck:
         missed = [value for value in values or () if not any(same(value, case) for case in cases)]
         if missed and step.default is None and not (tree and scope.narrows(tree)):
             names = ", ".join(map(short_repr, missed))
-            self._report(
-                f"the switch has no case for {names}; add one, or a default", (*at, "switch")
-            )
-        if isinstance(step.switch, str) and re.fullmatch(
-            r"(input|steps|item)\.[\w.]+", step.switch
-        ):
+            message = f"the switch has no case for {names}; add one, or a default"
+            self._report(message, (*at, "switch"))
+        if isinstance(step.switch, str) and _BARE_PATH.fullmatch(step.switch):
             self._report("this is plain text; write it inside ${{ }}", (*at, "switch"))
         outputs, otherwise = [], scope
         for n, (case, block) in enumerate(step.cases):
@@ -210,9 +194,9 @@ def endless_cycles(
             chain.append(step.call if step else chain[-1])
         if len(chain) > 1 and chain[-1] == root.id and root.id not in reported:
             reported.update(chain)
-            steps = workflows[root.id].steps
-            call = _unconditional_call(steps, endless)
-            at = next(at for at, step in walk(steps, ("steps",)) if step is call)
+            block = workflows[root.id].steps
+            call = _unconditional_call(block, endless)
+            at = next(at for at, step in walk(block, ("steps",)) if step is call)
             yield root, (*at, "call"), chain
 
 
@@ -224,9 +208,9 @@ def _unconditional_call(block: Branch, endless: set[str]) -> Step | None:
             if isinstance(step, Step) and step.call in endless:
                 return step
             needs_all = isinstance(step, ConditionalStep) or (
-                isinstance(step, ParallelStep) and step.join == "any_success"
+                isinstance(step, steps.ParallelStep) and step.join == "any_success"
             )
-            if isinstance(step, ConditionalStep | ParallelStep | RepeatStep) and (
+            if isinstance(step, ConditionalStep | steps.ParallelStep | steps.RepeatStep) and (
                 all(calls) if needs_all else any(calls)
             ):
                 return next(filter(None, calls), None)

@@ -56,7 +56,7 @@ def values(keys, texts):
     leaves = st.none() | st.booleans() | st.integers(-1, 2) | st.just(1.5) | texts
     return st.recursive(
         leaves,
-        lambda it: st.lists(it, max_size=3) | st.dictionaries(keys, it, max_size=4),
+        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=4),
         max_leaves=8,
     )
 
@@ -73,16 +73,16 @@ ATOMS = of(
 )
 SOURCES = st.recursive(
     ATOMS,
-    lambda it: st.one_of(
-        st.builds("({} {} {})".format, it, of("+ - * ** / // % ~ < == in and or"), it),
+    lambda inner: st.one_of(
+        st.builds("({} {} {})".format, inner, of("+ - * ** / // % ~ < == in and or"), inner),
         st.builds(
             "({} | {}({}))".format,
-            it,
+            inner,
             st.sampled_from(sorted(_jinja.filters)),
-            st.lists(it, max_size=2).map(",".join),
+            st.lists(inner, max_size=2).map(",".join),
         ),
-        st.builds("({} is {})".format, it, of("odd defined string lower iterable")),
-        st.builds(str.format, of("[{},{}] {}[{}] {}[{}:] {{{}:{}}}"), it, it),
+        st.builds("({} is {})".format, inner, of("odd defined string lower iterable")),
+        st.builds(str.format, of("[{},{}] {}[{}] {}[{}:] {{{}:{}}}"), inner, inner),
     ),
     max_leaves=6,
 )
@@ -102,7 +102,7 @@ def test_a_template_is_checked_and_gives_json_or_an_expression_error(text):
         assert not str(error).endswith("}}: ")  # as from a MemoryError, which has no words
     else:
         assert encode(value) == encode(to_json(value))
-        assert not any("never closed" in it.message for it in problems)
+        assert not any("never closed" in problem.message for problem in problems)
 
 
 YAML = soup(
@@ -120,7 +120,7 @@ def test_any_manifest_loads_or_has_problems_with_positions(tmp_path, text):
     try:
         Runtime().load(tmp_path / "m.yaml")
     except ManifestError as error:
-        assert error.problems and all(it.line for it in error.problems)
+        assert error.problems and all(problem.line for problem in error.problems)
 
 
 @fuzz
@@ -128,9 +128,9 @@ def test_any_manifest_loads_or_has_problems_with_positions(tmp_path, text):
 def test_a_fault_in_a_json_input_is_placed_at_its_value(value, indent, data):
     value = holder = json.loads(json.dumps({"a": value, "b": [value]}))
     while inner := [
-        it
-        for it in (holder.values() if type(holder) is dict else holder)
-        if type(it) in (dict, list)
+        item
+        for item in (holder.values() if type(holder) is dict else holder)
+        if type(item) in (dict, list)
     ]:
         holder = data.draw(st.sampled_from(inner))
     holder.append("\ud800") if type(holder) is list else holder.update(z="\ud800")
