@@ -135,18 +135,21 @@ async def test_runs_go_on_while_the_store_is_compacted(store, tmp_path):
         assert db.execute("SELECT count(*) FROM events").fetchall() == [(600 * 14,)]
 
 
-async def test_a_reader_that_keeps_the_text_in_the_files_is_an_error_and_stops_no_run(tmp_path):
-    store = SQLiteStore(tmp_path / "journal.db", timeout_s=0.3)
+async def test_a_reader_that_keeps_the_text_in_the_files_is_an_error_and_stops_no_run(
+    store, tmp_path
+):
+    impatient = SQLiteStore(store.path, timeout_s=0.3)
     await fill(store, range(2))
     with another_process(store.path, "BEGIN"):
         await delete(store, [0])
+        with pytest.raises(StoreError, match=r"cannot yet be wiped.*middle of reading"):
+            await impatient.compact()
         compacting = asyncio.create_task(store.compact())
         await fill(store, [2])
-        with pytest.raises(StoreError, match=r"cannot yet be wiped.*middle of reading"):
-            await compacting
-    await store.compact()
+        assert not compacting.done()
+    await compacting
     assert traces(tmp_path) == {1, 2}
-    await store.close()
+    await impatient.close()
 
 
 async def test_compacting_makes_no_file(store, tmp_path):

@@ -50,6 +50,7 @@ _A_DAY_S = 86_400
 REWRITTEN_UP_TO = 8 * 2**20
 """A rewrite blocks other writers, so a larger file is rewritten only on request."""
 _PAGES_AT_ONCE = 1000
+_SHRINK = f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({_PAGES_AT_ONCE}); COMMIT"
 _PAUSE_S = 0.02  # between transactions, so that other writers get their turn
 _INCREMENTAL = 2
 
@@ -192,23 +193,23 @@ def compact(db: sqlite3.Connection, timeout_s: float, *, rewrite: bool) -> bool:
     if rewrite or size <= REWRITTEN_UP_TO:
         db.execute("VACUUM")
     else:
-        _shrink(db)
-    db.execute("PRAGMA busy_timeout=50")  # a truncation blocks writers while it waits
-    truncate = "PRAGMA wal_checkpoint(TRUNCATE)"
-    return _poll(lambda: not db.execute(truncate).fetchone()[0], timeout_s)
+        (free,) = db.execute("PRAGMA freelist_count").fetchone()
+        for done in range(0, free, _PAGES_AT_ONCE):
+            time.sleep(_PAUSE_S if done else 0)
+            db.executescript(_SHRINK)
+    db.execute("PRAGMA busy_timeout=50")
 
+    def truncate() -> bool:
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
-def _shrink(db: sqlite3.Connection) -> None:
-    (free,) = db.execute("PRAGMA freelist_count").fetchone()
-    for done in range(0, free, _PAGES_AT_ONCE):
-        time.sleep(_PAUSE_S if done else 0)
-        db.executescript(f"BEGIN IMMEDIATE; PRAGMA incremental_vacuum({_PAGES_AT_ONCE}); COMMIT")
+    # A truncation blocks writers while it waits, so it is tried only once no reader lags behind.
+    return _poll(lambda: checkpoint(db, 0) and truncate(), timeout_s)
 
 
 def _poll(attempt: Callable[[], bool], timeout_s: float) -> bool:
     deadline = time.monotonic() + timeout_s
     while not attempt():
-        if time.monotonic() > deadline:
+        if time.monotonic() >= deadline:
             return False
         time.sleep(_PAUSE_S)
     return True
