@@ -105,7 +105,7 @@ def _kept_beside(store: Store, config: RuntimeConfig, workspace: Path) -> tuple[
     any_workspace = not config.workspace_root or callable(config.workspace_root)
     if isinstance(store, PostgresStore):
         from capability_runtime.services.sessions.postgres import PostgresSessionStore
-        from capability_runtime.services.skills.storage.postgres import PostgresSkillStore
+        from capability_runtime.services.skills.postgres import PostgresSkillStore
 
         return (
             Sessions(PostgresSessionStore(store.database), workspace, any_workspace=any_workspace),

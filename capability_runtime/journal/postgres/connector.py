@@ -23,6 +23,7 @@ from capability_runtime.log import log
 from capability_runtime.os_fork import after_fork, leave_to_parent
 
 CONNECT_S = 5
+READERS = 3
 
 _DEFAULTS = {
     "fallback_application_name": "caprt",
@@ -31,10 +32,11 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
+_PUBLIC_PARTS = "user", "host", "port", "dbname"
 # With any other @, libpq would take some of a password for a host or a database, and print that.
 _UNAMBIGUOUS = re.compile(r"postgres(ql)?://([^@/?]*@)?[^@\0]*")
 T = TypeVar("T")
-Statement: TypeAlias = tuple[str, Sequence[object]]
+Values: TypeAlias = Sequence[object] | Mapping[str, object]
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.02, 0.5
 # A lost connection, a shutdown, too many clients, a deadlock, a primary that has become a standby.
 _TRANSIENT = ("08", "57P", "53300", "40", "25006")
@@ -49,8 +51,6 @@ _REMEDIES = {
     "read-only": "give the primary server's address",
     "No space left": "free some space on the server, then try again",
 }
-Values: TypeAlias = Sequence[object] | Mapping[str, object]
-READERS = 3
 
 
 def parameters(url: object) -> dict[str, Any]:
@@ -65,13 +65,6 @@ def parameters(url: object) -> dict[str, Any]:
         "the store's URL cannot be read; write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE "
         "and percent-encode any @ / ? & % or space inside a part (@ is %40). "
         "Only libpq's options may follow a ?"
-    )
-
-
-def without_secrets(given: dict[str, Any]) -> str:
-    user, host, port = (given.get(name, "") for name in ("user", "host", "port"))
-    return (
-        f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{given.get('dbname', '')}"
     )
 
 
@@ -95,8 +88,9 @@ class Outage:
 class Connector:
     def __init__(self, url: str, timeout_s: float) -> None:
         self._parameters, self._timeout_s = parameters(url), timeout_s
-        self.address = without_secrets(self._parameters)
-        self.pending_releases: deque[Statement] = deque()
+        user, host, port, name = (self._parameters.get(part, "") for part in _PUBLIC_PARTS)
+        self.address = f"postgresql://{user and f'{user}@'}{host}{port and f':{port}'}/{name}"
+        self.pending_releases: deque[tuple[str, Values]] = deque()
         """Statements that release leases and locks, kept until the server can be reached."""
         self.outage: Outage | None = None
         self._was_reached = False
@@ -150,12 +144,8 @@ class Connector:
         asked_at: float | None = None,
     ) -> T:
         """Retry until an outage has lasted `timeout_s`. A server never yet reached gets one try."""
-        began, tries = time.monotonic(), 0
-        if (
-            (known := self.outage)
-            and known.last > (asked_at or began)
-            and self._should_give_up(known.lasted)
-        ):
+        began, tries, known = time.monotonic(), 0, self.outage
+        if known and known.last > (asked_at or began) and self._should_give_up(known.lasted):
             raise self.unreachable(known)  # a call ahead in the queue has just given up
         while True:
             raise_if_cancelled()
@@ -164,11 +154,8 @@ class Connector:
             except psycopg.Error as error:
                 cause = _cause(error)
                 if not _is_transient(error):
-                    remedy = (
-                        "try again"
-                        if error.sqlstate == _RAISED_BY_OUR_SQL
-                        else "see the server's log"
-                    )
+                    is_ours = error.sqlstate == _RAISED_BY_OUR_SQL
+                    remedy = "try again" if is_ours else "see the server's log"
                     raise StoreError(self._explain("cannot use", cause, remedy)) from None
             else:
                 self.outage = None

@@ -110,8 +110,8 @@ class Database:
 
     def publish(self, after: int, event: Live) -> None:
         with self._lock:
-            if (io := self._io) and io.writer.deltas.add(after, event):
-                io.loop.call_soon_threadsafe(io.writer.send_deltas_soon)
+            if self._io:
+                self._io.writer.publish(after, event, self._io.loop)
 
     def hold(self) -> None:
         """Keep the I/O thread running until `release`, even if `close` is called."""
@@ -152,10 +152,10 @@ class Database:
         return io
 
 
+_DATABASES = WeakSet[Database]()
+
+
+@atexit.register
 def _close_all() -> None:
     for database in list(_DATABASES):
         database.close_at_exit()
-
-
-_DATABASES = WeakSet[Database]()
-atexit.register(_close_all)

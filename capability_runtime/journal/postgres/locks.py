@@ -3,12 +3,14 @@
 import asyncio
 import secrets
 from collections.abc import Sequence
+from typing import Self
 
 from capability_runtime.backoff import backoff
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.postgres.database import Database, IoThread
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.2
+_RELEASE = "DELETE FROM locks WHERE name = %s AND token = %s"
 
 
 class Lock:
@@ -21,7 +23,7 @@ class Lock:
         """Held in this process, so that only the first in line asks the server."""
         self._busy = asyncio.Lock()
 
-    async def acquire(self) -> None:
+    async def acquire(self) -> Self:
         self._database.hold()
         try:
             await self._database.call(self._acquire)
@@ -29,6 +31,7 @@ class Lock:
             self._database.submit(self._release)
             self._database.release()
             raise
+        return self
 
     async def write(self, function: str, values: Sequence[object]) -> None:
         """Call an SQL function exactly once. Raises `StoreError` if the lock has been lost."""
@@ -47,6 +50,11 @@ class Lock:
         self._database.release()
         await asyncio.shield(asyncio.wrap_future(done))
 
+    __aenter__ = acquire
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.release()
+
     async def _acquire(self, io: IoThread) -> None:
         async with self._busy:
             await io.heartbeat.start()
@@ -62,12 +70,10 @@ class Lock:
         async with self._busy:  # a cancelled `_acquire` may still hold this
             if queue := self._queue:
                 self._queue = None
-                sql = "DELETE FROM locks WHERE name = %s AND token = %s"
+                statement = _RELEASE, (self._name, self._token)
                 try:
-                    await io.pool.query(sql, (self._name, self._token), patient=False)
+                    await io.pool.query(*statement, patient=False)
                 except StoreError:
-                    self._database.connector.pending_releases.append(
-                        (sql, (self._name, self._token))
-                    )
+                    self._database.connector.pending_releases.append(statement)
                 finally:
                     queue.release()

@@ -4,15 +4,15 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, overload
+from typing import Any, TypeVar, cast
 
 from capability_runtime.journal.codec import decode, not_unicode, pack, unpack
 from capability_runtime.journal.index import changes
 from capability_runtime.protocol.events import Event, ModelFinished
+from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.values import JsonObject, JsonValue, canonical, digest, encode
 
-OF_OWNER = "hashtextextended(owner, 0) = hashtextextended(%(owner)s, 0) AND owner = %(owner)s"
-"""An owner may be too long for an index, so the index holds its hash."""
+Name = TypeVar("Name", bound=str | None)
 
 
 def json_text(value: JsonValue) -> str:
@@ -20,21 +20,27 @@ def json_text(value: JsonValue) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-@overload
-def escape(name: str) -> str: ...
-@overload
-def escape(name: None) -> None: ...
-def escape(name: str | None) -> str | None:
+def escape(name: Name) -> Name:
     """Escape a name. An ordinary name is unchanged, and a prefix remains a prefix."""
-    return None if name is None else json_text(str(name))[1:-1]
+    return cast(Name, None if name is None else json_text(str(name))[1:-1])
 
 
-@overload
-def unescape(text: str) -> str: ...
-@overload
-def unescape(text: None) -> None: ...
-def unescape(text: str | None) -> str | None:
-    return json.loads(f'"{text}"') if text and "\\" in text else text
+def unescape(text: Name) -> Name:
+    return cast(Name, json.loads(f'"{text}"')) if isinstance(text, str) and "\\" in text else text
+
+
+def where(
+    owner: OwnerFilter, filters: Mapping[str, object], **names: str | None
+) -> tuple[str, JsonObject]:
+    """Return a `WHERE` clause of the owner and each filter that is true, and its escaped values."""
+    tests = [test for test, is_used in filters.items() if is_used]
+    if owner is None:
+        tests.append("owner IS NULL")
+    elif owner is not ANY_OWNER:  # it may be too long for an index, so the index holds its hash
+        tests += "hashtextextended(owner, 0) = hashtextextended(%(owner)s, 0)", "owner = %(owner)s"
+        names["owner"] = owner
+    values = {key: escape(name) for key, name in names.items()}
+    return f"WHERE {' AND '.join(tests) or 'true'}", values
 
 
 def short_name(*parts: str | None) -> str:

@@ -14,17 +14,8 @@ from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.extras import require_extra
 from capability_runtime.journal.codec import damaged, unpack
 from capability_runtime.journal.index import lease_lost_error
-from capability_runtime.journal.postgres.rows import (
-    OF_OWNER,
-    Op,
-    escape,
-    json_text,
-    operation,
-    short_name,
-    to_events,
-    unescape,
-    with_blobs,
-)
+from capability_runtime.journal.postgres import rows
+from capability_runtime.journal.postgres.rows import escape, operation, unescape
 from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, Live, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Broadcasting, Feed, Lease, Mail, RunInfo, Store
@@ -46,7 +37,7 @@ WHERE relnamespace = 'caprt'::regnamespace AND relkind = 'r' AND pg_total_relati
 _ORPHANS = "DELETE FROM ended_turns WHERE NOT EXISTS (SELECT FROM runs WHERE key = run)"
 _MAX_INT = 2**31 - 1
 _EXPIRE = "UPDATE runs SET lease = '-1 day' WHERE id = %s AND epoch = %s"
-_READ = with_blobs("""
+_READ = rows.with_blobs("""
     SELECT id, last_seq, events.* FROM runs LEFT JOIN events
     ON run = key AND seq > %(after)s::bigint AND seq <= %(until)s::bigint WHERE id = %(id)s
 """)
@@ -128,7 +119,7 @@ class PostgresStore(Store, Broadcasting):
         return [lease for lease, is_held in zip(leases, renewed, strict=True) if not is_held]
 
     async def post(self, mail: Mail) -> bool:
-        answer = json_text([mail.value, mail.by, mail.expired, mail.sent_at])
+        answer = rows.json_text([mail.value, mail.by, mail.expired, mail.sent_at])
         op = operation("post", mail.run_id, wait=escape(mail.wait_id), answer=answer)
         return any(await self._write(op))
 
@@ -141,12 +132,11 @@ class PostgresStore(Store, Broadcasting):
     async def read(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Event]:
         after = min(after, _MAX_INT)
         until = _MAX_INT if limit is None else min(after + limit, _MAX_INT)
+        values = {"id": escape(run_id), "after": after, "until": until}
 
         async def work(io: "IoThread") -> list[Event]:
-            rows = await io.pool.query(
-                _READ, {"id": escape(run_id), "after": after, "until": until}
-            )
-            events, last_seq = to_events(rows), max((row[2] or 0 for row in rows), default=0)
+            found = await io.pool.query(_READ, values)
+            events, last_seq = rows.to_events(found), max((row[2] or 0 for row in found), default=0)
             if len(events) < min(last_seq, until) - max(after, 0):
                 raise damaged(f"run {run_id} has lost some of its events")
             return events
@@ -169,8 +159,6 @@ class PostgresStore(Store, Broadcasting):
         limit: int | None = None,
     ) -> list[RunInfo]:
         filters = {
-            OF_OWNER: isinstance(owner, str),
-            "owner IS NULL": owner is None,
             "status = %(status)s": status,
             "capability = %(capability)s": capability is not None,
             "id >= %(prefix)s AND id < %(prefix)s || '\U0010ffff'": prefix,
@@ -178,35 +166,28 @@ class PostgresStore(Store, Broadcasting):
             "warnings > 0": warnings,
             "warnings = 0": warnings is False,
         }
-        name = owner if isinstance(owner, str) else None
-        names = {"owner": name, "status": status, "capability": capability, "prefix": prefix}
-        # The sum keeps the planner from walking through every run in order to find a few.
-        order = "key + 0" if due else "key"
-        return await self._infos(
-            f"{_where(filters)} ORDER BY {order} DESC LIMIT %(limit)s",
-            {name: escape(value) for name, value in names.items()}
-            | {"limit": limit and min(limit, _MAX_INT)},
+        where, names = rows.where(
+            owner, filters, status=status, capability=capability, prefix=prefix
         )
+        # The sum keeps the planner from walking through every run in order to find a few.
+        clauses = f"{where} ORDER BY {'key + 0' if due else 'key'} DESC LIMIT %(limit)s"
+        return await self._infos(clauses, {**names, "limit": limit and min(limit, _MAX_INT)})
 
     async def waits(
         self, *, owner: OwnerFilter = ANY_OWNER, run_id: str | None = None, id: str | None = None
     ) -> list[WaitOpened]:
         filters = {
             "answer IS NULL": True,
-            OF_OWNER: isinstance(owner, str),
-            "owner IS NULL": owner is None,
             "runs.id = %(run)s": run_id is not None,
             "waits.id = %(id)s": id is not None,
         }
-        sql = with_blobs(
+        where, names = rows.where(owner, filters, run=run_id, id=id)
+        sql = rows.with_blobs(
             "SELECT runs.id, last_seq, events.* FROM waits JOIN runs ON key = waits.run"
-            f" JOIN events USING (run, seq) {_where(filters)}"
+            f" JOIN events USING (run, seq) {where}"
         )
-        name = owner if isinstance(owner, str) else None
-        rows = await self._query(
-            sql, {"owner": escape(name), "run": escape(run_id), "id": escape(id)}
-        )
-        return [event for event in to_events(rows) if isinstance(event, WaitOpened)]
+        events = rows.to_events(await self._query(sql, names))
+        return [event for event in events if isinstance(event, WaitOpened)]
 
     async def delete(self, run: RunInfo) -> bool:
         return any(await self._write(operation("delete", run.run_id, last_seq=run.last_seq)))
@@ -255,11 +236,10 @@ class PostgresStore(Store, Broadcasting):
         """Make a lease expire as soon as the server can be reached."""
         self._held.pop(lease, None)
         if lease not in self._inherited:
-            self.database.connector.pending_releases.append(
-                (_EXPIRE, (escape(lease.run_id), lease.epoch))
-            )
+            values = escape(lease.run_id), lease.epoch
+            self.database.connector.pending_releases.append((_EXPIRE, values))
 
-    async def _write(self, *ops: Op) -> list[int | None]:
+    async def _write(self, *ops: rows.Op) -> list[int | None]:
         self.database.stays_open = True
         return await self.database.call(lambda io: asyncio.gather(*map(io.writer.submit, ops)))
 
@@ -283,10 +263,6 @@ def _info(id: str, capability: str, owner: str | None, status: str, *rest: Any) 
     )
 
 
-def _where(filters: dict[str, Any]) -> str:
-    return f"WHERE {' AND '.join(test for test, is_used in filters.items() if is_used) or 'true'}"
-
-
 def _timeout(timeout_s: float | None) -> float:
     given = os.environ.get("CAPRT_STORE_TIMEOUT") or 60 if timeout_s is None else timeout_s
     with suppress(TypeError, ValueError):
@@ -300,7 +276,7 @@ class RunFeed:
     """Tells one watcher about changes to one run, in whichever process that run executes."""
 
     def __init__(self, database: "Database", run_id: str) -> None:
-        self._database, self._run_id, self._name = database, run_id, short_name(run_id)
+        self._database, self._run_id, self._name = database, run_id, rows.short_name(run_id)
         self._loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
         self._io: IoThread | None = None
         self._is_new, self._last_read = True, 0
@@ -325,9 +301,8 @@ class RunFeed:
     async def live(self) -> list[tuple[int, Live]]:
         found = []
         values = self._is_new, escape(self._run_id), self._last_read
-        for n, after, ts, type, path, data, had_ended in await self._database.query(
-            _DELTAS, values
-        ):
+        deltas = await self._database.query(_DELTAS, values)
+        for n, after, ts, type, path, data, had_ended in deltas:
             self._last_read = n
             if not had_ended:  # a turn that had ended is kept only for slower watchers
                 event = unpack(self._run_id, after, ts, type, unescape(path), data, str)

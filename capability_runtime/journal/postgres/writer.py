@@ -5,7 +5,6 @@ transaction that notifies blocks all others that do until it has reached the dis
 """
 
 import asyncio
-import threading
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,7 +46,7 @@ class _Job:
 
 class Writer:
     def __init__(self, pool: Pool, heartbeat: Heartbeat) -> None:
-        self.deltas = Deltas()
+        self._deltas: deque[tuple[int, Live]] = deque()
         self._pool, self._heartbeat = pool, heartbeat
         self._jobs: deque[_Job] = deque()
         self._numbers = count(1)
@@ -63,8 +62,11 @@ class Writer:
         self._queue(_Job(op, outcome))
         return outcome
 
-    def send_deltas_soon(self) -> None:
-        asyncio.get_running_loop().call_later(GATHER_S, self._queue_deltas)
+    def publish(self, after: int, event: Live, loop: asyncio.AbstractEventLoop) -> None:
+        """Keep a live event for a later batch. Any thread may call this, but one at a time."""
+        self._deltas.append((after, event))
+        if len(self._deltas) == 1:
+            loop.call_soon_threadsafe(loop.call_later, GATHER_S, self._queue_deltas)
 
     async def close(self) -> None:
         self._queue_deltas()
@@ -73,8 +75,12 @@ class Writer:
             await task
 
     def _queue_deltas(self) -> None:
-        for run_id, rows in self.deltas.take().items():
-            self._queue(_Job(operation("publish", run_id, deltas=rows)))
+        by_run: dict[str, list[tuple[int, Live]]] = {}
+        while self._deltas:
+            after, event = self._deltas.popleft()
+            by_run.setdefault(event.run_id, []).append((after, event))
+        for run_id, deltas in by_run.items():
+            self._queue(_Job(operation("publish", run_id, deltas=_rows(deltas))))
 
     def _queue(self, job: _Job) -> None:
         self._jobs.append(job)
@@ -132,54 +138,21 @@ class Writer:
             self._notifying = None
 
 
-class Deltas:
-    """Live events that wait for the next batch, merged where possible. It is thread-safe."""
-
-    def __init__(self) -> None:
-        self._by_run: dict[str, list[tuple[int, Live]]] = {}
-        self._lock = threading.Lock()
-
-    def add(self, after: int, event: Live) -> bool:
-        """Add an event, and return whether it is the first since the last `take`."""
-        with self._lock:
-            is_first = not self._by_run
-            waiting = self._by_run.setdefault(event.run_id, [])
-            if isinstance(event, OutputPartial):
-                _drop_partial(waiting, event.path)
-            waiting.append((after, event))
-        return is_first
-
-    def take(self) -> dict[str, list[list[JsonValue]]]:
-        """Remove all the events, and return them as rows by run."""
-        with self._lock:
-            taken, self._by_run = self._by_run, {}
-        return {
-            run_id: [_row(*delta) for delta in _merged(waiting)]
-            for run_id, waiting in taken.items()
-        }
-
-
-def _drop_partial(waiting: list[tuple[int, Live]], path: str) -> None:
-    for at in reversed(range(len(waiting))):
-        if isinstance(old := waiting[at][1], OutputPartial) and old.path == path:
-            del waiting[at]
-            return
-
-
-def _merged(waiting: list[tuple[int, Live]]) -> list[tuple[int, Live]]:
-    merged = waiting[:1]
-    for after, event in waiting[1:]:
-        last_after, last = merged[-1]
+def _rows(deltas: list[tuple[int, Live]]) -> list[list[JsonValue]]:
+    """Return live events as rows, with adjacent text joined and only the last partial output."""
+    partials = {event.path: event for _, event in deltas if isinstance(event, OutputPartial)}
+    merged: list[tuple[int, Live]] = []
+    for after, event in deltas:
+        last_after, last = merged[-1] if merged else (None, None)
         if (
             isinstance(event, TextDelta | ReasoningDelta)
             and isinstance(last, type(event))
             and (last_after, last.path) == (after, event.path)
         ):
             merged[-1] = after, replace(last, text=last.text + event.text)
-        else:
+        elif not isinstance(event, OutputPartial) or event is partials[event.path]:
             merged.append((after, event))
-    return merged
-
-
-def _row(after: int, event: Live) -> list[JsonValue]:
-    return [after, event.ts, event.type, escape(event.path), json_text(event.data)]
+    return [
+        [after, event.ts, event.type, escape(event.path), json_text(event.data)]
+        for after, event in merged
+    ]

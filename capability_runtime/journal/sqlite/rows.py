@@ -1,11 +1,11 @@
 """Converts events to and from rows. All of this runs in a transaction on a worker's thread."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from sqlite3 import Connection, Cursor
 
 from capability_runtime.journal.codec import damaged, decode, pack, unpack
-from capability_runtime.journal.index import Changes
+from capability_runtime.journal.index import changes
 from capability_runtime.protocol.events import Event
 from capability_runtime.specs.values import JsonValue
 
@@ -17,23 +17,19 @@ LAST_SEQ = (1 << SEQ_BITS) - 1
 HAS_MAIL = "(cancel OR EXISTS (SELECT 1 FROM waits WHERE run = runs.key AND answer IS NOT NULL))"
 
 
-@cache
-def _insert_statement(rows: int) -> str:
-    return "INSERT INTO events VALUES " + ", ".join(["(?, ?, ?, ?, ?)"] * rows)
-
-
-def insert(db: Connection, run: int, events: Sequence[Event], change: Changes) -> None:
+def insert(db: Connection, run: int, events: Sequence[Event]) -> None:
     if not events:
         return
     blobs: dict[str, str] = {}
     base = run << SEQ_BITS
     # Many rows to a statement, as each one has to win the GIL back from the event loop.
     for n in range(0, len(events), _ROWS_AT_ONCE):
+        batch = events[n : n + _ROWS_AT_ONCE]
         values: list[object] = []
-        for event in events[n : n + _ROWS_AT_ONCE]:
+        for event in batch:
             values += base + (event.seq or 0), event.ts, event.type, event.path, pack(event, blobs)
-        db.execute(_insert_statement(len(values) // 5), values)
-    last = events[-1]
+        db.execute("INSERT INTO events VALUES " + ",".join(["(?,?,?,?,?)"] * len(batch)), values)
+    last, change = events[-1], changes(events)
     db.execute(
         "UPDATE runs SET last_seq = ?, updated_at = ? WHERE key = ?", (last.seq, last.ts, run)
     )
@@ -53,28 +49,25 @@ def insert(db: Connection, run: int, events: Sequence[Event], change: Changes) -
 
 
 def select(db: Connection, run_id: str, after: int, limit: int | None) -> list[Event]:
-    for run, last in db.execute(
-        "SELECT key, last_seq FROM runs WHERE id = ?", (run_id,)
-    ).fetchall():
-        count, base = min(last - after, last if limit is None else limit), run << SEQ_BITS
-        if count > 0:
-            sql = "SELECT ?, * FROM events WHERE key BETWEEN ? AND ? ORDER BY key"
-            events = to_events(
-                db, db.execute(sql, (run_id, base + after + 1, base + after + count))
-            )
-            if len(events) < count:
-                raise damaged(f"run {run_id} has lost some of its events")
-            return events
-    return []
+    found = db.execute("SELECT key, last_seq FROM runs WHERE id = ?", (run_id,)).fetchall()
+    run, last = found[0] if found else (0, 0)
+    count, base = min(last - after, last if limit is None else limit), run << SEQ_BITS
+    if count <= 0:
+        return []
+    sql = "SELECT ?, * FROM events WHERE key BETWEEN ? AND ? ORDER BY key"
+    events = to_events(db, db.execute(sql, (run_id, base + after + 1, base + after + count)))
+    if len(events) < count:
+        raise damaged(f"run {run_id} has lost some of its events")
+    return events
 
 
 def to_events(db: Connection, rows: Cursor) -> list[Event]:
     """Decode rows that each hold a run's id, followed by the columns of `events`."""
 
-    def read_blob(hash: str) -> JsonValue:
+    @cache
+    def blob(hash: str) -> JsonValue:
         return decode(db.execute("SELECT body FROM blobs WHERE hash = ?", (hash,)).fetchall()[0][0])
 
-    blob: Callable[[str], JsonValue] = cache(read_blob)
     return [
         unpack(run_id, key & LAST_SEQ, ts, type, path, data, blob)
         # All at once, or an error would leave the statement open, and with it a read lock.

@@ -22,7 +22,7 @@ from capability_runtime.protocol.events import Event, RunStarted, WaitOpened
 from capability_runtime.protocol.store import Lease, Mail, RunInfo, Store
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.results import PENDING, CapabilityStatus
-from capability_runtime.specs.values import encode
+from capability_runtime.specs.values import JsonObject, encode
 
 T = TypeVar("T")
 
@@ -72,17 +72,15 @@ class SQLiteStore(Store):
         return await self._write(job)
 
     async def append(self, lease: Lease, events: Sequence[Event]) -> None:
-        await self._write(
-            lambda db: rows.insert(db, self._held(db, lease), events, changes(events))
-        )
+        await self._write(lambda db: rows.insert(db, self._held(db, lease), events))
 
     async def release(self, lease: Lease, events: Sequence[Event]) -> bool:
         def job(db: Connection) -> bool:
-            run, change = self._held(db, lease), changes(events)
+            run = self._held(db, lease)
             has_mail = f"SELECT 1 FROM runs WHERE key = ? AND {rows.HAS_MAIL}"
-            if change.status is PENDING and db.execute(has_mail, (run,)).fetchall():
+            if changes(events).status is PENDING and db.execute(has_mail, (run,)).fetchall():
                 return False
-            rows.insert(db, run, events, change)
+            rows.insert(db, run, events)
             db.execute("UPDATE runs SET holder = NULL, lease_until = 0 WHERE key = ?", (run,))
             return True
 
@@ -128,7 +126,7 @@ class SQLiteStore(Store):
         return await self._read(lambda db: rows.select(db, run_id, after, limit))
 
     async def get(self, run_id: str) -> RunInfo | None:
-        found = await self._read(lambda db: list(self._infos(db, ["id = ?"], [run_id])))
+        found = await self._read(lambda db: list(self._infos(db, {"id = ?": run_id})))
         return found[0] if found else None
 
     async def runs(
@@ -154,14 +152,12 @@ class SQLiteStore(Store):
             "instr(id, ?) = 1": prefix or None,
             runnable: time.time() if due else None,
         }
-        used: dict[str, object] = {
-            test: value for test, value in filters.items() if value is not None
-        }
+        used: JsonObject = {test: value for test, value in filters.items() if value is not None}
         if owner is not ANY_OWNER:
             used["owner IS ?"] = owner
 
         def job(db: Connection) -> list[RunInfo]:
-            found = self._infos(db, list(used), list(used.values()))
+            found = self._infos(db, used)
             return list(islice((run for run in found if run.due or not due), limit))
 
         return await self._read(job)
@@ -239,7 +235,7 @@ class SQLiteStore(Store):
             "UPDATE runs SET epoch = ?, holder = ?, lease_until = ? WHERE key = ?",
             (epoch, self._liveness.acquire(), time.time() + lease_s, key),
         )
-        rows.insert(db, key, events, changes(events))
+        rows.insert(db, key, events)
         return Lease(run_id, epoch)
 
     def _held(self, db: Connection, lease: Lease) -> int:
@@ -250,16 +246,16 @@ class SQLiteStore(Store):
         raise lease_lost_error(lease)
 
     def _get(self, db: Connection, run_id: str) -> RunInfo | None:
-        return next(self._infos(db, ["id = ?"], [run_id]), None)
+        return next(self._infos(db, {"id = ?": run_id}), None)
 
-    def _infos(self, db: Connection, tests: list[str], values: list[object]) -> Iterator[RunInfo]:
+    def _infos(self, db: Connection, tests: JsonObject) -> Iterator[RunInfo]:
         sql = (
             "SELECT id, capability, owner, status, created_at, updated_at, last_seq, warnings,"
             f" epoch, holder, lease_until, due_at, {rows.HAS_MAIL}"
             f" FROM runs WHERE {' AND '.join(tests) or 1} ORDER BY key DESC"
         )
         now = time.time()
-        for row in db.execute(sql, values):
+        for row in db.execute(sql, list(tests.values())):
             id, capability, owner, status, created_at, updated_at, last_seq, warnings = row[:8]
             epoch, holder, lease_until, due_at, has_mail = row[8:]
             active = (

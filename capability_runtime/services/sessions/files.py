@@ -6,7 +6,7 @@ import glob
 import json
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -40,7 +40,7 @@ class FileSessionStore:
 
     def __init__(self, root: str | PathLike[str]) -> None:
         self._root = Path(root).absolute()
-        self._index, self._locks = WorkspaceIndex(self._root), KeyedLock()
+        self._index, self._locks = self._root / ".workspaces", KeyedLock()
         self._held: dict[SessionKey, BaseFileLock] = {}
 
     async def lock(self, key: SessionKey) -> None:
@@ -48,12 +48,15 @@ class FileSessionStore:
         try:
             with self._as_store_error():
                 lock = self._file_lock(names.fingerprint(key))
-                while not _try_acquire(lock):
+                while True:
+                    with suppress(TimeoutError):
+                        lock.acquire(blocking=False)
+                        self._held[key] = lock
+                        return
                     await asyncio.sleep(_POLL_S)
         except BaseException:
             self._locks.release(key)
             raise
-        self._held[key] = lock
 
     async def unlock(self, key: SessionKey) -> None:
         try:
@@ -115,12 +118,12 @@ class FileSessionStore:
         return await self._in_thread(lambda: sorted(scan(), key=lambda stored: -stored.updated_at))
 
     async def workspaces(self) -> list[str]:
-        return sorted(await self._in_thread(self._index.read))
+        return sorted(await self._in_thread(self._workspaces))
 
     async def find(self, key: SessionKey) -> list[SessionKey]:
         def find() -> list[SessionKey]:
             written_at = {}
-            for workspace in {key.workspace, *self._index.read()}:
+            for workspace in {key.workspace, *self._workspaces()}:
                 candidate = SessionKey(workspace, key.owner, key.id)
                 with suppress(FileNotFoundError):
                     if path := self._locate(candidate):
@@ -131,7 +134,7 @@ class FileSessionStore:
 
     async def erase_remains(self, owner: str | None, run_ids: Collection[str]) -> None:
         def erase() -> None:
-            for folder in self._index.folders():
+            for folder in self._folders():
                 for path in folder.glob("*"):  # also backups, and drafts that a crash has left
                     with suppress(FileNotFoundError, IsADirectoryError):
                         if _belongs_to(path, owner, run_ids):
@@ -139,13 +142,35 @@ class FileSessionStore:
                 # A workspace's path may hold the owner's name.
                 with self._file_lock("naming"), suppress(FileNotFoundError):
                     if not any(folder.iterdir()):
-                        self._index.clear()
+                        self._index.unlink(missing_ok=True)
                         folder.rmdir()
 
         await self._in_thread(erase)
 
     def _folder(self, workspace: str) -> Path:
         return self._root / names.folder_name(workspace)
+
+    def _folders(self) -> list[Path]:
+        return [path for path in self._root.glob("*/") if path.name != names.LOCKS]
+
+    def _workspaces(self) -> set[str]:
+        """Return the workspaces that have session files.
+
+        A folder's name does not give its workspace back, so its headers are read once, and the
+        result is kept in an index. The index is only a cache: it is rebuilt if it is missing.
+        """
+        known: set[str] = set()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for line in self._index.read_bytes().split(b"\n"):
+                with suppress(ValueError):
+                    known.add(str(json.loads(line)))
+        indexed = set(map(names.folder_name, known))
+        for folder in self._folders():
+            if folder.name not in indexed and (found := _workspaces_in(folder)):
+                known |= found
+                with suppress(OSError):  # reading must work on a disk that is full
+                    append_line(self._index, "\n".join(map(json.dumps, found)))
+        return known
 
     def _locate(self, key: SessionKey) -> Path | None:
         folder = self._folder(key.workspace)
@@ -162,7 +187,8 @@ class FileSessionStore:
         folder, name = self._folder(key.workspace), names.plain_name(key.id)
         with self._file_lock("naming"):
             folder.mkdir(exist_ok=True, mode=0o700)
-            self._index.add(key.workspace)
+            if key.workspace not in self._workspaces():
+                append_line(self._index, json.dumps(key.workspace))
             is_free = name and not (folder / name).exists()
             jsonl.write(folder / (name if name and is_free else names.own_name(key)), entries)
 
@@ -196,14 +222,6 @@ class FileSessionStore:
             ) from error
 
 
-def _try_acquire(lock: "BaseFileLock") -> bool:
-    try:
-        lock.acquire(blocking=False)
-    except TimeoutError:
-        return False
-    return True
-
-
 def _belongs_to(path: Path, owner: str | None, run_ids: Collection[str]) -> bool:
     opening = jsonl.opening(path)
     if header := jsonl.header(opening):
@@ -216,48 +234,8 @@ def _key_of(path: Path, opening: Sequence[JsonObject], workspace: str) -> Sessio
     header = jsonl.header(opening)
     id, owner = str(header.get("id", path.stem)), header.get("owner")
     is_named_inside = "~" in path.stem or id.casefold() == path.stem.casefold()
-    cwd = str(Path(header.get("cwd", workspace)))
-    return SessionKey(
-        cwd, None if owner is None else str(owner), id if is_named_inside else path.stem
-    )
-
-
-class WorkspaceIndex:
-    """Lists the workspaces that have session files.
-
-    A folder's name does not give its workspace back, so the headers in a folder are read once, and
-    the result is kept in an index. The index is only a cache: it is rebuilt if it is missing.
-    """
-
-    def __init__(self, root: Path) -> None:
-        self._root, self._file = root, root / ".workspaces"
-
-    def folders(self) -> list[Path]:
-        return [path for path in self._root.glob("*/") if path.name != names.LOCKS]
-
-    def read(self) -> set[str]:
-        known: set[str] = set()
-        with suppress(FileNotFoundError, NotADirectoryError):
-            for line in self._file.read_bytes().split(b"\n"):
-                with suppress(ValueError):
-                    known.add(str(json.loads(line)))
-        indexed = set(map(names.folder_name, known))
-        for folder in self.folders():
-            if folder.name not in indexed and (found := _workspaces_in(folder)):
-                known |= found
-                with suppress(OSError):  # reading must work on a disk that is full
-                    self._append(found)
-        return known
-
-    def add(self, workspace: str) -> None:
-        if workspace not in self.read():
-            self._append([workspace])
-
-    def clear(self) -> None:
-        self._file.unlink(missing_ok=True)
-
-    def _append(self, workspaces: Iterable[str]) -> None:
-        append_line(self._file, "\n".join(map(json.dumps, workspaces)))
+    cwd, id = str(Path(header.get("cwd", workspace))), id if is_named_inside else path.stem
+    return SessionKey(cwd, None if owner is None else str(owner), id)
 
 
 def _workspaces_in(folder: Path) -> set[str]:

@@ -67,9 +67,8 @@ class MemorySessionStore:
     async def append(self, key: SessionKey, entries: Sequence[JsonObject]) -> None:
         lines = list(map(encode, entries))
         with self._mutex:
-            stored = self._sessions[key] = self._sessions.pop(
-                key, _Lines()
-            )  # so the newest is the last
+            stored = self._sessions.pop(key, _Lines())
+            self._sessions[key] = stored  # so the newest is the last
             stored.lines += lines
             stored.updated_at = time.time()
             self._chars += sum(map(len, lines))

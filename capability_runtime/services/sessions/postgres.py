@@ -7,13 +7,7 @@ from contextlib import suppress
 from capability_runtime.errors import StoreError
 from capability_runtime.journal.postgres.database import Database
 from capability_runtime.journal.postgres.locks import Lock
-from capability_runtime.journal.postgres.rows import (
-    OF_OWNER,
-    escape,
-    json_text,
-    short_name,
-    unescape,
-)
+from capability_runtime.journal.postgres.rows import escape, json_text, short_name, unescape, where
 from capability_runtime.protocol.sessions import (
     OPENING_LINES,
     SessionKey,
@@ -32,7 +26,7 @@ _LIST = f"""
 SELECT owner, id, extract(epoch FROM updated_at)::float8, ARRAY(
     SELECT entry FROM session_lines
     WHERE session = key AND number <= {OPENING_LINES} ORDER BY number)
-FROM sessions WHERE workspace = %(workspace)s {{}} ORDER BY updated_at DESC
+FROM sessions {{}} ORDER BY updated_at DESC
 """
 _NEW_WORKSPACES = "SELECT workspace, max(key) FROM sessions WHERE key > %s GROUP BY workspace"
 _FIND = "SELECT workspace FROM sessions WHERE name = ANY(%s) ORDER BY updated_at DESC"
@@ -50,9 +44,7 @@ class PostgresSessionStore:
         self._last_key = 0
 
     async def lock(self, key: SessionKey) -> None:
-        lock = Lock(self._database, _name(key))
-        await lock.acquire()
-        self._held[key] = lock
+        self._held[key] = await Lock(self._database, _name(key)).acquire()
 
     async def unlock(self, key: SessionKey) -> None:
         await self._held.pop(key).release()
@@ -76,18 +68,15 @@ class PostgresSessionStore:
         await self._lock_of(key).write("delete_session", [_name(key)])
 
     async def sessions(self, workspace: str, owner: OwnerFilter = ANY_OWNER) -> list[StoredSession]:
-        values = {"workspace": escape(workspace)}
-        if isinstance(owner, str):
-            sql, values["owner"] = _LIST.format(f"AND {OF_OWNER}"), escape(owner)
-        else:
-            sql = _LIST.format("AND owner IS NULL" if owner is None else "")
+        clause, values = where(owner, {"workspace = %(workspace)s": True}, workspace=workspace)
+        rows = await self._database.query(_LIST.format(clause), values)
         return [
             StoredSession(
                 SessionKey(workspace, unescape(session_owner), unescape(id)),
                 updated_at,
                 [entry for entry in map(_entry, opening) if isinstance(entry, dict)],
             )
-            for session_owner, id, updated_at, opening in await self._database.query(sql, values)
+            for session_owner, id, updated_at, opening in rows
         ]
 
     async def workspaces(self) -> list[str]:

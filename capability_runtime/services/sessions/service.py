@@ -286,9 +286,7 @@ class UnsavedTurns:
         if key_of(state) != cache.key:
             return False
         leaf = start_of(state)["leaf"]
-        if (
-            leaf is None or leaf in cache.tree.positions
-        ):  # or else the session has been deleted since
+        if leaf is None or leaf in cache.tree.positions:  # or else it has been deleted since
             folded = Turn(state.started)
             for event in events:
                 folded.apply(event)

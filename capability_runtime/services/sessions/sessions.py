@@ -74,7 +74,10 @@ class Sessions:
     async def latest(self, *, owner: str | None = None) -> SessionInfo | None:
         """Return the newest session that began or had a turn in this workspace, if any."""
         for stored in await self.stored(owner):
-            if stored.key.workspace == self.workspace or await self._had_a_turn_here(stored.key):
+            if stored.key.workspace == self.workspace:
+                return SessionInfo.of(stored)
+            entries = (await self._readable_part(stored.key)).entries
+            if any(of_run(entry, "cwd") == self.workspace for entry in entries):
                 return SessionInfo.of(stored)
         return None
 
@@ -95,9 +98,7 @@ class Sessions:
         for stored in await self.stored(owner):
             if len(found) >= limit:
                 break
-            with suppress(StoreError):  # one that cannot be opened must not hide the others
-                tree = await SessionCache(self.store, stored.key).refresh(allow_damage=True)
-                found += islice(hits(tree, terms), limit - len(found))
+            found += islice(hits(await self._readable_part(stored.key), terms), limit - len(found))
         return found
 
     async def export(
@@ -184,7 +185,7 @@ class Sessions:
     async def erase(self, owner: str | None, run_ids: Collection[str]) -> None:
         """Remove an owner's sessions from every workspace. `run_ids` are that owner's runs."""
         for stored in await self._stored_in(await self._all_workspaces(), owner):
-            async with self._locked(stored.key):
+            async with self.editing(stored.key, timeout_s=None):
                 await self.store.delete(stored.key)
         for key in [key for key in self._caches.copy() if key.owner == owner]:
             self._caches.pop(key, None)
@@ -212,7 +213,8 @@ class Sessions:
     async def acquire_named(self, key: SessionKey, *, any_workspace: bool) -> SessionCache:
         """Like `acquire`, for the session that a name leads to. It is created if necessary."""
         # A lock on the bare name keeps hosts in two folders from each creating this session.
-        async with self._locked(replace(key, workspace="")) if any_workspace else nullcontext():
+        name = replace(key, workspace="")
+        async with self.editing(name, timeout_s=None) if any_workspace else nullcontext():
             cache = await self.acquire(await self.locate(key, any_workspace=any_workspace))
             try:
                 with suppress(StoreError):  # the first write tries again, and reports it
@@ -240,23 +242,17 @@ class Sessions:
             self._caches.pop(next(iter(self._caches.copy())), None)  # other threads may be here too
         await self._unlock(cache.key)
 
-    @asynccontextmanager
-    async def _locked(self, key: SessionKey) -> AsyncIterator[None]:
-        await self.store.lock(key)
-        try:
-            yield
-        finally:
-            await self._unlock(key)
-
     async def _unlock(self, key: SessionKey) -> None:
         with anyio.CancelScope(shield=True):
             await self.store.unlock(key)
 
     @asynccontextmanager
-    async def editing(self, key: SessionKey) -> AsyncIterator[SessionCache]:
-        """Lock a session for a block. Raises `ConflictError` if a run is using it."""
+    async def editing(
+        self, key: SessionKey, timeout_s: float | None = _LOCK_TIMEOUT_S
+    ) -> AsyncIterator[SessionCache]:
+        """Lock a session for a block. Raises `ConflictError` if a run is still using it."""
         try:
-            async with asyncio.timeout(_LOCK_TIMEOUT_S):
+            async with asyncio.timeout(timeout_s):
                 await self.store.lock(key)
         except TimeoutError:
             raise ConflictError(f"session '{key.id}' is in use; wait for its run to stop") from None
@@ -298,11 +294,10 @@ class Sessions:
         ]
         return sorted(found, key=lambda stored: -stored.updated_at)
 
-    async def _had_a_turn_here(self, key: SessionKey) -> bool:
+    async def _readable_part(self, key: SessionKey) -> Tree:
         with suppress(StoreError):  # one that cannot be opened must not hide the others
-            tree = await SessionCache(self.store, key).refresh(allow_damage=True)
-            return any(of_run(entry, "cwd") == self.workspace for entry in tree.entries)
-        return False
+            return await SessionCache(self.store, key).refresh(allow_damage=True)
+        return Tree(key)
 
     async def _read(self, id: str, owner: OwnerFilter) -> Tree:
         """Read a session. An undamaged one with exactly this name needs no listing of others."""

@@ -6,7 +6,7 @@ from capability_runtime.protocol import events as ev
 from capability_runtime.services.sessions.tree import SessionCache, of_run
 from capability_runtime.specs import paths
 from capability_runtime.specs.content import user_message
-from capability_runtime.specs.values import JsonObject, JsonValue, as_text, canonical, digest
+from capability_runtime.specs.values import JsonObject, as_text, canonical, digest
 from capability_runtime.views.transcripts import Transcripts
 
 
@@ -74,7 +74,8 @@ class Turn:
             case ev.CallStarted():
                 self._is_stubbed = event.effect is not None
                 if self._is_stubbed:
-                    self._put("asked", "message", _from_user(event.input), 0)
+                    asked = {"role": "user", "content": user_message(event.input)}
+                    self._put("asked", "message", asked, 0)
             case ev.CallFinished(status="success") if self._is_stubbed:
                 reply = {"role": "assistant", "content": as_text(event.output)}
                 self._put("answered", "message", reply, 1)
@@ -128,10 +129,6 @@ def turn_id(started: ev.RunStarted) -> str:
     return digest(f"{started.run_id} {started.ts:.3f}")[:8]  # a run's id can be used again
 
 
-def _from_user(input: JsonValue) -> JsonObject:
-    return {"role": "user", "content": user_message(input)}
-
-
 class SessionWriter:
     """Writes a turn into its session, each entry once, however often the run is resumed.
 
@@ -165,9 +162,8 @@ class SessionWriter:
                 self._start, self._written = None, []
         for item in turn.items[len(self._written) : writable]:
             mark = self._next_mark(item)
-            self._written.append(
-                (mark, self._cache.tree.marks.get(mark) or await self._write(item, mark))
-            )
+            id = self._cache.tree.marks.get(mark) or await self._write(item, mark)
+            self._written.append((mark, id))
         if turn.status and writable < len(turn.items):
             del self._written[writable:]
             await self._take_back(turn.items[writable])

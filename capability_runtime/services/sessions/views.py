@@ -32,14 +32,8 @@ class SessionInfo:
     def of(cls, stored: StoredSession) -> Self:
         """Summarize a stored session."""
         messages = (line.get("message") for line in stored.opening if line.get("type") == "message")
-        first = next(
-            (
-                message
-                for message in messages
-                if isinstance(message, dict) and message.get("role") == "user"
-            ),
-            {},
-        )
+        objects = (message for message in messages if isinstance(message, dict))
+        first = next((message for message in objects if message.get("role") == "user"), {})
         title = _excerpt(_content_text(first.get("content")), 0, _TITLE_CHARS)
         return cls(stored.key.id, stored.key.owner, stored.updated_at, title)
 

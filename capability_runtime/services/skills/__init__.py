@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from capability_runtime.protocol.skills import SkillListing, SkillStore
+from capability_runtime.services.skills.files import FileSkillStore
+from capability_runtime.services.skills.memory import MemorySkillStore
 from capability_runtime.services.skills.skills import Skills
 from capability_runtime.services.skills.stats import SkillStats, SkillVerdict
-from capability_runtime.services.skills.storage.files import FileSkillStore
-from capability_runtime.services.skills.storage.memory import MemorySkillStore
 from capability_runtime.specs.skills import Skill, SkillRecord, SkillsConfig
 
 __all__ = [

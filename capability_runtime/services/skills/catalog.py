@@ -10,8 +10,8 @@ from pathlib import Path
 from capability_runtime.errors import ConfigError
 from capability_runtime.protocol.skills import SkillListing, SkillStore
 from capability_runtime.services.locks import ThreadLock
+from capability_runtime.services.skills.files import CACHES, Folder
 from capability_runtime.services.skills.matching import SearchIndex, rank
-from capability_runtime.services.skills.storage.files import CACHES, Folder
 from capability_runtime.specs.skills import Skill
 
 
@@ -91,11 +91,8 @@ class Catalog:
     async def view(self, owner: str | None, *, everyone: bool = False) -> SkillView:
         others = [*self._given, *await self._store.owners()] if everyone else [owner]
         owners = list(dict.fromkeys([None, *others]))
-        listings: dict[object, SkillListing] = {
-            ("given", source_owner): self._given[source_owner]
-            for source_owner in owners
-            if source_owner in self._given
-        }
+        given = (other for other in owners if other in self._given)
+        listings: dict[object, SkillListing] = {("given", key): self._given[key] for key in given}
         if self._folders:
             listings |= await asyncio.to_thread(self._read_folders)
         for source_owner in owners:
@@ -125,11 +122,11 @@ class Catalog:
 
     def _index(self, view: SkillView) -> list[SearchIndex]:
         with self._indexing:
-            filled = {
-                source: listing for source, listing in view.listings.items() if listing.skills
-            }
-            for source, listing in filled.items():
-                older = self._indexes.get(source)
-                if not older or older.listing is not listing:
-                    self._indexes[source] = SearchIndex(listing, older)
-            return [self._indexes[source] for source in filled]
+            indexes = []
+            for source, listing in view.listings.items():
+                if listing.skills:
+                    index = self._indexes.get(source)
+                    if not index or index.listing is not listing:
+                        index = self._indexes[source] = SearchIndex(listing, index)
+                    indexes.append(index)
+            return indexes

@@ -82,17 +82,15 @@ def rank(
     ]
     heapq.heapify(heap)
     best = (heapq.heappop(heap) for _ in range(len(heap)))
-    return list(
-        islice(filter(is_eligible, (indexes[place].skills[n] for _, place, n in best)), limit)
-    )
+    skills = (indexes[place].skills[n] for _, place, n in best)
+    return list(islice(filter(is_eligible, skills), limit))
 
 
 def terms(text: str) -> list[str]:
     """Split text in any script into word stems, or letter pairs where it has no spaces."""
     if text.isascii():
-        return [
-            _stem(word) for word in re.findall("[a-z0-9]+", text.lower()) if word not in _COMMON
-        ]
+        words = re.findall("[a-z0-9]+", text.lower())
+        return [_stem(word) for word in words if word not in _COMMON]
     folded = _OPTIONAL_MARK.sub("", unicodedata.normalize("NFKD", text).casefold())
     # Not `\w`, which would cut a word at each vowel sign.
     spaced = (c if unicodedata.category(c)[0] in "LMN" else " " for c in folded)

@@ -13,9 +13,9 @@ from capability_runtime.execution.plugins import AgentAdditions
 from capability_runtime.execution.position import Position
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import SkillUsed
+from capability_runtime.services.skills import markdown
+from capability_runtime.services.skills.files import FILE_NAMES
 from capability_runtime.services.skills.skills import Skills
-from capability_runtime.services.skills.storage import markdown
-from capability_runtime.services.skills.storage.files import FILE_NAMES
 from capability_runtime.specs import paths
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.expressions import fill_text
@@ -106,11 +106,7 @@ class SkillSelector:
         skill = (await self._skills.catalog.view(context.owner)).find(name)
         if not skill or skill.status != "published":
             raise ToolError(f"skill '{name}' has been withdrawn; go on without it")
-        text = (
-            await asyncio.to_thread(_read_skill_file, skill, file)
-            if file
-            else await _instructions(skill)
-        )
+        text = await asyncio.to_thread(lambda: _file_text(skill, file) if file else _text(skill))
         run.journal.add(SkillUsed(agent, name))
         return well_formed(text)
 
@@ -140,24 +136,21 @@ def _recorded_choice(position: Position) -> JsonObject:
     return choice if isinstance(choice, dict) and isinstance(choice.get("offered"), list) else {}
 
 
-async def _instructions(skill: Skill) -> str:
+def _text(skill: Skill) -> str:
     text = skill.body or skill.description
-    if skill.folder and (files := await asyncio.to_thread(_files_in, skill.folder)):
+    if skill.folder and (files := list(islice(_files_in(skill.folder), _LISTED_FILES))):
         text += "\n\nIts files, which load_skill reads when given one as `file`:\n"
         text += "\n".join(f"- {name}" for name in files)
     return text
 
 
-def _files_in(folder: Path) -> list[str]:
-    def walk() -> Iterator[str]:
-        for parent, folders, files in os.walk(folder):
-            folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for name in sorted(files):
-                path = Path(parent, name).relative_to(folder).as_posix()
-                if path not in FILE_NAMES and _file_inside(folder, path):
-                    yield path
-
-    return list(islice(walk(), _LISTED_FILES))
+def _files_in(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            path = Path(parent, name).relative_to(folder).as_posix()
+            if path not in FILE_NAMES and _file_inside(folder, path):
+                yield path
 
 
 def _file_inside(folder: Path, path: str) -> Path | None:
@@ -170,7 +163,7 @@ def _file_inside(folder: Path, path: str) -> Path | None:
         return None
 
 
-def _read_skill_file(skill: Skill, path: str) -> str:
+def _file_text(skill: Skill, path: str) -> str:
     if not (real := skill.folder and _file_inside(skill.folder, path)):
         raise ToolError(
             f"skill '{skill.name}' has no file {short_repr(path)}; "

@@ -13,30 +13,29 @@ from capability_runtime.protocol.events import RunFinished, SkillUsed
 from capability_runtime.registry.functions import function
 from capability_runtime.scheduling.local import FOLLOW_S
 from capability_runtime.scheduling.service_runs import ServiceRuns
+from capability_runtime.services.skills.learning.asking import is_mock_or_replay
 from capability_runtime.services.skills.learning.audit import Auditor
 from capability_runtime.services.skills.learning.extraction import Extractor
-from capability_runtime.services.skills.learning.jobs import ExtractionJob, extraction_jobs
-from capability_runtime.services.skills.learning.model import is_mock_or_replay
+from capability_runtime.services.skills.learning.jobs import extraction_jobs, learning_run_id
 from capability_runtime.services.skills.selection import SkillSelector
 from capability_runtime.services.skills.skills import Skills
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.results import FAILED, SUCCESS
+from capability_runtime.specs.values import JsonObject
 
 _LEARN = "builtin.learn_skill"
 
 
 class SkillService(Plugin):
     def __init__(self, skills: Skills, runs: ServiceRuns) -> None:
-        self._skills, self._selector, self._auditor = (
-            skills,
-            SkillSelector(skills),
-            Auditor(skills, runs),
-        )
-        self._runs, skills.judge = runs, self._auditor.judge
+        self._skills, self._runs, self._selector = skills, runs, SkillSelector(skills)
+        auditor = Auditor(skills, runs)
+        skills.judge = auditor.judge
+        internal = partial(function, idempotent=True, visibility="internal")
         self.builtins: dict[str, Callable[[], Callable[..., Any]]] = {
             "load_skill": partial(function, self._selector.load_skill, read_only=True),
-            "learn_skill": partial(_internal_function, Extractor(skills).learn_skill),
-            "audit_skill": partial(_internal_function, self._auditor.audit_skill),
+            "learn_skill": partial(internal, Extractor(skills).learn_skill),
+            "audit_skill": partial(internal, auditor.audit_skill),
         }
 
     async def prepare_agent(self, agent: AgentSpec, position: Position) -> AgentAdditions | None:
@@ -56,15 +55,15 @@ class SkillService(Plugin):
         for name in dict.fromkeys(used):
             await self._skills.count_use(name, run.id, last.status, owner=run.state.started.owner)
 
-    async def _start(self, job: ExtractionJob, source: Run) -> None:
-        run_id = job.run_id
+    async def _start(self, job: JsonObject, source: Run) -> None:
+        run_id = learning_run_id(source.state.started, job["path"])
         try:
             if not (known := await source.env.store.get(run_id)):
-                await self._runs.start(_LEARN, job.input, run_id=run_id, owner=job.owner)
+                await self._runs.start(_LEARN, job, run_id=run_id, owner=source.owner)
             elif known.due or known.status is FAILED:
                 await self._runs.resume(known)
         except Exception as error:  # one job that cannot be started must not cost the others
-            source.warn("service.failed", job.input["path"], error)
+            source.warn("service.failed", job["path"], error)
         self._runs.keep_in_background(run_id, source.id)
 
     async def before_run(self, run: Run) -> None:
@@ -79,7 +78,3 @@ class SkillService(Plugin):
             if not info.active:
                 raise RunError(f"run {source} has not succeeded; it is learned from when it does")
             await asyncio.sleep(FOLLOW_S)
-
-
-def _internal_function(code: Callable[..., Any]) -> Callable[..., Any]:
-    return function(code, idempotent=True, visibility="internal")

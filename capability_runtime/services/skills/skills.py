@@ -12,12 +12,7 @@ from capability_runtime.errors import ConfigError, ConflictError, NotFoundError,
 from capability_runtime.log import log
 from capability_runtime.protocol.skills import RuntimeSkillStore, SkillStore
 from capability_runtime.services.skills.catalog import Catalog, SkillView
-from capability_runtime.services.skills.stats import (
-    SkillStats,
-    SkillVerdict,
-    failures_in_a_row,
-    stats_of,
-)
+from capability_runtime.services.skills.stats import SkillStats, SkillVerdict, stats_of
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
 from capability_runtime.specs.skills import Skill, SkillRecord, SkillsConfig, SkillStatus
 
@@ -167,7 +162,7 @@ class Skills:
             return
         await self.store.record(owner, name, SkillRecord("use", run_id, outcome, time.time()))
         if outcome == "failed" and _can_be_demoted(skill, view):
-            failures = failures_in_a_row(await self.store.records(owner, name))
+            failures = _failures_in_a_row(await self.store.records(owner, name))
             if failures >= self.config.demote_after:
                 await self._set_status(skill, "draft", f"{failures} runs in a row failed")
                 log("warning", "skill.demoted", name=name, run_id=run_id, failures=failures)
@@ -243,15 +238,24 @@ class Skills:
         return skill
 
 
+def _failures_in_a_row(records: Sequence[SkillRecord]) -> int:
+    """Count the failed uses since the skill last succeeded or had its status set."""
+    count = 0
+    for record in reversed(records):
+        if record.kind == "status" or (record.kind, record.value) == ("use", "success"):
+            break
+        count += (record.kind, record.value) == ("use", "failed")
+    return count
+
+
 def _can_be_demoted(skill: Skill, view: SkillView) -> bool:
     return (skill.source, skill.status) == ("learned", "published") and view.is_stored(skill)
 
 
 def _only(found: list[Skill], name: str, view: SkillView) -> Skill:
     if not found:
-        raise NotFoundError(
-            f"there is no skill '{name}'{suggest(name, {skill.name for skill in view})}"
-        )
+        hint = suggest(name, {skill.name for skill in view})
+        raise NotFoundError(f"there is no skill '{name}'{hint}")
     if found[0].owner is not None and len({skill.owner for skill in found}) > 1:
         raise ConflictError(f"several owners have a skill '{name}'; say whose you mean")
     return found[0]

@@ -35,13 +35,3 @@ def stats_of(records: Sequence[SkillRecord]) -> SkillStats:
     outcomes = [record.value for record in records if record.kind == "use"]
     evidence = sum(record.kind == "evidence" for record in records)
     return SkillStats(len(outcomes), outcomes.count("success"), outcomes.count("failed"), evidence)
-
-
-def failures_in_a_row(records: Sequence[SkillRecord]) -> int:
-    """Count the failed uses since the skill last succeeded or had its status set."""
-    count = 0
-    for record in reversed(records):
-        if record.kind == "status" or (record.kind, record.value) == ("use", "success"):
-            break
-        count += (record.kind, record.value) == ("use", "failed")
-    return count

@@ -28,10 +28,12 @@ async def test_a_server_that_is_down_at_first_is_named_and_not_waited_for(own_se
     store = PostgresStore(own_server.url().replace("@", f":{secret}@"), timeout_s=LONG_S)
     runtime = World().runtime(store=store)
     for attempt in (lambda: runtime.run("act"), runtime.sessions.list, runtime.skills.list):
-        with pytest.raises(StoreError, match=r"refused\); check that the server is running") as it:
+        with pytest.raises(
+            StoreError, match=r"refused\); check that the server is running"
+        ) as refused:
             await attempt()
-        assert str(own_server.port) in str(it.value)
-        assert secret not in all_that_is_said(it.value) + repr(store) + repr(runtime.config)
+        assert str(own_server.port) in str(refused.value)
+        assert secret not in all_that_is_said(refused.value) + repr(store) + repr(runtime.config)
     assert caplog.text == ""
     own_server.start()
     assert (await runtime.run("act")).status == "success"
@@ -62,7 +64,9 @@ async def test_a_password_is_used_and_a_wrong_one_is_not_echoed(own_server):
     query(url, "CREATE ROLE guarded LOGIN SUPERUSER PASSWORD 'p@ss/word'")
     rules.write_text("host all guarded 127.0.0.1/32 scram-sha-256\n" + rules.read_text())
     own_server.restart()
-    right, wrong = (url.replace("postgres@", f"guarded:{it}@") for it in ("p%40ss%2Fword", "h2x"))
+    right, wrong = (
+        url.replace("postgres@", f"guarded:{password}@") for password in ("p%40ss%2Fword", "h2x")
+    )
     assert await runtime_with(store=right).runs() == []
     with pytest.raises(StoreError, match="check the user and the password") as caught:
         await runtime_with(store=wrong).runs()
@@ -75,12 +79,12 @@ async def test_runs_ride_out_a_restart_and_repeat_nothing(own_server, mode, capl
     items = [[f"{run}.{n}" for n in range(100)] for run in range(8)]
     async with world.runtime(LOOP, store=url) as runtime, world.runtime(store=url) as rival:
         await rival.recover()
-        runs = [await runtime.start("main", {"items": it}) for it in items]
+        runs = [await runtime.start("main", {"items": some}) for some in items]
         await eventually(lambda: len(world.calls) > 50)
         own_server.stop(mode)  # this blocks the runs, so that they cannot finish first
         await asyncio.to_thread(own_server.start)
         assert [(await run.result()).output for run in runs] == items
-    assert sorted(world.calls) == sorted(it for some in items for it in some)
+    assert sorted(world.calls) == sorted(item for some in items for item in some)
     assert count(url, "events WHERE type = 'run.resumed'") == 0
     assert all("store.unavailable" in message for message in caplog.messages)
 
@@ -89,7 +93,7 @@ async def test_runs_ride_out_a_restart_and_repeat_nothing(own_server, mode, capl
 async def test_an_outage_longer_than_a_lease_robs_nobody(stores, own_server, mode):
     url = own_server.new_database()
     holder, rival = stores(url), stores(url)
-    sessions, rivals = (runtime_with(store=it).sessions.store for it in (holder, rival))
+    sessions, rivals = (runtime_with(store=store).sessions.store for store in (holder, rival))
     lease = await holder.create(started("r"), LONG_S)
     await sessions.lock(KEY)
     query(url, "UPDATE caprt.runs SET renewed_at = now() - interval '1 hour'")
@@ -132,7 +136,7 @@ async def test_past_its_timeout_a_run_stops_and_can_be_resumed(own_server, monke
 async def test_a_lock_given_back_in_an_outage_is_free_afterwards(stores, own_server):
     url = own_server.new_database()
     holder = stores(url)
-    sessions, rivals = (runtime_with(store=it).sessions.store for it in (holder, stores(url)))
+    sessions, rivals = (runtime_with(store=store).sessions.store for store in (holder, stores(url)))
     await holder.create(started("r"), LONG_S)  # so that it stays, and is seen to be alive
     await sessions.lock(KEY)
     own_server.stop()

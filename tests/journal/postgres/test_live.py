@@ -17,7 +17,9 @@ def say(store, after, *events, run_id="r"):
 
 
 async def heard(feed):
-    return [(after, it.type, it.path, *it.data.values()) for after, it in await feed.live()]
+    return [
+        (after, event.type, event.path, *event.data.values()) for after, event in await feed.live()
+    ]
 
 
 async def is_woken(feed, by):
@@ -58,8 +60,8 @@ async def test_a_watcher_that_joins_in_mid_turn_hears_all_of_it_in_place(postgre
             if event.type == "text.delta":
                 model.go.set()
         output = (await run.result()).output
-    types = [it.type for it in events]
-    assert "".join(it.text for it in events if it.type == "text.delta") == output
+    types = [event.type for event in events]
+    assert "".join(event.text for event in events if event.type == "text.delta") == output
     assert types[types.index("model.started") + 1 : types.index("model.finished")] == [
         *("text.delta", "text.delta")
     ]

@@ -32,7 +32,7 @@ def test_a_run_is_parked_answered_and_pruned(caprt, url):
     flag = ["--store", f"{url}?password={SECRET}"]
     parked = caprt("run", "m.yaml", "pay", "--mock", "--run-id", "r", *flag)
     assert parked.status == 3
-    assert caprt(*[it.replace("URL", url) for it in parked.offered("answer")]).status == 0
+    assert caprt(*[word.replace("URL", url) for word in parked.offered("answer")]).status == 0
     assert caprt("show", "r", "--json").json["status"] == "success"
     assert caprt("prune", "--older-than", "0s").status == 0
     empty = caprt("runs")
@@ -56,7 +56,9 @@ def test_processes_that_start_together_run_once_and_all_follow(spawn, caprt):
     follower = spawn("events", "r", "--follow")
     assert json.loads(follower.stdout.readline())["type"] == "run.started"
     Path("go").touch()
-    assert [(it.status, it.json["status"]) for it in map(finish, twins)] == [(0, "success")] * 3
+    assert [(ended.status, ended.json["status"]) for ended in map(finish, twins)] == [
+        (0, "success")
+    ] * 3
     assert json.loads(follower.stdout.readlines()[-1])["type"] == "run.finished"
     assert (finish(follower).err, effects()) == ("", ["double 1"])
 
@@ -73,7 +75,9 @@ def test_a_killed_process_frees_its_run_and_its_session(spawn, caprt, model, url
     assert count(url, "runs WHERE renewed_at + lease > now()") == 1  # not by running out
     Path("go").touch()
     assert caprt("resume", "r", "--json").json["output"] == "done"
-    roles = [it["role"] for it in caprt("sessions", "show", "s", "--json").json["messages"]]
+    roles = [
+        message["role"] for message in caprt("sessions", "show", "s", "--json").json["messages"]
+    ]
     assert roles == ["user", "assistant", "tool", "assistant", "tool", "assistant"]
     assert effects() == ["double 1"]
 

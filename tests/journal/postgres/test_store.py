@@ -36,10 +36,10 @@ async def test_runs_sessions_and_skills_are_shared_and_no_folder_is_made(postgre
     await first.skills.add(Skill("mail", "Sorts the mail."))
     url = postgres_url.replace("postgresql:", "postgres:")
     second = runtime_with(HELPER, backend=model, store=url, **place)
-    assert await events_of(second, result.run_id) == [it for it in heard if it.seq]
+    assert await events_of(second, result.run_id) == [event for event in heard if event.seq]
     assert [skill.name for skill in await second.skills.list()] == ["mail"]
     await second.run("helper", "b", session="s")
-    assert [it["content"] for it in model.requests[1].messages[-3:]] == ["a", "one", "b"]
+    assert [message["content"] for message in model.requests[1].messages[-3:]] == ["a", "one", "b"]
     assert list(tmp_path.iterdir()) == []
 
 
@@ -87,7 +87,7 @@ async def test_a_large_value_is_stored_once_and_goes_with_its_last_run(postgres_
         await runtime.delete(first.run_id)
         assert len((await runtime.result(second.run_id)).output) == len(big)
         assert await runtime.prune(older_than_s=0) == [second.run_id]
-    assert [count(postgres_url, it) for it in ("blobs", "blob_uses", "events")] == [0, 0, 0]
+    assert [count(postgres_url, table) for table in ("blobs", "blob_uses", "events")] == [0, 0, 0]
 
 
 async def test_a_bad_write_does_not_fail_those_that_share_its_commit(stores, postgres_url):
@@ -114,17 +114,17 @@ async def test_many_runs_watchers_and_locks_share_commits_and_five_connections(p
     ):
         starts = (runtime.start("talker", "hi", session=f"s{n}") for n in range(60))
         runs = await asyncio.gather(*starts)
-        watching = asyncio.gather(*(events_of(other, it.run_id, "run.finished") for it in runs))
+        watching = asyncio.gather(*(events_of(other, run.run_id, "run.finished") for run in runs))
         await eventually(lambda: len(world.calls) == 60)
         assert count(postgres_url, "locks") == 60
         world.gate.set()
-        assert [it[0].output for it in await watching] == ["done"] * 60
+        assert [events[0].output for events in await watching] == ["done"] * 60
         assert connections(postgres_url) <= 5
         assert count_where(postgres_url, "application_name = 'watcher'") <= 5
     [(commits,)] = query(postgres_url, "SELECT count(DISTINCT xmin::text) FROM caprt.events")
     assert commits < 3 * 60  # each run alone makes at least four
     await eventually(lambda: connections(postgres_url) == 0)
-    assert [count(postgres_url, it) for it in ("locks", "holders", "receipts")] == [0, 0, 0]
+    assert [count(postgres_url, table) for table in ("locks", "holders", "receipts")] == [0, 0, 0]
 
 
 def test_one_loop_after_another_leaves_nothing_open(postgres_url):
@@ -266,13 +266,13 @@ async def test_a_run_never_parks_on_mail_unseen(stores, postgres_url, first):
         assert await overlapping(postgres_url, posting, parking) == [True, False]
     else:
         assert await overlapping(postgres_url, parking, posting) == [True, True]
-        assert [it.run_id for it in await poster.runs(due=True)] == ["r"]
+        assert [run.run_id for run in await poster.runs(due=True)] == ["r"]
 
 
 async def test_of_two_claims_that_overlap_the_first_wins(stores, postgres_url):
     one, other = stores(postgres_url), stores(postgres_url)
     await one.create(started("r"), -1)
-    claims = (it.claim(resumed("r", 2), LONG_S) for it in (one, other))
+    claims = (store.claim(resumed("r", 2), LONG_S) for store in (one, other))
     won, lost = await overlapping(postgres_url, *claims)
     assert (won.run_id, lost) == ("r", None)
 
@@ -280,13 +280,13 @@ async def test_of_two_claims_that_overlap_the_first_wins(stores, postgres_url):
 async def test_batches_that_claim_the_same_runs_give_each_to_one(stores, postgres_url, postgres):
     clients, ids = [stores(postgres_url) for _ in range(4)], [f"r{n}" for n in range(40)]
     await asyncio.gather(*(clients[0].create(started(id), -1) for id in ids))
-    await asyncio.gather(*(it.post(Mail("warming up")) for it in clients))
+    await asyncio.gather(*(client.post(Mail("warming up")) for client in clients))
     claims = [
         client.claim(resumed(id, 2), LONG_S)
         for pair in zip(ids, reversed(ids), strict=True)
         for client, id in zip(clients, pair * 2, strict=True)
     ]
-    assert sorted(it.run_id for it in await asyncio.gather(*claims) if it) == sorted(ids)
+    assert sorted(lease.run_id for lease in await asyncio.gather(*claims) if lease) == sorted(ids)
     assert "deadlock" not in (postgres.folder / "log").read_text()
 
 

@@ -48,8 +48,8 @@ class Place:
 
     def lines(self, *messages):
         header = entry(0, "session", {"id": "s", "cwd": str(self.path)}, None)
-        entries = [header, *(entry(n, "message", it) for n, it in enumerate(messages, 1))]
-        return [line(it) for it in entries]
+        entries = [header, *(entry(n, "message", message) for n, message in enumerate(messages, 1))]
+        return [line(item) for item in entries]
 
     def write(self, lines):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -57,10 +57,10 @@ class Place:
 
     def entries(self, *types):
         found = [json.loads(line) for line in self.file.read_bytes().split(b"\n") if line]
-        return [it for it in found if not types or it["type"] in types]
+        return [item for item in found if not types or item["type"] in types]
 
     def stored(self):
-        return words(it["message"] for it in self.entries("message"))
+        return words(item["message"] for item in self.entries("message"))
 
 
 def line(value):
@@ -70,8 +70,8 @@ def line(value):
 def words(messages):
     """Each message's text, or the tools that it calls."""
     return [
-        it["content"] or "+".join(call["function"]["name"] for call in it["tool_calls"])
-        for it in messages
+        message["content"] or "+".join(call["function"]["name"] for call in message["tool_calls"])
+        for message in messages
     ]
 
 

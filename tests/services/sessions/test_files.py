@@ -12,7 +12,7 @@ from tests.services.sessions.support import entry, line, said, user, words
 
 TEXT = "one\u2028two\x85three\x0c 会話"
 SAVED_AS = {
-    "crlf": lambda lines: [it.replace(b"\n", b"\r\n") for it in lines],
+    "crlf": lambda lines: [text.replace(b"\n", b"\r\n") for text in lines],
     "bom": lambda lines: [codecs.BOM_UTF8, *lines],
     "blank lines": lambda lines: [b"\n", lines[0], b" \r\n\n", *lines[1:], b"\n\t"],
     "no last line feed": lambda lines: [*lines[:-1], lines[-1].rstrip()],
@@ -104,7 +104,7 @@ async def test_damage_in_the_middle_is_reported_and_repaired_on_request(place, j
 
 async def test_a_last_line_that_holds_a_whole_entry_and_more_is_not_taken_for_torn(place):
     header, *rest = place.lines(user("a"), said("b"))
-    place.write([header, *(it.rstrip() for it in rest)])
+    place.write([header, *(text.rstrip() for text in rest)])
     with pytest.raises(SessionDamagedError, match="line 2"):
         await place.sessions.append("s", user("c"))
 
@@ -113,7 +113,7 @@ async def test_cycles_and_repeated_ids_are_damage_too(place):
     lines = place.lines(user("a"), said("b"))
     more = [entry(3, "message", user("c"), "00000003"), entry(1, "message", said("d"), "00000003")]
     place.write([*lines, lines[2], *map(line, more)])
-    assert [it.line for it in (await place.sessions.repair("s")).problems] == [4, 5, 6]
+    assert [problem.line for problem in (await place.sessions.repair("s")).problems] == [4, 5, 6]
     assert words((await place.sessions.get("s")).messages) == ["a", "b", "c", "d"]
 
 
@@ -142,7 +142,7 @@ async def test_a_file_that_we_cannot_read_is_not_repaired_away(place, why):
 
 
 async def test_half_a_surrogate_pair_is_replaced(place):
-    place.write([it.replace(b"@", rb"\ud83d") for it in place.lines(user("a@"))])
+    place.write([text.replace(b"@", rb"\ud83d") for text in place.lines(user("a@"))])
     assert words((await place.sessions.get("s")).messages) == ["a\ufffd"]
 
 
@@ -197,7 +197,7 @@ async def test_a_hashed_name_still_says_whose_a_file_without_its_header_is(place
     with pytest.raises(NotFoundError):
         await place.sessions.repair(id, owner="bob")
     assert (await place.sessions.repair(id, owner="ann")).problems
-    assert [it.title for it in await place.sessions.list(owner="ann")] == ["ann's"]
+    assert [info.title for info in await place.sessions.list(owner="ann")] == ["ann's"]
     file.write_bytes(b"x" + file.read_bytes())
     await place.sessions.delete(id, owner="ann")
     assert list(place.folder.iterdir()) == [place.file]

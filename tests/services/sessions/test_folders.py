@@ -141,7 +141,7 @@ async def test_a_sqlite_store_alone_keeps_its_sessions(tmp_path):
     for expected in ("1", "3"):
         config = {
             "store": f"sqlite:///{tmp_path}/j.db",
-            "backend": lambda it: str(len(it.messages)),
+            "backend": lambda request: str(len(request.messages)),
         }
         runtime = runtime_with(AgentSpec(id="a"), **config)
         assert (await runtime.run("a", "hi", session="s")).output == expected

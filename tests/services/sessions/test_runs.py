@@ -13,7 +13,7 @@ from tests.services.sessions.support import AGENT, assert_valid, entry, line, sa
 
 
 def told(model, turn=-1):
-    messages = [it for it in model.requests[turn].messages if it["role"] != "system"]
+    messages = [message for message in model.requests[turn].messages if message["role"] != "system"]
     assert_valid(messages)
     return words(messages)
 
@@ -31,7 +31,7 @@ async def test_a_later_run_is_told_the_earlier_ones_and_stores_none_of_them(plac
     assert model.requests[2].messages[:4] == model.requests[1].messages  # so a prompt cache holds
     assert sorted(place.stored()) == sorted([*told(model), "bye"])
     asked = place.entries("message")[1]["message"]["tool_calls"]
-    assert [it["tool_call"] for it in place.entries("tool_call")] == asked
+    assert [item["tool_call"] for item in place.entries("tool_call")] == asked
     journal = json.dumps([event.to_dict() for event in await events_of(later, result.run_id)])
     assert "again" in journal and "first words" not in journal
 
@@ -291,7 +291,7 @@ async def test_a_branch_never_parts_a_finished_turn_from_its_outcome(place):
     await host.run("helper", "c", session="s")
     await answer(host, parked, True)
     await host.run("helper", "e", session="s")
-    ids = dict(zip(place.stored(), (it["id"] for it in place.entries("message")), strict=True))
+    ids = dict(zip(place.stored(), (item["id"] for item in place.entries("message")), strict=True))
     for options in ({}, {"edit": "C"}, {"name": "t"}):
         with pytest.raises(ConflictError, match="lose its outcome"):
             await host.sessions.branch("s", ids["c"], **options)

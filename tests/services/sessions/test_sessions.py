@@ -39,7 +39,7 @@ async def fill(sessions, id, *messages, **options):
 async def test_a_name_is_never_taken_for_a_longer_one(sessions):
     for id in ("ab", "abc", "abd", "ab"):
         await fill(sessions, id, user(f"in  {id}\n"))
-    assert [(it.id, it.title) for it in await sessions.list()] == [
+    assert [(info.id, info.title) for info in await sessions.list()] == [
         (id, f"in {id}") for id in ("ab", "abd", "abc")
     ]
     assert (await sessions.latest()).id == (await sessions.get("ab")).id == "ab"
@@ -150,7 +150,7 @@ async def test_calls_and_results_are_paired_again(sessions):
     await fill(sessions, "s", result("x"), asks("a", "b", "c"), result("c"), user("u"), result("a"))
     calls, *results, last = (await sessions.get("s")).messages
     assert (calls, last) == (asks("a", "b", "c"), user("u"))
-    assert ["interrupted" in it["content"] for it in results] == [False, True, False]
+    assert ["interrupted" in result["content"] for result in results] == [False, True, False]
 
 
 async def test_a_compaction_never_parts_a_call_from_its_result(place):

@@ -26,7 +26,7 @@ async def test_a_skill_is_judged_against_its_owners_runs_and_only_on_request():
     for part in ("Compare its payments.", "calls load_skill", "failed. main/bad: Wrong payment."):
         assert part in request.messages[1]["content"]
     assert (request.model, verdict.name, verdict.demoted) == ("judge", NAME, True)
-    assert [it.owner for it in await runtime.skills.list(status="draft")] == ["ann"]
+    assert [skill.owner for skill in await runtime.skills.list(status="draft")] == ["ann"]
     assert (await runtime.skills.records(NAME, owner="ann"))[-1].reason.endswith(DEMOTE["reason"])
     assert (await runtime.result(verdict.run_id, owner="ann")).usage.model_calls == 1
 
@@ -43,7 +43,7 @@ async def test_a_skill_is_judged_against_its_owners_runs_and_only_on_request():
 async def test_only_a_clear_verdict_on_a_learned_skill_demotes(source, reply, verdict):
     runtime = Cast(audits=reply).runtime()
     await runtime.skills.add(Skill("mail", "Sorts.", source=source, metadata={"run": "gone"}))
-    assert [it.verdict for it in await runtime.skills.audit("mail")] == [verdict]
+    assert [audit.verdict for audit in await runtime.skills.audit("mail")] == [verdict]
     assert (await runtime.skills.get("mail")).status == "published"
 
 

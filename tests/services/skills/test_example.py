@@ -36,7 +36,7 @@ def test_the_readmes_commands_learn_a_skill_and_use_it(caprt, model):
     commands = [shlex.split(line) for line in re.findall(r"^caprt (.*)", readme, re.MULTILINE)]
     commands[2][-1] = "count-stock-in-pieces"  # in place of NAME
     first, learned, _, second, used = (
-        caprt(*(ROOT / it if it.endswith(".yaml") else it for it in words)).out
+        caprt(*(ROOT / word if word.endswith(".yaml") else word for word in words)).out
         for words in commands
     )
     assert (first, second) == ("84 hinges.\n", "150 bolts.\n")

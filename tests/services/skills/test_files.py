@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from skills_ref import read_properties, validate
 
 from capability_runtime import ConfigError, ConflictError
-from capability_runtime.services.skills import Skill, SkillsConfig, open_skills
-from capability_runtime.services.skills.storage import markdown
+from capability_runtime.services.skills import Skill, SkillsConfig, markdown, open_skills
 from tests.services.skills.support import PROPOSAL, TASK, Cast, agent, write_skill
 
 PLAIN = "---\nname: mail\ndescription: Sorts the mail.\n---\n\nRead it.\n\n---\nThen file it.\n"
@@ -108,7 +107,7 @@ async def test_skills_are_found_in_groups_and_alone_but_not_inside_one_another(t
     os.mkfifo(tmp_path / "all/pipe/SKILL.md")
     skills = open_skills(None, SkillsConfig(folders=[tmp_path / "all", tmp_path / "alone"]))
     assert skills.catalog.known_names() == {"mail", "alone"}
-    assert [Path(it.file).parts[-3:-1] for it in await skills.problems()] == [
+    assert [Path(problem.file).parts[-3:-1] for problem in await skills.problems()] == [
         ("all", "pipe"),
         ("post", "mail"),
     ]
@@ -149,14 +148,14 @@ async def test_skills_learned_in_any_script_pass_the_validator(tmp_path):
     for _ in range(len(TITLES) + 1):
         await runtime.run("clerk", TASK, owner="安: ---")
     learned = await open_skills(tmp_path).list()
-    assert {it.title for it in learned} == {" ".join(it.split()) for it in TITLES} | {
+    assert {skill.title for skill in learned} == {" ".join(title.split()) for title in TITLES} | {
         PROPOSAL["title"]
     }
     assert len({skill.folder.parent for skill in learned}) == 1
     for skill in learned:
         assert validate(skill.folder) == []
         assert read_properties(skill.folder).metadata["title"] == skill.title
-    folder = next(it.folder for it in learned if it.title == TITLES[0])
+    folder = next(skill.folder for skill in learned if skill.title == TITLES[0])
     program = Path(sys.executable).with_name("agentskills")
     assert subprocess.run([program, "validate", folder], capture_output=True).returncode == 0
 

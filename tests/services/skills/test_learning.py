@@ -145,7 +145,9 @@ async def test_the_same_title_or_nearly_the_same_words_are_more_evidence():
     runtime = cast.runtime(agent(learn=True))
     for _ in range(4):
         await runtime.run("clerk", TASK)
-    assert [(it.reason, it.name) for it in cast.heard("skill.dropped")] == [("duplicate", NAME)] * 2
+    assert [(event.reason, event.name) for event in cast.heard("skill.dropped")] == [
+        ("duplicate", NAME)
+    ] * 2
     assert runtime.skills.catalog.known_names() == {NAME, f"{NAME}-2"}
     assert (await runtime.skills.stats(NAME)).evidence == 2
 

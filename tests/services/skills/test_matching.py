@@ -1,7 +1,6 @@
 import pytest
 
-from capability_runtime.services.skills import Skill, SkillsConfig, open_skills
-from capability_runtime.services.skills.storage import files, markdown
+from capability_runtime.services.skills import Skill, SkillsConfig, files, markdown, open_skills
 from tests.services.skills.support import Cast, agent, offered, write_skill
 
 SKILLS = {
@@ -43,7 +42,7 @@ async def test_rare_words_and_short_texts_rank_first_and_only_three_are_offered(
 async def test_a_learned_skill_cannot_stand_in_for_a_written_one():
     skills = open_skills(None, None, [Skill("mail", "Sorts the mail.")])
     await skills.add(Skill("mail", "Mail, mail and mail.", source="learned"), owner="ann")
-    assert [it.source for it in await skills.match("mail", owner="ann")] == ["authored"]
+    assert [skill.source for skill in await skills.match("mail", owner="ann")] == ["authored"]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capability_runtime.services.skills.learning.extraction import Dropped, proposal
-from capability_runtime.services.skills.storage.markdown import storable
+from capability_runtime.services.skills.markdown import storable
 from capability_runtime.specs import json_text
 from tests.services.skills.support import PROPOSAL
 
@@ -29,9 +29,9 @@ NOISE = st.lists(st.sampled_from(_BITS) | st.text(max_size=3), max_size=25).map(
         f'{{"skill": [{GOOD}]}}',
         repr(PROPOSAL),
         f"{GOOD}\n\nSide effects: none.",
-        *(GOOD.replace("0.9", it) for it in ("9", "90", '"4.5 / 5"')),
+        *(GOOD.replace("0.9", number) for number in ("9", "90", '"4.5 / 5"')),
         GOOD.replace('"title"', "Title").replace('"]', '",]').replace("0.9", '"90%",'),
-        json.dumps(PROPOSAL | {"steps": [{"title": f"1. {it}"} for it in PROPOSAL["steps"]]}),
+        json.dumps(PROPOSAL | {"steps": [{"title": f"1. {step}"} for step in PROPOSAL["steps"]]}),
         json.dumps(
             PROPOSAL | {"steps": "\n".join(PROPOSAL["steps"]), "tags": "billing, refund,payments"}
         ),
@@ -121,7 +121,7 @@ def test_no_character_is_read_more_than_a_few_times(opening, unit):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_text, "_DIALECTS", dialects := list(map(_Counting, json_text._DIALECTS)))
         json_text.find_object(reply, ["title"])
-    assert max(it.chars for it in dialects) <= 6 * len(reply)
+    assert max(dialect.chars for dialect in dialects) <= 6 * len(reply)
 
 
 @pytest.mark.parametrize("unit", ["{", '{"a":', '{"', '{"\\', "[", " ", "{a", "<think>", "null\n"])

@@ -52,7 +52,7 @@ async def test_each_owner_has_one_private_folder_inside_the_state_folder(tmp_pat
     homes = {skill.folder.parent for skill in await skills.list()}
     assert len({str(home).casefold() for home in homes}) == len(owners)
     assert {home.parent for home in homes} == {tmp_path / "state/skills/@owners"}
-    assert {stat.S_IMODE(it.stat().st_mode) for it in tmp_path.rglob("*")} == {0o600, 0o700}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")} == {0o600, 0o700}
 
 
 async def test_an_owner_finds_only_its_own_and_cannot_change_what_is_shared(tmp_path):
@@ -61,7 +61,7 @@ async def test_an_owner_finds_only_its_own_and_cannot_change_what_is_shared(tmp_
     await skills.add(MAIL, owner="ann")
     await skills.add(Skill("shared", "For all."))
     await skills.add(Skill("nobodys", "Learned in a run with no owner.", source="learned"))
-    assert [it.name for it in await skills.list(owner="bob")] == ["given", "shared", "style"]
+    assert [skill.name for skill in await skills.list(owner="bob")] == ["given", "shared", "style"]
     assert skills.catalog.known_names() == {"given", "shared", "style", "mail", "nobodys"}
     for verb in (skills.get, skills.edit, skills.publish, skills.demote, skills.delete):
         with pytest.raises(NotFoundError) as caught:
@@ -140,6 +140,6 @@ def test_a_bad_setting_is_named(make, message):
 
 
 async def test_importing_the_service_loads_no_slow_library():
-    code = "import sys, capability_runtime.services.skills; sys.exit(any(it in sys.modules for it in ('ruamel.yaml', 'filelock')))"
+    code = "import sys, capability_runtime.services.skills; sys.exit(any(name in sys.modules for name in ('ruamel.yaml', 'filelock')))"
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", code)
     assert await process.wait() == 0

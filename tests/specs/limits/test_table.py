@@ -11,7 +11,7 @@ from capability_runtime import AgentSpec, ConfigError, Limits, RuntimeConfig, Va
 from capability_runtime.cli import main
 from capability_runtime.execution.threads import MAX_THREADS
 from capability_runtime.scheduling.quarantine import MAX_CRASHES_ALONE
-from capability_runtime.services.skills.storage.markdown import MAX_BYTES
+from capability_runtime.services.skills.markdown import MAX_BYTES
 from capability_runtime.specs.limits import (
     CEILINGS,
     EXPRESSION_BASE_SIZE,

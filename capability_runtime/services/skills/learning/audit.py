@@ -5,14 +5,8 @@ from capability_runtime.execution.context import Context
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.protocol.events import RunFinished, SkillUsed
 from capability_runtime.scheduling.service_runs import ServiceRuns
-from capability_runtime.services.skills.learning.model import (
-    MAX_CHARS,
-    NoReplyError,
-    ask_model_once,
-    excerpt,
-    one_line,
-    require_own_run,
-)
+from capability_runtime.services.skills.learning import asking
+from capability_runtime.services.skills.learning.asking import one_line
 from capability_runtime.services.skills.skills import Skills
 from capability_runtime.services.skills.stats import SkillVerdict, stats_of
 from capability_runtime.specs.json_text import find_object
@@ -40,10 +34,8 @@ class Auditor:
     async def judge(self, skill: Skill, owner: str | None, model: str | None) -> SkillVerdict:
         """Start an audit run and return its verdict. Raises `ConfigError` if the run fails."""
         records = await self._skills.store.records(owner, skill.name)
-        stats, uses = (
-            stats_of(records),
-            [record.run_id for record in records if record.kind == "use"],
-        )
+        stats = stats_of(records)
+        uses = [record.run_id for record in records if record.kind == "use"]
         input = {
             "name": skill.name,
             "text": f"{skill.description}\n\n{skill.body}"[:_SKILL_CHARS],
@@ -70,22 +62,21 @@ class Auditor:
         model: str | None = None,
     ) -> JsonObject:
         """Judges a skill against its runs. Only the runtime starts this."""
-        own = require_own_run(context)
+        own = asking.require_own_run(context)
         try:
             own.run.env.gateway.check(model, own.run.pinned.models)
         except ConfigError as error:
             raise ToolError(str(error)) from None
         descriptions = [await _describe_run(own, run_id, name, origin) for run_id in runs]
         question = "\n\n".join(filter(None, (f"<skill>\n{text}\n</skill>", tally, *descriptions)))
+        timeout_s = self._skills.config.timeout_s
         try:
-            reply = await ask_model_once(
-                own, model, _INSTRUCTIONS, question, self._skills.config.timeout_s
-            )
-        except NoReplyError as error:
+            reply = await asking.ask_model_once(own, model, _INSTRUCTIONS, question, timeout_s)
+        except asking.NoReplyError as error:
             return {"verdict": "unclear", "reason": str(error)}
         found = find_object(reply, ("verdict", "reason")) or {}
         if (verdict := one_line(found.get("verdict"), 20).lower()) in ("keep", "demote"):
-            return {"verdict": verdict, "reason": one_line(found.get("reason"), MAX_CHARS)}
+            return {"verdict": verdict, "reason": one_line(found.get("reason"), asking.MAX_CHARS)}
         return {"verdict": "unclear", "reason": f"the reply has no verdict: {one_line(reply, 200)}"}
 
 
@@ -102,6 +93,6 @@ async def _describe_run(context: Context, run_id: str, name: str, origin: str | 
         elif isinstance(event, RunFinished):
             error = event.error
     transcript = transcripts.by_path.get(path or "")
-    lines = excerpt(transcript.messages, secrets) if transcript else []
-    ending = f"The run's outcome: {info.status.value}. {one_line(error, MAX_CHARS)}".strip()
+    lines = asking.excerpt(transcript.messages, secrets) if transcript else []
+    ending = f"The run's outcome: {info.status.value}. {one_line(error, asking.MAX_CHARS)}".strip()
     return "\n".join((f"A run that {role}:", "<run>", *lines, ending, "</run>"))

@@ -1,11 +1,9 @@
 """Finds the agent calls that a run which has succeeded can be learned from."""
 
-from dataclasses import dataclass
-
 from capability_runtime.execution.run import Run
 from capability_runtime.journal.state import SPANS, Span
 from capability_runtime.protocol import events as ev
-from capability_runtime.services.skills.learning.model import excerpt
+from capability_runtime.services.skills.learning.asking import excerpt
 from capability_runtime.specs import paths
 from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.values import JsonObject, canonical, digest
@@ -14,22 +12,13 @@ from capability_runtime.views.transcripts import Transcript, Transcripts
 MIN_ROUNDS = MIN_TOOL_CALLS = 2
 
 
-@dataclass(frozen=True, slots=True)
-class ExtractionJob:
-    """An extraction run to start."""
-
-    run_id: str
-    owner: str | None
-    input: JsonObject
-
-
 def learning_run_id(started: ev.RunStarted, path: str) -> str:
     """Return a run id that follows from the agent call, so that it is learned from once."""
     return f"learn-{digest(canonical([started.run_id, started.ts, path]))[:16]}"
 
 
-def extraction_jobs(run: Run) -> list[ExtractionJob]:
-    """Return a job for each call of a learning agent that succeeded, as did all around it."""
+def extraction_jobs(run: Run) -> list[JsonObject]:
+    """Return a learning run's input for each agent call that succeeded, as did all around it."""
     transcripts = Transcripts()
     learners: dict[str, AgentSpec] = {}
     asked: set[str] = set()
@@ -62,9 +51,8 @@ def _took_some_work(transcript: Transcript) -> bool:
     return rounds >= MIN_ROUNDS or tool_calls >= MIN_TOOL_CALLS
 
 
-def _job(run: Run, agent: AgentSpec, transcript: Transcript) -> ExtractionJob:
-    started = run.state.started
-    input = {
+def _job(run: Run, agent: AgentSpec, transcript: Transcript) -> JsonObject:
+    return {
         "source": run.id,
         "path": transcript.path,
         "messages": excerpt(transcript.messages, run.secrets),
@@ -73,4 +61,3 @@ def _job(run: Run, agent: AgentSpec, transcript: Transcript) -> ExtractionJob:
         "models": list(run.pinned.models),
         "publish": agent.learn == "publish",
     }
-    return ExtractionJob(learning_run_id(started, transcript.path), started.owner, input)

@@ -1,12 +1,11 @@
 """The store for a runtime that has no state folder."""
 
 import asyncio
-from collections import defaultdict
 from dataclasses import replace
 
 from capability_runtime.protocol.skills import SkillChange, SkillListing
 from capability_runtime.services.locks import ThreadLock
-from capability_runtime.services.skills.storage import markdown
+from capability_runtime.services.skills import markdown
 from capability_runtime.specs.skills import Skill, SkillRecord
 
 _NOTHING = SkillListing()
@@ -17,7 +16,7 @@ class MemorySkillStore:
 
     def __init__(self) -> None:
         self._listings: dict[str | None, SkillListing] = {}
-        self._records = defaultdict[tuple[str | None, str], dict[object, SkillRecord]](dict)
+        self._records: dict[str | None, dict[str, dict[object, SkillRecord]]] = {}
         self._lock = ThreadLock()
 
     def names(self, *, shared: bool = False) -> set[str]:
@@ -32,19 +31,19 @@ class MemorySkillStore:
         return self._listings.get(owner, _NOTHING)
 
     async def change(self, owner: str | None, decide: SkillChange) -> Skill | None:
-        return await asyncio.to_thread(self._change, owner, decide)
+        def change() -> Skill | None:
+            with self._lock:
+                skills = self._listings.get(owner, _NOTHING).skills
+                if skill := decide(skills):
+                    skill = markdown.storable(replace(skill, owner=owner))
+                    self._listings[owner] = SkillListing({**skills, skill.name: skill})
+                return skill
 
-    def _change(self, owner: str | None, decide: SkillChange) -> Skill | None:
-        with self._lock:
-            skills = self._listings.get(owner, _NOTHING).skills
-            if skill := decide(skills):
-                skill = markdown.storable(replace(skill, owner=owner))
-                self._listings[owner] = SkillListing({**skills, skill.name: skill})
-            return skill
+        return await asyncio.to_thread(change)
 
     async def delete(self, owner: str | None, name: str) -> bool:
         with self._lock:
-            self._records.pop((owner, name), None)
+            self._records.get(owner, {}).pop(name, None)
             skills = dict(self._listings.get(owner, _NOTHING).skills)
             if found := skills.pop(name, None):
                 self._listings[owner] = SkillListing(skills)
@@ -53,20 +52,16 @@ class MemorySkillStore:
     async def erase(self, owner: str) -> None:
         with self._lock:
             self._listings.pop(owner, None)
-        self._erase_records(owner)
+            self._records.pop(owner, None)
 
     async def erase_unowned_records(self) -> None:
-        self._erase_records(None)
-
-    def _erase_records(self, owner: str | None) -> None:
-        for key in [key for key in list(self._records) if key[0] == owner]:
-            self._records.pop(key, None)
+        self._records.pop(None, None)
 
     async def record(self, owner: str | None, name: str, record: SkillRecord) -> None:
         self._listings.setdefault(owner, _NOTHING)
-        records = self._records[owner, name]
+        records = self._records.setdefault(owner, {}).setdefault(name, {})
         records.pop((record.kind, record.run_id), None)
         records[record.kind, record.run_id] = record
 
     async def records(self, owner: str | None, name: str) -> list[SkillRecord]:
-        return list(self._records.get((owner, name), {}).values())
+        return list(self._records.get(owner, {}).get(name, {}).values())

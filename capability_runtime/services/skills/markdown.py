@@ -72,9 +72,7 @@ def _document(header: str, name: str) -> Document:
         return parse(header)
     except Unreadable as error:
         try:  # `description: Use when: ...` is not YAML, yet is common
-            return parse(
-                _PROSE.sub(lambda match: f"{match[1]} {_quoted(match[2].strip())}", header)
-            )
+            return parse(_PROSE.sub(lambda line: f"{line[1]} {_quoted(line[2].strip())}", header))
         except Unreadable:
             raise error from None
 
@@ -136,9 +134,8 @@ def storable(skill: Skill) -> Skill:
     """Return the skill as a file would give it back. Raises `ConfigError` if it is invalid."""
     extra = [key for key, value in skill.fields.items() if not _is_allowed(key, value)]
     # Another program's `status: beta` yields to ours.
-    metadata = {
-        key: value for key, value in skill.metadata.items() if key not in _own_metadata(skill)
-    }
+    own = _own_metadata(skill)
+    metadata = {key: value for key, value in skill.metadata.items() if key not in own}
     text = json.dumps(skill.to_dict() | {"folder": None}, ensure_ascii=False)
     rules = {
         "its name must be up to 64 lower-case letters or digits, with single hyphens between": (
@@ -191,11 +188,8 @@ def render(skill: Skill, old: str = "") -> str:
         else:
             lines.append(f"{key}: {_scalar(as_text(value))}")
     metadata = {**_own_metadata(skill), **skill.metadata}
-    lines += [
-        "metadata:",
-        *(f"  {_scalar(key)}: {_scalar(value)}" for key, value in metadata.items()),
-    ]
-    return "\n".join(["---", *lines, "---", "", skill.body, ""])
+    nested = (f"  {_scalar(key)}: {_scalar(value)}" for key, value in metadata.items())
+    return "\n".join(["---", *lines, "metadata:", *nested, "---", "", skill.body, ""])
 
 
 def _scalar(text: str) -> str:
@@ -221,7 +215,7 @@ def is_valid_name(name: str) -> bool:
 def slug(text: str, room: int = MAX_NAME_CHARS) -> str:
     """Return the letters and digits of `text` as a name, which is empty if there are none."""
     folded = unicodedata.normalize("NFKC", text[:500]).lower()
-    # The format allows no vowel signs or other marks, and a hyphen for each would shred text_at.
+    # The format allows no vowel signs or other marks, and a hyphen for each would shred words.
     kept = (c if c.isalnum() else " " for c in folded if unicodedata.category(c)[0] != "M")
     name = "-".join(unicodedata.normalize("NFKC", "".join(kept)).split())[:room]
     name = name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip("-")

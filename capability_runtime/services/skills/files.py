@@ -18,14 +18,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, astuple, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeAlias
 
 from capability_runtime.errors import ConfigError, ConflictError, Problem, StoreError
 from capability_runtime.log import log
 from capability_runtime.protocol.skills import SkillChange, SkillListing
 from capability_runtime.services.locks import ThreadLock
-from capability_runtime.services.skills.storage import markdown
-from capability_runtime.services.skills.storage.markdown import file_name
+from capability_runtime.services.skills import markdown
 from capability_runtime.specs.skills import Skill, SkillRecord
 from capability_runtime.specs.values import canonical, digest
 from capability_runtime.textfiles import Unreadable, append_line, atomic_write
@@ -41,6 +40,8 @@ MANY = 200
 SWEEP_S = 5.0
 _DEPTH = 3
 _CACHE_FORMAT = 1
+_Entry: TypeAlias = tuple[list[int], Skill | Problem]
+"""The signature of a file's version, and what that version holds."""
 
 
 class FileSkillStore:
@@ -53,11 +54,8 @@ class FileSkillStore:
     def names(self, *, shared: bool = False) -> set[str]:
         if shared:
             return self._folder_of(None).listing().authored_names()
-        return {
-            name
-            for owner in (None, *self._owners())
-            for name in self._folder_of(owner).listing().skills
-        }
+        listings = (self._folder_of(owner).listing() for owner in (None, *self._owners()))
+        return {name for listing in listings for name in listing.skills}
 
     async def owners(self) -> list[str]:
         return await asyncio.to_thread(self._owners)
@@ -92,7 +90,7 @@ class FileSkillStore:
 
     def _folder_of(self, owner: str | None) -> Folder:
         if owner not in self._folders:
-            path = self.root if owner is None else self.root / _OWNERS / file_name(owner)
+            path = self.root if owner is None else self.root / _OWNERS / markdown.file_name(owner)
             self._folders.setdefault(owner, Folder(path, owner, path / CACHES, may_be_skill=False))
         return self._folders[owner]
 
@@ -150,7 +148,7 @@ class FileSkillStore:
             return skill is not None
 
     def _records_file(self, owner: str | None, name: str) -> Path:
-        return self._folder_of(owner).path / _RECORDS / f"{file_name(name)}.jsonl"
+        return self._folder_of(owner).path / _RECORDS / f"{markdown.file_name(name)}.jsonl"
 
     def _record(self, owner: str | None, name: str, record: SkillRecord) -> None:
         with _as_store_error(self.root):
@@ -174,11 +172,6 @@ def _is_empty(folder: Path) -> bool:
     return folder.is_dir() and all(path.match(".*.tmp") for path in folder.iterdir())
 
 
-class _Entry(NamedTuple):
-    signature: list[int]
-    content: Skill | Problem
-
-
 class Folder:
     """A folder of skills, whose files are read again only when they change.
 
@@ -198,28 +191,24 @@ class Folder:
 
     def listing(self, *, fresh: bool = False) -> SkillListing:
         with self._lock:
-            stamp = self._read_stamp()
+            stamp: list[object] = []
+            with suppress(OSError):
+                stamp.append(self.path.stat().st_mtime_ns)
+                stamp.append((self.path / REVISION).read_bytes())
             is_recent = time.monotonic() - self._swept_at < SWEEP_S
             if fresh or stamp != self._stamp or not is_recent or len(self._entries or ()) < MANY:
                 self._sweep()
                 self._stamp, self._swept_at = stamp, time.monotonic()
             return self._listing
 
-    def _read_stamp(self) -> object:
-        changed = revision = None
-        with suppress(OSError):
-            changed = self.path.stat().st_mtime_ns
-            revision = (self.path / REVISION).read_bytes()
-        return changed, revision
-
     def _sweep(self) -> None:
         known = self._read_cache() if self._entries is None else self._entries
         entries, read = {}, 0
         for file, signature in _skill_files(str(self.path), _DEPTH, self._may_be_skill):
-            if file in known and known[file].signature == signature:
+            if file in known and known[file][0] == signature:
                 entries[file] = known[file]
             else:
-                entries[file], read = _Entry(signature, self._read(file, signature)), read + 1
+                entries[file], read = (signature, self._read(file, signature)), read + 1
         is_changed = read or len(entries) != len(known)
         if is_changed or self._entries is None:
             listing = _listing_of(entries)
@@ -246,9 +235,7 @@ class Folder:
         with suppress(OSError, ValueError, TypeError, AttributeError, ConfigError):
             format, rows = json.loads(self._cache.read_bytes()) if self._cache else (None, [])
             return {
-                file: _Entry(
-                    signature, Skill.from_dict(row) if type(row) is dict else Problem(*row)
-                )
+                file: (signature, Skill.from_dict(row) if type(row) is dict else Problem(*row))
                 for file, signature, row in (rows if format == _CACHE_FORMAT else [])
             }
         return {}
@@ -256,12 +243,8 @@ class Folder:
     def _write_cache(self, entries: dict[str, _Entry]) -> None:
         if self._cache:
             rows = [
-                (
-                    file,
-                    signature,
-                    content.to_dict() if isinstance(content, Skill) else astuple(content),
-                )
-                for file, (signature, content) in entries.items()
+                (file, signature, found.to_dict() if isinstance(found, Skill) else astuple(found))
+                for file, (signature, found) in entries.items()
             ]
             with suppress(OSError):  # it only saves time
                 _write_private(self._cache, json.dumps([_CACHE_FORMAT, rows]))

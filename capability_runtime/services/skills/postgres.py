@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 
 from capability_runtime.errors import ConfigError, Problem
@@ -11,7 +9,7 @@ from capability_runtime.journal.postgres.database import Database
 from capability_runtime.journal.postgres.locks import Lock
 from capability_runtime.journal.postgres.rows import escape, json_text, short_name, unescape
 from capability_runtime.protocol.skills import SkillChange, SkillListing
-from capability_runtime.services.skills.storage import markdown
+from capability_runtime.services.skills import markdown
 from capability_runtime.specs.skills import Skill, SkillRecord
 
 _NOTHING = 0, SkillListing()
@@ -69,14 +67,14 @@ class PostgresSkillStore:
             skill = decide(listing.skills)
             return skill and markdown.storable(replace(skill, owner=owner, folder=None))
 
-        async with self._locked(owner) as lock:
+        async with Lock(self._database, _shelf(owner)) as lock:
             if skill := await asyncio.to_thread(decide_on, await self.listing(owner)):
                 names = _shelf(owner), escape(owner), escape(skill.name)
                 await lock.write("save_skill", [*names, skill.source, json_text(skill.to_dict())])
             return skill
 
     async def delete(self, owner: str | None, name: str) -> bool:
-        async with self._locked(owner) as lock:
+        async with Lock(self._database, _shelf(owner)) as lock:
             was_there = name in (await self.listing(owner)).skills
             await lock.write("delete_skill", [_shelf(owner), escape(name), short_name(name)])
             return was_there
@@ -97,21 +95,12 @@ class PostgresSkillStore:
         return [SkillRecord(**json.loads(text)) for (text,) in rows]
 
     async def erase(self, owner: str) -> None:
-        async with self._locked(owner):
+        async with Lock(self._database, _shelf(owner)):
             await self._database.query(_ERASE, {"shelf": _shelf(owner)})
         self._listings.pop(owner, None)
 
     async def erase_unowned_records(self) -> None:
         await self._database.query("DELETE FROM skill_records WHERE shelf = %s", (_shelf(None),))
-
-    @asynccontextmanager
-    async def _locked(self, owner: str | None) -> AsyncIterator[Lock]:
-        lock = Lock(self._database, _shelf(owner))
-        await lock.acquire()
-        try:
-            yield lock
-        finally:
-            await lock.release()
 
 
 def _shelf(owner: str | None) -> str:

@@ -1,1 +1,0 @@
-"""The `SKILL.md` format, and the stores for skills."""
