@@ -12,24 +12,10 @@ from typing import Annotated, NoReturn
 import typer
 from rich.text import Text
 
-from capability_runtime import (
-    ConfigError,
-    InvalidInputError,
-    ManifestError,
-    RuntimeFrameworkError,
-    StoreError,
-)
+from capability_runtime import errors
 from capability_runtime.cli.commands import manifests, run, runs, serve, sessions, skills
-from capability_runtime.cli.invocation import (
-    Exit,
-    Invocation,
-    Owner,
-    Queue,
-    StateDir,
-    StoreUrl,
-    Temporal,
-    flag,
-)
+from capability_runtime.cli.invocation import Exit, Invocation
+from capability_runtime.cli.options import STATE, accepts, flag
 from capability_runtime.cli.process import exit_despite_threads, on_stop_signals, repair_streams
 from capability_runtime.cli.streams import Streams, error_line, styled
 
@@ -76,17 +62,13 @@ def _print_version(context: typer.Context, wanted: bool) -> None:
 
 
 @app.callback(invoke_without_command=True)
+@accepts(*STATE, "temporal", "queue")
 def _before(
     context: typer.Context,
-    state_dir: StateDir = None,
-    store: StoreUrl = None,
-    temporal: Temporal = None,
-    queue: Queue = None,
-    owner: Owner = None,
     version: Annotated[
-        bool,
-        flag("--version", callback=_print_version, is_eager=True, help="Show the version."),
+        bool, flag("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
+    **shared: object,
 ) -> None:
     """Check, run and inspect LLM agents and workflows. Every run is a journal."""
     if context.invoked_subcommand is None:
@@ -120,9 +102,9 @@ def _execute(cli: Invocation) -> int:
             cli.streams.emit_json({"error": "interrupted", "problems": []})
     except typer.TyperException as error:
         hint = " ".join(["caprt", *_command_words(app, cli.arguments), "--help"])
-        usage = ConfigError(f"{error.format_message().rstrip('.')} (see `{hint}`)")
+        usage = errors.ConfigError(f"{error.format_message().rstrip('.')} (see `{hint}`)")
         status = _report_error(cli, usage, wants_json)
-    except RuntimeFrameworkError as error:
+    except errors.RuntimeFrameworkError as error:
         status = _report_error(cli, error, wants_json)
     if (lost := cli.streams.out.error) and not isinstance(lost, BrokenPipeError):
         cli.streams.say(f"error: cannot write the output: {lost.strerror}")
@@ -143,9 +125,11 @@ def _interrupt() -> NoReturn:
     raise KeyboardInterrupt
 
 
-def _report_error(cli: Invocation, error: RuntimeFrameworkError, as_json: bool) -> Exit:
+def _report_error(cli: Invocation, error: errors.RuntimeFrameworkError, as_json: bool) -> Exit:
     say = cli.streams.say
-    problems = error.problems if isinstance(error, ManifestError | InvalidInputError) else []
+    problems = (
+        error.problems if isinstance(error, errors.ManifestError | errors.InvalidInputError) else []
+    )
     for problem in problems:
         place = str(problem).removesuffix(problem.message)
         lead = styled(place, "bold") if place else Text("error: ", "bold red")
@@ -157,7 +141,7 @@ def _report_error(cli: Invocation, error: RuntimeFrameworkError, as_json: bool) 
     if as_json:
         found = [asdict(problem) for problem in problems]
         cli.streams.emit_json({"error": str(error), "problems": found, "run_id": cli.run_id})
-    if cli.run_id and isinstance(error, StoreError):
+    if cli.run_id and isinstance(error, errors.StoreError):
         say(f"Nothing that was stored is lost. To go on:\n  {cli.command('resume', cli.run_id)}")
         return Exit.FAILED
     return Exit.USAGE

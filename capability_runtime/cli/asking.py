@@ -34,7 +34,7 @@ class _Later(Exception):
 class Asker:
     """Answers waits through `Runtime.answer`, which can say what is wrong with an answer."""
 
-    def __init__(self, streams: Streams, view: View, runtime: Callable[[], Runtime]) -> None:
+    def __init__(self, streams: Streams, view: View, runtime: Runtime) -> None:
         self._say, self._view, self._runtime = streams.say, view, runtime
         self._lock = asyncio.Lock()
         self._input_ended = False
@@ -51,17 +51,15 @@ class Asker:
                 await self._ask_until_valid(wait)
 
     async def _ask_until_valid(self, wait: Wait) -> None:
-        answer = partial(
-            self._runtime().answer, wait.run_id, wait.id, by=login_name(), resume=False
-        )
+        answer = partial(self._runtime.answer, wait.run_id, wait.id, by=login_name(), resume=False)
         while True:
             try:
                 if wait.kind == "question":
                     await self._question(wait, answer)
+                elif wait.kind == "in_doubt":
+                    await answer(await self._doubt(wait))
                 else:
-                    await answer(
-                        await (self._doubt if wait.kind == "in_doubt" else self._approval)(wait)
-                    )
+                    await answer(await self._approval(wait))
                 return
             except InvalidInputError as error:
                 self._say(words.indented(str(error)), "red")
@@ -100,9 +98,8 @@ class Asker:
         text = (await self._line(f"Answer ({kind}; empty for later)")).strip()
         if not text:
             raise _Later
-        await answer_with_text(
-            _YES_OR_NO.get(text.lower(), text) if is_boolean else text, wait, answer
-        )
+        text = _YES_OR_NO.get(text.lower(), text) if is_boolean else text
+        await answer_with_text(text, wait, answer)
 
     async def _fields(self, schema: dict[str, Any] | None, known: dict[str, Any]) -> dict[str, Any]:
         """Prompt for an object field by field. An empty line keeps the current value."""

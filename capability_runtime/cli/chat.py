@@ -4,37 +4,23 @@ import asyncio
 import re
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
 import anyio
 from rich.text import Text
 
-from capability_runtime import (
-    CapabilityResult,
-    CapabilityStatus,
-    ConflictError,
-    InvalidInputError,
-    NotFoundError,
-    Wait,
-)
+from capability_runtime import CapabilityResult, CapabilityStatus, errors
 from capability_runtime.cli import lookup
-from capability_runtime.cli.asking import Asker
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.conversation import ChatView, session_lines, show
 from capability_runtime.cli.display.results import next_steps, skipped_skills, warnings
-from capability_runtime.cli.display.views import (
-    LEARNING,
-    LearningMonitor,
-    PlainView,
-    View,
-    can_draw,
-)
-from capability_runtime.cli.driver import Follower, RunAction, is_interactive, stop_at_once
+from capability_runtime.cli.display.views import LEARNING, PlainView, can_draw
+from capability_runtime.cli.driver import Begin, Driver, RunAction
 from capability_runtime.cli.invocation import Exit, Invocation
-from capability_runtime.cli.process import on_ctrl_c, on_stop_signals
+from capability_runtime.cli.process import on_stop_signals
 from capability_runtime.cli.streams import error_line, safe, styled, warning_line
 from capability_runtime.services.sessions import Session
 
@@ -79,7 +65,7 @@ class _CtrlC(Exception):
 class Editor:
     """A line editor with history, which completes the slash commands."""
 
-    def __init__(self, commands: Mapping[str, str]) -> None:
+    def __init__(self) -> None:
         # Slow to import, and no other command needs it.
         from prompt_toolkit import PromptSession
         from prompt_toolkit.completion import WordCompleter
@@ -95,7 +81,7 @@ class Editor:
             multiline=True,
             prompt_continuation="  ",
             key_bindings=keys,
-            completer=WordCompleter(list(commands), sentence=True),
+            completer=WordCompleter(list(_COMMANDS), sentence=True),
             complete_style=CompleteStyle.READLINE_LIKE,
             output=create_output(sys.__stderr__),
             interrupt_exception=_CtrlC,
@@ -122,22 +108,15 @@ class Editor:
         self._session.history.append_string(text)
 
 
-class TurnRunner:
+class TurnRunner(Driver):
     """Runs a chat's turns, one run each, on a runtime that stays open between them."""
 
-    def __init__(self, cli: Invocation, **config: Any) -> None:
-        self._cli, self._is_interactive = cli, is_interactive(cli)
-        if self._is_interactive:
-            config |= {"approval_provider": self._ask, "human_io": self._ask}
-        self.learning = LearningMonitor()
-        self.runtime = cli.runtime(on_event=self.learning.apply, **config)
-        self._loop = asyncio.get_running_loop()
-        self._skipped: list[str] = []
+    _skipped: Sequence[str] = ()
 
     async def send(self, agent: str, input: object, **options: Any) -> CapabilityResult:
         """Run a new turn. `options` are passed to `Runtime.start`."""
 
-        async def begin(view: View) -> tuple[str, RunAction]:
+        async def begin() -> tuple[str, RunAction]:
             handle = await self.runtime.start(agent, input, owner=self._cli.owner, **options)
             return handle.run_id, handle.result
 
@@ -146,56 +125,38 @@ class TurnRunner:
     async def resume(self, run_id: str) -> CapabilityResult:
         """Resume a turn that failed or waits. Raises `NotFoundError` if its run is gone."""
 
-        async def begin(view: View) -> tuple[str, RunAction]:
+        async def begin() -> tuple[str, RunAction]:
             if not (info := await lookup.stored(self._cli, self.runtime, run_id)):
-                raise NotFoundError(f"run {run_id} is no longer in {self._cli.place}")
-            view.skip_to(info.last_seq)
+                raise errors.NotFoundError(f"run {run_id} is no longer in {self._cli.place}")
+            self.view.skip_to(info.last_seq)
             return run_id, partial(self.runtime.resume, run_id)
 
         return await self._run_turn(begin)
 
-    async def _ask(self, wait: Wait) -> None:
-        await self._asker.ask(wait)
-
-    async def _run_turn(
-        self, begin: Callable[[View], Awaitable[tuple[str, RunAction]]]
-    ) -> CapabilityResult:
-        cli, scope, result = self._cli, anyio.CancelScope(), None
-        is_drawn = self._is_interactive and can_draw(cli.streams)
-        view = (ChatView if is_drawn else PlainView)(cli.streams)
-        self._asker = Asker(cli.streams, view, lambda: self.runtime)
-
-        def stop() -> None:
-            if view.is_stopping:
-                stop_at_once(cli, view)
-            view.is_stopping = True
-            self._loop.call_soon_threadsafe(scope.cancel)
-
-        with on_ctrl_c(stop if self._is_interactive else None), view.shown():
-            run_id, action = await begin(view)
-            cli.run_id, follower = run_id, Follower(cli, self.runtime, view, run_id)
-            with scope:
-                result = await follower.run_to_completion(action)
-            result = result or await self.runtime.cancel(run_id)
-            await follower.catch_up()
-        if result.status is CapabilityStatus.SUCCESS and not (
-            is_drawn and cli.streams.out.isatty()
-        ):
-            cli.streams.emit(result.output)
-        await self._conclude(result, view)
-        cli.run_id = None
+    async def _run_turn(self, begin: Begin) -> CapabilityResult:
+        streams = self._cli.streams
+        is_drawn = self.is_interactive and can_draw(streams)
+        self._prepare((ChatView if is_drawn else PlainView)(streams))
+        ctrl_c = on_stop_signals(self._stop, only_ctrl_c=True)
+        with ctrl_c if self.is_interactive else nullcontext(), self.view.shown():
+            run_id, action = await begin()
+            result = await self._follow(run_id, action) or await self.runtime.cancel(run_id)
+            await self._catch_up(run_id)
+        if result.status is CapabilityStatus.SUCCESS and not (is_drawn and streams.out.isatty()):
+            streams.emit(result.output)
+        await self._conclude(result)
+        self._cli.run_id = None
         return result
 
-    async def _conclude(self, result: CapabilityResult, view: View) -> None:
-        cli, lines = self._cli, self.learning.take()
+    async def _conclude(self, result: CapabilityResult) -> None:
+        cli, view, lines = self._cli, self.view, self.learning.take()
         skipped = await skipped_skills(cli, self.runtime) if view.progress.has_skills else []
         unreported = [warning for warning in skipped if warning not in self._skipped]
         self._skipped = skipped
-        for warning in (*unreported, *warnings(cli, result)):
-            lines.append(warning_line(warning))
+        lines += map(warning_line, (*unreported, *warnings(cli, result)))
         if result.status is CapabilityStatus.FAILED:
             lines.append(error_line(words.failure(result)))
-        if not self._is_interactive:
+        if not self.is_interactive:
             if info := await lookup.stored(cli, self.runtime, result.run_id):
                 lines += next_steps(cli, info, result)
             for line in lines:
@@ -229,7 +190,6 @@ class ChatRepl:
         self._cli, self._turns, self._agent = cli, turns, agent
         self._input_for, self._budget = input_for, budget
         self._sessions, self._say = turns.runtime.sessions, cli.streams.say
-        self._is_interactive = is_interactive(cli)
         self._draft = ""
         self._unfinished: dict[str, CapabilityStatus] = {}
         """The runs for /resume, which takes the last first. A new turn drops the failed ones."""
@@ -240,7 +200,8 @@ class ChatRepl:
         with on_stop_signals(lambda: loop.call_soon_threadsafe(scope.cancel)):
             async with self._turns.runtime:  # leaving this suspends a turn
                 with scope:
-                    status = await (self._converse() if self._is_interactive else self._run_piped())
+                    chat = self._converse if self._turns.is_interactive else self._run_piped
+                    status = await chat()
                 if self._turns.learning.under_way:
                     self._say(LEARNING, "dim")
         show(self._cli.streams.console, self._turns.learning.take())
@@ -266,7 +227,7 @@ class ChatRepl:
         return Exit.SUCCESS
 
     async def _converse(self) -> Exit:
-        self._editor = Editor(_COMMANDS)
+        self._editor = Editor()
         await self._greet()
         while (text := await self._read()) is not None:
             try:
@@ -276,7 +237,7 @@ class ChatRepl:
                     await self._run_slash_command(text.strip())
                 elif text.strip():
                     self._remember_unfinished(await self._send(text))
-            except (InvalidInputError, ConflictError, NotFoundError) as error:
+            except (errors.InvalidInputError, errors.ConflictError, errors.NotFoundError) as error:
                 self._say(error_line(f"{error}\n"))
         return Exit.SUCCESS
 
@@ -307,9 +268,8 @@ class ChatRepl:
         if (hidden := len(starts) - _REPRINTED_TURNS) > 0:
             command = self._cli.command("sessions", "show", self.session)
             self._say(f"… {words.count(hidden, 'earlier turn')}: {command}\n", "dim")
-        for _, lines in session_lines(
-            entries[starts[hidden] if hidden > 0 else 0 :], console.width
-        ):
+        recent = entries[starts[hidden] if hidden > 0 else 0 :]
+        for _, lines in session_lines(recent, console.width):
             show(console, [*lines, Text()])
         match entries:
             case [*_, {"run": {"id": str(run_id)}}]:

@@ -1,20 +1,14 @@
 """One use of the command: its shared options, its streams, and the runtime that they describe."""
 
-import inspect
 import os
 import shlex
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from capability_runtime import ConfigError, Runtime, RuntimeConfig
-from capability_runtime.cli.process import run_coroutine
 from capability_runtime.cli.streams import Streams
 from capability_runtime.cli.tracing import tracing_from_environment
 from capability_runtime.config import limits_from_environment
@@ -37,70 +31,11 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-def flag(*names: str, help: str, **more: Any) -> Any:
-    """Declare an option that takes no value, and whose help does not suggest one."""
-    return typer.Option(*names, help=help, metavar="", **more)
-
-
-def as_utf8(argument: str) -> str:
+def as_utf8(text: str) -> str:
     """Decode an argument as UTF-8. Under the C locale, Python may have decoded it as ASCII."""
     with suppress(UnicodeError):
-        return os.fsencode(argument).decode()
-    return argument
-
-
-def _keep(context: typer.Context, option: typer.CallbackParam, value: str | bool | None) -> None:
-    """Store a shared option, which may stand before or after the command's name."""
-    if value == "":  # most likely a variable that was not set
-        raise ConfigError(f"{option.opts[0]} is empty; give it a value, or leave it out")
-    if value:
-        name = str(option.name)
-        setattr(context.obj, name, as_utf8(str(value)) if name == "owner" else value)
-
-
-def _shared(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="State", callback=_keep)
-
-
-StateDir = Annotated[
-    str | None,
-    _shared("--state-dir", "DIR", "Where state is kept. Default: CAPRT_STATE_DIR, or .caprt."),
-]
-StoreUrl = Annotated[
-    str | None, _shared("--store", "URL", "A PostgreSQL or SQLite URL. Default: CAPRT_STORE.")
-]
-Temporal = Annotated[
-    str | None,
-    _shared("--temporal", "HOST:PORT", "Have workers drive runs. Default: CAPRT_TEMPORAL."),
-]
-Queue = Annotated[
-    str | None,
-    _shared("--task-queue", "NAME", "Which workers. Default: CAPRT_TASK_QUEUE, or caprt."),
-]
-Owner = Annotated[
-    str | None, _shared("--owner", "NAME", "Act as this owner, and see nothing of anybody else's.")
-]
-Json = Annotated[
-    bool, flag("--json", help="Print exactly one JSON value, even on errors.", callback=_keep)
-]
-_SHARED = {
-    "as_json": Json,
-    "state_dir": StateDir,
-    "store": StoreUrl,
-    "temporal": Temporal,
-    "queue": Queue,
-    "owner": Owner,
-}
-STATE = ("state_dir", "store", "owner")
-"""The shared options of a command that looks at stored runs, sessions or skills."""
-
-Mock = Annotated[bool, flag("--mock", help="Agents give samples, with no model. Functions run.")]
-TrajectoryDir = Annotated[
-    str | None,
-    typer.Option("--trajectory-dir", metavar="DIR", help="Record each agent call there."),
-]
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
-Manifest = Annotated[str, typer.Argument(metavar="MANIFEST", help="A YAML or JSON manifest.")]
+        return os.fsencode(text).decode()
+    return text
 
 
 @dataclass
@@ -156,6 +91,17 @@ class Invocation:
         store, state_dir = self._store_or_folder()
         return state_dir or (store if store and _has_no_password(store) else "the store")
 
+    @property
+    def memory_place(self) -> str:
+        """Where sessions and skills are kept: with the runs, unless those are in SQLite."""
+        return self.state_folder if self.place.startswith("sqlite:") else self.place
+
+    def report(self, message: str, value: object) -> None:
+        """Say what the command has done and, under `--json`, print `value` as its result."""
+        self.streams.say(message)
+        if self.as_json:
+            self.streams.emit_json(value)
+
     def command(self, *words: str) -> str:
         """Return a command line that reaches the same runs from any shell."""
         store, state_dir = self._store_or_folder()
@@ -179,36 +125,6 @@ class Invocation:
         if not self.state_dir and (store := self.store or os.environ.get("CAPRT_STORE")):
             return store, None
         return None, self.state_folder
-
-
-def subcommand(*shared: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Make a Typer command of a function, sync or async, that first takes the `Invocation`.
-
-    `shared` names the shared options that the command accepts. They arrive in the invocation.
-    """
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(function)
-        def command(context: typer.Context, **given: Any) -> Any:
-            cli: Invocation = context.obj
-            if "store" not in shared and (cli.state_dir or cli.store or cli.owner):
-                raise ConfigError(
-                    f"`{context.info_name}` looks at no run; "
-                    "leave out --state-dir, --store and --owner"
-                )
-            result = function(cli, **{name: given[name] for name in given if name not in shared})
-            return run_coroutine(result) if inspect.iscoroutine(result) else result
-
-        first, *own = inspect.signature(function).parameters.values()
-        parameters = [first.replace(name="context", annotation=typer.Context), *own]
-        for name in sorted(shared, key=list(_SHARED).index):
-            default = False if name == "as_json" else None
-            parameters.append(first.replace(name=name, annotation=_SHARED[name], default=default))
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}
-        return command
-
-    return decorate
 
 
 def _has_no_password(url: str) -> bool:

@@ -45,9 +45,7 @@ def seconds_of(age: str) -> float:
     """Parse an age such as `30d`. Raises `ConfigError` if it has no number or no unit."""
     if match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", "0s" if age == "0" else age):
         return float(match[1]) * _SECONDS[match[2]]
-    raise ConfigError(
-        f"--older-than {age}: answer_with_text a number and a unit (s, m, h, d, w), such as 30d"
-    )
+    raise ConfigError(f"--older-than {age}: give a number and a unit (s, m, h, d, w), such as 30d")
 
 
 def json_or_text(text: str) -> Any:
@@ -212,11 +210,6 @@ async def find_wait(runtime: Runtime, run_id: str, name: str) -> Wait | None:
         return found[0]
     id = _unique_match(name, [id for id in waits if id.startswith(name)], "wait")
     return waits[id] if id else None
-
-
-def memory_place(cli: Invocation) -> str:
-    """Return where sessions and skills are kept: with the runs, unless those are in SQLite."""
-    return cli.state_folder if cli.place.startswith("sqlite:") else cli.place
 
 
 def _unique_match(prefix: str, matches: list[str], noun: str) -> str | None:

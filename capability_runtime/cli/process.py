@@ -45,11 +45,12 @@ def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 @contextmanager
-def on_stop_signals(handle: Callable[[], object]) -> Iterator[None]:
+def on_stop_signals(handle: Callable[[], object], *, only_ctrl_c: bool = False) -> Iterator[None]:
     """Call `handle` on a stop signal, even while a function blocks the event loop."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         numbers.append(signal.SIGHUP)
+    numbers = [signal.SIGINT] if only_ctrl_c else numbers
     before = {number: signal.signal(number, lambda *_: handle()) for number in numbers}
     try:
         yield
@@ -72,17 +73,6 @@ def stopping() -> Iterator[anyio.CancelScope]:
 
     with on_stop_signals(stop):
         yield scope
-
-
-@contextmanager
-def on_ctrl_c(handle: Callable[[], object] | None) -> Iterator[None]:
-    """Handle Ctrl-C differently from the other stop signals. `None` changes nothing."""
-    before = signal.getsignal(signal.SIGINT)
-    signal.signal(signal.SIGINT, (lambda *_: handle()) if handle else before)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
 
 
 def exit_despite_threads(status: int) -> None:

@@ -4,53 +4,61 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
 
 from capability_runtime.errors import StoreError
 from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.run import Run
+from capability_runtime.os_fork import after_fork
 from capability_runtime.protocol.events import Event, RunFinished, RunPinned
 
+if TYPE_CHECKING:  # the writers are imported only if a host records
+    from capability_runtime.services.recording.recorder import LiveWriter
 
-def _recorder(folder: Path) -> Plugin:
-    from capability_runtime.services.recording.recorder import Recorder  # only if hosts record
-
-    return Recorder(folder)
+THREADS = 4
 
 
 class Recorders(Plugin):
-    """Gives each run to the recorder of its own folder. `folder` is the runtime's default."""
+    """Keeps a trajectory of every agent call. `folder` is for the runs that name none."""
 
     def __init__(self, folder: Path | None) -> None:
-        self._folder, self._recorder = folder, cache(_recorder)
-        self._writing: dict[str, asyncio.Event] = {}
+        self._folder = folder
+        self._reset()
+        after_fork(self._reset)
 
-    def _of(self, run: Run) -> Plugin | None:
-        folder = run.state.settings["trajectory_dir"] or self._folder
-        return self._recorder(Path(folder)) if folder else None
+    def _reset(self) -> None:
+        # Each folder has its own threads, so a slow disk takes none from the run's functions.
+        self._threads = cache(lambda folder: anyio.CapacityLimiter(THREADS))
+        self._live: dict[Run, tuple[LiveWriter, asyncio.Event]] = {}
 
     def watches(self, run: Run) -> bool:
-        """Return whether the run has a folder for its trajectories."""
-        return self._of(run) is not None
+        """Watch every run that has a folder, since any function may call an agent."""
+        return bool(run.state.settings["trajectory_dir"] or self._folder)
 
     async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
         """Record the run, and remove its files again if it was deleted meanwhile."""
-        if not (recorder := self._of(run)):
-            return
-        written = self._writing[run.id] = asyncio.Event()
+        from capability_runtime.services.recording.recorder import LiveWriter
+
+        folder = Path(run.state.settings["trajectory_dir"] or str(self._folder))
+        writer, is_done = LiveWriter(run, folder, self._threads(folder)), asyncio.Event()
+        self._live[run] = writer, is_done
         try:
-            await recorder.watch(run, past, events)
+            await writer.follow(len(past), events)
         finally:
-            written.set()
-            if self._writing.get(run.id) is written:
-                del self._writing[run.id]
+            is_done.set()
+            del self._live[run]
         # Another process may have deleted the run while its last files were being written here.
         if run.env.store.durable and not await run.env.store.get(run.id):
             await self.remove(run.journal.events)
 
     async def before_finish(self, run: Run, last: RunFinished) -> None:
-        """Write the run's files before its end is stored."""
-        if recorder := self._of(run):
-            await recorder.before_finish(run, last)
+        """Write the files before the run's end is stored, since nobody resumes an ended run."""
+        if run.env.store.durable and run in self._live:
+            writer, _ = self._live[run]
+            await run.journal.commit()
+            await writer.flush()
 
     def folders_of(self, events: Iterable[Event]) -> set[Path]:
         """Return the folders in which a run with these events may have trajectories."""
@@ -60,8 +68,9 @@ class Recorders(Plugin):
 
     async def remove(self, events: Sequence[Event]) -> None:
         """Remove the trajectories of the run that has these events. Raises `StoreError`."""
-        if written := self._writing.get(events[0].run_id):
-            await written.wait()
+        for run, (_, is_done) in list(self._live.items()):
+            if run.id == events[0].run_id:
+                await is_done.wait()
         for folder in self.folders_of(events):
             from capability_runtime.services.recording.recorder import remove_trajectories
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -40,13 +40,8 @@ class Expect(Spec):
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
-        if not (
-            self.status
-            or self.error_code
-            or self.error
-            or self.calls
-            or "output" in self.model_fields_set
-        ):
+        has_output = "output" in self.model_fields_set
+        if not (self.status or self.error_code or self.error or self.calls or has_output):
             raise ValueError("this case expects nothing; give status, output, error_code or calls")
         if (self.error_code or self.error) and self.status not in (None, "failed"):
             raise ValueError(f"only a run that failed has an error, not one that is {self.status}")
@@ -69,29 +64,23 @@ class _CaseFileSpec(Spec):
     cases: Annotated[list[Json], Field(min_length=1)]
 
 
-@dataclass(frozen=True, slots=True)
-class CaseFile:
-    manifest: Path
-    cases: list[tuple[Case, Origin]]
+def read_case_file(path: Path, specs: Sequence[object]) -> tuple[Path, list[tuple[Case, Origin]]]:
+    """Return a test file's manifest and cases.
 
-
-def read_case_file(path: Path, specs: Sequence[object]) -> CaseFile:
-    """Read a test file. Raises `ManifestError` with all its problems, or else its manifest's."""
+    Raises `ManifestError` with all the file's problems, or else its manifest's.
+    """
     document = _document(path)
     problems, cases, top = document.problems, [], None
+    validate = partial(validate_collecting_errors, problems=problems)
     if isinstance(document.data, dict):
-        top = validate_collecting_errors(
-            _CaseFileSpec, document.data, Origin("", document), problems
-        )
+        top = validate(_CaseFileSpec, document.data, Origin("", document))
     else:
         problems.append(document.problem("a test file has the keys manifest and cases", ()))
     for n, data in enumerate(top.cases if top else ()):
         origin = Origin("", document, ("cases", n))
         if not isinstance(data, dict):
             problems.append(origin.problem("a case has the keys name, run and expect", ()))
-        elif case := validate_collecting_errors(
-            Case, data, origin, problems, nested={"expect": Expect}
-        ):
+        elif case := validate(Case, data, origin, nested={"expect": Expect}):
             cases.append((case, origin))
     manifest = Path(os.path.normpath(path.parent / top.manifest)) if top else path
     if top and not os.path.isfile(manifest):
@@ -99,17 +88,13 @@ def read_case_file(path: Path, specs: Sequence[object]) -> CaseFile:
     elif top:
         registry = load_registry([manifest], specs)
         cases = [(_with_text_scalars(case, origin, registry), origin) for case, origin in cases]
-        problems += (
-            found for case, origin in cases for found in _case_problems(case, origin, registry)
-        )
-        names = [case.name for case, _ in cases]
-        duplicates = (origin for n, (case, origin) in enumerate(cases) if case.name in names[:n])
-        problems += (
-            origin.problem("another case has this name", ("name",)) for origin in duplicates
-        )
+        for n, (case, origin) in enumerate(cases):
+            problems += _case_problems(case, origin, registry)
+            if any(earlier.name == case.name for earlier, _ in cases[:n]):
+                problems.append(origin.problem("another case has this name", ("name",)))
     if problems:
         raise ManifestError(in_order(problems))
-    return CaseFile(manifest.absolute(), cases)
+    return manifest.absolute(), cases
 
 
 def _document(path: Path) -> Document:
@@ -130,20 +115,17 @@ def _with_text_scalars(case: Case, origin: Origin, registry: Registry) -> Case:
         return found.json if found else {}
 
     for id, value in case.stubs.items():
-        case.stubs[id] = restore_text(
-            value, schema(id, "output"), origin, ("stubs", id), odd_only=True
-        )
+        wanted = schema(id, "output")
+        case.stubs[id] = restore_text(value, wanted, origin, ("stubs", id), odd_only=True)
     asked = {step.id: step.answer for step in _steps(registry) if isinstance(step, AskStep)}
     for id, value in case.answers.items():
         if (name := _step_name(id)) in asked:
-            case.answers[id] = restore_text(
-                value, expand_type(asked[name], []), origin, ("answers", id)
-            )
+            wanted = expand_type(asked[name], [])
+            case.answers[id] = restore_text(value, wanted, origin, ("answers", id))
     expect, input = case.expect, case.input
     if "output" in expect.model_fields_set:
-        output = restore_text(
-            expect.output, schema(case.run, "output"), origin, ("expect", "output")
-        )
+        wanted = schema(case.run, "output")
+        output = restore_text(expect.output, wanted, origin, ("expect", "output"))
         expect = expect.model_copy(update={"output": output})
     if expect.error_code != ErrorCode.INVALID_INPUT:
         input = restore_text(input, schema(case.run, "input"), origin, ("input",))
@@ -161,15 +143,14 @@ def _step_name(path: str) -> str:
 
 
 def _case_problems(case: Case, origin: Origin, registry: Registry) -> Iterator[Problem]:
-    named = {
-        id for entry in registry.entries.capabilities.values() for id in entry.spec.dependencies()
-    }
+    capabilities = registry.entries.capabilities
+    named = {id for entry in capabilities.values() for id in entry.spec.dependencies()}
 
     def unknown(
         id: str, at: Location, what: str = "capability", more: Sequence[str] = ()
     ) -> Iterator[Problem]:
         if not (registry.find(id) or id in (*more, *named) or f"{id.partition('.')[0]}.*" in named):
-            hint = suggest(id, {*registry.entries.capabilities, *more, *named})
+            hint = suggest(id, {*capabilities, *more, *named})
             yield origin.problem(f"unknown {what} '{id}'{hint}", at, key=len(at) > 1)
 
     def mismatches(
@@ -178,16 +159,13 @@ def _case_problems(case: Case, origin: Origin, registry: Registry) -> Iterator[P
         try:
             (schema or Schema({})).accept(value)
         except Mismatch as mismatch:
-            yield from (
-                origin.problem(f"{what}: {fault}", (*at, *fault.location))
-                for fault in mismatch.faults
-            )
+            for fault in mismatch.faults:
+                yield origin.problem(f"{what}: {fault}", (*at, *fault.location))
 
     yield from unknown(case.run, ("run",))
     if (entry := registry.find(case.run)) and case.expect.error_code != ErrorCode.INVALID_INPUT:
-        yield from mismatches(
-            entry.input, as_input(case.input), ("input",), f"input of '{case.run}'"
-        )
+        input = as_input(case.input)
+        yield from mismatches(entry.input, input, ("input",), f"input of '{case.run}'")
     for id, value in case.stubs.items():
         yield from unknown(id, ("stubs", id))
         if stubbed := registry.find(id):

@@ -16,6 +16,7 @@ from capability_runtime.testing.offline import Verdict, run_offline
 
 
 async def run_case(case: Case, origin: Origin, manifest: Path, specs: Sequence[object]) -> Verdict:
+    """Run a case, and compare its result with what it expects."""
     errors: list[str] = []
     unused = dict(case.answers)
 
@@ -44,9 +45,8 @@ async def run_case(case: Case, origin: Origin, manifest: Path, specs: Sequence[o
     failures = [str(origin.problem(message, ("expect", *at))) for at, message in missed]
     # Or a case would go on passing after the approval that it is there to test had been removed.
     for key in () if failures else unused:
-        failures.append(
-            str(origin.problem(f"nothing asked for the answer '{key}'", ("answers", key), key=True))
-        )
+        message = f"nothing asked for the answer '{key}'"
+        failures.append(str(origin.problem(message, ("answers", key), key=True)))
     return Verdict(failures, "\n".join(dict.fromkeys(errors)) or None, events=events)
 
 
@@ -55,9 +55,8 @@ def _key_for(wait: Wait, answers: JsonObject) -> str | None:
     parts = wait.path.split("/")
     name = parts[-1].partition("[")[0]
     ends = ("/".join(parts[n:]) for n in range(len(parts)))
-    return next(
-        (it for it in (*ends, name, wait.capability, f"builtin.{name}") if it in answers), None
-    )
+    keys = (*ends, name, wait.capability, f"builtin.{name}")
+    return next((key for key in keys if key in answers), None)
 
 
 def _misses(
@@ -70,17 +69,13 @@ def _misses(
     elif expect.error and expect.error not in (result.error or ""):
         yield ("error",), f"the error does not say {short_repr(expect.error)}\n{result.error}"
     elif expect.error_code and result.error_code != expect.error_code:
-        yield (
-            ("error_code",),
-            f"expected {expect.error_code}, not {result.error_code}\n{result.error}",
-        )
+        message = f"expected {expect.error_code}, not {result.error_code}\n{result.error}"
+        yield ("error_code",), message
     elif "output" in expect.model_fields_set and not equal(expect.output, result.output):
-        yield (
-            ("output",),
-            f"the output differs\n{diff(expect.output, result.output, ('expected', 'got'))}",
-        )
+        changes = diff(expect.output, result.output, ("expected", "got"))
+        yield ("output",), f"the output differs\n{changes}"
     # Each attempt is a call. One that was refused, or denied, has no hash and is none.
-    calls = Counter(it.capability for it in events if isinstance(it, CallStarted) and it.hash)
+    calls = Counter(one.capability for one in events if isinstance(one, CallStarted) and one.hash)
     for id, count in expect.calls.items():
         if calls[id] != count:
             yield ("calls", id), f"calls of {id}: expected {count}, got {calls[id]}"
@@ -88,11 +83,10 @@ def _misses(
 
 def _how(result: CapabilityResult) -> str:
     if result.waits:
-        return "".join(
-            f"\nit waits at {it.path}: {it.prompt} (see `answers`)" for it in result.waits
-        )
+        places = (f"{wait.path}: {wait.prompt}" for wait in result.waits)
+        return "".join(f"\nit waits at {place} (see `answers`)" for place in places)
     if not (result.error and result.node_report):
         return f", with {short_repr(result.output, 200)}"
     nodes = result.node_report.walk()
-    traces = (it.traceback for it in nodes if it.traceback and it.error == result.error)
+    traces = (node.traceback for node in nodes if node.traceback and node.error == result.error)
     return f"\n{result.error}\n{next(traces, '')}".rstrip()

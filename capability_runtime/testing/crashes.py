@@ -20,8 +20,7 @@ async def crash_at_every_append(
     *,
     answer: Callable[[Wait], object] | None = None,
 ) -> list[CapabilityResult]:
-    """Crash and resume a run after each of its events in turn, and return the
-    results.
+    """Crash and resume a run after each of its events in turn, and return the results.
 
     Raises `AssertionError` unless every run ends like the uninterrupted one, whose result comes
     first. `make_runtime` builds a runtime on the store that it is given. `answer` returns the
@@ -89,16 +88,13 @@ class DyingStore(SQLiteStore):
         self._last_seq, self._has_died = last_seq, False
 
     def _crash_if_due(self, events: Sequence[Event]) -> None:
-        self._has_died = self._has_died or any(
-            (event.seq or 0) > self._last_seq for event in events
-        )
+        self._has_died |= any((event.seq or 0) > self._last_seq for event in events)
         if self._has_died:
             raise _SimulatedCrash("the process has died")
 
     async def append(self, lease: Lease, events: Sequence[Event]) -> None:
-        await super().append(
-            lease, [event for event in events if (event.seq or 0) <= self._last_seq]
-        )
+        kept = [event for event in events if (event.seq or 0) <= self._last_seq]
+        await super().append(lease, kept)
         self._crash_if_due(events)
 
     async def claim(self, events: Sequence[Event], lease_s: float) -> Lease | None:

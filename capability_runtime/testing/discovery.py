@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,7 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
     for folder, inner, names in os.walk(path):
         inner[:] = sorted(name for name in inner if name[0] != "." and name not in _NOT_SEARCHED)
-        yield from (
-            Path(folder, name) for name in sorted(names) if name.lower().endswith(_SUFFIXES)
-        )
+        yield from (Path(folder, one) for one in sorted(names) if one.lower().endswith(_SUFFIXES))
 
 
 def _tests(file: Path, specs: Sequence[object], mode: ReplayMode) -> list[OfflineTest]:
@@ -56,30 +55,21 @@ def _tests(file: Path, specs: Sequence[object], mode: ReplayMode) -> list[Offlin
         if file.name.lower().endswith(_RECORDING):
             config = RuntimeConfig(custom_tools=specs, **limits_from_environment())
             return [_recording(file, config, mode)]
-        read = read_case_file(file, specs)
+        manifest, cases = read_case_file(file, specs)
     except RuntimeFrameworkError as error:
         return [OfflineTest(file, file.name, 1, (), partial(_broken, str(error)))]
-    return [
-        OfflineTest(
-            file,
-            case.name,
-            origin.problem("", ()).line or 1,
-            (read.manifest,),
-            partial(run_case, case, origin, read.manifest, specs),
-        )
-        for case, origin in read.cases
-    ]
+    tests = []
+    for case, origin in cases:
+        line, body = origin.problem("", ()).line, partial(run_case, case, origin, manifest, specs)
+        tests.append(OfflineTest(file, case.name, line or 1, (manifest,), body))
+    return tests
 
 
 def _recording(file: Path, config: RuntimeConfig, mode: ReplayMode) -> OfflineTest:
     cassette = Cassette(file, mode)
     manifests = tuple(file.resolve().parent / name for name in cassette.header["manifests"])
-    if missing := [
-        os.path.relpath(manifest) for manifest in manifests if not os.path.isfile(manifest)
-    ]:
-        raise ConfigError(
-            f"{file}:1: its manifest {missing[0]} is gone; correct the path in this line"
-        )
+    for gone in map(os.path.relpath, filterfalse(os.path.isfile, manifests)):
+        raise ConfigError(f"{file}:1: its manifest {gone} is gone; correct the path in this line")
     if not manifests and not config.custom_tools:
         raise ConfigError(
             f"{file}:1: this run's specs were built in Python; give it another ending, "
@@ -89,14 +79,8 @@ def _recording(file: Path, config: RuntimeConfig, mode: ReplayMode) -> OfflineTe
     if not known.find(id := cassette.header["capability"]):
         hint = suggest(id, known.entries.capabilities)
         raise ConfigError(f"{file}:1: unknown capability '{id}'{hint}")
-    return OfflineTest(
-        file,
-        "replay",
-        1,
-        manifests,
-        partial(run_recording, cassette, manifests, config),
-        cassette.is_update,
-    )
+    body = partial(run_recording, cassette, manifests, config)
+    return OfflineTest(file, "replay", 1, manifests, body, cassette.is_update)
 
 
 def replay(

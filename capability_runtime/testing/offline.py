@@ -22,6 +22,8 @@ from capability_runtime.testing.scripted import forbid_live_models
 
 @dataclass(slots=True)
 class Verdict:
+    """The outcome of one offline test."""
+
     failures: list[str] = field(default_factory=list)
     """How the run differed from what was expected. Each may have several lines."""
     error: str | None = None
@@ -52,13 +54,11 @@ class OfflineTest:
     _may_ask: bool = field(default=False, repr=False)
 
     def run(self) -> Verdict:
-        """It has an event loop of its own, and changes the current folder while it runs."""
+        """Run the test in an event loop of its own, with its folder as the current one."""
         began = time.perf_counter()
         try:
-            with (
-                chdir(self.path.absolute().parent),
-                nullcontext() if self._may_ask else forbid_live_models(),
-            ):
+            guard = nullcontext() if self._may_ask else forbid_live_models()
+            with chdir(self.path.absolute().parent), guard:
                 verdict = asyncio.run(self._body())
         except RuntimeFrameworkError as error:
             verdict = Verdict(error=str(error))
@@ -89,7 +89,7 @@ async def run_offline(
             runtime.load(manifest)
         result = await runtime.run(id, input, run_id=run_id or "offline-test")
         # Time stands still while a person is waited for, so that a case can expect `pending`.
-        while result.waits and all(it.kind == "timer" for it in result.waits) and not config.replay:
+        while {wait.kind for wait in result.waits} == {"timer"} and not config.replay:
             first = min(result.waits, key=lambda wait: wait.due_at or 0)
             await store.post(Mail(first.run_id, first.id))
             result = await runtime.resume(result.run_id)

@@ -9,7 +9,6 @@ from capability_runtime.config import RuntimeConfig
 from capability_runtime.replay.cassette import Cassette
 from capability_runtime.replay.recordings import lines_of, write_lines
 from capability_runtime.specs import paths
-from capability_runtime.specs.paths import is_in_turn
 from capability_runtime.specs.results import CapabilityResult
 from capability_runtime.specs.values import JsonObject, diff, equal, short_repr
 from capability_runtime.testing.offline import Verdict, run_offline
@@ -68,16 +67,9 @@ def _differences(cassette: Cassette, lines: list[JsonObject], ending: JsonObject
             call = () if old["hash"] == new["hash"] else ("hash", "input")
             if changes := _changes(old, new, (*call, *_OUTCOME)):
                 yield f"{path}: {old['capability']} went another way\n{changes}"
-    if cassette.has_live_functions:
-        extra = (
-            entry
-            for entry in lines
-            if entry["type"] == "call" and entry["path"] not in cassette.effects
-        )
-        yield from (
-            f"{entry['path']}: the recording has no call of {entry['capability']}"
-            for entry in extra
-        )
+    for line in lines if cassette.has_live_functions else ():
+        if line["type"] == "call" and line["path"] not in cassette.effects:
+            yield f"{line['path']}: the recording has no call of {line['capability']}"
     if changes := _changes(cassette.result, ending, (*_OUTCOME, "waits")):
         yield f"the run's result differs\n{changes}"
 
@@ -117,34 +109,28 @@ def _update(
     verdict = Verdict(live_calls=sum(line["type"] == "model" for line in fresh))
     # An outage that a loop or `on_error` swallows would otherwise be kept as the expected outcome.
     broken = [
-        entry["error"] for entry in fresh if entry["status"] == "failed" and _is_unexpected(entry)
+        line["error"] for line in fresh if line["status"] == "failed" and _is_unexpected(line)
     ]
+    has_new = any(line["path"] not in cassette.effects for line in entries if "status" in line)
     if result.error and result.error_code != cassette.result.get("error_code"):
         broken.append(result.error)
     if unanswered := [*_unanswered(cassette, result)]:
         verdict.failures = [*unanswered, "only a person can answer that: run again, and export"]
     elif broken:
         verdict.failures = [f"not updated, as the run now fails\n{broken[0]}"]
-    elif (
-        differs
-        or fresh
-        or any(entry["path"] not in cassette.effects for entry in entries if "status" in entry)
-    ):
+    elif differs or fresh or has_new:
         now = {(line["type"], line["path"]): line for line in entries}
         unwalked = (entry for entry in cassette.lines if (entry["type"], entry["path"]) not in now)
         kept = [entry for entry in unwalked if _was_passed_over(entry, cassette, now)]
         write_lines([header, *entries, *kept, ending], cassette.path)
         verdict.updated = True
     paid = [entry for entry in entries if entry["type"] == "model" and entry["status"] == "success"]
+    cache = cassette.response_cache
     if verdict.passed:
-        cassette.response_cache.unlink(missing_ok=True)
+        cache.unlink(missing_ok=True)
     elif any(entry in fresh for entry in paid):
-        write_lines(
-            [header, *paid, {"type": "result", "status": "running"}], cassette.response_cache
-        )
-        verdict.failures.append(
-            f"what was paid for is in {cassette.response_cache.name}, for the next update"
-        )
+        write_lines([header, *paid, {"type": "result", "status": "running"}], cache)
+        verdict.failures.append(f"what was paid for is in {cache.name}, for the next update")
     return verdict
 
 
@@ -158,4 +144,4 @@ def _is_unexpected(failed: JsonObject) -> bool:
     """A tool's error is the model's to deal with, and too long a request is compaction's."""
     if failed["type"] == "model":
         return "too_long" not in failed.get("metadata", ())
-    return not is_in_turn(failed["path"])
+    return not paths.is_in_turn(failed["path"])

@@ -34,19 +34,12 @@ def write_junit(outcomes: Sequence[tuple[OfflineTest, Verdict]], path: FilePath)
     root = Element("testsuites", counts)
     suite = SubElement(root, "testsuite", counts, name="caprt")
     for test, verdict in outcomes:
-        file = _xml_safe(test.path.as_posix())
-        place = {
-            "classname": file,
-            "name": _xml_safe(test.name),
-            "file": file,
-            "line": str(test.line),
-        }
+        file, name = _xml_safe(test.path.as_posix()), _xml_safe(test.name)
+        place = {"classname": file, "name": name, "file": file, "line": str(test.line)}
         case = SubElement(suite, "testcase", place, time=f"{verdict.seconds:.3f}")
         if not verdict.passed:
-            text = _xml_safe(str(verdict))
-            SubElement(
-                case, "error" if verdict.error else "failure", message=text.split("\n")[0]
-            ).text = text
+            tag, text = "error" if verdict.error else "failure", _xml_safe(str(verdict))
+            SubElement(case, tag, message=text.split("\n")[0]).text = text
     indent(root)
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -89,9 +82,8 @@ def coverage_of(
         for capability in load_registry(manifests, specs).entries.capabilities.values():
             for at, label, evidence in _parts(capability):
                 part = capability.origin.problem(f"no test reached {label}", at)
-                parts[part] = parts.get(part) or any(
-                    (capability.id, *mark) in marks for mark in evidence
-                )
+                is_hit = any((capability.id, *mark) in marks for mark in evidence)
+                parts[part] = parts.get(part) or is_hit
     return Coverage(len(parts), in_order(part for part, is_hit in parts.items() if not is_hit))
 
 
@@ -101,10 +93,8 @@ def _marks(events: Sequence[Event]) -> Iterator[_Mark]:
     for event in events:
         if not isinstance(event, CallStarted | StepStarted | StepFinished):
             continue
-        caller = next(
-            (callees[path] for path in paths.lineage(paths.parent(event.path)) if path in callees),
-            "",
-        )
+        around = paths.lineage(paths.parent(event.path))
+        caller = next((callees[path] for path in around if path in callees), "")
         if isinstance(event, CallStarted):
             callees[event.path] = event.capability
         if isinstance(event, ToolStarted) and event.hash:
@@ -112,12 +102,8 @@ def _marks(events: Sequence[Event]) -> Iterator[_Mark]:
             yield caller, "tool", f"{event.capability.partition('.')[0]}.*"
         elif isinstance(event, StepStarted):
             yield caller, "met" if event.path in skipped else "ran", event.id
-        elif isinstance(event, StepFinished) and "empty_case" in (event.metadata or ()):
-            yield (
-                caller,
-                "empty",
-                f"{event.path.rpartition('/')[2]} {(event.metadata or {})['empty_case']}",
-            )
+        elif isinstance(event, StepFinished) and event.metadata and "empty_case" in event.metadata:
+            yield caller, "empty", f"{event.path.rpartition('/')[2]} {event.metadata['empty_case']}"
 
 
 def _parts(capability: Capability) -> Iterator[tuple[Location, str, list[tuple[str, str]]]]:
@@ -130,9 +116,8 @@ def _parts(capability: Capability) -> Iterator[tuple[Location, str, list[tuple[s
         yield at, f"step '{step.id}'", [("ran", step.id)]
         if isinstance(step, ConditionalStep):
             for n, (place, block) in enumerate(step.blocks()):
-                name = (
-                    f"case {short_repr(step.cases[n][0])}" if n < len(step.cases) else "the default"
-                )
+                is_case = n < len(step.cases)
+                name = f"case {short_repr(step.cases[n][0])}" if is_case else "the default"
                 evidence = [(how, inner.id) for inner in block for how in ("ran", "met")]
                 evidence.append(("empty", f"{step.id} {n}"))
                 yield (*at, *place[:2]), f"{name} of '{step.id}'", evidence

@@ -6,16 +6,12 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-import anyio
-
-from capability_runtime.config import RuntimeConfig
 from capability_runtime.protocol.events import Event
-from capability_runtime.registry.functions import function
 from capability_runtime.runtime import Runtime
-from capability_runtime.specs.capabilities import AgentSpec, WorkflowSpec
+from capability_runtime.specs.capabilities import AgentSpec
 from capability_runtime.specs.results import Wait
 from capability_runtime.specs.values import JsonObject, JsonValue
-from capability_runtime.testing.engine_contract import note_step as note
+from capability_runtime.testing.engine_contract import note, noting_runtime
 from capability_runtime.testing.scripted import ScriptedBackend
 
 _GATED = [note("a", 1), note("b", 2, call="gated"), note("c", 3)]
@@ -42,22 +38,11 @@ class SchedulerContract(ABC):
     ) -> AbstractAsyncContextManager[Runtime]:
         self.noted: list[JsonValue] = []
 
-        async def note(value: JsonValue) -> JsonValue:
-            self.noted.append(value)
-            if value == "flaky" and self.noted.count(value) == 1:
-                raise OSError("not this time")
-            return value
-
         def build(**config: Any) -> Runtime:
             counting = ScriptedBackend(lambda request: f"{len(request.messages)} so far")
-            runtime = Runtime(RuntimeConfig(backend=counting, park_after_s=0, **config))
-            runtime.register(
-                function(note),
-                function(note, id="gated", approval=True),
-                function(anyio.sleep_forever, id="hang", idempotent=True),
-                AgentSpec(id="talk"),
-                WorkflowSpec.model_validate({"id": "main", "steps": steps}),
-            )
+            config |= {"backend": counting, "park_after_s": 0}
+            runtime = noting_runtime(self.noted, {"steps": steps}, **config)
+            runtime.register(AgentSpec(id="talk"))
             return runtime
 
         return self.deploy(build, callbacks)

@@ -15,10 +15,8 @@ Reply: TypeAlias = str | JsonObject | list[JsonObject] | Exception
 
 def tool_call(name: str, /, **arguments: object) -> JsonObject:
     """Return a reply that calls a tool. A list of these is one reply that calls several."""
-    call = {
-        "type": "function",
-        "function": {"name": name, "arguments": as_text(to_json(arguments))},
-    }
+    function = {"name": name, "arguments": as_text(to_json(arguments))}
+    call = {"type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
@@ -50,9 +48,8 @@ class ScriptedBackend:
         if isinstance(reply, Exception):
             raise reply
         if isinstance(reply, list):
-            return ChatReply(
-                {**reply[0], "tool_calls": [call for one in reply for call in one["tool_calls"]]}
-            )
+            calls = [call for one in reply for call in one["tool_calls"]]
+            return ChatReply({**reply[0], "tool_calls": calls})
         if isinstance(reply, dict) and reply.get("role") == "assistant":
             return ChatReply(reply)
         listener.text(text := as_text(reply))

@@ -27,9 +27,8 @@ def _wait() -> ev.WaitOpened:
 async def _create(
     store: Store, run_id: str = "r", owner: str | None = None, lease_s: float = LONG_S
 ) -> Lease:
-    lease = await store.create(
-        _from(1, ev.RunStarted("main", "main", {}, owner), run_id=run_id), lease_s
-    )
+    events = _from(1, ev.RunStarted("main", "main", {}, owner), run_id=run_id)
+    lease = await store.create(events, lease_s)
     assert lease
     return lease
 
@@ -127,9 +126,8 @@ class StoreContract:
 
     async def test_listings_are_filtered(self, store: Store) -> None:
         for run_id, owner in (("a_1", "one"), ("ab", "two"), ("b", "one")):
-            await store.append(
-                await _create(store, run_id, owner), _from(2, _wait(), run_id=run_id)
-            )
+            lease = await _create(store, run_id, owner)
+            await store.append(lease, _from(2, _wait(), run_id=run_id))
         assert [run.run_id for run in await store.runs(owner="one")] == ["b", "a_1"]
         assert [run.run_id for run in await store.runs(prefix="a_")] == ["a_1"]
         assert [run.run_id for run in await store.runs(limit=1, capability="main")] == ["b"]
@@ -141,9 +139,8 @@ class StoreContract:
         self, store: Store
     ) -> None:
         for run_id, owner in (("a", "one"), ("b", None), ("c", "")):
-            await store.append(
-                await _create(store, run_id, owner), _from(2, _wait(), run_id=run_id)
-            )
+            lease = await _create(store, run_id, owner)
+            await store.append(lease, _from(2, _wait(), run_id=run_id))
         for wanted, ids in ((None, "b"), ("", "c"), (ANY_OWNER, "abc")):
             assert [run.run_id for run in await store.runs(owner=wanted)] == list(reversed(ids))
             assert [wait.run_id for wait in await store.waits(owner=wanted)] == list(ids)

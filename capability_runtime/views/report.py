@@ -7,13 +7,7 @@ from capability_runtime.errors import ErrorCode
 from capability_runtime.journal.state import RunState
 from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol import events as ev
-from capability_runtime.specs.results import (
-    PENDING,
-    RUNNING,
-    CapabilityResult,
-    CapabilityStatus,
-    NodeReport,
-)
+from capability_runtime.specs.results import CapabilityResult, CapabilityStatus, NodeReport
 from capability_runtime.specs.values import clone
 from capability_runtime.views.tree import CallTree
 
@@ -25,7 +19,7 @@ def result_of(events: Sequence[ev.Event], state: RunState | None = None) -> Capa
     # A parked run lists its waits in written order, however they were scheduled.
     open_ids = last.waits if isinstance(last, ev.RunWaiting) else state.open_waits
     result = CapabilityResult(
-        status=PENDING if isinstance(last, ev.RunWaiting) else RUNNING,
+        status=CapabilityStatus("pending" if isinstance(last, ev.RunWaiting) else "running"),
         waits=[state.open_waits[id].to_wait() for id in open_ids if id in state.open_waits],
         run_id=last.run_id,
         usage=state.usage,

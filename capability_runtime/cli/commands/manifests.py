@@ -10,14 +10,14 @@ from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from rich.text import Text
 
 from capability_runtime import ConfigError, ManifestError, Problem, Runtime, RuntimeConfig
-from capability_runtime.cli import lookup
+from capability_runtime.cli import lookup, options
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.results import skipped_skills
-from capability_runtime.cli.invocation import Exit, Invocation, Manifest, flag, subcommand
+from capability_runtime.cli.invocation import Exit, Invocation
+from capability_runtime.cli.options import argument, flag, option, subcommand
 from capability_runtime.cli.streams import styled, warning_line
 from capability_runtime.config import limits_from_environment
 from capability_runtime.services.ui import event_schema
@@ -36,21 +36,24 @@ _NEXT_COMMANDS = {
 @subcommand()
 def init(
     cli: Invocation,
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="It is made if it is missing.")],
+    folder: Annotated[str, argument("DIR", "It is made if it is missing.")],
 ) -> None:
     """Start a project: a manifest, its functions and its tests."""
     if not folder:
         raise ConfigError("DIR is empty; name a folder, or . for this one")
-    place, starter = Path(folder), _starter()
+    place, source = Path(folder), files("capability_runtime.cli") / "starter"
+    starter = {
+        **{name: (source / name).read_bytes() for name in (*_NEEDED, "README.md")},
+        ".gitignore": (source / "gitignore").read_bytes(),  # with its dot it would apply here
+        "manifest.schema.json": (json.dumps(Runtime.manifest_schema(), indent=2) + "\n").encode(),
+    }
     existing = [name for name in starter if os.path.lexists(place / name)]
     if clashes := [name for name in existing if name in _NEEDED]:
         raise ConfigError(
             f"{folder} already has {', '.join(clashes)}, so nothing was written; "
             "choose another folder"
         )
-    _write_project(
-        place, {name: content for name, content in starter.items() if name not in existing}
-    )
+    _write_project(place, {name: starter[name] for name in starter if name not in existing})
 
     say = cli.streams.say
     for name in starter:
@@ -61,15 +64,6 @@ def init(
     width = max(map(len, _NEXT_COMMANDS))
     for arguments, purpose in _NEXT_COMMANDS.items():
         say(f"  {shlex.join(cli.program)} {arguments:{width}}  # {purpose}")
-
-
-def _starter() -> dict[str, bytes]:
-    source = files("capability_runtime.cli") / "starter"
-    return {
-        **{name: (source / name).read_bytes() for name in (*_NEEDED, "README.md")},
-        ".gitignore": (source / "gitignore").read_bytes(),  # with its dot it would apply here
-        "manifest.schema.json": (json.dumps(Runtime.manifest_schema(), indent=2) + "\n").encode(),
-    }
 
 
 def _write_project(place: Path, contents: dict[str, bytes]) -> None:
@@ -91,9 +85,7 @@ def _write_project(place: Path, contents: dict[str, bytes]) -> None:
 @subcommand("as_json")
 async def check(
     cli: Invocation,
-    manifests: Annotated[
-        list[str], typer.Argument(metavar="MANIFEST...", help="Each is checked on its own.")
-    ],
+    manifests: Annotated[list[str], argument("MANIFEST...", "Each is checked on its own.")],
 ) -> None:
     """Report every problem of a manifest, with its position."""
     problems: list[Problem] = []
@@ -102,17 +94,13 @@ async def check(
             runtime = _load(cli, manifest)
         except ManifestError as error:
             problems += error.problems
-        else:
-            for warning in await skipped_skills(cli, runtime):
-                cli.streams.say(warning_line(warning))
-            kinds = Counter(capability.kind for capability in runtime.list_capabilities())
-            contents = (
-                ", ".join(words.count(n, kind) for kind, n in kinds.items()) or "no capabilities"
-            )
-            if not cli.as_json:
-                cli.streams.page.print(
-                    words.mark("success") + styled(f" {manifest}: ok ({contents})")
-                )
+            continue
+        for warning in await skipped_skills(cli, runtime):
+            cli.streams.say(warning_line(warning))
+        kinds = Counter(capability.kind for capability in runtime.list_capabilities())
+        contents = ", ".join(words.count(n, kind) for kind, n in kinds.items()) or "no capabilities"
+        if not cli.as_json:
+            cli.streams.page.print(words.mark("success") + styled(f" {manifest}: ok ({contents})"))
     if problems:
         raise ManifestError(dict.fromkeys(problems))
     if cli.as_json:
@@ -120,7 +108,7 @@ async def check(
 
 
 @subcommand("as_json")
-def list_(cli: Invocation, manifest: Manifest) -> None:
+def list_(cli: Invocation, manifest: options.Manifest) -> None:
     """List a manifest's capabilities and their inputs."""
     capabilities = _load(cli, manifest).list_capabilities()
     if cli.as_json:
@@ -133,9 +121,8 @@ def list_(cli: Invocation, manifest: Manifest) -> None:
             capability.kind: True,
             "runs by default": capability.id == entry,
             "internal": capability.visibility != "public",
-            "needs approval"
-            if capability.approval is True
-            else "may need approval": capability.approval,
+            "needs approval": capability.approval is True,
+            "may need approval": capability.approval and capability.approval is not True,
             "idempotent": capability.idempotent,
         }
         summary = ", ".join(trait for trait, holds in traits.items() if holds)
@@ -163,17 +150,14 @@ def schema(
     events: Annotated[bool, flag("--events", help="That of events instead.")] = False,
 ) -> None:
     """Print the JSON Schema of manifests, for an editor."""
-    schema = event_schema() if events else Runtime.manifest_schema()
-    cli.streams.emit_json(schema)
+    cli.streams.emit_json(event_schema() if events else Runtime.manifest_schema())
 
 
 @subcommand()
 def graph(
     cli: Invocation,
-    manifest: Manifest,
-    id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Only this, and what it calls.")
-    ] = None,
+    manifest: options.Manifest,
+    id: Annotated[str | None, argument("[ID]", "Only this, and what it calls.")] = None,
 ) -> None:
     """Print a manifest as a Mermaid flowchart."""
     cli.streams.emit(_load(cli, manifest).graph(id))
@@ -183,8 +167,7 @@ def graph(
 def test(
     cli: Invocation,
     paths: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[PATH]...", help="Files or folders. The default is this folder."),
+        list[str] | None, argument("[PATH]...", "Files or folders. The default is this folder.")
     ] = None,
     live_functions: Annotated[
         bool, flag("--live-functions", help="Run a recording's functions for real.")
@@ -195,9 +178,7 @@ def test(
     coverage: Annotated[
         bool, flag("--coverage", help="List the steps, cases and tools that no test reached.")
     ] = False,
-    junit: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")
-    ] = None,
+    junit: Annotated[str | None, option("FILE", "Also write the verdicts as JUnit XML.")] = None,
 ) -> int:
     """Run *.test.yaml cases and *.recording.jsonl recordings, with no model."""
     from capability_runtime import testing
@@ -221,10 +202,8 @@ def test(
                 cli.streams.page.print(styled(str(problem), "yellow"))
             reached = f"{covered.total - len(covered.missed)} of {covered.total}"
             cli.streams.page.print(f"Reached {reached} steps, switch cases and tools.")
-        tally = f"{counts['passed']} passed, {counts['failed']} failed"
-        cli.streams.page.print(
-            tally + (f", {counts['error']} could not run" if counts["error"] else "")
-        )
+        broken = f", {counts['error']} could not run" if counts["error"] else ""
+        cli.streams.page.print(f"{counts['passed']} passed, {counts['failed']} failed{broken}")
     return Exit.USAGE if counts["error"] else Exit.FAILED if counts["failed"] else 0
 
 
@@ -233,26 +212,15 @@ def _status(verdict: "Verdict") -> str:
 
 
 def _as_dict(test: "OfflineTest", verdict: "Verdict") -> dict[str, object]:
-    place = {"file": str(test.path), "line": test.line, "name": test.name}
-    return {
-        **place,
-        "status": _status(verdict),
-        "message": str(verdict),
-        "updated": verdict.updated,
-    }
+    place: dict[str, object] = {"file": str(test.path), "line": test.line, "name": test.name}
+    return place | {"status": _status(verdict), "message": str(verdict), "updated": verdict.updated}
 
 
 def _print_verdict(cli: Invocation, test: "OfflineTest", verdict: "Verdict") -> None:
     page, mark = cli.streams.page, words.mark("success" if verdict.passed else "failed")
     name = "" if test.name == test.path.name else f"  {test.name}"
     paid = f"  updated, with {words.count(verdict.live_calls, 'live model call')}"
-    page.print(
-        Text.assemble(
-            mark,
-            styled(f" {test.path}", "dim"),
-            styled(name),
-            styled(paid * verdict.updated, "yellow"),
-        )
-    )
+    update = styled(paid if verdict.updated else "", "yellow")
+    page.print(Text.assemble(mark, styled(f" {test.path}", "dim"), styled(name), update))
     for line in str(verdict).split("\n") if not verdict.passed else ():
         page.print(styled(f"    {line}", {"+": "green", "-": "red"}.get(line[:1], "")))

@@ -7,92 +7,68 @@ from contextlib import aclosing
 from functools import partial
 from typing import Annotated
 
-import typer
-
 from capability_runtime import CapabilityStatus, ConfigError, ConflictError, Runtime
-from capability_runtime.cli import lookup
+from capability_runtime.cli import lookup, options
 from capability_runtime.cli.asking import login_name
 from capability_runtime.cli.chat import ChatRepl, TurnRunner
 from capability_runtime.cli.display.progress import offline_mode
 from capability_runtime.cli.driver import Driver, RunAction
-from capability_runtime.cli.invocation import (
-    STATE,
-    Invocation,
-    Manifest,
-    Mock,
-    RunId,
-    TrajectoryDir,
-    as_utf8,
-    flag,
-    subcommand,
-)
-from capability_runtime.cli.lookup import answer_with_text, budget_of, json_or_text, types_of
+from capability_runtime.cli.invocation import Invocation, as_utf8
+from capability_runtime.cli.options import STATE, argument, flag, option, subcommand
 from capability_runtime.journal import RunPinned
 
 Budget = Annotated[
     list[str] | None,
-    typer.Option(
-        "--budget",
-        metavar="KEY=VALUE",
-        help="The most that the run may use: tokens, cost, model_calls or seconds. Repeatable.",
+    option(
+        "--budget KEY=VALUE",
+        "The most that the run may use: tokens, cost, model_calls or seconds. Repeatable.",
     ),
 ]
-Pairs = Annotated[
-    list[str] | None,
-    typer.Option("-i", metavar="KEY=VALUE", help="One field of the input. Repeatable."),
-]
-SessionName = Annotated[
-    str | None,
-    typer.Option("--session", metavar="ID", help="Go on with this session, or start it."),
-]
+Pairs = Annotated[list[str] | None, option("-i KEY=VALUE", "One field of the input. Repeatable.")]
+SessionName = Annotated[str | None, option("--session ID", "Go on with this session, or start it.")]
 Continue = Annotated[bool, flag("--continue", "-c", help="Go on with this folder's last session.")]
 
 
 @subcommand(*STATE, "as_json", "temporal", "queue")
 async def run(
     cli: Invocation,
-    manifest: Manifest,
+    manifest: options.Manifest,
     id: Annotated[
-        str | None,
-        typer.Argument(metavar="[ID]", help="What to run, unless there is one obvious entry."),
+        str | None, argument("[ID]", "What to run, unless there is one obvious entry.")
     ] = None,
     pairs: Pairs = None,
     file: Annotated[
-        str | None,
-        typer.Option("--input", metavar="FILE", help="The input as JSON or YAML; - is stdin."),
+        str | None, option("--input FILE", "The input as JSON or YAML; - is stdin.")
     ] = None,
-    mock: Mock = False,
+    mock: options.Mock = False,
     dry_run: Annotated[
         bool,
         flag("--dry-run", help="As --mock, and functions that are not read_only give samples."),
     ] = False,
     replay: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Take the model's answers from a recording.")
+        str | None, option("FILE", "Take the model's answers from a recording.")
     ] = None,
     run_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Name the run, or join the one of that name.")
+        str | None, option("ID", "Name the run, or join the one of that name.")
     ] = None,
     session: SessionName = None,
     use_latest: Continue = False,
     budget: Budget = None,
-    trajectory_dir: TrajectoryDir = None,
+    trajectory_dir: options.TrajectoryDir = None,
 ) -> int:
     """Run a workflow, an agent or a function, and print its output."""
-    limits = budget_of(budget)
+    limits = lookup.budget_of(budget)
     wanted_mode = "dry-run" if dry_run else "mock" if mock else "replay" if replay else None
     if replay == "" or (replay and wanted_mode != "replay"):
         raise ConfigError("--replay takes a recording, and does not go with --mock or --dry-run")
-    driver = Driver(
-        cli,
-        mode="mock" if mock else None,
-        dry_run=dry_run,
-        replay=replay,
-        trajectory_dir=trajectory_dir,
-    )
+    mode = "mock" if mock else None
+    driver = Driver(cli, mode=mode, dry_run=dry_run, replay=replay, trajectory_dir=trajectory_dir)
     runtime = driver.runtime
     lookup.load(cli, runtime, manifest)
     entry = lookup.find_entry(runtime, manifest, id)
-    source = _stdin(runtime) if file == "-" else file
+    source: str | bytes | None = file
+    if file == "-":  # one byte past the limit is enough for the runtime to refuse it
+        source = sys.stdin.buffer.read(runtime.config.limits.value_bytes + 1) if sys.stdin else b""
     input = runtime.read_input(entry, source, [as_utf8(pair) for pair in pairs or ()])
     session = await lookup.find_session(cli, runtime, session, use_latest)
     known = await lookup.stored(cli, runtime, run_id) if run_id and run_id.isprintable() else None
@@ -124,22 +100,13 @@ async def _refuse_other_mode(runtime: Runtime, run_id: str, wanted_mode: str | N
         raise ConflictError(f"run {run_id} was started {how}; do the same, or choose another id")
 
 
-def _stdin(runtime: Runtime) -> bytes:
-    # One byte past the limit is enough for the runtime to refuse it.
-    return sys.stdin.buffer.read(runtime.config.limits.value_bytes + 1) if sys.stdin else b""
-
-
 @subcommand(*STATE, "as_json", "temporal")
 async def answer(
     cli: Invocation,
-    run: RunId,
-    wait_id: Annotated[
-        str, typer.Argument(metavar="WAIT", help="A wait's id or path, or its step.")
-    ],
-    value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, or else text.")],
-    by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who answers. Default: your login name.")
-    ] = None,
+    run: options.RunId,
+    wait_id: Annotated[str, argument("WAIT", "A wait's id or path, or its step.")],
+    value: Annotated[str, argument("VALUE", "JSON, or else text.")],
+    by: Annotated[str | None, option("NAME", "Who answers. Default: your login name.")] = None,
     no_resume: Annotated[
         bool, flag("--no-resume", help="Only record the answer; do not drive the run.")
     ] = False,
@@ -150,7 +117,7 @@ async def answer(
 
     A call that is in doubt takes retry, fail or {"output": VALUE}.
     """
-    is_flag = value.startswith("-") and value != "-" and isinstance(json_or_text(value), str)
+    is_flag = value.startswith("-") and value != "-" and isinstance(lookup.json_or_text(value), str)
     if is_flag and "--" not in cli.arguments:
         raise ConfigError(f"no such option: {value}; if that is the answer, put -- before it")
     driver = Driver(cli)
@@ -161,7 +128,7 @@ async def answer(
     post = partial(runtime.answer, run_id, wait_id, by=by, resume=not no_resume)
 
     async def begin() -> tuple[str, RunAction]:
-        return run_id, (await answer_with_text(as_utf8(value), wait, post)).result
+        return run_id, (await lookup.answer_with_text(as_utf8(value), wait, post)).result
 
     if not no_resume:
         return await driver.drive(begin)
@@ -175,7 +142,7 @@ async def answer(
 @subcommand(*STATE, "as_json", "temporal")
 async def resume(
     cli: Invocation,
-    run: RunId,
+    run: options.RunId,
     latest: Annotated[
         bool, flag("--latest", help="Use today's manifest. Unchanged work is reused.")
     ] = False,
@@ -185,7 +152,7 @@ async def resume(
     budget: Budget = None,
 ) -> int:
     """Go on with a waiting, interrupted or failed run."""
-    limits = budget_of(budget)
+    limits = lookup.budget_of(budget)
     driver = Driver(cli)
     run_id = await _prepare_run(cli, driver, run, latest=latest)
     action = partial(
@@ -201,15 +168,13 @@ async def resume(
 @subcommand(*STATE, "as_json", "temporal", "queue")
 async def fork(
     cli: Invocation,
-    run: RunId,
-    step: Annotated[
-        str, typer.Option(metavar="PATH", help="The first step to run again: its id or its path.")
-    ],
-    run_id: Annotated[str | None, typer.Option(metavar="ID", help="Name the new run.")] = None,
+    run: options.RunId,
+    step: Annotated[str, option("PATH", "The first step to run again: its id or its path.")],
+    run_id: Annotated[str | None, option("ID", "Name the new run.")] = None,
     budget: Budget = None,
 ) -> int:
     """Start a new run on today's manifest, reusing what ended before a step."""
-    limits = budget_of(budget)
+    limits = lookup.budget_of(budget)
     driver = Driver(cli)
     source = await _prepare_run(cli, driver, run, latest=True)
     driver.view.skip_to_fork(source)
@@ -236,19 +201,19 @@ async def _prepare_run(
 @subcommand(*STATE, "temporal", "queue")
 async def chat(
     cli: Invocation,
-    manifest: Manifest,
+    manifest: options.Manifest,
     agent: Annotated[
-        str | None, typer.Argument(metavar="[AGENT]", help="Whom to talk to, if there is a choice.")
+        str | None, argument("[AGENT]", "Whom to talk to, if there is a choice.")
     ] = None,
     session: SessionName = None,
     use_latest: Continue = False,
     pairs: Pairs = None,
-    mock: Mock = False,
+    mock: options.Mock = False,
     budget: Budget = None,
-    trajectory_dir: TrajectoryDir = None,
+    trajectory_dir: options.TrajectoryDir = None,
 ) -> int:
     """Talk to an agent. Each turn is a run, and the session keeps them all."""
-    limits = budget_of(budget)
+    limits = lookup.budget_of(budget)
     turns = TurnRunner(cli, mode="mock" if mock else None, trajectory_dir=trajectory_dir)
     runtime, pairs = turns.runtime, [as_utf8(pair) for pair in pairs or ()]
     lookup.load(cli, runtime, manifest)
@@ -270,7 +235,7 @@ def _input_maker(runtime: Runtime, agent: str, pairs: Sequence[str]) -> Callable
     schema = runtime.describe(agent).input_schema or {}
     fields, given = schema.get("properties", {}), {pair.partition("=")[0] for pair in pairs}
     needed = [name for name in schema.get("required", ()) if name not in given]
-    texts = [name for name in needed or fields if "string" in types_of(fields.get(name))]
+    texts = [name for name in needed or fields if "string" in lookup.types_of(fields.get(name))]
     names = ["message"] if "message" in fields or not fields else texts
     if len(names) != 1 or names[0] in given or set(needed) - set(names):
         raise ConfigError(

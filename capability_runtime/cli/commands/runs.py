@@ -9,18 +9,11 @@ import typer
 from rich.text import Text
 
 from capability_runtime import CapabilityStatus, ConfigError, ConflictError
-from capability_runtime.cli import lookup
+from capability_runtime.cli import lookup, options
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.results import next_steps, report_lines, warnings
-from capability_runtime.cli.display.words import table
-from capability_runtime.cli.invocation import (
-    STATE,
-    Invocation,
-    RunId,
-    flag,
-    subcommand,
-)
-from capability_runtime.cli.lookup import seconds_of
+from capability_runtime.cli.invocation import Invocation
+from capability_runtime.cli.options import STATE, flag, option, subcommand
 from capability_runtime.cli.streams import warning_line
 from capability_runtime.protocol.events import LEVELS
 
@@ -36,11 +29,10 @@ _EXPORTED_TO = {
 async def runs(
     cli: Invocation,
     status: Annotated[CapabilityStatus | None, typer.Option(help="Only these.")] = None,
-    capability: Annotated[str | None, typer.Option(metavar="ID", help="Only runs of this.")] = None,
+    capability: Annotated[str | None, option("ID", "Only runs of this.")] = None,
     with_warnings: Annotated[bool, flag("--warnings", help="Only runs with warnings.")] = False,
     limit: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="At most N. Default: 50 on a terminal, else all."),
+        int | None, option("N", "At most N. Default: 50 on a terminal, else all.", min=1)
     ] = None,
 ) -> None:
     """List stored runs, the newest first."""
@@ -52,13 +44,6 @@ async def runs(
         warnings=with_warnings or None,
         limit=_SHOWN_RUNS + 1 if is_cut else limit and min(limit, 2**62),
     )
-    if cli.as_json:
-        cli.streams.emit_json([info.to_dict() for info in found])
-        return
-    if not found:
-        is_filtered = status or capability or with_warnings
-        cli.streams.say(f"No {'such ' if is_filtered else ''}runs in {cli.place}.")
-        return
     rows = []
     for info in found[:_SHOWN_RUNS] if is_cut else found:
         state = Text(words.state(info), words.style(words.state(info)))
@@ -66,7 +51,8 @@ async def runs(
         count = f"{info.warnings:,}" if info.warnings else None
         rows.append((info.run_id, state, info.capability, *times, info.owner, count))
     columns = ["RUN", "STATUS", "CAPABILITY", "STARTED", "UPDATED", "OWNER", "WARNINGS"]
-    table(cli.streams, columns, rows)
+    none = f"No {'such ' if status or capability or with_warnings else ''}runs in {cli.place}."
+    words.listing(cli, [info.to_dict() for info in found], columns, rows, none)
     if is_cut and len(found) > _SHOWN_RUNS:
         cli.streams.say("There are more; --limit N shows them.", "dim")
 
@@ -74,7 +60,7 @@ async def runs(
 @subcommand(*STATE, "as_json")
 async def show(
     cli: Invocation,
-    run: RunId,
+    run: options.RunId,
     whole: Annotated[
         bool, flag("--all", help="Every item of a long loop, and every input and output.")
     ] = False,
@@ -97,10 +83,8 @@ async def show(
 @subcommand(*STATE)
 async def events(
     cli: Invocation,
-    run: RunId,
-    after: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Only events whose seq is above N.")
-    ] = 0,
+    run: options.RunId,
+    after: Annotated[int, option("N", "Only events whose seq is above N.", min=0)] = 0,
     follow: Annotated[
         bool, flag("--follow", "-f", help="Go on, through waits too, until the run ends.")
     ] = False,
@@ -124,13 +108,8 @@ async def events(
 @subcommand(*STATE, "as_json")
 async def export(
     cli: Invocation,
-    run: RunId,
-    path: Annotated[
-        str,
-        typer.Option(
-            "--output", "-o", metavar="PATH", help="A file, or a folder for trajectories."
-        ),
-    ],
+    run: options.RunId,
+    path: Annotated[str, option("--output -o PATH", "A file, or a folder for trajectories.")],
     format: Annotated[
         Literal["recording", "trajectory", "atif"], typer.Option(help="What to write.")
     ] = "recording",
@@ -152,7 +131,7 @@ async def export(
 
 
 @subcommand(*STATE, "as_json", "temporal")
-async def cancel(cli: Invocation, run: RunId) -> None:
+async def cancel(cli: Invocation, run: options.RunId) -> None:
     """Stop a run for good, whichever process drives it."""
     async with cli.runtime() as runtime:
         info = await lookup.find_run(cli, runtime, run)
@@ -169,29 +148,24 @@ async def cancel(cli: Invocation, run: RunId) -> None:
 
 
 @subcommand(*STATE, "as_json")
-async def delete(cli: Invocation, run: RunId) -> None:
+async def delete(cli: Invocation, run: options.RunId) -> None:
     """Remove a run that nobody is driving, with its learning runs and trajectories."""
     async with cli.runtime() as runtime:
         info = await lookup.find_run(cli, runtime, run)
         await runtime.delete(info.run_id)
-    cli.streams.say(f"Deleted run {info.run_id}.")
-    if cli.as_json:
-        cli.streams.emit_json({"deleted": [info.run_id]})
+    cli.report(f"Deleted run {info.run_id}.", {"deleted": [info.run_id]})
 
 
 @subcommand(*STATE, "as_json")
 async def prune(
     cli: Invocation,
-    older_than: Annotated[
-        str, typer.Option(metavar="AGE", help="A number and a unit: s, m, h, d or w.")
-    ] = "30d",
+    older_than: Annotated[str, option("AGE", "A number and a unit: s, m, h, d or w.")] = "30d",
 ) -> None:
     """Remove the runs that ended long ago. Unfinished runs stay."""
-    age_s = seconds_of(older_than)
+    age_s = lookup.seconds_of(older_than)
     deleted = await cli.runtime().prune(older_than_s=age_s, owner=cli.scope)
-    cli.streams.say(f"Deleted {words.count(len(deleted), 'run')} older than {older_than}.")
-    if cli.as_json:
-        cli.streams.emit_json({"deleted": deleted})
+    message = f"Deleted {words.count(len(deleted), 'run')} older than {older_than}."
+    cli.report(message, {"deleted": deleted})
 
 
 @subcommand(*STATE, "as_json", "temporal")
@@ -202,9 +176,6 @@ async def erase(cli: Invocation) -> None:
     async with cli.runtime() as runtime:
         runs = await runtime.runs(owner=cli.owner)
         await runtime.erase(owner=cli.owner)
-    cli.streams.say(
-        f"Erased {words.count(len(runs), 'run')} of '{cli.owner}' from {cli.place}, "
-        "and any sessions, skills and trajectories."
-    )
-    if cli.as_json:
-        cli.streams.emit_json({"owner": cli.owner, "deleted": [run.run_id for run in runs]})
+    erased = f"Erased {words.count(len(runs), 'run')} of '{cli.owner}' from {cli.place}"
+    deleted = {"owner": cli.owner, "deleted": [run.run_id for run in runs]}
+    cli.report(f"{erased}, and any sessions, skills and trajectories.", deleted)

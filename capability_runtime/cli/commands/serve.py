@@ -7,21 +7,12 @@ from ipaddress import ip_address
 from typing import Annotated, TextIO
 from urllib.parse import quote
 
-import typer
-
 from capability_runtime import CapabilityResult, ConfigError, Event, Runtime, server
-from capability_runtime.cli import lookup
+from capability_runtime.cli import lookup, options
 from capability_runtime.cli.display.results import next_steps
 from capability_runtime.cli.display.words import count, one_line
-from capability_runtime.cli.invocation import (
-    STATE,
-    Exit,
-    Invocation,
-    Manifest,
-    Mock,
-    TrajectoryDir,
-    subcommand,
-)
+from capability_runtime.cli.invocation import Exit, Invocation
+from capability_runtime.cli.options import STATE, option, subcommand
 from capability_runtime.cli.process import on_stop_signals, stopping
 from capability_runtime.extras import require_extra
 from capability_runtime.journal import RunFinished
@@ -30,21 +21,17 @@ from capability_runtime.journal import RunFinished
 @subcommand("state_dir", "store", "temporal", "queue")
 async def serve(
     cli: Invocation,
-    manifest: Manifest,
-    port: Annotated[
-        int, typer.Option(metavar="NUMBER", min=0, max=65535, help="0 takes any that is free.")
-    ] = 8400,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    manifest: options.Manifest,
+    port: Annotated[int, option("NUMBER", "0 takes any that is free.", min=0, max=65535)] = 8400,
+    host: Annotated[str, option("ADDRESS", "Where to listen.")] = "127.0.0.1",
     hosts: Annotated[
-        list[str] | None,
-        typer.Option("--allow-host", metavar="NAME", help="Answer as this name too. Repeatable."),
+        list[str] | None, option("--allow-host NAME", "Answer as this name too. Repeatable.")
     ] = None,
     origins: Annotated[
-        list[str] | None,
-        typer.Option("--allow-origin", metavar="URL", help="Let that site call. Repeatable."),
+        list[str] | None, option("--allow-origin URL", "Let that site call. Repeatable.")
     ] = None,
-    mock: Mock = False,
-    trajectory_dir: TrajectoryDir = None,
+    mock: options.Mock = False,
+    trajectory_dir: options.TrajectoryDir = None,
 ) -> None:
     """Serve a manifest over HTTP, with an inspector for the browser."""
     if cli.owner is not None:
@@ -83,7 +70,7 @@ def _announce(cli: Invocation, url: str, token: str) -> None:
 
 
 @subcommand(*STATE, "temporal", "queue")
-async def mcp(cli: Invocation, manifest: Manifest, mock: Mock = False) -> int:
+async def mcp(cli: Invocation, manifest: options.Manifest, mock: options.Mock = False) -> int:
     """Offer a manifest's public capabilities as MCP tools, over stdin and stdout."""
     require_extra("mcp.server", "mcp")
     from capability_runtime.server.mcp.server import ToolServer, serve
@@ -129,14 +116,10 @@ async def _next_steps(cli: Invocation, runtime: Runtime, result: CapabilityResul
 @subcommand("store", "temporal", "queue")
 async def worker(
     cli: Invocation,
-    manifest: Manifest,
-    concurrency: Annotated[
-        int, typer.Option(metavar="RUNS", min=1, help="The most to drive at once.")
-    ] = 50,
-    drain: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="The time to take over stopping.")
-    ] = 20,
-    trajectory_dir: TrajectoryDir = None,
+    manifest: options.Manifest,
+    concurrency: Annotated[int, option("RUNS", "The most to drive at once.", min=1)] = 50,
+    drain: Annotated[float, option("SECONDS", "The time to take over stopping.", min=0)] = 20,
+    trajectory_dir: options.TrajectoryDir = None,
 ) -> None:
     """Drive the runs that others start with --temporal. Start as many as you like."""
     if cli.owner is not None:

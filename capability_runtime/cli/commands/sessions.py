@@ -10,17 +10,10 @@ import typer
 from rich.text import Text
 
 from capability_runtime import ConfigError
-from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.conversation import session_lines
-from capability_runtime.cli.display.words import table
-from capability_runtime.cli.invocation import (
-    STATE,
-    Invocation,
-    as_utf8,
-    flag,
-    subcommand,
-)
+from capability_runtime.cli.invocation import Invocation, as_utf8
+from capability_runtime.cli.options import STATE, argument, flag, option, subcommand
 from capability_runtime.cli.streams import styled
 from capability_runtime.services.sessions import Session, SessionInfo
 from capability_runtime.textfiles import private_opener
@@ -28,7 +21,7 @@ from capability_runtime.textfiles import private_opener
 app = typer.Typer(help="Look at, branch and mend chat sessions.")
 
 Id = Annotated[
-    str, typer.Argument(metavar="SESSION", help="A session's id; of a UUID, 8 characters do.")
+    str, argument("SESSION", "A session's id; of a UUID, 8 characters do.", callback=as_utf8)
 ]
 
 
@@ -38,16 +31,11 @@ async def list_(cli: Invocation) -> None:
     """List sessions, the last one used first."""
     stored = await cli.runtime().sessions.stored(cli.scope)
     found = list(map(SessionInfo.of, stored))
-    if cli.as_json:
-        cli.streams.emit_json([asdict(info) for info in found])
-    elif not found:
-        cli.streams.say(f"No sessions in {lookup.memory_place(cli)}.")
-    else:
-        rows = [
-            (info.id, words.age(time.time() - info.updated_at), info.owner, info.title)
-            for info in found
-        ]
-        table(cli.streams, ["SESSION", "UPDATED", "OWNER", "FIRST MESSAGE"], rows)
+    rows = [
+        (one.id, words.age(time.time() - one.updated_at), one.owner, one.title) for one in found
+    ]
+    heads = ["SESSION", "UPDATED", "OWNER", "FIRST MESSAGE"]
+    words.listing(cli, list(map(asdict, found)), heads, rows, f"No sessions in {cli.memory_place}.")
     folders: dict[tuple[str, str | None], list[str]] = {}
     for session in stored:
         folders.setdefault((session.key.id, session.key.owner), []).append(session.key.workspace)
@@ -61,13 +49,11 @@ async def list_(cli: Invocation) -> None:
 async def show(
     cli: Invocation,
     session: Id,
-    at: Annotated[
-        str | None, typer.Option(metavar="ENTRY", help="The conversation that leads to this entry.")
-    ] = None,
+    at: Annotated[str | None, option("ENTRY", "The conversation that leads to this entry.")] = None,
     whole: Annotated[bool, flag("--all", help="Tools' arguments and results in full.")] = False,
 ) -> None:
     """Show a conversation with its entries' ids, and where its other branches end."""
-    found = await cli.runtime().sessions.get(as_utf8(session), at=at, owner=cli.scope)
+    found = await cli.runtime().sessions.get(session, at=at, owner=cli.scope)
     if cli.as_json:
         cli.streams.emit_json(found.to_dict())
         return
@@ -101,22 +87,15 @@ def _other_ends(session: Session) -> Iterator[dict[str, Any]]:
 @subcommand(*STATE, "as_json")
 async def search(
     cli: Invocation,
-    terms: Annotated[list[str], typer.Argument(metavar="WORD...", help="In any letter case.")],
-    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most N.")] = 50,
+    terms: Annotated[list[str], argument("WORD...", "In any letter case.")],
+    limit: Annotated[int, option("N", "At most N.", min=1, max=10**9)] = 50,
 ) -> None:
     """Find the messages, in any branch, that hold all these words."""
     text = as_utf8(" ".join(terms))
     found = await cli.runtime().sessions.search(text, limit=limit + 1, owner=cli.scope)
-    if cli.as_json:
-        cli.streams.emit_json([asdict(hit) for hit in found[:limit]])
-    elif not found:
-        cli.streams.say("No message has all of these words.")
-    else:
-        rows = [
-            (hit.session_id, hit.owner, hit.entry_id, hit.role, hit.excerpt)
-            for hit in found[:limit]
-        ]
-        table(cli.streams, ["SESSION", "OWNER", "ENTRY", "ROLE", "TEXT"], rows)
+    hits, heads = found[:limit], ["SESSION", "OWNER", "ENTRY", "ROLE", "TEXT"]
+    rows = [(hit.session_id, hit.owner, hit.entry_id, hit.role, hit.excerpt) for hit in hits]
+    words.listing(cli, list(map(asdict, hits)), heads, rows, "No message has all of these words.")
     if len(found) > limit:
         cli.streams.say("There are more; --limit N shows them.", "dim")
 
@@ -126,25 +105,17 @@ async def search(
 async def branch(
     cli: Invocation,
     session: Id,
-    entry: Annotated[
-        str, typer.Argument(metavar="ENTRY", help="An entry's id, as `sessions show` prints it.")
-    ],
-    edit: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Go on from that message with this text.")
-    ] = None,
-    name: Annotated[
-        str | None, typer.Option("--as", metavar="ID", help="Make the branch a new session.")
-    ] = None,
+    entry: Annotated[str, argument("ENTRY", "An entry's id, as `sessions show` prints it.")],
+    edit: Annotated[str | None, option("TEXT", "Go on from that message with this text.")] = None,
+    name: Annotated[str | None, option("--as ID", "Make the branch a new session.")] = None,
 ) -> None:
     """Go back to an entry, so that the next turn follows it. Nothing is deleted."""
     edit, name = edit and as_utf8(edit), name and as_utf8(name)
     made = await cli.runtime().sessions.branch(
-        as_utf8(session), entry, edit=edit, name=name, owner=cli.scope
+        session, entry, edit=edit, name=name, owner=cli.scope
     )
     after = entry if edit is None else made.leaf
-    cli.streams.say(f"The next turn of session {made.id} follows entry {after}.")
-    if cli.as_json:
-        cli.streams.emit_json(made.to_dict())
+    cli.report(f"The next turn of session {made.id} follows entry {after}.", made.to_dict())
 
 
 @app.command()
@@ -156,15 +127,12 @@ async def export(
         Literal["markdown", "json", "jsonl"] | None,
         typer.Option(help="To read; the next turn's messages; every entry. Default: by suffix."),
     ] = None,
-    path: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FILE", help="In place of stdout.")
-    ] = None,
+    path: Annotated[str | None, option("--output -o FILE", "In place of stdout.")] = None,
 ) -> None:
     """Write a session as Markdown, as chat messages, or whole."""
     suffix = os.path.splitext(path or "")[1]
     format = format or ("json" if suffix == ".json" else "jsonl" if suffix == ".jsonl" else None)
-    sessions = cli.runtime().sessions
-    text = await sessions.export(as_utf8(session), format or "markdown", owner=cli.scope)
+    text = await cli.runtime().sessions.export(session, format or "markdown", owner=cli.scope)
     if path in (None, "-"):
         cli.streams.emit(text)
         return
@@ -180,21 +148,17 @@ async def export(
 @subcommand(*STATE, "as_json")
 async def repair(cli: Invocation, session: Id) -> None:
     """Drop the lines that cannot be read, and join the rest. The old file is kept."""
-    done = await cli.runtime().sessions.repair(as_utf8(session), owner=cli.scope)
+    done = await cli.runtime().sessions.repair(session, owner=cli.scope)
     for problem in done.problems:
         cli.streams.say(f"line {problem.line}: {problem.message}")
     kept = f" The old file is {done.backup}" if done.backup else ""
     mended = f"Mended {words.count(len(done.problems), 'problem')}.{kept}"
-    cli.streams.say(mended if done.problems else "Nothing is wrong with this session.")
-    if cli.as_json:
-        cli.streams.emit_json(asdict(done))
+    cli.report(mended if done.problems else "Nothing is wrong with this session.", asdict(done))
 
 
 @app.command()
 @subcommand(*STATE, "as_json")
 async def delete(cli: Invocation, session: Id) -> None:
     """Remove a session. Each run's journal still has its own turn."""
-    id = await cli.runtime().sessions.delete(as_utf8(session), owner=cli.scope)
-    cli.streams.say(f"Deleted session {id}.")
-    if cli.as_json:
-        cli.streams.emit_json({"deleted": [id]})
+    id = await cli.runtime().sessions.delete(session, owner=cli.scope)
+    cli.report(f"Deleted session {id}.", {"deleted": [id]})

@@ -9,24 +9,16 @@ from rich.text import Text
 from capability_runtime import Runtime
 from capability_runtime.cli import lookup
 from capability_runtime.cli.display import words
-from capability_runtime.cli.display.words import table
-from capability_runtime.cli.invocation import (
-    STATE,
-    Exit,
-    Invocation,
-    as_utf8,
-    flag,
-    subcommand,
-)
+from capability_runtime.cli.invocation import Exit, Invocation, as_utf8
+from capability_runtime.cli.options import STATE, argument, flag, option, subcommand
 from capability_runtime.cli.streams import styled
-from capability_runtime.services.skills import Skill, Skills, SkillStats
+from capability_runtime.services.skills import Skill, Skills
 
 app = typer.Typer(help="List, judge, publish and remove skills.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name.", callback=as_utf8)]
+Name = Annotated[str, argument("NAME", "A skill's name.", callback=as_utf8)]
 Manifest = Annotated[
-    str | None,
-    typer.Option("--manifest", metavar="FILE", help="Take in its `skill_folders` and `models`."),
+    str | None, option("--manifest FILE", "Take in its `skill_folders` and `models`.")
 ]
 _STYLES = {"published": "green", "keep": "green", "draft": "yellow", "demote": "red"}
 _SHOWN_RECORDS = 10
@@ -51,8 +43,8 @@ async def list_(
 @subcommand(*STATE, "as_json")
 async def search(
     cli: Invocation,
-    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="Words, as in a prompt.")],
-    limit: Annotated[int, typer.Option(min=1, max=2**31, metavar="N", help="At most N.")] = 10,
+    text: Annotated[list[str], argument("TEXT", "Words, as in a prompt.")],
+    limit: Annotated[int, option("N", "At most N.", min=1, max=2**31)] = 10,
     manifest: Manifest = None,
 ) -> None:
     """Find skills as `skills: auto` does, drafts too, the best first."""
@@ -90,18 +82,13 @@ async def show(cli: Invocation, name: Name, manifest: Manifest = None) -> None:
             cli.streams.page.print(Text.assemble(label, styled(words.one_line(value, 2000))))
     if skill.body:
         cli.streams.page.print(styled(f"\n{skill.body}"))
-    if rows := [
-        (
-            words.moment(record.at),
-            record.kind,
-            _styled_state(record.value),
-            record.run_id,
-            record.reason,
-        )
-        for record in records[-_SHOWN_RECORDS:]
-    ]:
+    rows = [
+        (words.moment(one.at), one.kind, _styled_state(one.value), one.run_id, one.reason)
+        for one in records[-_SHOWN_RECORDS:]
+    ]
+    if rows:
         cli.streams.page.print()
-        table(cli.streams, ("WHEN", "WHAT", "OUTCOME", "RUN", "REASON"), rows)
+        words.table(cli.streams, ("WHEN", "WHAT", "OUTCOME", "RUN", "REASON"), rows)
 
 
 @app.command()
@@ -109,7 +96,8 @@ async def show(cli: Invocation, name: Name, manifest: Manifest = None) -> None:
 async def publish(cli: Invocation, name: Name) -> None:
     """Let agents be offered a draft."""
     async with await _open(cli) as runtime:
-        _report_change(cli, await runtime.skills.publish(name, owner=cli.scope), "is published")
+        skill = await runtime.skills.publish(name, owner=cli.scope)
+    cli.report(f"Skill {skill.name} is published.", skill.to_dict())
 
 
 @app.command()
@@ -117,19 +105,16 @@ async def publish(cli: Invocation, name: Name) -> None:
 async def demote(cli: Invocation, name: Name) -> None:
     """Make a skill a draft, which no agent is offered."""
     async with await _open(cli) as runtime:
-        _report_change(cli, await runtime.skills.demote(name, owner=cli.scope), "is a draft")
+        skill = await runtime.skills.demote(name, owner=cli.scope)
+    cli.report(f"Skill {skill.name} is a draft.", skill.to_dict())
 
 
 @app.command()
 @subcommand(*STATE, "as_json")
 async def audit(
     cli: Invocation,
-    name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="Default: every learned skill.")
-    ] = None,
-    model: Annotated[
-        str | None, typer.Option("--model", metavar="MODEL", help="Default: CAPRT_MODEL.")
-    ] = None,
+    name: Annotated[str | None, argument("NAME", "Default: every learned skill.")] = None,
+    model: Annotated[str | None, option("--model MODEL", "Default: CAPRT_MODEL.")] = None,
     dry_run: Annotated[bool, flag("--dry-run", help="Give the verdicts, and demote none.")] = False,
     manifest: Manifest = None,
 ) -> Exit:
@@ -138,16 +123,12 @@ async def audit(
         verdicts = await runtime.skills.audit(
             name and as_utf8(name), owner=cli.scope, model=model, demote=not dry_run
         )
-    if cli.as_json:
-        cli.streams.emit_json(list(map(asdict, verdicts)))
-    elif verdicts:
-        rows = [
-            (each.name, each.owner, _styled_state(each.verdict), each.reason) for each in verdicts
-        ]
-        table(cli.streams, ("SKILL", "OWNER", "VERDICT", "REASON"), rows)
+    rows = [(one.name, one.owner, _styled_state(one.verdict), one.reason) for one in verdicts]
+    heads = ("SKILL", "OWNER", "VERDICT", "REASON")
+    none = f"No learned skills in {cli.memory_place}."
+    words.listing(cli, list(map(asdict, verdicts)), heads, rows, none)
+    if verdicts and not cli.as_json:
         cli.streams.say(f"Demoted {words.count(sum(each.demoted for each in verdicts), 'skill')}.")
-    else:
-        cli.streams.say(f"No learned skills in {lookup.memory_place(cli)}.")
     return Exit.FAILED if any(each.verdict == "unclear" for each in verdicts) else Exit.SUCCESS
 
 
@@ -156,7 +137,8 @@ async def audit(
 async def delete(cli: Invocation, name: Name) -> None:
     """Remove a skill, with its files and its counts."""
     async with await _open(cli) as runtime:
-        _report_change(cli, await runtime.skills.delete(name, owner=cli.scope), "is deleted")
+        skill = await runtime.skills.delete(name, owner=cli.scope)
+    cli.report(f"Skill {skill.name} is deleted.", skill.to_dict())
 
 
 async def _open(cli: Invocation, manifest: str | None = None) -> Runtime:
@@ -168,35 +150,15 @@ async def _open(cli: Invocation, manifest: str | None = None) -> Runtime:
     return runtime
 
 
-def _report_change(cli: Invocation, skill: Skill, outcome: str) -> None:
-    cli.streams.say(f"Skill {skill.name} {outcome}.")
-    if cli.as_json:
-        cli.streams.emit_json(skill.to_dict())
-
-
 async def _print(cli: Invocation, skills: Skills, found: list[Skill], none: str) -> None:
-    pairs = [(skill, await skills.stats(skill, owner=cli.scope)) for skill in found]
-    if cli.as_json:
-        cli.streams.emit_json(
-            [skill.to_dict() | {"stats": asdict(stats)} for skill, stats in pairs]
-        )
-    elif found:
-        heads = ("SKILL", "STATUS", "SOURCE", "USES", "FAILED", "OWNER", "DESCRIPTION")
-        table(cli.streams, heads, [_row(*pair) for pair in pairs])
-    else:
-        cli.streams.say(f"{none} in {lookup.memory_place(cli)}.")
-
-
-def _row(skill: Skill, stats: SkillStats) -> list[Text | str | None]:
-    counts = (f"{stats.uses:,}", f"{stats.failures:,}")
-    return [
-        skill.name,
-        _styled_state(skill.status),
-        skill.source,
-        *counts,
-        skill.owner,
-        skill.description,
-    ]
+    as_json, rows = [], []
+    for skill in found:
+        stats = await skills.stats(skill, owner=cli.scope)
+        as_json.append(skill.to_dict() | {"stats": asdict(stats)})
+        status, counts = _styled_state(skill.status), (f"{stats.uses:,}", f"{stats.failures:,}")
+        rows.append((skill.name, status, skill.source, *counts, skill.owner, skill.description))
+    heads = ("SKILL", "STATUS", "SOURCE", "USES", "FAILED", "OWNER", "DESCRIPTION")
+    words.listing(cli, as_json, heads, rows, f"{none} in {cli.memory_place}.")
 
 
 def _styled_state(state: str) -> Text:

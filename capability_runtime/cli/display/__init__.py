@@ -1,1 +1,1 @@
-"""TurnRunner events, reports and results into what a person reads."""
+"""Turns events, reports and results into what a person reads."""

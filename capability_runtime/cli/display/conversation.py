@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
 
@@ -54,10 +55,8 @@ def _is_fence(line: str) -> bool:
 
 
 def _call_line(mark: Text, name: str, given: str, width: int) -> Text:
-    shown = words.one_line(given, max(width - len(name) - 16, 20))
-    return Text.assemble(
-        mark, " ", styled(words.one_line(name), "bold"), styled(f"({shown})", "dim")
-    )
+    shown = styled(f"({words.one_line(given, max(width - len(name) - 16, 20))})", "dim")
+    return Text.assemble(mark, " ", styled(words.one_line(name), "bold"), shown)
 
 
 def _result_line(text: str, width: int, *, is_error: bool) -> Text:
@@ -162,17 +161,15 @@ class ChatView(LiveView):
                 self._began[event.path] = event.ts  # after any approval
             case ev.ToolFinished() if paths.agent_of(event.path) == root:
                 self._add("tools", *self._ended_call(event))
-            case ev.RunFinished(status="success") if self._is_not_shown_yet(event.output):
-                self._end_reply(_as_text(event.output, indent=2))
+            case ev.RunFinished(status="success") if self._last_block != "reply":
+                # A mock's answer does not stream, and a structured one does not stream as text.
+                if event.output is not None:
+                    self._end_reply(_as_text(event.output, indent=2))
 
     def _is_own_turn(self, event: Event) -> bool:
         """Return whether the event is of this agent's turn, and not of a sub-agent's."""
         turn = paths.as_turn(event.path)
         return turn is not None and turn.agent == self.progress.tree.root.path
-
-    def _is_not_shown_yet(self, output: object) -> bool:
-        """A mock's answer does not stream, and a structured answer does not stream as text."""
-        return self._last_block != "reply" and output is not None
 
     def _write(self, text: str) -> None:
         self._streamed += text
@@ -187,7 +184,8 @@ class ChatView(LiveView):
         if not text.strip().startswith(self._streamed.strip()):
             self._restart_reply("The whole reply:")
         if not self._streamed and text.startswith("{"):
-            text = _indented(text)
+            with suppress(ValueError, RecursionError):
+                text = _as_text(json.loads(text), indent=2)
         self._write(text.lstrip("\n")[len(self._streamed.lstrip("\n")) :])
         if self._partial.strip():
             self._write("\n")
@@ -258,10 +256,3 @@ class ChatView(LiveView):
 
 def _as_text(value: object, indent: int | None = None) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
-
-
-def _indented(text: str) -> str:
-    try:
-        return _as_text(json.loads(text), indent=2)
-    except (ValueError, RecursionError):
-        return text

@@ -167,11 +167,8 @@ class _Frame:
         indent = "  " * depth + "│ "
         width = max(self._width - len(indent), 10)
         count = min(self._detail.text_lines, 6 if depth <= 2 else 1)
-        lines = [
-            piece
-            for line in safe(text).expandtabs(4).split("\n")
-            for piece in chop_cells(line, width)
-        ]
+        whole_lines = safe(text).expandtabs(4).split("\n")
+        lines = [piece for line in whole_lines for piece in chop_cells(line, width)]
         for line in lines[-count:] if count else ():
             yield Text.assemble((indent, "dim"), (line, "dim italic" if is_reasoning else ""))
 

@@ -5,14 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from capability_runtime import (
-    CapabilityResult,
-    CapabilityStatus,
-    ErrorCode,
-    NodeReport,
-    Runtime,
-    Wait,
-)
+from capability_runtime import CapabilityResult, CapabilityStatus, ErrorCode, Runtime, Wait
 from capability_runtime.cli.display import words
 from capability_runtime.cli.display.progress import Progress, offline_mode
 from capability_runtime.cli.invocation import Exit, Invocation
@@ -21,7 +14,7 @@ from capability_runtime.cli.streams import error_line, styled, warning_line
 from capability_runtime.journal import RunInfo
 from capability_runtime.journal.warnings import FAILED_ITEM
 from capability_runtime.specs.paths import without_indexes
-from capability_runtime.specs.results import RunWarning
+from capability_runtime.specs.results import NodeReport, RunWarning
 from capability_runtime.views.tree import BLOCKS, LOOPS
 
 _PLAIN_ITEMS, _NOTABLE_ITEMS = 5, 20
@@ -67,15 +60,13 @@ async def conclude(
     facts = [f"run {result.run_id}", *context, words.duration(result.duration_ms / 1000)]
     facts += words.spending(result.usage, in_full=True)
     word = "waiting" if state == "pending" else state
-    say(
-        Text.assemble((word, f"bold {words.style(state)}"), styled(" · ".join(["", *facts]), "dim"))
-    )
+    summary = styled(" · ".join(["", *facts]), "dim")
+    say(Text.assemble((word, f"bold {words.style(state)}"), summary))
     if status is CapabilityStatus.FAILED:
         say(error_line(words.failure(result)))
     if runtime.config.scheduler and info and (info.active or info.due):
-        say(
-            _suggest("The workers go on with it. To follow it:", cli.command("resume", info.run_id))
-        )
+        follow = cli.command("resume", info.run_id)
+        say(_suggest("The workers go on with it. To follow it:", follow))
         say(_suggest("To stop it:", cli.command("cancel", info.run_id)))
     else:
         for line in next_steps(cli, info, result) if info else ():
@@ -117,9 +108,8 @@ def next_steps(
         for value in _answers(wait):
             yield styled(f"  {cli.command('answer', info.run_id, wait.id, value)}", "bold")
     if more := len(result.waits) - len(waits):
-        yield _suggest(
-            f"To see {words.count(more, 'more wait')}:", cli.command("show", info.run_id, "--all")
-        )
+        show_all = cli.command("show", info.run_id, "--all")
+        yield _suggest(f"To see {words.count(more, 'more wait')}:", show_all)
     resume = cli.command("resume", info.run_id)
     if result.error_code is ErrorCode.BUDGET_EXCEEDED:
         spent = re.search(r"budget of (\w+)=", result.error or "")
@@ -217,9 +207,8 @@ def _is_notable(node: NodeReport) -> bool:
 def _headline(node: NodeReport, parent: NodeReport | None) -> Text:
     name = words.node_name(node, parent)
     what = [] if node.kind in (*BLOCKS, "call") else [node.kind]
-    what += [
-        word for word in (node.capability, node.metadata.get("model")) if word and word != name
-    ]
+    names = node.capability, node.metadata.get("model")
+    what += [word for word in names if word and word != name]
     facts = [] if node.status in ("success", "failed") else [node.status]
     if node.kind == "for_each" and "total_planned" in node.metadata:
         done, total = node.metadata["completed_iterations"], node.metadata["total_planned"]
@@ -247,9 +236,8 @@ def _details(node: NodeReport, with_values: bool) -> Iterator[tuple[str, str]]:
         parts += [f"by {approval['by']}"] if approval.get("by") else []
         parts += [f"at {words.moment(approval['at'])}"]
         parts += ["(always)"] if approval.get("remember") else []
-        parts += (
-            [f"with the input {words.brief(approval['input'], 300)}"] if "input" in approval else []
-        )
+        if "input" in approval:
+            parts.append(f"with the input {words.brief(approval['input'], 300)}")
         reason = f": {approval['reason']}" if approval.get("reason") else ""
         yield " ".join(parts) + reason, "cyan"
     if node.kind == "ask" and node.status == "success":

@@ -8,8 +8,11 @@ from typing import Any
 from rich.text import Text
 
 from capability_runtime import CapabilityResult, CapabilityStatus, NodeReport, Usage, Wait
+from capability_runtime.cli.invocation import Invocation
 from capability_runtime.cli.streams import Streams, styled
 from capability_runtime.journal import RunInfo
+
+Row = Sequence[Text | str | None]
 
 _LOOKS = {
     "success": ("✓", "green"),
@@ -159,9 +162,19 @@ def wait_lines(wait: Wait, *, whole: bool) -> Iterator[Text]:
         yield Text(f"  {verb} at {moment(wait.due_at)} ({when}).", "dim")
 
 
-def table(
-    streams: Streams, heads: Sequence[str], rows: Sequence[Sequence[Text | str | None]]
+def listing(
+    cli: Invocation, as_json: object, heads: Sequence[str], rows: Sequence[Row], if_empty: str
 ) -> None:
+    """Print a command's findings: as JSON under `--json`, and else as a table."""
+    if cli.as_json:
+        cli.streams.emit_json(as_json)
+    elif rows:
+        table(cli.streams, heads, rows)
+    else:
+        cli.streams.say(if_empty)
+
+
+def table(streams: Streams, heads: Sequence[str], rows: Sequence[Row]) -> None:
     """Print rows in columns, one line each, so that `cut` and `awk` can read them too.
 
     An empty column is left out. On a terminal, the last column is cut to fit.

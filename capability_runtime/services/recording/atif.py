@@ -10,15 +10,9 @@ from capability_runtime.config import FilePath
 from capability_runtime.errors import StoreError
 from capability_runtime.log import log
 from capability_runtime.protocol import events as ev
+from capability_runtime.services.recording import files
 from capability_runtime.services.recording.calls import AgentCall, AgentCalls, status_of
-from capability_runtime.services.recording.files import (
-    as_json,
-    as_path,
-    iso_time,
-    make_folder,
-    redacted,
-    replace_file,
-)
+from capability_runtime.services.recording.files import iso_time, redacted, without_none
 from capability_runtime.services.recording.images import InvalidImageError, decoded, png
 from capability_runtime.services.recording.trajectory import arguments_of, new_messages
 from capability_runtime.specs import paths
@@ -39,18 +33,18 @@ def write_atif(events: Iterable[ev.Event], path: FilePath) -> None:
     Raises `StoreError` if it cannot be written, and `ConfigError` if the events are not those of a
     whole run.
     """
-    path = as_path(path)
+    path = files.as_path(path)
     media = _Media(f"{path.stem}.media")
-    document = as_json(_Documents(AgentCalls.of(events), media).root())
+    document = files.as_json(_Documents(AgentCalls.of(events), media).root())
     try:
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
             path.write_bytes(document)
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         for name, data in media.files.items():
-            make_folder((path.parent / name).parent)
-            replace_file(path.parent / name, data)
-        replace_file(path.resolve(), document)
+            files.make_folder((path.parent / name).parent)
+            files.replace_file(path.parent / name, data)
+        files.replace_file(path.resolve(), document)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}") from None
 
@@ -74,9 +68,8 @@ class _Documents:
     def _of_agent(self, call: AgentCall) -> JsonObject:
         offered = (turn.request.tools or () for turn in call.transcript.turns.values())
         tools = {tool["function"]["name"]: tool for tools in offered for tool in tools}
-        agent = _without_none(
-            model_name=call.model, tool_definitions=redacted([*tools.values()]) or None
-        )
+        definitions = redacted([*tools.values()]) or None
+        agent = without_none(model_name=call.model, tool_definitions=definitions)
         steps = self._steps.of_agent(call)
         return self._document(
             call.started, agent, steps, call.status, call.ending, call.node.own_usage, call.children
@@ -95,23 +88,23 @@ class _Documents:
         numbered = [{"step_id": n, **step} for n, step in enumerate(steps, 1)]
         version = self._calls.tree.spec_of(started.capability).get("version")
         total, fork = sum(_usages(children), usage), self._calls.tree.fork
-        return _without_none(
+        return without_none(
             schema_version=SCHEMA_VERSION,
             session_id=started.run_id,
             trajectory_id=_trajectory_id(started),
             agent={"name": started.capability, "version": str(version or "unknown"), **agent},
             steps=numbered,
-            final_metrics=_without_none(
+            final_metrics=without_none(
                 total_prompt_tokens=total.input_tokens,
                 total_completion_tokens=total.output_tokens,
                 total_cached_tokens=total.cached_tokens,
                 total_cost_usd=total.cost,
                 total_steps=len(numbered),
-                extra=_without_none(
+                extra=without_none(
                     model_calls=total.model_calls, reasoning_tokens=total.reasoning_tokens
                 ),
             ),
-            extra=_without_none(
+            extra=without_none(
                 path=started.path,
                 status=status,
                 error=ending and redacted(ending.error),
@@ -181,10 +174,6 @@ class _Media:
         return {"type": type, "source": {"media_type": media_type, "path": path}}
 
 
-def _without_none(**fields: JsonValue) -> JsonObject:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
 def _trajectory_id(started: ev.Event) -> str:
     return f"{started.run_id}/{started.path}"
 
@@ -230,9 +219,8 @@ class _Steps:
             if not turn.is_summary:
                 yield from self._messages(new_messages(turn), turn.request)
             if turn.reply and turn.reply.status == "success":
-                yield (
-                    self._summary(turn.reply) if turn.is_summary else self._reply(turn, turn.reply)
-                )
+                reply = turn.reply
+                yield self._summary(reply) if turn.is_summary else self._reply(turn, reply)
 
     def _input(self, started: ev.RunStarted | ev.CallStarted) -> JsonObject:
         match given := started.input:
@@ -296,12 +284,12 @@ class _Steps:
         if not finished and not agents:
             return None
         references = [{"trajectory_id": _trajectory_id(agent.started)} for agent in agents]
-        return _without_none(
+        extra = finished and without_none(status=finished.status, error_code=finished.error_code)
+        return without_none(
             source_call_id=id,
             content=finished and self._media.output(outcome_of(finished)),
             subagent_trajectory_ref=references or None,
-            extra=finished
-            and _without_none(status=finished.status, error_code=finished.error_code),
+            extra=extra,
         )
 
     def _step(
@@ -309,7 +297,7 @@ class _Steps:
     ) -> JsonObject:
         is_copied = self._calls.tree.is_copied(event) or None
         head = {"timestamp": iso_time(event.ts), "source": source, "message": message}
-        return head | _without_none(**fields, is_copied_context=is_copied)
+        return head | without_none(**fields, is_copied_context=is_copied)
 
 
 def _reasoning_and_calls(message: JsonObject) -> JsonObject:
@@ -318,9 +306,7 @@ def _reasoning_and_calls(message: JsonObject) -> JsonObject:
         match call:
             case {"id": str(id), "function": {"name": str(name), "arguments": written}}:
                 calls.append(_tool_call(id, name, arguments_of(call), written))
-    return _without_none(
-        reasoning_content=redacted(reasoning_of(message)), tool_calls=calls or None
-    )
+    return without_none(reasoning_content=redacted(reasoning_of(message)), tool_calls=calls or None)
 
 
 def _tool_call(id: str, name: str, arguments: JsonValue, written: JsonValue) -> JsonObject:
@@ -336,10 +322,10 @@ def _observation(results: list[JsonObject | None]) -> JsonObject | None:
 
 def _metrics(reply: ev.ModelFinished) -> JsonObject:
     usage = reply.usage or {}
-    return _without_none(
+    return without_none(
         prompt_tokens=usage.get("input_tokens"),
         completion_tokens=usage.get("output_tokens"),
         cached_tokens=usage.get("cached_tokens"),
         cost_usd=usage.get("cost"),
-        extra=_without_none(reasoning_tokens=usage.get("reasoning_tokens")) or None,
+        extra=without_none(reasoning_tokens=usage.get("reasoning_tokens")) or None,
     )

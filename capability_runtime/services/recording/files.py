@@ -33,6 +33,11 @@ def as_json(value: JsonValue) -> bytes:
     return json.dumps(value, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n"
 
 
+def without_none(**fields: JsonValue) -> JsonObject:
+    """Return the fields that have a value."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def iso_time(ts: float) -> str:
     """Return a timestamp in ISO 8601 form, in UTC."""
     return datetime.fromtimestamp(ts, UTC).isoformat(timespec="microseconds")

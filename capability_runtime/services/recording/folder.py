@@ -99,11 +99,11 @@ class Folder:
         return None
 
     def _add_artifacts(self, path: Path) -> None:
-        for artifact in self._trajectory.artifacts()[self._written :]:
-            if not (file := path / artifact.name).exists():
+        for name, render in self._trajectory.artifacts()[self._written :]:
+            if not (file := path / name).exists():
                 file.parent.mkdir(0o700, exist_ok=True)
                 try:
-                    replace_file(file, artifact.render())
+                    replace_file(file, render())
                 except InvalidImageError as error:
                     where = {"run_id": self._call.started.run_id, "path": self._call.path}
                     log(
@@ -168,11 +168,6 @@ def _locked(folder: Path) -> Iterator[bool]:
         os.close(descriptor)
 
 
-def _model_label(model: str | None) -> str:
-    *planners, last = (_short(part) for part in (model or "").split("+"))
-    return f"{planners[0][:4]}_{last}" if planners else last
-
-
 def _short(model: str) -> str:
     return _UNSAFE.sub("-", model.rpartition("/")[2].lower())[:16] or "default"
 
@@ -180,7 +175,9 @@ def _short(model: str) -> str:
 def _stem(created_at: float, model: str | None) -> str:
     """Return a folder's name without its suffix. Every process derives the same from a journal."""
     time = datetime.fromtimestamp(created_at, UTC)
-    return f"{time:%Y-%m-%d}_{_model_label(model)}_{time:%H%M%S}_"
+    *planners, last = map(_short, (model or "").split("+"))
+    label = f"{planners[0][:4]}_{last}" if planners else last
+    return f"{time:%Y-%m-%d}_{label}_{time:%H%M%S}_"
 
 
 def suffixes(key: str) -> Iterator[str]:

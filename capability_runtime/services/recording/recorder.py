@@ -9,47 +9,35 @@ import anyio.to_thread
 
 from capability_runtime.config import FilePath
 from capability_runtime.errors import ConfigError, StoreError
-from capability_runtime.execution.plugins import Plugin
 from capability_runtime.execution.run import Run
-from capability_runtime.os_fork import after_fork
-from capability_runtime.protocol.events import Event, RunFinished
+from capability_runtime.protocol.events import Event
 from capability_runtime.services.recording.calls import AgentCall, AgentCalls, journalled
 from capability_runtime.services.recording.files import as_path
 from capability_runtime.services.recording.folder import Folder
 from capability_runtime.services.recording.trajectory import Trajectory
 
-THREADS = 4
 PAUSE_S = 0.05
 FLUSH_S = 1.0
 """How long a run's end waits for its files. A disk that hangs must not keep a run from ending."""
 
 
-class Recorder(Plugin):
-    """Keeps a trajectory of every agent call under `folder`. A failure only causes a warning."""
+class LiveWriter:
+    """Writes the stored events of a run that is being driven. A failure only causes a warning."""
 
-    def __init__(self, folder: FilePath) -> None:
-        self.folder = as_path(folder).absolute()
-        self._reset_locks()
-        after_fork(self._reset_locks)
+    def __init__(self, run: Run, folder: Path, threads: anyio.CapacityLimiter) -> None:
+        self._run, self._writer, self._threads = run, _Writer(as_path(folder).absolute()), threads
+        self._written = 0
+        self._writing = asyncio.Lock()
+        self._flushing: asyncio.Task[None] | None = None
 
-    def _reset_locks(self) -> None:
-        # The recorder has its own threads, so a slow disk takes none from the run's functions.
-        self._threads = anyio.CapacityLimiter(THREADS)
-        self._live: dict[Run, _LiveWriter] = {}
-
-    def watches(self, run: Run) -> bool:
-        """Watch every run, since any function may call an agent."""
-        return True
-
-    async def watch(self, run: Run, past: Sequence[Event], events: AsyncIterator[Event]) -> None:
-        """Write the run's trajectories as its events are stored."""
-        live = self._live[run] = _LiveWriter(run, _Writer(self.folder), self._threads)
-        received, has_ended = len(past), asyncio.Event()
+    async def follow(self, received: int, events: AsyncIterator[Event]) -> None:
+        """Write the first `received` events of the run, and then `events` as they come."""
+        has_ended = asyncio.Event()
 
         async def write() -> None:
             """Events that come during one write, or the pause after it, share the next."""
-            while live.written < received:
-                await live.write(received)
+            while self._written < received:
+                await self._write(received)
                 with anyio.move_on_after(PAUSE_S):
                     await has_ended.wait()
 
@@ -65,46 +53,26 @@ class Recorder(Plugin):
             await writing
         finally:
             writing.cancel()
-            del self._live[run]
-        await live.close()
+        if self._flushing:
+            await self._flushing
+        if failed := list(self._writer.errors):  # these get one more try
+            await anyio.to_thread.run_sync(self._writer.update, failed, limiter=self._threads)
 
-    async def before_finish(self, run: Run, last: RunFinished) -> None:
-        """Write the files before the run's end is stored, since nobody resumes an ended run."""
-        if run.env.store.durable and (live := self._live.get(run)):
-            await run.journal.commit()
-            await live.flush()
+    async def flush(self) -> None:
+        """Write all events so far, and wait for that for at most `FLUSH_S`."""
+        self._flushing = asyncio.create_task(self._write(len(self._run.journal.events)))
+        await asyncio.wait([self._flushing], timeout=FLUSH_S)
 
-
-class _LiveWriter:
-    """Writes the stored events of a run that is being driven, in a thread."""
-
-    def __init__(self, run: Run, writer: "_Writer", threads: anyio.CapacityLimiter) -> None:
-        self.written = 0
-        self._run, self._writer, self._threads = run, writer, threads
-        self._writing = asyncio.Lock()
-        self._flushing: asyncio.Task[None] | None = None
-
-    async def write(self, up_to: int) -> None:
+    async def _write(self, up_to: int) -> None:
         async with self._writing:
-            if not (batch := self._run.journal.events[self.written : up_to]):
+            if not (batch := self._run.journal.events[self._written : up_to]):
                 return
-            writer, self.written = self._writer, up_to
+            writer, self._written = self._writer, up_to
             had_failed = bool(writer.errors)
             await anyio.to_thread.run_sync(writer.write, batch, limiter=self._threads)
             if writer.errors and not had_failed:
                 call, error = next(iter(writer.errors.items()))
                 self._run.warn("trajectory.failed", call.path, error)
-
-    async def flush(self) -> None:
-        self._flushing = asyncio.create_task(self.write(len(self._run.journal.events)))
-        await asyncio.wait([self._flushing], timeout=FLUSH_S)
-
-    async def close(self) -> None:
-        """Wait for the last write, and try once more what has failed."""
-        if self._flushing:
-            await self._flushing
-        if failed := list(self._writer.errors):
-            await anyio.to_thread.run_sync(self._writer.update, failed, limiter=self._threads)
 
 
 def write_trajectories(events: Iterable[Event], folder: FilePath) -> list[Path]:

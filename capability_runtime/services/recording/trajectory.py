@@ -5,13 +5,12 @@ Messages are written as items of the Responses API, which trajectory viewers kno
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from capability_runtime.protocol import events as ev
-from capability_runtime.services.recording import images
+from capability_runtime.services.recording import files, images
 from capability_runtime.services.recording.calls import AgentCall
-from capability_runtime.services.recording.files import as_json, iso_time, redacted, safe_settings
+from capability_runtime.services.recording.files import iso_time, redacted, without_none
 from capability_runtime.services.recording.images import COMPUTER, image_urls_in
 from capability_runtime.specs.content import images_in, parts_of
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text, to_json
@@ -21,13 +20,8 @@ from capability_runtime.views.tree import CallTree
 FORMAT = "caprt.trajectory"
 VERSION = 1
 
-
-@dataclass(frozen=True, slots=True)
-class Artifact:
-    """A file that never changes. It is rendered only if it is missing."""
-
-    name: str
-    render: Callable[[], bytes]
+Artifact = tuple[str, Callable[[], bytes]]
+"""The name of a file that never changes, and a function that renders it if it is missing."""
 
 
 class Trajectory:
@@ -51,12 +45,10 @@ class Trajectory:
         """Return the content of `metadata.json` for the folder named `id`."""
         call, fork, ending = self.call, self._tree.fork, self.call.ending
         started = call.started
+        kwargs = {"capability": started.capability, "model": call.model, "input": started.input}
+        waits = [{"id": one.id, "kind": one.kind, "path": one.path} for one in call.waits.values()]
         content = {
-            "kwargs": {
-                "capability": started.capability,
-                "model": call.model,
-                "input": started.input,
-            },
+            "kwargs": kwargs,
             "output": ending and ending.output,
             "error": ending and ending.error,
             # Not while it runs, or each turn would write the whole conversation again.
@@ -71,15 +63,12 @@ class Trajectory:
             "completed_at": iso_time(ending.ts) if ending else None,
             "status": call.status,
             "error_code": ending and ending.error_code,
-            "waits": [
-                {"id": wait.id, "kind": wait.kind, "path": wait.path}
-                for wait in call.waits.values()
-            ],
+            "waits": waits,
             "parent_path": call.parent and call.parent.path,
             "forked_from": fork and fork.source,
             "last_seq": call.last_seq,
             "total_turns": self._turns_used,
-            "total_usage": _usage(call.node.own_usage.to_dict()),
+            "total_usage": without_none(**call.node.own_usage.to_dict()),
             **redacted(content),
         }
 
@@ -96,9 +85,8 @@ class Trajectory:
                 self._result(entry)
             else:
                 self._images("image", [self.call.started.input, entry.output])
-                self._json(
-                    "agent_response", entry, response={"output": [_message_item(entry.output)]}
-                )
+                response = {"output": [_message_item(entry.output)]}
+                self._json("agent_response", entry, response=response)
             self._turn += 1
         return self._artifacts
 
@@ -106,13 +94,16 @@ class Trajectory:
         request, messages = turn.request, new_messages(turn)
         kwargs: JsonObject = {"model": request.model, "messages": messages}
         if request.tools is not None:
-            kwargs |= {"tools": request.tools, "settings": safe_settings(request.settings or {})}
+            kwargs |= {
+                "tools": request.tools,
+                "settings": files.safe_settings(request.settings or {}),
+            }
         self._json("api_start", request, kwargs=kwargs)
         self._images("image", messages)
 
     def _reply(self, reply: Reply) -> None:
         event = reply.event
-        about = {"model": event.model, "usage": _usage(event.usage or {})}
+        about = {"model": event.model, "usage": without_none(**event.usage or {})}
         message = _without_private_keys(event.output) if event.status == "success" else None
         result = {**about, "message": message, **(event.metadata or {})}
         self._json("api_result", event, **_ending(event), result=result)
@@ -143,11 +134,11 @@ class Trajectory:
 
     def _json(self, name: str, event: ev.Event, **fields: JsonValue) -> None:
         head = {"time": iso_time(event.ts), "path": event.path}
-        self._add(f"{name}.json", lambda: as_json(head | redacted(fields)))
+        self._add(f"{name}.json", lambda: files.as_json(head | redacted(fields)))
 
     def _add(self, name: str, render: Callable[[], bytes]) -> None:
         name = f"turn_{self._turn:03}/{len(self._artifacts):04}_{name}"
-        self._artifacts.append(Artifact(name, render))
+        self._artifacts.append((name, render))
         self._turns_used = self._turn + 1
 
 
@@ -169,10 +160,6 @@ def _screenshot(result: ToolResult) -> str | None:
 
 def _ending(event: ev.Finished) -> JsonObject:
     return {"status": event.status, "error": event.error, "error_code": event.error_code}
-
-
-def _usage(usage: JsonObject) -> JsonObject:
-    return {name: figure for name, figure in usage.items() if figure is not None}
 
 
 def _without_private_keys(message: JsonObject) -> JsonObject:

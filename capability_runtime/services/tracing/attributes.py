@@ -52,16 +52,6 @@ def describe(span: Span, run: Run) -> tuple[str, Attributes]:
     }
 
 
-def event_attributes(mark: ev.Event) -> Attributes:
-    """Return the attributes of an event within a span."""
-    match mark:
-        case ev.StepRetrying():
-            return {"caprt.attempt": mark.attempt, "error.type": mark.error_code}
-        case ev.RunResumed():
-            return {"caprt.resumed.after": mark.after}
-    return {}
-
-
 def _finish_reason(turn: ev.ModelFinished) -> str:
     """Return why the model stopped, in the conventions' words."""
     if turn.metadata and turn.metadata.get("truncated"):
@@ -83,10 +73,8 @@ def _identify(span: Span, run: Run) -> tuple[str, Attributes]:
         case _, ev.StepStarted() as step:
             return f"step {step.id}", {"caprt.step.kind": step.kind}
         case _, ev.WaitOpened() as wait:
-            return f"wait {wait.kind}", {
-                "caprt.wait.id": wait.id,
-                "caprt.approved": _is_approved(span),
-            }
+            own = {"caprt.wait.id": wait.id, "caprt.approved": _is_approved(span)}
+            return f"wait {wait.kind}", own
         case _, ev.ModelStarted():
             return _turn(span, run)
         case _, ev.CallStarted() as call:
@@ -166,18 +154,12 @@ def _model_of(agent: str | None, run: Run) -> Attributes:
     return own | {"gen_ai.provider.name": _PROVIDERS.get(profile, profile)}
 
 
-class Content:
+class Content(Transcripts):
     """The attributes that hold messages, inputs and outputs, which are exported only on request.
 
-    Their values are JSON text, because a span's attributes cannot be relied on to nest.
+    Their values are JSON text, because a span's attributes cannot be relied on to nest. Apply an
+    event after calling `of` for its spans, so that a reply is not part of its own input.
     """
-
-    def __init__(self) -> None:
-        self._transcripts = Transcripts()
-
-    def apply(self, event: ev.Event) -> None:
-        """Take an event. Call this after `of`, so that a reply is not part of its own input."""
-        self._transcripts.apply(event)
 
     def of(self, span: Span) -> Attributes:
         """Return the content attributes of a span that has ended."""
@@ -204,7 +186,7 @@ class Content:
     def _turn(self, span: Span) -> JsonObject:
         values: JsonObject = {}
         asked = paths.as_turn(span.path)
-        if asked and (transcript := self._transcripts.by_path.get(asked.agent)):
+        if asked and (transcript := self.by_path.get(asked.agent)):
             values["gen_ai.system_instructions"] = _parts(transcript.system)
             values["gen_ai.input.messages"] = list(map(_message, transcript.messages))
             tools = (tool["function"] for tool in transcript.tools if "function" in tool)
@@ -221,10 +203,8 @@ def _message(message: JsonObject) -> JsonObject:
         id, response = message.get("tool_call_id"), _without_images(message.get("content"))
         parts = [{"type": "tool_call_response", "id": id, "response": response}]
     else:
-        parts = [
-            *_parts(message.get("content")),
-            *map(_tool_call_part, message.get("tool_calls") or ()),
-        ]
+        parts = _parts(message.get("content"))
+        parts += map(_tool_call_part, message.get("tool_calls") or ())
     return {"role": message["role"], "parts": parts}
 
 

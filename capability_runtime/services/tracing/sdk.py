@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 
 from capability_runtime.errors import ConfigError
-from capability_runtime.protocol.events import ModelStarted
-from capability_runtime.services.tracing.attributes import Attributes, event_attributes
+from capability_runtime.protocol import events as ev
+from capability_runtime.services.tracing.attributes import Attributes
 from capability_runtime.services.tracing.spans import Span
 from capability_runtime.specs.values import JsonObject
 
@@ -29,26 +29,22 @@ class Sdk:
                 f"not a {type(provider).__name__}"
             )
         self._provider = provider
-        self._found: sdk.Tracer | None = None
+        self._tracer: sdk.Tracer | None = None
 
     @property
     def is_set_up(self) -> bool:
         """Whether there is a provider yet. The host may set the global one late, or never."""
-        if self._found is None:
+        if self._tracer is None:
             tracer = (self._provider or trace.get_tracer_provider()).get_tracer(SCOPE)
-            self._found = tracer if isinstance(tracer, sdk.Tracer) else None
-        return self._found is not None
-
-    @property
-    def _tracer(self) -> sdk.Tracer:
-        assert self._found
-        return self._found
+            self._tracer = tracer if isinstance(tracer, sdk.Tracer) else None
+        return self._tracer is not None
 
     def begin_trace(self, name: str) -> JsonObject:
         """Return a new run's ids beneath the current span, in the form that the journal keeps.
 
         The sampler is asked only here, so a run is traced whole or not at all.
         """
+        assert self._tracer
         around, ids = trace.get_current_span().get_span_context(), self._tracer.id_generator
         trace_id = around.trace_id if around.is_valid else ids.generate_trace_id()
         sampling = self._tracer.sampler.should_sample(None, trace_id, name, trace.SpanKind.INTERNAL)
@@ -62,6 +58,7 @@ class Sdk:
 
     def trace(self, origin: JsonObject, source: JsonObject | None) -> "Trace":
         """Return the exporter of one run's spans."""
+        assert self._tracer
         return Trace(self._tracer, origin, source)
 
 
@@ -93,7 +90,7 @@ class Trace:
 
     def export(self, span: Span, name: str, attributes: Attributes, error: str | None) -> None:
         """Send a span that has ended to the SDK."""
-        is_turn = span.is_effect and isinstance(span.opening, ModelStarted)
+        is_turn = span.is_effect and isinstance(span.opening, ev.ModelStarted)
         self._ids.span_id = self._id(span)
         exported = self._tracer.start_span(
             name,
@@ -104,9 +101,7 @@ class Trace:
             _nanoseconds(span.opening.ts),
         )
         for mark in span.marks:
-            exported.add_event(
-                mark.type, _without_none(event_attributes(mark)), _nanoseconds(mark.ts)
-            )
+            exported.add_event(mark.type, _event_attributes(mark), _nanoseconds(mark.ts))
         if attributes["error.type"]:
             exported.set_status(trace.StatusCode.ERROR, error)
         # Its start may be by the clock of another machine.
@@ -125,6 +120,12 @@ class Trace:
         sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
         parent = trace.SpanContext(self._ids.trace_id, id, False, sampled, self._state)
         return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
+
+
+def _event_attributes(mark: ev.Event) -> Attributes:
+    if isinstance(mark, ev.StepRetrying):
+        return _without_none({"caprt.attempt": mark.attempt, "error.type": mark.error_code})
+    return {"caprt.resumed.after": mark.after} if isinstance(mark, ev.RunResumed) else {}
 
 
 def _without_none(attributes: Attributes) -> Attributes:

@@ -59,21 +59,17 @@ class Tracer(Plugin):
                 content.apply(event)
 
     def _ensure_trace(self, journal: Journal) -> tuple[int, JsonObject | None, JsonObject]:
-        """Start a trace beneath the current span, unless the run already has one."""
-        forked_at, source, origin = _stored_traces(journal.events)
+        """Start a trace beneath the current span, unless the run already has one.
+
+        Return the `seq` at which a fork's own events begin, its source's trace, and the run's own.
+        """
+        forked_at, source, origin, started = 0, None, None, journal.state.started
+        for event in journal.events:
+            if isinstance(event, RunForked):
+                forked_at, source, origin = event.seq or 0, origin, None
+            elif isinstance(event, Decided) and (event.path, event.key) == (started.path, DECISION):
+                origin = event.value
         if origin is None:
-            started = journal.state.started
             origin = self._sdk.begin_trace(f"run {started.capability}")
             journal.add(Decided(started.path, DECISION, origin))
         return forked_at, source, origin
-
-
-def _stored_traces(events: Sequence[Event]) -> tuple[int, JsonObject | None, JsonObject | None]:
-    """Return the `seq` at which a fork's own events begin, its source's trace, and its own."""
-    forked_at, source, origin = 0, None, None
-    for event in events:
-        if isinstance(event, RunForked):
-            forked_at, source, origin = event.seq or 0, origin, None
-        elif isinstance(event, Decided) and (event.path, event.key) == (events[0].path, DECISION):
-            origin = event.value
-    return forked_at, source, origin

@@ -23,9 +23,8 @@ class Span:
     ending: ev.Event | None = None
     status: str = "running"
     ended_at: float = 0.0
-    marks: list[ev.StepRetrying | ev.RunWaiting | ev.RunSuspended | ev.RunResumed] = field(
-        default_factory=list
-    )
+    marks: list[ev.Event] = field(default_factory=list)
+    """Retries, pauses and resumptions, which become events within the span."""
     open_children: dict["Span", None] = field(default_factory=dict)
     has_exported_children: bool = False
 
@@ -37,10 +36,8 @@ class Span:
     @property
     def is_effect(self) -> bool:
         """Whether this is a model request or a call that acts on the outside world."""
-        call = self.opening if self.family == "call" else None
-        return isinstance(call, ev.ModelStarted) or bool(
-            isinstance(call, ev.CallStarted) and call.effect
-        )
+        acts = isinstance(self.opening, ev.CallStarted) and bool(self.opening.effect)
+        return self.family == "call" and (acts or isinstance(self.opening, ev.ModelStarted))
 
     @property
     def error(self) -> str | None:

@@ -7,15 +7,7 @@ from capability_runtime.journal.state import RunState
 from capability_runtime.journal.streaming import DeltaBuffer
 from capability_runtime.journal.warnings import warnings_of
 from capability_runtime.protocol import events as ev
-from capability_runtime.specs.results import (
-    PENDING,
-    RUNNING,
-    CapabilityStatus,
-    NodeReport,
-    RunWarning,
-    Usage,
-    Wait,
-)
+from capability_runtime.specs.results import CapabilityStatus, NodeReport, RunWarning, Usage, Wait
 from capability_runtime.specs.values import JsonObject
 from capability_runtime.views.tree import UNDER_WAY, CallTree
 
@@ -29,7 +21,7 @@ class Snapshot:
 
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
         self.seq = 0
-        self.status: CapabilityStatus = RUNNING
+        self.status = CapabilityStatus.RUNNING
         self._started_tree: CallTree | None = None
         self._streaming = DeltaBuffer()
         self._events: list[ev.Event] = []
@@ -51,9 +43,9 @@ class Snapshot:
         self.seq = event.seq or 0
         match event:
             case ev.RunWaiting():
-                self.status = PENDING
+                self.status = CapabilityStatus.PENDING
             case ev.RunResumed():
-                self.status = RUNNING
+                self.status = CapabilityStatus.RUNNING
             case ev.RunFinished():
                 self.status = CapabilityStatus(event.status)
 
@@ -70,7 +62,9 @@ class Snapshot:
     @property
     def warnings(self) -> list[RunWarning]:
         """The run's warnings, once it has parked or ended. They need `raw` events."""
-        return [] if self.status is RUNNING else warnings_of(self._events, RunState(self._events))
+        if self.status is CapabilityStatus.RUNNING:
+            return []
+        return warnings_of(self._events, RunState(self._events))
 
     def report(self) -> NodeReport:
         """Return the whole tree, with inputs and outputs."""
