@@ -10,13 +10,13 @@ from capability_runtime.extras import require_extra
 
 if TYPE_CHECKING:
     from capability_runtime.server.app import create_app
-    from capability_runtime.server.client import RemoteRuntime
+    from capability_runtime.server.client.runtime import RemoteRuntime
     from capability_runtime.server.mcp import mcp_server
 
 __all__ = ["RemoteRuntime", "create_app", "mcp_server"]
 
 # Each is imported on demand, since they need different optional libraries.
-_MODULES = {"RemoteRuntime": "client", "create_app": "app", "mcp_server": "mcp"}
+_MODULES = {"RemoteRuntime": "client.runtime", "create_app": "app", "mcp_server": "mcp"}
 
 if not TYPE_CHECKING:
 

@@ -9,7 +9,7 @@ import json
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, TypeAlias
+from typing import Annotated, TypeAlias, TypeVar
 
 from fastapi import Depends, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
@@ -17,71 +17,51 @@ from fastapi.concurrency import run_in_threadpool
 from capability_runtime import (
     AgentSpec,
     CapabilityDescriptor,
-    CapabilityNotFoundError,
-    ConfigError,
-    NotFoundError,
+    Event,
     Runtime,
+    RuntimeFrameworkError,
 )
-from capability_runtime.errors import suggest
+from capability_runtime.errors import CapabilityNotFoundError, ConfigError, NotFoundError, suggest
 from capability_runtime.registry.capability import Capability
 from capability_runtime.registry.signatures import is_async
-from capability_runtime.server.redaction import EndUserView, View
+from capability_runtime.server import redaction
+from capability_runtime.server.errors import to_wire
 from capability_runtime.server.security import TOKEN_NEEDED, has_token
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
-from capability_runtime.specs.values import digest
+from capability_runtime.specs.values import JsonObject, digest
 
-_WORKSPACE_TOOLS = ("capability_runtime.tools.files.", "capability_runtime.tools.shell.")
+_WORKSPACE_TOOLS = ("capability_runtime.tools.files.", "capability_runtime.tools.shell")
 _SCREEN_TOOLS = "capability_runtime.tools.computer."
 NameHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 _MAX_RUN_ID_CHARS = 200
 _HASH_CHARS = 16
+T = TypeVar("T")
 
 
-class IsolationCheck:
-    """Refuses to serve owners who would share one workspace or one browser."""
-
-    def __init__(self, runtime: Runtime, *, is_required: bool) -> None:
-        self._config, self._registry = runtime.config, runtime._registry
-        self._is_required = is_required
-        self._checked_revision: int | None = None
-
-    def check(self) -> None:
-        """Raise `ConfigError` if owners would share one. Each registration is checked once."""
-        if not self._is_required or self._checked_revision == self._registry.revision:
-            return
-        revision = self._registry.revision
-        for capability in list(self._registry.entries.capabilities.values()):
-            for problem in self._problems(capability):
-                raise ConfigError(
-                    f"{problem}, or pass shared_workspace=True to create_app "
-                    "if all owners are meant to share it"
-                )
-        self._checked_revision = revision
-
-    def _problems(self, capability: Capability) -> Iterator[str]:
-        spec, computer = capability.spec, self._config.computer
-        is_one_workspace = not callable(self._config.workspace_root)
-        is_one_screen = computer is not None and not hasattr(computer, "for_owner")
-        in_workspace = (
-            "in one workspace, where each owner could reach the others' files; "
-            "make RuntimeConfig.workspace_root a function of the owner"
-        )
-        if is_one_workspace and isinstance(spec, AgentSpec) and spec.attachments:
-            yield f"'{capability.id}' reads attachments {in_workspace}"
-        builtins = (id for id in spec.dependencies() if id.startswith("builtin."))
-        for used in (capability, *map(self._registry.find, builtins)):
-            if not (used and used.code):
-                continue
-            # Identify it by its code, since a built-in can be registered under any id.
-            module = getattr(used.code.body, "__module__", None) or ""
-            subject = f"'{capability.id}' " + ("works" if used is capability else f"uses {used.id}")
-            if is_one_workspace and module.startswith(_WORKSPACE_TOOLS):
-                yield f"{subject} {in_workspace}"
-            if is_one_screen and module.startswith(_SCREEN_TOOLS):
-                yield (
-                    f"{subject} on one screen, where each owner could see the others' pages; "
-                    "give RuntimeConfig.computer a for_owner method"
-                )
+def _shared_resources(runtime: Runtime, capability: Capability) -> Iterator[str]:
+    spec, computer = capability.spec, runtime.config.computer
+    is_one_workspace = not callable(runtime.config.workspace_root)
+    is_one_screen = computer is not None and not hasattr(computer, "for_owner")
+    in_workspace = (
+        "in one workspace, where each owner could reach the others' files; "
+        "make RuntimeConfig.workspace_root a function of the owner"
+    )
+    if is_one_workspace and isinstance(spec, AgentSpec) and spec.attachments:
+        yield f"'{capability.id}' reads attachments {in_workspace}"
+    builtins = (id for id in spec.dependencies() if id.startswith("builtin."))
+    for used in (capability, *map(runtime._registry.find, builtins)):
+        if not (used and used.code):
+            continue
+        # Identify it by its code, since a built-in can be registered under any id.
+        module = getattr(used.code.body, "__module__", None) or ""
+        subject = f"'{capability.id}' " + ("works" if used is capability else f"uses {used.id}")
+        if is_one_workspace and module.startswith(_WORKSPACE_TOOLS):
+            yield f"{subject} {in_workspace}"
+        if is_one_screen and module.startswith(_SCREEN_TOOLS):
+            yield (
+                f"{subject} on one screen, where each owner could see the others' pages; "
+                "give RuntimeConfig.computer a for_owner method"
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +71,19 @@ class Settings:
     owner_of: NameHook | None
     operator_of: NameHook | None
     offered: Collection[str] | None
-    isolation: IsolationCheck
+    is_isolated: bool
     heartbeat_s: float
+
+    def check_isolation(self) -> None:
+        """Raise `ConfigError` if owners would share one workspace or one browser."""
+        if not self.is_isolated:
+            return
+        for capability in list(self.runtime._registry.entries.capabilities.values()):
+            for problem in _shared_resources(self.runtime, capability):
+                raise ConfigError(
+                    f"{problem}, or pass shared_workspace=True to create_app "
+                    "if all owners are meant to share it"
+                )
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,9 +103,15 @@ class Access:
     def runtime(self) -> Runtime:
         return self.settings.runtime
 
-    @property
-    def view(self) -> View:
-        return View() if self.is_operator else EndUserView()
+    def visible(self, value: T) -> T:
+        """Return as much of a value as this caller may see."""
+        return value if self.is_operator else redaction.redacted(value)
+
+    def for_summary(self, event: Event) -> Event:
+        return event if self.is_operator else redaction.for_summary(event)
+
+    def error_to_wire(self, error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
+        return to_wire(error) if self.is_operator else redaction.error_to_wire(error)
 
     def signature(self, by: str | None = None) -> str | None:
         """Return what an answer records as `by`. A caller's own name is always included."""
@@ -192,7 +189,7 @@ async def authenticate(
         if owner not in (None, name):
             raise HTTPException(403, "owner: you can act only as yourself")
         caller = Access(settings, False, name, name, name)
-    request.state.caprt_view = caller.view  # for the error handler
+    request.state.caprt_caller = caller  # for the error handler
     return caller
 
 

@@ -14,18 +14,13 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
-from capability_runtime import (
-    ConfigError,
-    InvalidInputError,
-    Problem,
-    Runtime,
-    RuntimeFrameworkError,
-)
-from capability_runtime.server import agui, inspector
-from capability_runtime.server.access import IsolationCheck, NameHook, Settings, authenticate
-from capability_runtime.server.errors import error_body
-from capability_runtime.server.inspector.details import RunDetailsCache
-from capability_runtime.server.redaction import View
+from capability_runtime import Runtime
+from capability_runtime.errors import ConfigError, InvalidInputError, Problem, RuntimeFrameworkError
+from capability_runtime.server.access import NameHook, Settings, authenticate
+from capability_runtime.server.agui import route as agui
+from capability_runtime.server.errors import error_body, to_wire
+from capability_runtime.server.inspector import routes as inspector
+from capability_runtime.server.inspector.details import new_cache
 from capability_runtime.server.responses import Json
 from capability_runtime.server.routes import resources, runs
 from capability_runtime.server.schemas import ErrorResponse
@@ -89,12 +84,14 @@ def create_app(
     for id in capabilities or ():
         if isinstance(capabilities, str) or runtime.describe(id).visibility != "public":
             raise ConfigError("`capabilities` is a list of the ids of public ones")
-    isolation = IsolationCheck(runtime, is_required=owner is not None and not shared_workspace)
-    isolation.check()
+    secret = None if token is False else _checked_token(token)
+    is_isolated = owner is not None and not shared_workspace
+    settings = Settings(runtime, secret, owner, operator, capabilities, is_isolated, heartbeat_s)
+    settings.check_isolation()
 
     @asynccontextmanager
     async def lifespan(app: object) -> AsyncIterator[None]:
-        isolation.check()
+        settings.check_isolation()
         async with runtime:
             await runtime.recover()
             yield
@@ -111,13 +108,10 @@ def create_app(
             (RuntimeFrameworkError, RequestValidationError, HTTPException), _error_response
         ),
     )
-    app.state.token = None if token is False else _checked_token(token)
-    app.state.settings = Settings(
-        runtime, app.state.token, owner, operator, capabilities, isolation, heartbeat_s
-    )
-    app.state.run_details = RunDetailsCache()
+    app.state.token, app.state.settings = secret, settings
+    app.state.run_details = new_cache()
 
-    documented = [Depends(HTTPBearer(auto_error=False))] if app.state.token else []
+    documented = [Depends(HTTPBearer(auto_error=False))] if secret else []
     api = APIRouter(
         prefix="/v1", dependencies=[*documented, Depends(authenticate)], responses=_ERROR_RESPONSES
     )
@@ -130,7 +124,7 @@ def create_app(
     hosts = [*LOOPBACK, *(host.lower() for host in allowed_hosts)]
     origins = [origin.lower().rstrip("/") for origin in allowed_origins]
     # An operator whom the hook names needs no token, and only `authenticate` can call the hook.
-    needed_by_all = None if operator else app.state.token
+    needed_by_all = None if operator else secret
     app.add_middleware(
         SecurityMiddleware, needed_by_all, hosts, origins, runtime.config.limits.value_bytes
     )
@@ -192,7 +186,8 @@ async def _error_response(request: Request, error: Exception) -> Json:
     if isinstance(error, RequestValidationError):
         error = InvalidInputError(map(_problem, error.errors()[:20]))
     assert isinstance(error, RuntimeFrameworkError)
-    status, body = getattr(request.state, "caprt_view", View()).error(error)
+    caller = getattr(request.state, "caprt_caller", None)
+    status, body = caller.error_to_wire(error) if caller else to_wire(error)
     return Json(body, status)
 
 

@@ -1,13 +1,12 @@
-"""Decides what a caller sees. Everything that the routes return passes through a `View`.
+"""Hides instructions, prompts, specs, tracebacks, and the server's paths from an end user.
 
-An operator sees everything. An end user sees only the fields that are listed here, so a field
-that is added elsewhere stays hidden from them until it is listed.
+An operator sees everything. Of an event, an end user sees only the fields listed here, so a
+field that is added elsewhere stays hidden from them until it is listed.
 """
 
 import re
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
@@ -16,11 +15,13 @@ from capability_runtime.errors import ManifestError, RuntimeFrameworkError, Stor
 from capability_runtime.log import log
 from capability_runtime.protocol import events as ev
 from capability_runtime.server.errors import error_body, to_wire
-from capability_runtime.services.sessions import Session, SessionHit
+from capability_runtime.services.sessions import Session
 from capability_runtime.specs.values import JsonObject, JsonValue
 
 HIDDEN = "[hidden]"
 CONVERSATION_ROLES = ("user", "assistant", "tool")
+SEARCHED_ROLES = ("user", "assistant", "summary")
+"""Tool results are left out, since an excerpt could be from a skill or an error."""
 
 _END = "status output error error_code metadata"
 _CALL = "capability kind input hash effect"
@@ -92,133 +93,89 @@ _PATH_OR_URL = re.compile(
 _TOOL_ERROR = re.compile(r"Error \(([A-Z_]+)\): (.*)", re.DOTALL)
 
 
-class View:
-    """An operator's view, which hides nothing."""
-
-    def event(self, event: ev.Event) -> ev.Event:
-        return event
-
-    async def events(self, events: AsyncGenerator[ev.Event]) -> AsyncGenerator[ev.Event]:
-        async with aclosing(events):
-            async for event in events:
-                yield self.event(event)
-
-    def for_summary(self, event: ev.Event) -> ev.Event:
-        """Redact an event for a summary that shows only statuses, errors and warnings."""
-        return event
-
-    def wait(self, wait: Wait) -> Wait:
-        return wait
-
-    def capability(self, capability: CapabilityDescriptor) -> CapabilityDescriptor:
-        return capability
-
-    def session(self, session: Session) -> Session:
-        return session
-
-    def session_hits(self, hits: list[SessionHit]) -> list[SessionHit]:
-        return hits
-
-    def skill(self, skill: Skill) -> Skill:
-        return skill
-
-    def text(self, text: str) -> str:
-        """Redact the text of an error or a warning."""
-        return text
-
-    def error(self, error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
-        """Return the status and the body of an error response."""
-        return to_wire(error)
-
-    def warnings(self, warnings: Sequence[dict[str, str]]) -> list[dict[str, str]]:
-        return [{**warning, "message": self.text(warning["message"])} for warning in warnings]
+def redacted(value: Any) -> Any:
+    """Return what an end user may see of a value. A kind that has no rule here is refused."""
+    match value:
+        case list():
+            return [redacted(item) for item in value]
+        case ev.Event():
+            return _event(value)
+        case Session():
+            return _session(value)
+        case Wait():
+            prompt = _prompt(value.kind, value.prompt)
+            return replace(value, prompt=prompt, input=_without_details(value.input))
+        case CapabilityDescriptor():
+            return replace(value, approval=bool(value.approval), dependencies=[])
+        case Skill(owner=None):  # the host's own instructions
+            return replace(value, body="", fields={}, metadata={}, folder=None)
+        case Skill():
+            return replace(value, folder=None)
+        case {"path": _, "message": message}:  # a warning
+            return {**value, "message": _without_paths(message)}
+    raise TypeError(f"a {type(value).__name__} cannot be shown to an end user")
 
 
-class EndUserView(View):
-    """Hides instructions, prompts, specs, tracebacks, and the server's paths and addresses."""
-
-    def event(self, event: ev.Event) -> ev.Event:
-        """Hide an event's fields. No event is dropped, so `seq` has no gaps."""
-        shown = _EVENT_FIELDS.get(type(event), frozenset())
-        if event.path.startswith("builtin."):  # the runtime's own run, such as one that learns
-            shown -= {"input", "output"}
-        data = {
-            name: getattr(event, name) if name in shown else _blank(name, default)
-            for name, default in ev.data_fields(event.type)
-        }
-        data = {name: _without_details(value) for name, value in data.items()}
-        if data.get("hash"):  # an empty one marks a call that was refused
-            data["hash"] = HIDDEN
-        if data.get("error"):
-            data["error"] = _error_text(data["error"], data["error_code"])
-        if data.get("metadata"):
-            data["metadata"] = _metadata(data["metadata"])
-        match event:
-            case ev.RunPinned():
-                root = event.specs.get(event.path)
-                data["specs"] = {event.path: {"kind": root["kind"], "spec": {}}} if root else {}
-            case ev.WaitOpened():
-                data["prompt"] = _prompt(event.kind, event.prompt)
-            case ev.ModelFinished(output=dict()):
-                data["output"] = _without_private_keys(event.output)
-            case ev.ToolFinished(status="success") if (
-                event.capability.removeprefix("builtin.") in _SKILL_TOOLS
-            ):
-                data["output"] = HIDDEN
-        return msgspec.structs.replace(event, **data)
-
-    def for_summary(self, event: ev.Event) -> ev.Event:
-        if isinstance(event, ev.Finished | ev.StepRetrying) and event.error:
-            return msgspec.structs.replace(event, error=_error_text(event.error, event.error_code))
-        if isinstance(event, ev.WaitOpened):
-            return msgspec.structs.replace(self.event(event), about=event.about)
-        return event
-
-    def wait(self, wait: Wait) -> Wait:
-        prompt = _prompt(wait.kind, wait.prompt)
-        return replace(wait, prompt=prompt, input=_without_details(wait.input))
-
-    def capability(self, capability: CapabilityDescriptor) -> CapabilityDescriptor:
-        return replace(capability, approval=bool(capability.approval), dependencies=[])
-
-    def session(self, session: Session) -> Session:
-        calls = (call for entry in session.entries for call in Session.calls_of(entry))
-        skill_calls = {id for id, name, _ in calls if name in _SKILL_TOOLS}
-        # Ids that clash are renamed in `messages`.
-        entries = ({"type": "message", "message": message} for message in session.messages)
-        calls = (call for entry in entries for call in Session.calls_of(entry))
-        skill_calls |= {id for id, name, _ in calls if name in _SKILL_TOOLS}
-        return replace(
-            session,
-            entries=[_entry(entry, skill_calls) for entry in session.entries],
-            conversation=[_entry(entry, skill_calls) for entry in session.conversation],
-            messages=[_message(message, skill_calls) for message in session.messages],
-        )
-
-    def session_hits(self, hits: list[SessionHit]) -> list[SessionHit]:
-        """Drop hits in tool results, since an excerpt could be from a skill or an error."""
-        return [hit for hit in hits if hit.role in ("user", "assistant", "summary")]
-
-    def skill(self, skill: Skill) -> Skill:
-        if skill.owner is None:  # the host's own instructions
-            return replace(skill, body="", fields={}, metadata={}, folder=None)
-        return replace(skill, folder=None)
-
-    def text(self, text: str) -> str:
-        return _without_paths(text)
-
-    def error(self, error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
-        status, body = to_wire(error)
-        if isinstance(error, StoreError | ManifestError):
-            log("error", "request.failed", error=str(error))
-            message = "the server cannot do this now; its log says why"
-            return status, error_body(message, body["type"], [message] if body["problems"] else [])
-        problems = [self.text(problem["message"]) for problem in body["problems"]]
-        return status, error_body(self.text(body["error"]), body["type"], problems)
+def for_summary(event: ev.Event) -> ev.Event:
+    """Redact an event for a summary that shows only statuses, errors and warnings."""
+    if isinstance(event, ev.Finished | ev.StepRetrying) and event.error:
+        return msgspec.structs.replace(event, error=_error_text(event.error, event.error_code))
+    if isinstance(event, ev.WaitOpened):
+        return msgspec.structs.replace(_event(event), about=event.about)
+    return event
 
 
-def _blank(name: str, default: object) -> JsonValue:
-    return _BLANKS.get(name) if default is msgspec.NODEFAULT else default
+def error_to_wire(error: RuntimeFrameworkError) -> tuple[int, JsonObject]:
+    status, body = to_wire(error)
+    if isinstance(error, StoreError | ManifestError):
+        log("error", "request.failed", error=str(error))
+        message = "the server cannot do this now; its log says why"
+        return status, error_body(message, body["type"], [message] if body["problems"] else [])
+    problems = [_without_paths(problem["message"]) for problem in body["problems"]]
+    return status, error_body(_without_paths(body["error"]), body["type"], problems)
+
+
+def _event(event: ev.Event) -> ev.Event:
+    """Hide an event's fields. No event is dropped, so `seq` has no gaps."""
+    shown = _EVENT_FIELDS.get(type(event), frozenset())
+    if event.path.startswith("builtin."):  # the runtime's own run, such as one that learns
+        shown -= {"input", "output"}
+    data = {}
+    for name, default in ev.data_fields(event.type):
+        blank = _BLANKS.get(name) if default is msgspec.NODEFAULT else default
+        data[name] = _without_details(getattr(event, name) if name in shown else blank)
+    if data.get("hash"):  # an empty one marks a call that was refused
+        data["hash"] = HIDDEN
+    if data.get("error"):
+        data["error"] = _error_text(data["error"], data["error_code"])
+    if data.get("metadata"):
+        data["metadata"] = _metadata(data["metadata"])
+    match event:
+        case ev.RunPinned():
+            root = event.specs.get(event.path)
+            data["specs"] = {event.path: {"kind": root["kind"], "spec": {}}} if root else {}
+        case ev.WaitOpened():
+            data["prompt"] = _prompt(event.kind, event.prompt)
+        case ev.ModelFinished(output=dict()):
+            data["output"] = _without_private_keys(event.output)
+        case ev.ToolFinished(status="success") if (
+            event.capability.removeprefix("builtin.") in _SKILL_TOOLS
+        ):
+            data["output"] = HIDDEN
+    return msgspec.structs.replace(event, **data)
+
+
+def _session(session: Session) -> Session:
+    # Ids that clash are renamed in `messages`.
+    renamed = ({"type": "message", "message": message} for message in session.messages)
+    calls = (call for entry in (*session.entries, *renamed) for call in Session.calls_of(entry))
+    skill_calls = {id for id, name, _ in calls if name in _SKILL_TOOLS}
+    return replace(
+        session,
+        entries=[_entry(entry, skill_calls) for entry in session.entries],
+        conversation=[_entry(entry, skill_calls) for entry in session.conversation],
+        messages=[_message(message, skill_calls) for message in session.messages],
+    )
 
 
 def _without_paths(text: str) -> str:

@@ -1,11 +1,12 @@
 """JSON responses and event streams."""
 
 import json
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from dataclasses import asdict
 from typing import Any
 
-from fastapi import Response
+from fastapi.responses import JSONResponse
 from sse_starlette.sse import EventSourceResponse, SendTimeoutError
 from starlette.types import Receive, Scope, Send
 
@@ -17,31 +18,30 @@ from capability_runtime.specs.values import JsonObject
 STALLED_S = 60.0
 
 
-class Json(Response):
-    """A response for values that are already JSON, and so need no response model."""
+class Json(JSONResponse):
+    """A response for JSON values and the runtime's records, which need no response model."""
 
-    media_type = "application/json"
+    def render(self, content: Any) -> bytes:
+        # ASCII, so that even a lone surrogate in an error's text can be sent.
+        return json.dumps(content, separators=(",", ":"), default=_as_dict).encode()
+
+
+def _as_dict(record: Any) -> JsonObject:
+    return record.to_dict() if hasattr(record, "to_dict") else asdict(record)
+
+
+class Stream(EventSourceResponse):
+    """A stream that ends when the client leaves or stalls, or when the server stops."""
 
     def __init__(
-        self, content: Any, status_code: int = 200, headers: Mapping[str, str] | None = None
+        self, items: AsyncGenerator[Event | JsonObject], heartbeat_s: float, format: Framing = "sse"
     ) -> None:
-        # ASCII, so that even a lone surrogate in an error's text can be sent.
-        super().__init__(json.dumps(content, separators=(",", ":")), status_code, headers)
-
-
-class _Stream(EventSourceResponse):
-    """A stream that ends when the client leaves or stalls, or when the server stops."""
+        chunks = _until_error(frames(items, format, heartbeat_s))
+        super().__init__(chunks, media_type=MEDIA_TYPES[format], ping=0, send_timeout=STALLED_S)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with suppress(SendTimeoutError):  # the client can reconnect with its last event id
             await super().__call__(scope, receive, send)
-
-
-def stream(
-    items: AsyncGenerator[Event | JsonObject], heartbeat_s: float, format: Framing = "sse"
-) -> EventSourceResponse:
-    chunks = _until_error(frames(items, format, heartbeat_s))
-    return _Stream(chunks, media_type=MEDIA_TYPES[format], ping=0, send_timeout=STALLED_S)
 
 
 async def _until_error(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:

@@ -1,10 +1,11 @@
-"""Middleware that checks each request's host, origin, token and size before any route runs."""
+"""Middleware that checks each request's host, origin, token and size."""
 
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from capability_runtime.server.errors import error_body
@@ -47,13 +48,10 @@ class SecurityMiddleware:
         # A health probe may use any of the machine's addresses.
         refusal = None if route == "/healthz" else self._refusal(route, headers)
         if not refusal and route.startswith("/v1") and scope["method"] == "POST":
-            body = await self._read(headers, receive)
-            if body is None:
-                return None
-            if isinstance(body, bytes):
-                scope, receive = _with_json(scope), _replaying(body, receive)
-            else:
-                refusal = body
+            declared = headers.get("content-length", "")
+            if declared.isdecimal() and int(declared) > self.max_bytes:
+                refusal = Json(error_body(self._too_large()), 413)
+            scope, receive = _with_json(scope), self._limited(receive)
         return await (refusal or self.app)(scope, receive, send_with_headers)
 
     def _refusal(self, route: str, headers: Headers) -> Json | None:
@@ -69,32 +67,25 @@ class SecurityMiddleware:
             return Json(error_body(TOKEN_NEEDED), 401, {"www-authenticate": "Bearer"})
         return None
 
-    async def _read(self, headers: Headers, receive: Receive) -> bytes | Json | None:
-        """Return the body, a 413 response if it is too large, or `None` if the client has left."""
-        declared, body = headers.get("content-length", ""), bytearray()
-        size = int(declared) if declared.isdecimal() else 0
-        while size <= self.max_bytes:
+    def _limited(self, receive: Receive) -> Receive:
+        """Stop reading a body of no declared length as soon as it passes the limit."""
+        size = 0
+
+        async def limited() -> Message:
+            nonlocal size
             message = await receive()
-            if message["type"] != "http.request":
-                return None
-            body += message.get("body", b"")
-            size = len(body)
-            if size <= self.max_bytes and not message.get("more_body"):
-                return bytes(body)
-        reason = f"the body is larger than {self.max_bytes:,} bytes (limits.value_bytes)"
-        return Json(error_body(reason), 413)
+            size += len(message.get("body", b""))
+            if size > self.max_bytes:
+                raise HTTPException(413, self._too_large())
+            return message
+
+        return limited
+
+    def _too_large(self) -> str:
+        return f"the body is larger than {self.max_bytes:,} bytes (limits.value_bytes)"
 
 
 def _with_json(scope: Scope) -> Scope:
     """Treat every body as JSON, as `curl -d` labels it a form. The origin check stops CSRF."""
     others = [(name, value) for name, value in scope["headers"] if name != b"content-type"]
     return {**scope, "headers": [*others, (b"content-type", b"application/json")]}
-
-
-def _replaying(body: bytes, receive: Receive) -> Receive:
-    unread = [{"type": "http.request", "body": body}]
-
-    async def replay() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return replay

@@ -1,4 +1,4 @@
-"""The side that asks for runs to be advanced."""
+"""Schedules runs on a Temporal task queue, for workers to advance."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from capability_runtime.errors import ConfigError, StoreError
 from capability_runtime.temporal.workflow import WAKE, WORKFLOW
 
-_PATIENCE = timedelta(seconds=5)
+_TIMEOUT = timedelta(seconds=5)
 _REFUSALS = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
 _IMPORTED_IN = os.getpid()
 
@@ -32,9 +32,11 @@ def _sdk_runtime(process_id: int) -> Runtime | None:
 
 
 class TemporalScheduler:
-    """What is left out comes from Temporal's own variables, such as TEMPORAL_API_KEY.
+    """A `Scheduler` that hands runs to the workers of a Temporal task queue.
 
-    A worker that has been silent for `heartbeat_s` counts as dead.
+    `address` is the server's `HOST:PORT`. If `namespace`, `tls` or `api_key` is left out, it comes
+    from Temporal's own environment variables, such as `TEMPORAL_API_KEY`. A worker that has been
+    silent for `heartbeat_s` seconds counts as dead. Raises `ConfigError` for an invalid argument.
     """
 
     def __init__(
@@ -64,15 +66,17 @@ class TemporalScheduler:
         return f"TemporalScheduler({self.address!r}, queue={self.queue!r})"
 
     async def connect(self) -> None:
+        """Connect to Temporal. Raises `StoreError` if it cannot be used."""
         await self.client()
 
     async def client(self) -> Client:
-        """Once made, it finds its way back to a server that has been away."""
+        """Return this process's Temporal client, which reconnects by itself after an outage."""
         if os.getpid() not in self._clients:
             self._clients[os.getpid()] = await self._open()
         return self._clients[os.getpid()]
 
     async def schedule(self, run_id: str, queue: str) -> bool:
+        """Start or wake the run's workflow on `queue`. Return whether it had to be started."""
         client = await self.client()
         # Not `start_workflow`, which does not say whether the workflow is new.
         request = SignalWithStartWorkflowExecutionRequest(
@@ -88,7 +92,7 @@ class TemporalScheduler:
         request.workflow_task_timeout.FromSeconds(min(int(self.heartbeat_s), 60))
         try:
             reply = await client.workflow_service.signal_with_start_workflow_execution(
-                request, retry=True, timeout=_PATIENCE
+                request, retry=True, timeout=_TIMEOUT
             )
         except RPCError as error:
             raise self._unreachable(error) from None
@@ -96,15 +100,15 @@ class TemporalScheduler:
 
     async def _open(self) -> Client:
         try:
-            usual = ClientConfig.load_client_connect_config(disable_file=True)
+            defaults = ClientConfig.load_client_connect_config(disable_file=True)
         except (OSError, RuntimeError, ValueError) as error:
             raise ConfigError(f"the TEMPORAL_ variables cannot be used: {error}") from None
-        settings = {**usual, **self._given, "target_host": self.address}
+        settings = {**defaults, **self._given, "target_host": self.address}
         settings["runtime"] = _sdk_runtime(os.getpid())
         try:
-            client = await Client.connect(**settings, connect_timeout=_PATIENCE)  # type: ignore[arg-type]
-            asking = DescribeNamespaceRequest(namespace=client.namespace)
-            await client.workflow_service.describe_namespace(asking, timeout=_PATIENCE)
+            client = await Client.connect(**settings, connect_timeout=_TIMEOUT)  # type: ignore[arg-type]
+            request = DescribeNamespaceRequest(namespace=client.namespace)
+            await client.workflow_service.describe_namespace(request, timeout=_TIMEOUT)
         except (RuntimeError, ValueError, RPCError) as error:
             raise self._unreachable(error) from None
         return client

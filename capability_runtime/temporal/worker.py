@@ -1,4 +1,4 @@
-"""The side that advances runs."""
+"""The worker that takes runs from a Temporal task queue and advances them."""
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
@@ -15,15 +15,16 @@ from capability_runtime.log import log
 from capability_runtime.temporal.scheduler import TemporalScheduler
 from capability_runtime.temporal.workflow import ADVANCE, RunWorkflow
 
-_FAREWELL_S = 3
+_SHUTDOWN_S = 3
 TRIES = 5
 """How often, over some fifteen seconds, a run is offered to workers that lack what it needs."""
 
 
 class TemporalWorker:
-    """Within `async with`, drives up to `concurrency` runs of the runtime's queue at once.
+    """Executes up to `concurrency` runs from the runtime's queue at once, inside `async with`.
 
-    Leaving it takes no new run, and drains those under way within `drain_s`.
+    On exit it takes no new run, and gives those under way `drain_s` seconds. Raises `ConfigError`
+    if the runtime has no `TemporalScheduler`, or if an argument is invalid.
     """
 
     def __init__(self, runtime: Runtime, *, concurrency: int = 50, drain_s: float = 20.0) -> None:
@@ -64,13 +65,13 @@ class TemporalWorker:
                 stopping = asyncio.create_task(self._worker.shutdown())
                 await self._runtime.drain(self._drain_s)
                 # Temporal is told if it is there. If not, it will miss the heartbeats.
-                await asyncio.wait([self._polling], timeout=_FAREWELL_S)
+                await asyncio.wait([self._polling], timeout=_SHUTDOWN_S)
                 stopping.cancel()
                 if self._polling.done() and not self._polling.cancelled():
                     self._polling.exception()  # which is for `wait` to raise
 
     async def wait(self) -> None:
-        """Never returns, but raises `StoreError` if Temporal turns this worker away for good."""
+        """Wait while the worker runs. Raises `StoreError` if Temporal rejects it for good."""
         await asyncio.wait([self._polling])
         if error := self._polling.exception():
             raise StoreError(f"Temporal has stopped this worker: {error.__cause__ or error}")

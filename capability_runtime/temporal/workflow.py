@@ -1,4 +1,4 @@
-"""What Temporal runs for one run. Histories in flight depend on these names and on this order."""
+"""The Temporal workflow of one run. Open histories depend on its names and order of steps."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -15,9 +15,9 @@ _RETRY = RetryPolicy(maximum_interval=timedelta(seconds=10))
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class RunWorkflow:
-    """It ends when the run does, and also when the run parks with no deadline.
+    """Advances a run, and ends when the run does or when it parks with no deadline.
 
-    Whoever then answers starts another, so a wait for a person costs Temporal nothing either.
+    An answer then starts another workflow, so a wait for a person costs Temporal nothing.
     """
 
     def __init__(self) -> None:

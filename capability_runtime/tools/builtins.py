@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, cast
 
 from capability_runtime.execution.context import Context
@@ -13,27 +13,19 @@ from capability_runtime.registry.functions import function
 
 async def ask_user(question: str, context: ExecutionContext) -> str:
     """Ask the user a question, and wait for their answer."""
-    agent_context = cast(Context, context)
-    return str(
-        await agent_context.output_of(
-            ask(agent_context.position, question, {"type": "string"}), context.path
-        )
-    )
-
-
-def _load(module: str, name: str) -> Callable[..., Any]:
-    tool: Callable[..., Any] = getattr(import_module(f"{__package__}.{module}"), name)
-    return tool
+    agent = cast(Context, context)
+    answer = ask(agent.position, question, {"type": "string"})
+    return str(await agent.output_of(answer, context.path))
 
 
 BUILTINS: dict[str, Callable[[], Callable[..., Any]]] = {
-    "read_file": partial(_load, "files.reading", "read_file"),
-    "write_file": partial(_load, "files.writing", "write_file"),
-    "edit_file": partial(_load, "files.writing", "edit_file"),
-    "list_files": partial(_load, "files.finding", "list_files"),
-    "search_files": partial(_load, "files.finding", "search_files"),
-    "shell": partial(_load, "shell.commands", "shell"),
-    "exec_session": partial(_load, "shell.commands", "exec_session"),
+    "read_file": partial(resolve_name, f"{__package__}.files.reading:read_file"),
+    "write_file": partial(resolve_name, f"{__package__}.files.writing:write_file"),
+    "edit_file": partial(resolve_name, f"{__package__}.files.writing:edit_file"),
+    "list_files": partial(resolve_name, f"{__package__}.files.finding:list_files"),
+    "search_files": partial(resolve_name, f"{__package__}.files.finding:search_files"),
+    "shell": partial(resolve_name, f"{__package__}.shell:shell"),
+    "exec_session": partial(resolve_name, f"{__package__}.shell:exec_session"),
     "ask_user": partial(function, ask_user, read_only=True),
-    "computer": partial(_load, "computer.tool", "computer"),
+    "computer": partial(resolve_name, f"{__package__}.computer.tool:computer"),
 }

@@ -2,7 +2,3 @@
 
 `request` reads the body, `thread` finds or starts its run, and `translation` converts its events.
 """
-
-from capability_runtime.server.agui.route import router
-
-__all__ = ["router"]

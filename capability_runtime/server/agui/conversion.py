@@ -3,18 +3,14 @@
 import base64
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from ag_ui import core as ag
 
 from capability_runtime.errors import InvalidInputError, Problem
 from capability_runtime.specs.answers import accept_answer
-from capability_runtime.specs.content import (
-    file_part,
-    images_in,
-    text_in,
-    text_part,
-)
+from capability_runtime.specs.content import file_part, images_in, text_in, text_part
 from capability_runtime.specs.results import Wait
 from capability_runtime.specs.values import JsonObject, JsonValue
 
@@ -69,10 +65,9 @@ def result_content(output: JsonValue) -> str | list[ag.ContentPart]:
 
 
 def _source(url: str) -> ag.DataSource | ag.UrlSource:
-    inline = _DATA_URL.fullmatch(url)
-    return (
-        ag.DataSource(mime_type=inline[1], value=inline[2]) if inline else ag.UrlSource(value=url)
-    )
+    if inline := _DATA_URL.fullmatch(url):
+        return ag.DataSource(mime_type=inline[1], value=inline[2])
+    return ag.UrlSource(value=url)
 
 
 def _chat_part(part: ag.ContentPart) -> JsonObject | None:
@@ -84,16 +79,9 @@ def _chat_part(part: ag.ContentPart) -> JsonObject | None:
         case "image", ag.UrlSource(value=url) if url.startswith(("https://", "http://")):
             return {"type": "image_url", "image_url": {"url": url}}
         case "image" | "document", ag.DataSource(value=encoded):
-            return _inline_part(encoded)
+            with suppress(ValueError):
+                return file_part("document.pdf", base64.b64decode(encoded, validate=True), encoded)
     return None
-
-
-def _inline_part(encoded: str) -> JsonObject | None:
-    try:
-        data = base64.b64decode(encoded, validate=True)
-    except ValueError:
-        return None
-    return file_part("document.pdf", data, encoded)
 
 
 _REASONS = {"approval": "confirmation", "question": "input_required", "in_doubt": "caprt:in_doubt"}

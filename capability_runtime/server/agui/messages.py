@@ -30,8 +30,14 @@ class Messages:
         yield kind(message_id=message.id, delta=delta, subagent_run_id=message.subagent_run_id)
 
     def end(self, message: Streamed) -> Events:
-        if self._open.pop(message.id, None):
-            yield from _closing(message)
+        id, by = message.id, message.subagent_run_id
+        if not self._open.pop(id, None):
+            return
+        if message.role == "assistant":
+            yield ag.TextMessageEndEvent(message_id=id, subagent_run_id=by)
+        else:
+            yield ag.ReasoningMessageEndEvent(message_id=id, subagent_run_id=by)
+            yield ag.ReasoningEndEvent(message_id=id, subagent_run_id=by)
 
     def complete(self, message: Streamed, whole: str) -> Events:
         """End a message with `whole` as its content, whatever was streamed before."""
@@ -67,13 +73,11 @@ class Messages:
         yield ag.ToolCallArgsEvent(tool_call_id=id, delta=arguments, subagent_run_id=by)
         yield ag.ToolCallEndEvent(tool_call_id=id, subagent_run_id=by)
 
-    def result(self, message: ag.ToolMessage) -> Events:
-        self._keep(message)
+    def result(self, call_id: str, content: str | list[ag.ContentPart], by: str | None) -> Events:
+        id = f"result-{call_id}"
+        self._keep(ag.ToolMessage(id=id, tool_call_id=call_id, content=content, subagent_run_id=by))
         yield ag.ToolCallResultEvent(
-            message_id=message.id,
-            tool_call_id=message.tool_call_id,
-            content=message.content,
-            subagent_run_id=message.subagent_run_id,
+            message_id=id, tool_call_id=call_id, content=content, subagent_run_id=by
         )
 
     def catch_up(self) -> Events:
@@ -92,12 +96,9 @@ class Messages:
         self._retracted.discard(message.id)
 
     def _snapshot(self) -> ag.BaseEvent:
-        kept = (
-            message
-            for message in (self._given | self._own).values()
-            if message.id not in self._retracted
-        )
-        return ag.MessagesSnapshotEvent(messages=[message.model_copy() for message in kept])
+        known = self._given | self._own
+        kept = [message.model_copy() for id, message in known.items() if id not in self._retracted]
+        return ag.MessagesSnapshotEvent(messages=kept)
 
 
 def _comparable(message: ag.Message) -> object:
@@ -112,12 +113,3 @@ def _opening(message: Streamed) -> Events:
     else:
         yield ag.ReasoningStartEvent(message_id=id, subagent_run_id=by)
         yield ag.ReasoningMessageStartEvent(message_id=id, subagent_run_id=by)
-
-
-def _closing(message: Streamed) -> Events:
-    id, by = message.id, message.subagent_run_id
-    if message.role == "assistant":
-        yield ag.TextMessageEndEvent(message_id=id, subagent_run_id=by)
-    else:
-        yield ag.ReasoningMessageEndEvent(message_id=id, subagent_run_id=by)
-        yield ag.ReasoningEndEvent(message_id=id, subagent_run_id=by)

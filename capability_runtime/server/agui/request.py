@@ -12,28 +12,24 @@ from capability_runtime.errors import ConfigError
 from capability_runtime.registry.capability import CapabilityDescriptor
 from capability_runtime.server.agui.conversion import chat_content, refusal, text_of
 from capability_runtime.services.sessions.names import check_session_name
+from capability_runtime.specs import values
 from capability_runtime.specs.content import appended
 from capability_runtime.specs.schemas import Mismatch, Schema
-from capability_runtime.specs.values import (
-    BadValue,
-    JsonObject,
-    JsonValue,
-    digest,
-    short_repr,
-    to_json,
-)
+from capability_runtime.specs.values import JsonObject, JsonValue, short_repr
 
 CONTEXT_HEADING = "Context from the application:"
 
 
 class Request:
-    def __init__(self, body: ag.RunAgentInput, capability: CapabilityDescriptor) -> None:
+    def __init__(
+        self, body: ag.RunAgentInput, capability: CapabilityDescriptor, owner: str | None
+    ) -> None:
         try:
             check_session_name(body.thread_id)
-            body = ag.RunAgentInput.model_validate(to_json(body.model_dump(by_alias=True)))
+            body = ag.RunAgentInput.model_validate(values.to_json(body.model_dump(by_alias=True)))
         except ConfigError as error:
             raise refusal(f"threadId: {error}") from None
-        except BadValue as fault:
+        except values.BadValue as fault:
             raise refusal(str(fault)) from None
         self.body, self.capability = body, capability
         self.warnings: list[str] = []
@@ -43,8 +39,8 @@ class Request:
             if message.role in ("user", "assistant", "tool") and not message.subagent_run_id
         ]
         asked = [message for message in messages if isinstance(message, ag.UserMessage)]
-        self.last_asked = asked[-1] if asked else None
-        self.message = asked[-1] if asked and asked[-1] is messages[-1] else None
+        last_asked = asked[-1] if asked else None
+        self.message = last_asked if asked and last_asked is messages[-1] else None
         """The user's last message, if nothing has answered it yet."""
         self.earlier = messages[:-1] if self.message else messages
         props = body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
@@ -54,6 +50,16 @@ class Request:
                 f"forwardedProps.input: expected an object, got {short_repr(self.fields)}"
             )
         self._note_unused(props.keys() - {"input"} if props else body.forwarded_props)
+        self.prefix = f"agui-{_hash(owner, body.thread_id)}-"
+        """The start of the ids of all of the thread's runs."""
+        own = _hash(body.run_id, capability.id, self.fields)
+        self.run_id = f"{self.prefix}{fingerprint(last_asked)}-{own}"
+        """This is the same when a request is repeated, whatever was received since."""
+
+    def fingerprint_in(self, run_id: str) -> str | None:
+        """Return the fingerprint of the message that started a run, if it is on this thread."""
+        is_own = run_id.startswith(self.prefix)
+        return run_id.removeprefix(self.prefix).partition("-")[0] if is_own else None
 
     def warn(self, field: str, text: str) -> None:
         self.warnings.append(f"{field}: {text}")
@@ -77,9 +83,8 @@ class Request:
         try:
             Schema(schema or {}).accept(input)
         except Mismatch as mismatch:
-            raise refusal(
-                *(f"forwardedProps.input: {fault}" for fault in mismatch.faults)
-            ) from None
+            faults = (f"forwardedProps.input: {fault}" for fault in mismatch.faults)
+            raise refusal(*faults) from None
         return input
 
     def _with_message(self, input: JsonObject, message: ag.UserMessage) -> JsonObject:
@@ -128,29 +133,14 @@ def _is_text(field: JsonValue) -> bool:
 
 def _object_in(text: str) -> JsonObject | None:
     with suppress(ValueError, RecursionError):
-        if isinstance(value := to_json(json.loads(text)), dict):
+        if isinstance(value := values.to_json(json.loads(text)), dict):
             return value
     return None
-
-
-def thread_prefix(owner: str | None, thread_id: str) -> str:
-    return f"agui-{_hash(owner, thread_id)}-"
-
-
-def run_id_for(owner: str | None, request: Request) -> str:
-    """Return an id that is the same when a request is repeated, whatever was received since."""
-    own = _hash(request.body.run_id, request.capability.id, request.fields)
-    return f"{thread_prefix(owner, request.body.thread_id)}{fingerprint(request.last_asked)}-{own}"
 
 
 def fingerprint(message: ag.UserMessage | None) -> str:
     return _hash(message and (message.id, chat_content(message.content)[0]))
 
 
-def fingerprint_in(run_id: str, prefix: str) -> str | None:
-    """Return the fingerprint of the message that started a run, if it is on this thread."""
-    return run_id.removeprefix(prefix).partition("-")[0] if run_id.startswith(prefix) else None
-
-
-def _hash(*values: object) -> str:
-    return digest(json.dumps(values, sort_keys=True))[:12]
+def _hash(*parts: object) -> str:
+    return values.digest(json.dumps(parts, sort_keys=True))[:12]

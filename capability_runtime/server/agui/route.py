@@ -15,7 +15,7 @@ from capability_runtime.server.access import Access, Caller
 from capability_runtime.server.agui.request import Request
 from capability_runtime.server.agui.thread import Joined, Thread, has_expired
 from capability_runtime.server.agui.translation import Translation
-from capability_runtime.server.responses import stream
+from capability_runtime.server.responses import Stream
 from capability_runtime.services.ui import Snapshot
 from capability_runtime.services.ui.framing import END
 from capability_runtime.specs.values import JsonObject
@@ -34,10 +34,10 @@ _CUT = ag.RunErrorEvent(
 )
 async def ag_ui(capability: str, body: ag.RunAgentInput, caller: Caller) -> Response:
     """Run a capability for an AG-UI client, or resume it with answers to its interrupts."""
-    request = Request(body, caller.capability(capability))
-    caller.settings.isolation.check()
+    request = Request(body, caller.capability(capability), caller.owner)
+    caller.settings.check_isolation()
     joined = await Thread(caller, request).join()
-    return ErrorIfCut(stream(_frames(caller, request, joined), caller.settings.heartbeat_s))
+    return ErrorIfCut(_frames(caller, request, joined), caller.settings.heartbeat_s)
 
 
 async def _frames(caller: Access, request: Request, joined: Joined) -> AsyncGenerator[JsonObject]:
@@ -58,18 +58,18 @@ async def _frames(caller: Access, request: Request, joined: Joined) -> AsyncGene
             async for event in events:
                 yield _wire(event)
     except RuntimeFrameworkError as error:  # such as that the run has been deleted
-        _, refusal = caller.view.error(error)
+        _, refusal = caller.error_to_wire(error)
         yield _wire(ag.RunErrorEvent(message=refusal["error"], code=type(error).__name__))
 
 
 async def _translated(
     caller: Access, translation: Translation, joined: Joined
 ) -> AsyncGenerator[ag.BaseEvent]:
-    is_caught_up, view, snapshot = not joined.known_seq, caller.view, Snapshot()
+    is_caught_up, snapshot = not joined.known_seq, Snapshot()
     async with aclosing(joined.handle.events(through_waits=True)) as events:
         async for stored in events:
-            snapshot.apply(view.for_summary(stored))
-            event = view.event(stored)
+            snapshot.apply(caller.for_summary(stored))
+            event = caller.visible(stored)
             translated = list(translation.apply(event))
             if not is_caught_up:
                 if event.seq != joined.known_seq:
@@ -79,7 +79,7 @@ async def _translated(
                 yield converted
             if isinstance(event, RunFinished):
                 await joined.handle.result()  # by then the session has this turn, for the next
-                for warning in view.warnings(snapshot.warnings):
+                for warning in caller.visible(snapshot.warnings):
                     text = f"{warning['path']}: {warning['message']}"
                     yield ag.CustomEvent(name="caprt.warning", value=text)
                 yield translation.conclude(event)
@@ -96,22 +96,18 @@ async def _waits_for_user(caller: Access, parked: RunWaiting) -> list[Wait]:
     waits = await caller.runtime.waits(parked.run_id, owner=caller.owner)
     if {wait.id for wait in waits if not has_expired(wait)} != set(parked.waits):
         return []
-    return [caller.view.wait(wait) for wait in waits if wait.kind != "timer"]
+    return [caller.visible(wait) for wait in waits if wait.kind != "timer"]
 
 
 def _wire(event: ag.BaseEvent) -> JsonObject:
     return event.model_dump(mode="json", by_alias=True)
 
 
-class ErrorIfCut(Response):
+class ErrorIfCut(Stream):
     """Ends a stream with an error event if it is cut short, as when the server stops.
 
     An AG-UI client would otherwise take the end of the stream for a success.
     """
-
-    def __init__(self, stream: Response) -> None:
-        super().__init__()
-        self._stream = stream
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_complete = False
@@ -124,4 +120,4 @@ class ErrorIfCut(Response):
                     message = {**message, "body": EventEncoder().encode(_CUT).encode()}
             await send(message)
 
-        await self._stream(scope, receive, watched)
+        await super().__call__(scope, receive, watched)

@@ -4,7 +4,7 @@ All of a thread's state is in the store.
 """
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ag_ui import core as ag
 
@@ -13,23 +13,8 @@ from capability_runtime.errors import ConfigError, ConflictError, NotFoundError
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.server import permissions
 from capability_runtime.server.access import Access
-from capability_runtime.server.agui.conversion import (
-    answer_from,
-    chat_content,
-    chat_message,
-    interrupt_id,
-    refusal,
-    split_id,
-    text_of,
-)
-from capability_runtime.server.agui.request import (
-    CONTEXT_HEADING,
-    Request,
-    fingerprint,
-    fingerprint_in,
-    run_id_for,
-    thread_prefix,
-)
+from capability_runtime.server.agui import conversion
+from capability_runtime.server.agui.request import CONTEXT_HEADING, Request, fingerprint
 from capability_runtime.services.sessions import Sessions
 from capability_runtime.services.sessions.tree import of_run
 from capability_runtime.specs.results import PENDING, RUNNING, Wait
@@ -51,26 +36,24 @@ class Thread:
     def __init__(self, caller: Access, request: Request) -> None:
         self._caller, self._request = caller, request
         self._runtime, self._owner = caller.runtime, caller.owner
-        self._prefix = thread_prefix(caller.owner, request.body.thread_id)
 
     async def join(self) -> Joined:
         """Return the request's run. Any refusal happens here, before the stream begins."""
-        request, run_id = self._request, run_id_for(self._owner, self._request)
-        runs = await self._runtime.runs(owner=self._owner, prefix=self._prefix)
+        request = self._request
+        runs = await self._runtime.runs(owner=self._owner, prefix=request.prefix)
         own = {run.run_id: run for run in runs if run.capability == request.capability.id}
         if request.body.resume:
             return await self._resume(own)
-        if run := own.get(run_id) or await self._interrupted(own):
+        if run := own.get(request.run_id) or await self._interrupted(own):
             return Joined(await self._runtime.attach(run.run_id, owner=self._owner), run.last_seq)
         input, session = request.input(), None
         if request.capability.kind == "agent":
             session = request.body.thread_id
             await self._amend_session(runs)
-        return Joined(
-            await self._runtime.start(
-                request.capability.id, input, run_id=run_id, session=session, owner=self._owner
-            )
+        handle = await self._runtime.start(
+            request.capability.id, input, run_id=request.run_id, session=session, owner=self._owner
         )
+        return Joined(handle)
 
     async def _interrupted(self, runs: dict[str, RunInfo]) -> RunInfo | None:
         """Return the run that waits for this thread's user. It blocks new messages."""
@@ -78,7 +61,8 @@ class Thread:
             if run.status is not PENDING:
                 continue
             waits = await self._runtime.waits(run.run_id, owner=self._owner)
-            if not (ids := [interrupt_id(wait) for wait in waits if wait.kind != "timer"]):
+            ids = [conversion.interrupt_id(wait) for wait in waits if wait.kind != "timer"]
+            if not ids:
                 continue
             if self._request.fields or self._has_new_message(run):
                 if any(map(self._is_for_operator, waits)):
@@ -97,21 +81,25 @@ class Thread:
         return permissions.needs_operator(wait) and not self._caller.is_operator
 
     def _has_new_message(self, run: RunInfo) -> bool:
-        message = self._request.message
-        return message is not None and fingerprint(message) != fingerprint_in(
-            run.run_id, self._prefix
-        )
+        message, first = self._request.message, self._request.fingerprint_in(run.run_id)
+        return message is not None and fingerprint(message) != first
 
     async def _amend_session(self, runs: list[RunInfo]) -> None:
-        sessions = self._runtime.sessions
-        if not (amendment := await amendment_for(self._request, sessions, self._owner)):
+        """Make the session match the conversation that the client shows."""
+        sessions, name = self._runtime.sessions, self._request.body.thread_id
+        turns = await _turns(sessions, self._request, self._owner)
+        branch_at, additions = _amendment(self._request, turns)
+        if not (branch_at or additions):
             return
         if busy := next((run for run in runs if run.status in (RUNNING, PENDING)), None):
             raise ConflictError(
                 f"the thread's history cannot change while its run {busy.run_id} is under way; "
                 "wait for that run, or cancel it"
             )
-        await amendment.apply(sessions, self._request.body.thread_id, self._owner)
+        if branch_at:
+            await sessions.branch(name, branch_at, owner=self._owner)
+        for message in additions:
+            await sessions.append(name, message, owner=self._owner)
 
     async def _resume(self, runs: dict[str, RunInfo]) -> Joined:
         """Answer a run's interrupts. No answer is recorded unless all of them are valid."""
@@ -121,7 +109,7 @@ class Thread:
         answers: dict[str, JsonValue] = {}
         is_cancelled = False
         for n, entry in enumerate(request.body.resume or ()):
-            wait_id = split_id(entry)[1]
+            wait_id = conversion.split_id(entry)[1]
             if not (wait := waits.get(wait_id)) or has_expired(wait):
                 if self._caller.is_operator or entry.payload is not None:
                     await self._answer(run, wait_id, None, resume=False)  # says why it is closed
@@ -132,7 +120,7 @@ class Thread:
             elif entry.status == "cancelled" and wait.kind == "question":
                 is_cancelled = True
             else:
-                answers[wait_id] = answer_from(entry, wait, f"resume[{n}]")
+                answers[wait_id] = conversion.answer_from(entry, wait, f"resume[{n}]")
         if self._has_new_message(run):
             request.warn(
                 "messages", "the last was not answered: a resume only goes on with its run"
@@ -150,12 +138,12 @@ class Thread:
         return Joined(handle, run.last_seq)
 
     def _resumed(self, runs: dict[str, RunInfo]) -> RunInfo:
-        named = [split_id(entry) for entry in self._request.body.resume or ()]
+        named = [conversion.split_id(entry) for entry in self._request.body.resume or ()]
         for n, (run_id, _) in enumerate(named):
             if run_id not in runs:
                 raise NotFoundError(f"resume[{n}].interruptId: this thread has no such interrupt")
         if len(set(named)) < len(named) or len({run_id for run_id, _ in named}) > 1:
-            raise refusal("resume: answer the interrupts of one run, each of them once")
+            raise conversion.refusal("resume: answer the interrupts of one run, each of them once")
         return runs[named[0][0]]
 
     async def _answer(
@@ -176,28 +164,6 @@ def _is_remembered(answer: JsonValue) -> bool:
     return isinstance(answer, dict) and answer.get("remember") is True
 
 
-@dataclass(slots=True)
-class Amendment:
-    """The changes that make a session match the conversation that the client shows.
-
-    The session holds more than the client does, such as prompts and summaries. So it is kept as far
-    as the user's messages agree, and only the rest is taken from the client.
-    """
-
-    branch_at: str | None = None
-    """The entry to go back to, because the user has edited a message or asked again."""
-    additions: list[JsonObject] = field(default_factory=list)
-
-    def __bool__(self) -> bool:
-        return bool(self.branch_at or self.additions)
-
-    async def apply(self, sessions: Sessions, name: str, owner: str | None) -> None:
-        if self.branch_at:
-            await sessions.branch(name, self.branch_at, owner=owner)
-        for message in self.additions:
-            await sessions.append(name, message, owner=owner)
-
-
 @dataclass(frozen=True, slots=True)
 class _Turn:
     follows: str | None
@@ -208,7 +174,7 @@ class _Turn:
     def began_with(self, message: ag.UserMessage) -> bool:
         if self.digest:
             return self.digest == fingerprint(message)
-        return self.text == text_of(chat_content(message.content)[0])
+        return self.text == conversion.text_of(conversion.chat_content(message.content)[0])
 
     def began_with_version_of(self, message: ag.UserMessage) -> bool:
         """Return whether this message, edited or not, is the one that began the turn."""
@@ -217,14 +183,19 @@ class _Turn:
         return self.digest in (fingerprint(message), fingerprint(unedited))
 
 
-async def amendment_for(request: Request, sessions: Sessions, owner: str | None) -> Amendment:
-    turns, earlier = await _turns(sessions, request.body.thread_id, owner), request.earlier
+def _amendment(request: Request, turns: list[_Turn]) -> tuple[str | None, list[JsonObject]]:
+    """Return the entry to go back to, if the user edited or asked again, and the messages to add.
+
+    The session holds more than the client does, such as prompts and summaries. So it is kept as far
+    as the user's messages agree, and only the rest is taken from the client.
+    """
+    earlier = request.earlier
     asked = [
         (at, message) for at, message in enumerate(earlier) if isinstance(message, ag.UserMessage)
     ]
     if not asked and turns:  # a client may send only what is new
         is_again = request.message and turns[0].began_with_version_of(request.message)
-        return Amendment(turns[0].follows if is_again else None)
+        return turns[0].follows if is_again else None, []
     kept, known = 0, len(earlier)
     for at, message in asked:
         found = next((n for n in range(kept, len(turns)) if turns[n].began_with(message)), None)
@@ -232,11 +203,12 @@ async def amendment_for(request: Request, sessions: Sessions, owner: str | None)
             known = at
             break
         kept = found + 1
-    additions = filter(None, map(chat_message, earlier[known if kept else 0 :]))
-    return Amendment(turns[kept].follows if kept < len(turns) else None, list(additions))
+    additions = filter(None, map(conversion.chat_message, earlier[known if kept else 0 :]))
+    return turns[kept].follows if kept < len(turns) else None, list(additions)
 
 
-async def _turns(sessions: Sessions, name: str, owner: str | None) -> list[_Turn]:
+async def _turns(sessions: Sessions, request: Request, owner: str | None) -> list[_Turn]:
+    name = request.body.thread_id
     try:
         session = await sessions.get(name, owner=owner)
     except (NotFoundError, ConfigError):  # the name fits none, or only several others
@@ -244,14 +216,15 @@ async def _turns(sessions: Sessions, name: str, owner: str | None) -> list[_Turn
     if (session.id, session.owner) != (name, owner):
         return []
     turns: list[_Turn] = []
-    prefix, follows, last = thread_prefix(owner, name), None, None
+    follows = last = None
     for entry in session.conversation:
         if entry["type"] == "message" and entry["message"]["role"] == "user":
             run_id = of_run(entry, "id")
-            digest = fingerprint_in(run_id or "", prefix)
+            digest = request.fingerprint_in(run_id or "")
             # Within a turn, the runtime also sends user messages, to have an answer corrected.
             if not run_id or (digest or run_id) != last:
-                turns.append(_Turn(follows, digest, text_of(entry["message"].get("content"))))
+                text = conversion.text_of(entry["message"].get("content"))
+                turns.append(_Turn(follows, digest, text))
             last = digest or run_id
         follows = entry["id"]
     return turns

@@ -3,7 +3,7 @@
 Ids come from the journal, so they are the same in every request and every process.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ag_ui import core as ag
 
@@ -19,14 +19,12 @@ from capability_runtime.specs.values import digest
 from capability_runtime.views.transcripts import outcome_of, reasoning_of, tool_calls_of
 
 
-@dataclass(frozen=True, slots=True)
-class _Turn:
+class _Turn(NamedTuple):
     reasoning: ag.ReasoningMessage
     reply: ag.AssistantMessage
 
 
-@dataclass(frozen=True, slots=True)
-class _Call:
+class _Call(NamedTuple):
     id: str
     message: ag.AssistantMessage
 
@@ -48,7 +46,6 @@ class Translation:
         self._unanswered: dict[str, _Call] = {}
 
     def apply(self, event: ev.Event) -> Events:
-        """Yield the AG-UI events for the run's next event."""
         path, turn = event.path, self._turns.get(event.path)
         match event:
             case ev.RunStarted():
@@ -56,13 +53,21 @@ class Translation:
             case ev.RunResumed():
                 yield from self._drop_turns(*self._turns)
             case ev.StepStarted() if path not in self._steps:
-                yield self._step_started(event)
+                by, about = self._subagent_at(path), {"caprt": {"id": event.id, "kind": event.kind}}
+                self._steps[path] = ag.StepStartedEvent(
+                    step_name=path, subagent_run_id=by, metadata=about
+                )
+                yield self._steps[path]
             case ev.StepFinished() if path in self._steps:
                 yield self._step_finished(path, event.status, event.error)
             case ev.CallStarted(kind="agent") if path != self._root and path not in self._subagents:
                 yield self._subagent_started(event)
             case ev.CallFinished():
-                yield from self._call_finished(event)
+                if path in self._subagents:
+                    yield self._subagent_finished(path, event)
+                # A call that was cut off may yet run again, so it has no result until the run ends.
+                if path in self._calls and event.status in ("success", "failed"):
+                    yield from self._result(self._calls[path], result_content(outcome_of(event)))
             case ev.ModelStarted() if paths.as_turn(path):  # a summary is not shown
                 yield from self._turn_started(event)
             case ev.ReasoningDelta() if turn:
@@ -71,7 +76,7 @@ class Translation:
                 yield from self._messages.end(turn.reasoning)
                 yield from self._messages.extend(turn.reply, event.text)
             case ev.StreamRestarted() if turn:
-                yield from self._messages.retract(turn.reasoning, turn.reply)
+                yield from self._messages.retract(*turn)
             case ev.ModelFinished():
                 yield from self._turn_finished(event)
             case ev.Custom():
@@ -112,14 +117,6 @@ class Translation:
             return self._finish(ag.RunFinishedCancelledOutcome())
         return ag.RunErrorEvent(message=end.error or "", code=end.error_code, usage=self._tokens())
 
-    def _step_started(self, event: ev.StepStarted) -> ag.BaseEvent:
-        self._steps[event.path] = started = ag.StepStartedEvent(
-            step_name=event.path,
-            subagent_run_id=self._subagent_at(event.path),
-            metadata={"caprt": {"id": event.id, "kind": event.kind}},
-        )
-        return started
-
     def _step_finished(self, path: str, status: str, error: str | None = None) -> ag.BaseEvent:
         return ag.StepFinishedEvent(
             step_name=path,
@@ -150,25 +147,9 @@ class Translation:
         around = map(self._subagents.get, paths.lineage(path))
         return next((started.subagent_run_id for started in around if started), None)
 
-    def _call_finished(self, event: ev.CallFinished) -> Events:
-        if event.path in self._subagents:
-            yield self._subagent_finished(event.path, event)
-        if not (call := self._calls.get(event.path)):
-            return
-        # One that was cut off may yet run again, so it has no result until the run ends.
-        if event.status in ("success", "failed"):
-            yield from self._result(call, result_content(outcome_of(event)))
-
     def _result(self, call: _Call, content: str | list[ag.ContentPart]) -> Events:
         self._unanswered.pop(call.id, None)
-        yield from self._messages.result(
-            ag.ToolMessage(
-                id=f"result-{call.id}",
-                tool_call_id=call.id,
-                content=content,
-                subagent_run_id=call.message.subagent_run_id,
-            )
-        )
+        yield from self._messages.result(call.id, content, call.message.subagent_run_id)
 
     def _turn_started(self, event: ev.ModelStarted) -> Events:
         yield from self._drop_turns(event.path)
@@ -178,7 +159,7 @@ class Translation:
             ag.AssistantMessage(id=_id(event, "reply"), subagent_run_id=by),
         )
         # A client that comes back may hold a start of these, which it is about to be told again.
-        yield from self._messages.retract(turn.reasoning, turn.reply)
+        yield from self._messages.retract(*turn)
 
     def _turn_finished(self, event: ev.ModelFinished) -> Events:
         if event.usage:
@@ -203,8 +184,7 @@ class Translation:
     def _drop_turns(self, *at: str) -> Events:
         """Retract unfinished replies, which are in neither the journal nor the session."""
         turns = [self._turns.pop(path) for path in at if path in self._turns]
-        messages = (message for turn in turns for message in (turn.reasoning, turn.reply))
-        yield from self._messages.retract(*messages)
+        yield from self._messages.retract(*(message for turn in turns for message in turn))
 
     def _run_finished(self, event: ev.RunFinished) -> Events:
         yield from self._drop_turns(*self._turns)

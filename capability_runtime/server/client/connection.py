@@ -3,10 +3,11 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import fields
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, TypeVar
 
 import httpx2
@@ -16,15 +17,9 @@ from capability_runtime.errors import ConfigError, ErrorCode, InvalidInputError,
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.server.errors import from_wire
 from capability_runtime.services.ui.framing import END
+from capability_runtime.specs import results
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
-from capability_runtime.specs.results import (
-    CapabilityResult,
-    CapabilityStatus,
-    NodeReport,
-    RunWarning,
-    Usage,
-    Wait,
-)
+from capability_runtime.specs.results import CapabilityResult, NodeReport, Usage
 from capability_runtime.specs.values import BadValue, JsonObject, JsonValue, to_json
 
 _TIMEOUT = httpx2.Timeout(10, read=120, write=120, pool=None)
@@ -41,6 +36,7 @@ class Connection:
                 raise httpx2.InvalidURL(url)
         except httpx2.InvalidURL:
             raise ConfigError("give the server's URL, such as http://127.0.0.1:8400") from None
+        self._public_url = str(self._url.copy_with(userinfo=b"")).removesuffix("/v1/")
         for name, value in headers.items():  # or the HTTP library would quote it in its error
             if not (value.isascii() and value.isprintable() and value == value.strip()):
                 raise ConfigError(f"the header {name!r} holds a character that no header can")
@@ -67,18 +63,16 @@ class Connection:
     ) -> httpx2.Response:
         """Send a request. One that may have arrived is sent again only if that is harmless."""
         is_repeatable = method == "GET" or (path == "runs" and bool(body and body["run_id"]))
-        content, outage = None if body is None else _encoded(body), _Outage(self._patience_s)
+        params, content = _query_params(query), None if body is None else _encoded(body)
+        pauses = self._pauses()
         while True:
             try:
                 async with self._client() as http:
-                    reply = await http.request(
-                        method, path, params=_query_params(query), content=content
-                    )
+                    reply = await http.request(method, path, params=params, content=content)
                 return self._checked(reply)
             except httpx2.TransportError as error:
                 can_repeat = is_repeatable or isinstance(error, _NEVER_SENT)
-                if not (self._was_reached and can_repeat and await outage.wait()):
-                    raise self._unreachable(error) from None
+                await self._pause_or_raise(error, pauses if can_repeat else iter(()))
 
     def get_blocking(self, path: str) -> JsonValue:
         try:
@@ -89,7 +83,7 @@ class Connection:
 
     async def stream(self, path: str, after: int, **query: Any) -> AsyncGenerator[JsonObject]:
         """Yield a run's events. After a lost connection, continue from the last one received."""
-        outage = _Outage(self._patience_s)
+        pauses = self._pauses()
         while True:
             try:
                 params = _query_params({**query, "after": after})
@@ -98,7 +92,7 @@ class Connection:
                         await reply.aread()
                     self._checked(reply)
                     async for line in reply.aiter_lines():
-                        outage = _Outage(self._patience_s)
+                        pauses = self._pauses()
                         if line == END:
                             return
                         if line.startswith("data: "):
@@ -107,8 +101,18 @@ class Connection:
                             yield event
                 raise httpx2.ReadError("the stream was cut")
             except httpx2.TransportError as error:
-                if not (self._was_reached and await outage.wait()):
-                    raise self._unreachable(error) from None
+                await self._pause_or_raise(error, pauses)
+
+    def _pauses(self) -> Iterator[float]:
+        """Yield the pause before each retry, for `patience_s` from the first failure."""
+        deadline, failures = time.monotonic() + self._patience_s, count(1)
+        while self._was_reached and time.monotonic() < deadline:
+            yield backoff(next(failures), 0.05, 2)
+
+    async def _pause_or_raise(self, error: Exception, pauses: Iterator[float]) -> None:
+        if (pause_s := next(pauses, None)) is None:
+            raise self._unreachable(error) from None
+        await asyncio.sleep(pause_s)
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -146,25 +150,6 @@ class Connection:
             f"cannot reach {self._public_url} ({cause}); start the server, or check the URL"
         )
 
-    @property
-    def _public_url(self) -> str:
-        return str(self._url.copy_with(userinfo=b"")).removesuffix("/v1/")
-
-
-class _Outage:
-    def __init__(self, patience_s: float) -> None:
-        self._patience_s, self._failures = patience_s, 0
-        self._since: float | None = None
-
-    async def wait(self) -> bool:
-        """Wait before a retry. Returns false instead if the outage has lasted too long."""
-        self._since = self._since or time.monotonic()
-        if time.monotonic() - self._since >= self._patience_s:
-            return False
-        self._failures += 1
-        await asyncio.sleep(backoff(self._failures, 0.05, 2))
-        return True
-
 
 def _query_params(query: JsonObject) -> JsonObject:
     """Encode a query. An empty `owner` means no owner, and an absent one means all owners."""
@@ -189,7 +174,7 @@ def build(kind: type[T], wire: JsonObject, **own: Any) -> T:
 
 
 def info_from(wire: JsonObject) -> RunInfo:
-    return build(RunInfo, wire, status=CapabilityStatus(wire["status"]))
+    return build(RunInfo, wire, status=results.CapabilityStatus(wire["status"]))
 
 
 def report_from(wire: JsonObject) -> NodeReport:
@@ -202,8 +187,8 @@ def result_from(wire: JsonObject) -> CapabilityResult:
         CapabilityResult,
         wire,
         error_code=wire["error_code"] and ErrorCode(wire["error_code"]),
-        waits=[build(Wait, wait) for wait in wire["waits"]],
-        warnings=[RunWarning(warning) for warning in wire.get("warnings", ())],
+        waits=[build(results.Wait, wait) for wait in wire["waits"]],
+        warnings=[results.RunWarning(warning) for warning in wire.get("warnings", ())],
         usage=build(Usage, wire["usage"]),
         _report=partial(report_from, wire["node_report"]),
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 from urllib.parse import quote
 
+from capability_runtime import CapabilityResult, CapabilityStatus, NodeReport, Runtime, Wait
 from capability_runtime.config import FilePath
 from capability_runtime.errors import CapabilityNotFoundError, ConfigError, NotFoundError, suggest
 from capability_runtime.log import log
@@ -25,21 +26,12 @@ from capability_runtime.protocol.runs import (
 from capability_runtime.protocol.store import RunInfo
 from capability_runtime.registry.capability import CapabilityDescriptor, matching
 from capability_runtime.replay.recordings import write_text
-from capability_runtime.runtime import Runtime
 from capability_runtime.server.client.connection import Connection, build, info_from, result_from
 from capability_runtime.server.client.services import RemoteSessions, RemoteSkills
 from capability_runtime.services.exports import exporter
 from capability_runtime.services.ui import event_from_dict
 from capability_runtime.specs.owners import ANY_OWNER, OwnerFilter
-from capability_runtime.specs.results import (
-    PENDING,
-    RUNNING,
-    CapabilityResult,
-    CapabilityStatus,
-    NodeReport,
-    Wait,
-    status_named,
-)
+from capability_runtime.specs.results import PENDING, RUNNING, status_named
 
 _MAX_INT = 2**31 - 1
 
@@ -150,10 +142,9 @@ class RemoteRuntime:
         self, *, kind: str | None = None, tags: Iterable[str] = (), visibility: str | None = None
     ) -> list[CapabilityDescriptor]:
         """List the capabilities that the caller may start, as `Runtime.list_capabilities` does."""
-        served = self._server.get_blocking("capabilities")
-        return matching(
-            (build(CapabilityDescriptor, wire) for wire in served), kind, tags, visibility
-        )
+        wires = self._server.get_blocking("capabilities")
+        served = (build(CapabilityDescriptor, wire) for wire in wires)
+        return matching(served, kind, tags, visibility)
 
     def describe(self, id: str) -> CapabilityDescriptor:
         """Describe a served capability, as `Runtime.describe` does."""
@@ -202,9 +193,8 @@ class RemoteRuntime:
         self, id: str, input: object = None, *, level: Level = "raw", **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Event | CapabilityResult]:
         """Yield a new run's events and then its result, as `Runtime.run_stream` does."""
-        async with aclosing(
-            stream_and_cancel_on_exit(await self.start(id, input, **options), level)
-        ) as items:
+        run = await self.start(id, input, **options)
+        async with aclosing(stream_and_cancel_on_exit(run, level)) as items:
             async for item in items:
                 yield item
 
@@ -295,9 +285,8 @@ class RemoteRuntime:
         self, run_id: str, *, after: int = 0, owner: OwnerFilter = ANY_OWNER
     ) -> list[Event]:
         """Return a run's stored events, as `Runtime.events` does."""
-        return [
-            event async for event in self._handle(run_id, owner).read(after, "raw", follow=False)
-        ]
+        stored = self._handle(run_id, owner).read(after, "raw", follow=False)
+        return [event async for event in stored]
 
     async def result(self, run_id: str, *, owner: OwnerFilter = ANY_OWNER) -> CapabilityResult:
         """Return a run's result so far, as `Runtime.result` does."""

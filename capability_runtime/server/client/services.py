@@ -23,9 +23,8 @@ class RemoteSessions:
 
     async def list(self, *, owner: OwnerFilter = ANY_OWNER) -> builtins.list[SessionInfo]:
         """List sessions, as `Sessions.list` does."""
-        return [
-            build(SessionInfo, info) for info in await self._server.get("sessions", owner=owner)
-        ]
+        found = await self._server.get("sessions", owner=owner)
+        return [build(SessionInfo, info) for info in found]
 
     async def latest(self, *, owner: str | None = None) -> SessionInfo | None:
         """Return an owner's latest session, as `Sessions.latest` does."""
@@ -85,9 +84,8 @@ class RemoteSkills:
         self, *, owner: OwnerFilter = ANY_OWNER, status: SkillStatus | None = None
     ) -> builtins.list[Skill]:
         """List skills, as `Skills.list` does."""
-        return [
-            _skill(wire) for wire in await self._server.get("skills", status=status, owner=owner)
-        ]
+        found = await self._server.get("skills", status=status, owner=owner)
+        return [_skill(wire) for wire in found]
 
     async def search(
         self, text: str, *, owner: OwnerFilter = ANY_OWNER, limit: int | None = 10

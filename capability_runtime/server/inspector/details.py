@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import defaultdict, deque
-from contextlib import aclosing
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 from capability_runtime.errors import NotFoundError
 from capability_runtime.protocol import events as ev
+from capability_runtime.protocol.store import RunInfo
 from capability_runtime.server.access import Access
 from capability_runtime.services.recording.images import COMPUTER, Mark, marks_of
 from capability_runtime.specs import paths
@@ -51,7 +52,6 @@ class Screens:
         """The screenshot that each turn had seen, at which all of its calls were aimed."""
 
     def apply(self, event: ev.Event) -> None:
-        """Take the run's next event."""
         match event:
             case ev.ModelStarted() if turn := paths.as_turn(event.path):
                 self._seen[turn] = self._latest.get(turn.agent)
@@ -81,13 +81,24 @@ class RunDetails:
     tree: CallTree
 
     def __init__(self) -> None:
-        self.seq = 0
+        self.seq, self._lock = 0, asyncio.Lock()
         self.screens = Screens()
         self._transcripts = Transcripts()
         self._logs = defaultdict[str, deque[ev.Event]](partial(deque, maxlen=LOG_LINES))
 
+    async def catch_up(self, caller: Access, run: RunInfo) -> None:
+        """Apply the events that are new since the last request, as this caller may see them."""
+        async with self._lock:
+            if self.seq >= run.last_seq:
+                return
+            for event in await caller.runtime.events(
+                run.run_id, after=self.seq, owner=caller.scope
+            ):
+                self.apply(caller.visible(event))
+                if self.seq % _YIELD_EVERY == 0:
+                    await asyncio.sleep(0)
+
     def apply(self, event: ev.Event) -> None:
-        """Take the run's next journalled event."""
         if isinstance(event, ev.RunStarted):
             self.tree = CallTree(event)
         for view in (self.tree, self._transcripts, self.screens):
@@ -143,31 +154,6 @@ def _entry(key: str, path: str, message: JsonObject) -> JsonObject:
     return {"key": key, "path": path, "message": shown, "pictures": len(images)}
 
 
-class RunDetailsCache:
-    """Caches the details of the last runs viewed, so that a click reads only the new events."""
-
-    def __init__(self) -> None:
-        self.kept: dict[tuple[str, float, bool], tuple[RunDetails, asyncio.Lock]] = {}
-
-    async def details(self, caller: Access, run_id: str) -> RunDetails:
-        """Return a run's current details as this caller may see them. Raises `NotFoundError`."""
-        info = await caller.runtime.info(run_id, owner=caller.scope)
-        # A deleted run's id can be used again, and an end user sees less than an operator.
-        key = run_id, info.created_at, caller.is_operator
-        entry = self.kept.pop(key) if key in self.kept else (RunDetails(), asyncio.Lock())
-        details, lock = self.kept[key] = entry
-        if len(self.kept) > MAX_RUNS:
-            del self.kept[next(iter(self.kept))]
-        async with lock:
-            if details.seq < info.last_seq:
-                run = await caller.runtime.attach(run_id, owner=caller.scope)
-                async with aclosing(run.events(details.seq)) as events:
-                    async for event in events:
-                        if event.seq is None:
-                            continue
-                        details.apply(caller.view.event(event))
-                        if event.seq >= info.last_seq:
-                            break
-                        if event.seq % _YIELD_EVERY == 0:
-                            await asyncio.sleep(0)
-        return details
+def new_cache() -> Callable[..., RunDetails]:
+    """Keep the details of the last runs viewed, so that a click reads only the new events."""
+    return lru_cache(MAX_RUNS)(lambda *key: RunDetails())

@@ -78,7 +78,10 @@ router = APIRouter(prefix="/inspector", tags=["inspector"])
 
 
 async def _details(request: Request, caller: Caller, run_id: RunId) -> RunDetails:
-    details: RunDetails = await request.app.state.run_details.details(caller, run_id)
+    run = await caller.runtime.info(run_id, owner=caller.scope)
+    # A deleted run's id can be used again, and an end user sees less than an operator.
+    details: RunDetails = request.app.state.run_details(run_id, run.created_at, caller.is_operator)
+    await details.catch_up(caller, run)
     return details
 
 

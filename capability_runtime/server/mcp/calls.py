@@ -17,24 +17,9 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from capability_runtime import (
-    CapabilityResult,
-    CapabilityStatus,
-    ConflictError,
-    Event,
-    InvalidInputError,
-    RunHandle,
-    Runtime,
-    RuntimeFrameworkError,
-    Wait,
-)
-from capability_runtime.journal import (
-    CallStarted,
-    ItemFinished,
-    LoopStarted,
-    ModelStarted,
-    StepStarted,
-)
+from capability_runtime import CapabilityResult, CapabilityStatus, RunHandle, Runtime, Wait
+from capability_runtime.errors import ConflictError, InvalidInputError, RuntimeFrameworkError
+from capability_runtime.protocol import events as ev
 from capability_runtime.server.mcp.conversion import LATER, answer_from, form_for
 
 PAUSE_S = 0.1
@@ -45,19 +30,21 @@ POLL_S = 0.25
 
 
 @dataclass
-class ProgressState:
-    """The last event that was reported, and how many reports have been sent."""
+class _State:
+    """What a call remembers between requests. The client carries it, sealed by the SDK."""
 
+    run_id: str | None = None
     seq: int = 0
+    """The last event that was reported as progress."""
     reports: int = 0
+    asked: list[str] = field(default_factory=list)
+    errors: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Progress:
     """Reports what a run is doing. The number counts reports, as the total is unknown."""
 
-    def __init__(
-        self, state: ProgressState, report: Callable[[int, None, str], Awaitable[None]]
-    ) -> None:
+    def __init__(self, state: _State, report: Callable[[int, None, str], Awaitable[None]]) -> None:
         self._state, self._report = state, report
         self._message = "running"
         self._changed = asyncio.Event()
@@ -73,24 +60,24 @@ class Progress:
                     async for event in events:
                         self._apply(event)
 
-    def _apply(self, event: Event) -> None:
+    def _apply(self, event: ev.Event) -> None:
         if (message := self._describe(event)) and (event.seq or 0) > self._state.seq:
             self._message, self._state.seq = message, event.seq or 0
             self._changed.set()
 
-    def _describe(self, event: Event) -> str | None:
+    def _describe(self, event: ev.Event) -> str | None:
         match event:
-            case LoopStarted():
+            case ev.LoopStarted():
                 self._totals[event.path], self._done[event.path] = event.total, 0
                 return self._where(event.path)
-            case ItemFinished():
+            case ev.ItemFinished():
                 self._done[loop := event.path.rpartition("[")[0]] += 1
                 return self._where(loop)
-            case StepStarted():
+            case ev.StepStarted():
                 return self._where(event.path)
-            case CallStarted():
+            case ev.CallStarted():
                 return f"{self._where(event.path)}: calling {event.capability}"
-            case ModelStarted():
+            case ev.ModelStarted():
                 return f"{self._where(event.path)}: asking the model"
         return None
 
@@ -107,15 +94,6 @@ class Progress:
             self._state.reports += 1
             await self._report(self._state.reports, None, self._message)
             await anyio.sleep(PAUSE_S)
-
-
-@dataclass
-class _State(ProgressState):
-    """What a call remembers between requests. The client carries it, sealed by the SDK."""
-
-    run_id: str | None = None
-    asked: list[str] = field(default_factory=list)
-    errors: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Call:

@@ -5,14 +5,8 @@ import re
 
 from mcp import types
 
-from capability_runtime import (
-    CapabilityDescriptor,
-    CapabilityResult,
-    CapabilityStatus,
-    InvalidInputError,
-    Problem,
-    Wait,
-)
+from capability_runtime import CapabilityDescriptor, CapabilityResult, CapabilityStatus, Wait
+from capability_runtime.errors import InvalidInputError, Problem
 from capability_runtime.specs.content import images_in
 from capability_runtime.specs.values import JsonObject, JsonValue, as_text
 
@@ -40,9 +34,8 @@ _KEYWORDS = {
 
 
 def tool_of(capability: CapabilityDescriptor) -> types.Tool:
-    input = capability.input_schema or {
-        "properties": _MESSAGE if capability.kind == "agent" else {}
-    }
+    fields = _MESSAGE if capability.kind == "agent" else {}
+    input = capability.input_schema or {"properties": fields}
     hints = types.ToolAnnotations(idempotent_hint=capability.idempotent)
     return types.Tool(
         name=capability.id,
@@ -83,20 +76,22 @@ def result_of(
 ) -> types.CallToolResult:
     """Convert a run's result. Anything but a success is an error, as it lacks the output."""
     warnings = [dict(warning) for warning in result.warnings]
-    meta = {"run_id": result.run_id, "status": result.status.value, "warnings": warnings}
-    if result.status is not CapabilityStatus.SUCCESS:
-        more = {"error_code": result.error_code, "waits": [wait.to_dict() for wait in result.waits]}
-        failure = error_result(f"{_explain(result)}\n\n{next_steps}".strip())
-        failure.content += _warning_blocks(result)
-        failure.meta = {"caprt/run": meta | more}
-        return failure
+    meta: JsonObject = {
+        "run_id": result.run_id,
+        "status": result.status.value,
+        "warnings": warnings,
+    }
     output = result.output
-    blocks = [_block(part) for part in output] if images_in(output) else [_text(as_text(output))]
-    given = types.CallToolResult(
-        content=blocks + _warning_blocks(result), _meta={"caprt/run": meta}
-    )
-    if _is_wrapped(capability) or isinstance(output, dict):
-        given.structured_content = {"result": output} if _is_wrapped(capability) else output
+    if result.status is not CapabilityStatus.SUCCESS:
+        meta |= {"error_code": result.error_code, "waits": [*map(Wait.to_dict, result.waits)]}
+        given = error_result(f"{_explain(result)}\n\n{next_steps}".strip())
+    else:
+        blocks = list(map(_block, output)) if images_in(output) else [_text(as_text(output))]
+        given = types.CallToolResult(content=blocks)
+        if _is_wrapped(capability) or isinstance(output, dict):
+            given.structured_content = {"result": output} if _is_wrapped(capability) else output
+    given.content += _warning_blocks(result)
+    given.meta = {"caprt/run": meta}
     return given
 
 

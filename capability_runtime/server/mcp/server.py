@@ -19,14 +19,8 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
 
-from capability_runtime import (
-    CapabilityDescriptor,
-    CapabilityResult,
-    CapabilityStatus,
-    Runtime,
-    RuntimeFrameworkError,
-)
-from capability_runtime.errors import suggest
+from capability_runtime import CapabilityDescriptor, CapabilityResult, CapabilityStatus, Runtime
+from capability_runtime.errors import RuntimeFrameworkError, suggest
 from capability_runtime.server.mcp.calls import Call
 from capability_runtime.server.mcp.conversion import error_result, result_of, tool_of
 
@@ -82,15 +76,10 @@ class ToolServer(Server[None]):
             yield
 
     def _public(self) -> dict[str, CapabilityDescriptor]:
-        return {
-            capability.id: capability
-            for capability in self._runtime.list_capabilities(visibility="public")
-        }
+        return {found.id: found for found in self._runtime.list_capabilities(visibility="public")}
 
     async def _list_tools(self, *_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(
-            tools=[tool_of(capability) for capability in self._public().values()]
-        )
+        return types.ListToolsResult(tools=list(map(tool_of, self._public().values())))
 
     async def _call_tool(
         self, context: ServerRequestContext[None], params: types.CallToolRequestParams

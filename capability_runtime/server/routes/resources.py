@@ -4,7 +4,6 @@ A session is named in the query or the body, since its id may contain slashes.
 """
 
 import sys
-from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -13,13 +12,13 @@ from pydantic import BaseModel
 from capability_runtime import CapabilityDescriptor, Skill
 from capability_runtime.server import permissions
 from capability_runtime.server.access import Access, Caller
+from capability_runtime.server.redaction import SEARCHED_ROLES
 from capability_runtime.server.responses import Json
 from capability_runtime.server.schemas import Body
 from capability_runtime.services.sessions import Session, SessionHit, SessionInfo
 from capability_runtime.services.skills import SkillRecord, SkillStats
 from capability_runtime.services.skills.stats import stats_of
 from capability_runtime.specs.skills import SkillStatus
-from capability_runtime.specs.values import JsonObject
 
 capabilities = APIRouter(tags=["capabilities"])
 sessions = APIRouter(tags=["sessions"])
@@ -28,12 +27,12 @@ skills = APIRouter(tags=["skills"])
 
 @capabilities.get("/capabilities", response_model=list[CapabilityDescriptor])
 async def list_capabilities(caller: Caller) -> Json:
-    return Json([caller.view.capability(found).to_dict() for found in caller.capabilities()])
+    return Json(caller.visible(caller.capabilities()))
 
 
 @capabilities.get("/capabilities/{id}", response_model=CapabilityDescriptor)
 async def describe(caller: Caller, id: str) -> Json:
-    return Json(caller.view.capability(caller.capability(id)).to_dict())
+    return Json(caller.visible(caller.capability(id)))
 
 
 class NewMessage(Body):
@@ -50,7 +49,7 @@ class Branch(Body):
 
 @sessions.get("/sessions", response_model=list[SessionInfo])
 async def list_sessions(caller: Caller) -> Json:
-    return Json([asdict(info) for info in await caller.runtime.sessions.list(owner=caller.scope)])
+    return Json(await caller.runtime.sessions.list(owner=caller.scope))
 
 
 @sessions.get("/session-search", response_model=list[SessionHit])
@@ -59,14 +58,13 @@ async def search_sessions(
 ) -> Json:
     fetched = limit if caller.is_operator else sys.maxsize
     hits = await caller.runtime.sessions.search(text, limit=fetched, owner=caller.scope)
-    return Json([asdict(hit) for hit in caller.view.session_hits(hits)[:limit]])
+    return Json([hit for hit in hits if caller.is_operator or hit.role in SEARCHED_ROLES][:limit])
 
 
 @sessions.get("/session", response_model=Session)
 async def get_session(caller: Caller, id: str, at: str | None = None) -> Json:
-    return _session_response(
-        caller, await caller.runtime.sessions.get(id, at=at, owner=caller.scope)
-    )
+    session = await caller.runtime.sessions.get(id, at=at, owner=caller.scope)
+    return _session_response(caller, session)
 
 
 @sessions.post("/session/append")
@@ -83,9 +81,8 @@ async def branch_session(caller: Caller, body: Branch) -> Json:
         edited = (entry for entry in session.entries if entry.get("id") == session.leaf)
         roles = [entry["message"]["role"] for entry in edited if entry["type"] == "message"]
         permissions.check_messages(caller, [{"role": role} for role in roles])
-    return _session_response(
-        caller, await caller.runtime.sessions.branch(**dict(body), owner=caller.scope)
-    )
+    session = await caller.runtime.sessions.branch(**dict(body), owner=caller.scope)
+    return _session_response(caller, session)
 
 
 @sessions.delete("/session")
@@ -95,7 +92,7 @@ async def delete_session(caller: Caller, id: str) -> str:
 
 
 def _session_response(caller: Access, session: Session) -> Json:
-    session = caller.view.session(session)
+    session = caller.visible(session)
     return Json({**session.to_dict(), "conversation": session.conversation})
 
 
@@ -123,39 +120,28 @@ async def list_skills(
         found = await caller.runtime.skills.list(owner=caller.scope)
     else:
         found = await caller.runtime.skills.search(search, owner=caller.scope, limit=None)
-    return Json(
-        [_visible_skill(caller, skill) for skill in found if status in (None, skill.status)]
-    )
+    return Json(caller.visible([skill for skill in found if status in (None, skill.status)]))
 
 
 @skills.get("/skill", response_model=SkillDetails)
 async def get_skill(caller: Caller, name: str) -> Json:
     skill = await caller.runtime.skills.get(name, owner=caller.scope)
     records = await caller.runtime.skills.records(skill, owner=caller.scope)
-    usage = {"stats": asdict(stats_of(records)), "records": list(map(asdict, records))}
-    return Json({"skill": _visible_skill(caller, skill), **usage})
+    return Json({"skill": caller.visible(skill), "stats": stats_of(records), "records": records})
 
 
 @skills.post("/skill/publish", response_model=Skill)
 async def publish_skill(caller: Caller, body: Publication) -> Json:
     permissions.require_operator(caller, "publish a skill")
-    return Json(
-        _visible_skill(caller, await caller.runtime.skills.publish(body.name, owner=caller.scope))
-    )
+    return Json(caller.visible(await caller.runtime.skills.publish(body.name, owner=caller.scope)))
 
 
 @skills.post("/skill/demote", response_model=Skill)
 async def demote_skill(caller: Caller, body: Demotion) -> Json:
     skill = await caller.runtime.skills.demote(**dict(body), owner=caller.scope)
-    return Json(_visible_skill(caller, skill))
+    return Json(caller.visible(skill))
 
 
 @skills.delete("/skill", response_model=Skill)
 async def delete_skill(caller: Caller, name: str) -> Json:
-    return Json(
-        _visible_skill(caller, await caller.runtime.skills.delete(name, owner=caller.scope))
-    )
-
-
-def _visible_skill(caller: Access, skill: Skill) -> JsonObject:
-    return caller.view.skill(skill).to_dict()
+    return Json(caller.visible(await caller.runtime.skills.delete(name, owner=caller.scope)))

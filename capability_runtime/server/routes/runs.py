@@ -11,31 +11,15 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 
-from capability_runtime import (
-    CapabilityResult,
-    CapabilityStatus,
-    ConflictError,
-    Event,
-    NotFoundError,
-    RunHandle,
-    Wait,
-)
+from capability_runtime import CapabilityResult, CapabilityStatus, Event, RunHandle, Wait
+from capability_runtime.errors import ConflictError, NotFoundError
 from capability_runtime.journal import RunFinished, RunInfo
 from capability_runtime.protocol.events import LEVELS, Level
 from capability_runtime.replay.recordings import lines_of, text_of
 from capability_runtime.server import permissions, schemas
 from capability_runtime.server.access import Access, Caller, RunId
-from capability_runtime.server.responses import Json, stream
-from capability_runtime.server.schemas import (
-    Accepted,
-    Answer,
-    Erasure,
-    Fork,
-    NewRun,
-    Pruning,
-    Result,
-    Resumption,
-)
+from capability_runtime.server.responses import Json, Stream
+from capability_runtime.server.schemas import Accepted, Result
 from capability_runtime.services.ui import MEDIA_TYPES, Snapshot, event_schema
 from capability_runtime.services.ui.framing import Framing, batches
 from capability_runtime.specs.owners import ANY_OWNER
@@ -52,10 +36,10 @@ Report = Annotated[bool, Query(description="Whether to build `node_report`.")]
 
 
 @router.post("/runs", status_code=202, response_model=Accepted)
-async def start(caller: Caller, body: NewRun) -> Json:
+async def start(caller: Caller, body: schemas.NewRun) -> Json:
     """Start a run, which continues after the request has ended."""
     id = caller.capability(body.capability).id
-    caller.settings.isolation.check()
+    caller.settings.check_isolation()
     permissions.check_budget(caller, body.budget)
     history, warnings = permissions.allowed_history(caller, body.history or [])
     if body.check_input:
@@ -90,34 +74,32 @@ async def list_runs(
         warnings=warnings,
         limit=limit,
     )
-    return Json([run.to_dict() for run in runs])
+    return Json(runs)
 
 
 @router.get("/waits", response_model=list[Wait])
 async def list_waits(caller: Caller, run_id: str | None = None) -> Json:
     run_id = run_id and await caller.stored_run_id(run_id)
-    waits = await caller.runtime.waits(run_id, owner=caller.scope)
-    return Json([caller.view.wait(wait).to_dict() for wait in waits])
+    return Json(caller.visible(await caller.runtime.waits(run_id, owner=caller.scope)))
 
 
 @router.get("/runs/{run_id}", response_model=Result)
 async def result(caller: Caller, run_id: RunId, report: Report = True) -> Json:
     """Return the run's result so far, without waiting."""
-    return await _result_response(
-        caller, await caller.runtime.result(run_id, owner=caller.scope), report
-    )
+    result = await caller.runtime.result(run_id, owner=caller.scope)
+    return await _result_response(caller, result, report)
 
 
 @router.get("/runs/{run_id}/info", response_model=RunInfo)
 async def info(caller: Caller, run_id: RunId) -> Json:
     """Return the run's status, owner and times. This is quick however long the run is."""
-    return Json((await caller.runtime.info(run_id, owner=caller.scope)).to_dict())
+    return Json(await caller.runtime.info(run_id, owner=caller.scope))
 
 
 @router.post("/runs/{run_id}/answers", status_code=202, response_model=Accepted)
-async def answer(caller: Caller, run_id: RunId, body: Answer) -> Json:
+async def answer(caller: Caller, run_id: RunId, body: schemas.Answer) -> Json:
     """Answer a wait, and resume the run."""
-    caller.settings.isolation.check()
+    caller.settings.check_isolation()
     await permissions.check_answer(caller, run_id, body.wait_id)
     by, owner = caller.signature(body.by), caller.scope
     run = await caller.runtime.answer(run_id, body.wait_id, body.value, by=by, owner=owner)
@@ -125,8 +107,8 @@ async def answer(caller: Caller, run_id: RunId, body: Answer) -> Json:
 
 
 @router.post("/runs/{run_id}/resume", status_code=202, response_model=Accepted)
-async def resume(caller: Caller, run_id: RunId, body: Resumption | None = None) -> Json:
-    body = body or Resumption()
+async def resume(caller: Caller, run_id: RunId, body: schemas.Resumption | None = None) -> Json:
+    body = body or schemas.Resumption()
     await _require_startable(caller, run_id)
     permissions.check_budget(caller, body.budget)
     await permissions.check_resume(
@@ -139,13 +121,12 @@ async def resume(caller: Caller, run_id: RunId, body: Resumption | None = None) 
 async def cancel(caller: Caller, run_id: RunId, report: Report = True) -> Json:
     """Cancel the run, and respond once it has ended."""
     await permissions.check_cancel(caller, run_id)
-    return await _result_response(
-        caller, await caller.runtime.cancel(run_id, owner=caller.scope), report
-    )
+    result = await caller.runtime.cancel(run_id, owner=caller.scope)
+    return await _result_response(caller, result, report)
 
 
 @router.post("/runs/{run_id}/fork", status_code=202, response_model=Accepted)
-async def fork(caller: Caller, run_id: RunId, body: Fork) -> Json:
+async def fork(caller: Caller, run_id: RunId, body: schemas.Fork) -> Json:
     await _require_startable(caller, run_id)
     permissions.check_budget(caller, body.budget)
     await permissions.check_fork(caller, run_id, body.step)
@@ -185,7 +166,7 @@ async def delete(caller: Caller, run_id: RunId) -> None:
 
 
 @router.post("/prune")
-async def prune(caller: Caller, body: Pruning) -> list[str]:
+async def prune(caller: Caller, body: schemas.Pruning) -> list[str]:
     """Delete the runs that ended at least `older_than_s` seconds ago, and return their ids."""
     if caller.is_operator:
         return await caller.runtime.prune(older_than_s=body.older_than_s, owner=caller.scope)
@@ -200,7 +181,7 @@ async def prune(caller: Caller, body: Pruning) -> list[str]:
 
 
 @router.post("/erase", status_code=204)
-async def erase(caller: Caller, body: Erasure) -> None:
+async def erase(caller: Caller, body: schemas.Erasure) -> None:
     """Delete all of one owner's runs, sessions, skills and trajectories."""
     permissions.require_operator(caller, "erase an owner")
     if caller.scope not in (ANY_OWNER, body.owner):
@@ -216,24 +197,21 @@ async def _result_response(caller: Access, result: CapabilityResult, report: boo
     """Serialize a result in a thread, since a large report takes a while."""
     if caller.is_operator:
         result = result if report else replace(result, _report=None)
-        return await asyncio.to_thread(lambda: Json(result.to_dict()))
+        return await asyncio.to_thread(Json, result)
     events = await caller.runtime.events(result.run_id, owner=caller.scope)
     unanswered = await caller.runtime.waits(result.run_id, owner=caller.scope)
-    return await asyncio.to_thread(
-        lambda: Json(_end_users_result(caller, events, unanswered, report))
-    )
+    open_ids = {wait.id for wait in unanswered}
 
+    def redact() -> Json:
+        shown = result_of(list(map(caller.for_summary, events)))
+        if isinstance(end := caller.visible(events[-1]), RunFinished):
+            shown.output, shown.metadata = end.output, end.metadata or {}
+        shown.waits = caller.visible([wait for wait in shown.waits if wait.id in open_ids])
+        shown.warnings = caller.visible(shown.warnings)
+        shown._report = report_of(caller.visible(events)) if report else None
+        return Json(shown)
 
-def _end_users_result(
-    caller: Access, events: list[Event], unanswered: list[Wait], report: bool
-) -> JsonObject:
-    view, open_ids = caller.view, {wait.id for wait in unanswered}
-    result = result_of(list(map(view.for_summary, events)))
-    if isinstance(end := view.event(events[-1]), RunFinished):
-        result.output, result.metadata = end.output, end.metadata or {}
-    result.waits = [view.wait(wait) for wait in result.waits if wait.id in open_ids]
-    result._report = report_of(list(map(view.event, events))) if report else None
-    return {**result.to_dict(), "warnings": view.warnings(result.warnings)}
+    return await asyncio.to_thread(redact)
 
 
 async def _require_startable(caller: Access, run_id: str) -> None:
@@ -243,7 +221,7 @@ async def _require_startable(caller: Access, run_id: str) -> None:
         caller.capability(info.capability)
     except NotFoundError:
         raise NotFoundError(f"run {run_id} is of a capability that is not served here") from None
-    caller.settings.isolation.check()
+    caller.settings.check_isolation()
 
 
 def _streamed(*formats: Framing) -> dict[str, Any]:
@@ -269,14 +247,13 @@ async def events(
 ) -> Response:
     """Stream the run's events until it ends. `Last-Event-ID` overrides `after`."""
     after = after if last_event_id is None else last_event_id
-    if not follow:
+    if follow:
+        run = await caller.runtime.attach(run_id, owner=caller.scope)
+        source = run.events(after, level, through_waits=through_waits)
+    else:
         stored = await caller.runtime.events(run_id, after=after, owner=caller.scope)
-        return stream(
-            caller.view.events(_at_level(stored, level)), caller.settings.heartbeat_s, format
-        )
-    run = await caller.runtime.attach(run_id, owner=caller.scope)
-    followed = run.events(after, level, through_waits=through_waits)
-    return stream(caller.view.events(followed), caller.settings.heartbeat_s, format)
+        source = _at_level(stored, level)
+    return Stream(_visible(caller, source), caller.settings.heartbeat_s, format)
 
 
 @events_router.get("/runs/{run_id}/snapshot", response_model=schemas.Snapshot)
@@ -289,9 +266,14 @@ async def snapshot(caller: Caller, run_id: RunId) -> Json:
 async def snapshots(caller: Caller, run_id: RunId) -> Response:
     """Stream a whole snapshot, followed by snapshots of only the nodes that have changed."""
     run = await caller.runtime.attach(run_id, owner=caller.scope)
-    return stream(
-        _changes(caller, run, await _load_snapshot(caller, run_id)), caller.settings.heartbeat_s
-    )
+    current = await _load_snapshot(caller, run_id)
+    return Stream(_changes(caller, run, current), caller.settings.heartbeat_s)
+
+
+async def _visible(caller: Access, events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
+    async with aclosing(events):
+        async for event in events:
+            yield caller.visible(event)
 
 
 async def _at_level(events: list[Event], level: Level) -> AsyncGenerator[Event]:
@@ -302,11 +284,11 @@ async def _at_level(events: list[Event], level: Level) -> AsyncGenerator[Event]:
 
 async def _load_snapshot(caller: Access, run_id: str) -> Snapshot:
     events = await caller.runtime.events(run_id, owner=caller.scope)
-    return await asyncio.to_thread(Snapshot, map(caller.view.for_summary, events))
+    return await asyncio.to_thread(Snapshot, map(caller.for_summary, events))
 
 
 def _redacted(caller: Access, snapshot: JsonObject) -> JsonObject:
-    return {**snapshot, "warnings": caller.view.warnings(snapshot["warnings"])}
+    return {**snapshot, "warnings": caller.visible(snapshot["warnings"])}
 
 
 async def _changes(
@@ -317,7 +299,7 @@ async def _changes(
     async with aclosing(batches(run.events(snapshot.seq, through_waits=True), TICK_S)) as source:
         async for batch in source:
             for event in batch:
-                snapshot.apply(caller.view.for_summary(event))
+                snapshot.apply(caller.for_summary(event))
                 has_changed = True
             if has_changed and time.monotonic() - sent_at >= TICK_S:
                 yield _redacted(caller, snapshot.changes())

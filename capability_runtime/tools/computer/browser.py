@@ -8,7 +8,7 @@ import shutil
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from itertools import count
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 import anyio
 
@@ -28,11 +28,6 @@ _NO_BACKGROUND_TRAFFIC = (
     "--disable-sync",
     "--no-first-run",
 )
-_BUTTONS: dict[Button, Literal["left", "middle", "right"]] = {
-    "left": "left",
-    "wheel": "middle",
-    "right": "right",
-}
 _NOT_OPEN = "the browser is not open; use it inside `async with`"
 _SCREENSHOT_TRIES = 5
 _LOAD_S = 5.0
@@ -167,7 +162,7 @@ class BrowserScreen:
             if button in ("back", "forward"):
                 await _navigate_history(self.page, button)
             else:
-                await mouse.click(x, y, button=_BUTTONS[button])
+                await mouse.click(x, y, button="middle" if button == "wheel" else button)
 
     async def double_click(self, x: int, y: int, keys: Sequence[str] = ()) -> None:
         async with self._mouse([(x, y)], keys) as mouse:
@@ -227,10 +222,12 @@ class BrowserScreen:
                 "the browser was closed while idle, and has started again without its cookies "
                 "and tabs; take a screenshot before you act"
             )
-        page, held = self.page, []
+        # Some models write a combination as one key, such as `ctrl+a`.
+        names = (name for written in keys for name in re.split(r"(?<=\w)\+(?=.)", written))
+        page, pressed, held = self.page, list(map(_playwright_key, names)), []
         with self._in_use():
             try:
-                for key in _playwright_keys(keys):
+                for key in pressed:
                     held.append(key)
                     await page.keyboard.down(key)
                 yield page
@@ -360,13 +357,6 @@ class PlaywrightComputer(BrowserScreen):
         raise ToolError(
             f"all {self._max_owners} browser contexts are in use; try again, or raise max_owners"
         )
-
-
-def _playwright_keys(keys: Sequence[str]) -> list[str]:
-    """Translate a model's key names. Some write a combination as one key, such as `ctrl+a`."""
-    return [
-        _playwright_key(key) for written in keys for key in re.split(r"(?<=\w)\+(?=.)", written)
-    ]
 
 
 def _playwright_key(key: str) -> str:

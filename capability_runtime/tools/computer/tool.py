@@ -20,6 +20,9 @@ from capability_runtime.specs.content import image_part, image_type
 from capability_runtime.specs.values import JsonObject
 
 T = TypeVar("T")
+ActionType = Literal[
+    "screenshot", "click", "double_click", "move", "drag", "scroll", "type", "keypress", "wait"
+]
 
 ACTION_S = 60.0
 _REQUIRED_FIELDS = {
@@ -38,19 +41,7 @@ class Point(TypedDict):
 
 # One flat shape, because many endpoints and small models cannot follow a union of nine.
 class Action(TypedDict, total=False):
-    type: Required[
-        Literal[
-            "screenshot",
-            "click",
-            "double_click",
-            "move",
-            "drag",
-            "scroll",
-            "type",
-            "keypress",
-            "wait",
-        ]
-    ]
+    type: Required[ActionType]
     x: int | None
     y: int | None
     button: Button | None

@@ -27,15 +27,7 @@ from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.specs.credentials import IF_CREDENTIAL_FILE, is_credential_file
 from capability_runtime.specs.values import scrub
-from capability_runtime.tools.files import grep
-from capability_runtime.tools.files.paths import (
-    HEAD_BYTES,
-    PathToRead,
-    RealPath,
-    locate_to_read,
-    open_regular,
-    text_encoding,
-)
+from capability_runtime.tools.files import grep, paths
 
 DEADLINE_S = 20.0
 _SHOWN_CHARS = 300
@@ -70,7 +62,7 @@ class Matches(TypedDict):
 
 @function(read_only=True)
 def list_files(
-    context: ExecutionContext, path: RealPath = ".", glob: Glob = "*", limit: Limit = 500
+    context: ExecutionContext, path: paths.RealPath = ".", glob: Glob = "*", limit: Limit = 500
 ) -> Listing:
     """List files and folders, as paths relative to the workspace. A folder's ends in a slash.
 
@@ -89,7 +81,7 @@ def list_files(
 async def search_files(
     pattern: Annotated[str, Field(min_length=1, max_length=2000)],
     context: ExecutionContext,
-    path: PathToRead = ".",
+    path: paths.PathToRead = ".",
     glob: Glob = "*",
     ignore_case: bool = False,
     limit: Limit = 100,
@@ -138,13 +130,13 @@ def _text_files(
     workspace, files, left_out = Workspace(context), {}, []
 
     def add(entry: Path, real: Path, name: str) -> None:
-        with open_regular(real, name) as file:
-            if not (encoding := text_encoding(file.read(HEAD_BYTES))):
+        with paths.open_regular(real, name) as file:
+            if not (encoding := paths.text_encoding(file.read(paths.HEAD_BYTES))):
                 raise ToolError(f"'{name}' is not a text file")
         files[workspace.run.redact(workspace.name_of(entry))] = (str(real), encoding)
 
     with map_os_errors("search", path):
-        if not (top := locate_to_read(path, context)).is_dir():
+        if not (top := paths.locate_to_read(path, context)).is_dir():
             add(top, top, path)
             return files, []
         found = _walk(workspace, top, glob if "/" in glob else f"**/{glob}")

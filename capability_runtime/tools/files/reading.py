@@ -15,13 +15,8 @@ from capability_runtime.registry.functions import function
 from capability_runtime.specs.content import image_part, image_type
 from capability_runtime.specs.credentials import IF_CREDENTIAL_FILE
 from capability_runtime.specs.limits import MIB
-from capability_runtime.tools.files.paths import (
-    HEAD_BYTES,
-    PathToRead,
-    locate_to_read,
-    open_regular,
-    text_encoding,
-)
+from capability_runtime.tools.files import paths
+from capability_runtime.tools.files.paths import locate_to_read, open_regular
 from capability_runtime.tools.output import Scrubber
 
 _MAX_IMAGE_BYTES = 10 * MIB
@@ -30,7 +25,7 @@ _SEEK_S = 20.0
 
 @function(read_only=True, approval=IF_CREDENTIAL_FILE)
 def read_file(
-    path: PathToRead,
+    path: paths.PathToRead,
     context: ExecutionContext,
     offset: Annotated[int, Field(ge=1)] = 1,
     limit: Annotated[int, Field(ge=1)] | None = None,
@@ -48,10 +43,13 @@ def read_file(
     """
     workspace = Workspace(context)
     with map_os_errors("read", path), open_regular(locate_to_read(path, context), path) as file:
-        head = file.read(HEAD_BYTES)
+        head = file.read(paths.HEAD_BYTES)
         if media_type := image_type(head):
-            return [image_part(media_type, _encode_image(head + file.read(_MAX_IMAGE_BYTES), path))]
-        if not (encoding := text_encoding(head)):
+            if len(data := head + file.read(_MAX_IMAGE_BYTES)) > _MAX_IMAGE_BYTES:
+                size = f"over {_MAX_IMAGE_BYTES:,} bytes"
+                raise ToolError(f"'{path}' is an image of {size}; scale it down")
+            return [image_part(media_type, base64.b64encode(data).decode())]
+        if not (encoding := paths.text_encoding(head)):
             raise ToolError(f"'{path}' is neither text nor a PNG, JPEG, GIF or WebP image")
         file.seek(0)
         chunks = _chunks(file, encoding, Scrubber(workspace.secrets))
@@ -59,12 +57,6 @@ def read_file(
         while len(text) <= max_chars and (chunk := next(chunks, None)) is not None:
             text += chunk
     return _page(text, offset, column, limit, max_chars)
-
-
-def _encode_image(data: bytes, path: str) -> str:
-    if len(data) > _MAX_IMAGE_BYTES:
-        raise ToolError(f"'{path}' is an image of over {_MAX_IMAGE_BYTES:,} bytes; scale it down")
-    return base64.b64encode(data).decode()
 
 
 def _chunks(file: BinaryIO, encoding: str, scrubber: Scrubber) -> Iterator[str]:

@@ -18,20 +18,14 @@ from capability_runtime.execution.workspace import Workspace, map_os_errors
 from capability_runtime.protocol.context import ExecutionContext
 from capability_runtime.registry.functions import function
 from capability_runtime.textfiles import atomic_write, with_line_feeds
-from capability_runtime.tools.files.paths import (
-    PathToWrite,
-    RealPath,
-    open_regular,
-    require_approval_of_credentials,
-    text_encoding,
-)
+from capability_runtime.tools.files import paths
 
 _BOM = "\ufeff"
 _INVALID_BYTE = re.compile("[\ud800-\udfff]")  # as `_read` decodes one
 
 
 @function(idempotent=True, approval=True)
-async def write_file(path: PathToWrite, content: str, context: ExecutionContext) -> str:
+async def write_file(path: paths.PathToWrite, content: str, context: ExecutionContext) -> str:
     """Create a text file, with any missing folders, or replace all of its content.
 
     Args:
@@ -40,11 +34,8 @@ async def write_file(path: PathToWrite, content: str, context: ExecutionContext)
 
     def write(workspace: Workspace, real: Path) -> str:
         old = _read(real, path, workspace) if real.exists() else None
-        if (
-            old
-            and "[secret]" in content
-            and any(secret in old.text for secret in workspace.secrets)
-        ):
+        has_secret = old and any(secret in old.text for secret in workspace.secrets)
+        if has_secret and "[secret]" in content:
             raise ToolError(
                 f"'{path}' holds a secret, which you see as [secret] and would overwrite; "
                 "edit the other parts of the file instead"
@@ -64,7 +55,7 @@ async def write_file(path: PathToWrite, content: str, context: ExecutionContext)
 
 @function(approval=True)
 async def edit_file(
-    path: RealPath,
+    path: paths.RealPath,
     old_text: Annotated[str, Field(min_length=1)],
     new_text: str,
     context: ExecutionContext,
@@ -91,7 +82,7 @@ async def edit_file(
         _replace(real, old.encode(new.join(kept)))
         return f"Replaced {count} occurrence{'s' * (count > 1)} in {workspace.name_of(real)}."
 
-    require_approval_of_credentials(path, context)
+    paths.require_approval_of_credentials(path, context)
     return await _run_exclusively(edit, path, context)
 
 
@@ -134,9 +125,9 @@ class _Text:
 
 def _read(real: Path, path: str, workspace: Workspace) -> _Text | None:
     """Return a file's text, or `None` if it is binary."""
-    with open_regular(real, path) as file:
+    with paths.open_regular(real, path) as file:
         data = file.read(workspace.run.config.limits.value_bytes)
-    if not (encoding := text_encoding(data)):
+    if not (encoding := paths.text_encoding(data)):
         return None
     # These codecs read a byte order mark as a character, so that it can be written back as it was.
     if encoding == "utf-16":

@@ -18,18 +18,15 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from capability_runtime.errors import ToolError
-from capability_runtime.execution.processes import (
-    kill_group,
-    minimal_environment,
-    process_group,
-    wait_then_kill_group,
-)
+from capability_runtime.execution import processes
+from capability_runtime.execution.processes import kill_group, minimal_environment
 from capability_runtime.specs.credentials import SHORTEST, credentials_in
 from capability_runtime.specs.limits import MIB
 from capability_runtime.specs.mcp import McpServerSpec
 from capability_runtime.tools.output import Output
 
 Streams: TypeAlias = tuple[Any, Any]  # the SDK does not export their types
+Inbox: TypeAlias = ObjectSendStream[SessionMessage | Exception]
 
 _MAX_MESSAGE_BYTES = 64 * MIB
 _STDERR_LINES = 12
@@ -70,9 +67,8 @@ class StdioTransport:
     def __init__(self, spec: McpServerSpec, folder: Path, env_vars: Mapping[str, str]) -> None:
         self._id, self._argv, self._folder = spec.id, spec.command or [], folder
         self._env = {**minimal_environment(), **env_vars, **spec.env, **_variables(spec, env_vars)}
-        self._stderr = Output(
-            8000, [value for value in credentials_in(self._env) if len(value) >= SHORTEST]
-        )
+        secrets = [value for value in credentials_in(self._env) if len(value) >= SHORTEST]
+        self._stderr = Output(8000, secrets)
         self._stderr_text = self._exit_reason = ""
         self.is_broken = False
 
@@ -86,7 +82,7 @@ class StdioTransport:
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
         with deliver, incoming, outgoing, to_send:
             async with (
-                process_group(
+                processes.process_group(
                     [found, *arguments], cwd=self._folder, env=self._env, stdin=subprocess.PIPE
                 ) as process,
                 anyio.create_task_group() as group,
@@ -106,25 +102,20 @@ class StdioTransport:
         if self.is_broken:
             self._stderr_text += self._stderr.take()
         lines = "\n".join(self._stderr_text.strip().splitlines()[-_STDERR_LINES:])
-        return (self._exit_reason or _describe(error)) + (
-            f". Its stderr ends:\n{lines}" if lines else ""
-        )
+        reason = self._exit_reason or _describe(error)
+        return f"{reason}. Its stderr ends:\n{lines}" if lines else reason
 
-    async def _supervise(
-        self, process: Process, deliver: ObjectSendStream[SessionMessage | Exception]
-    ) -> None:
+    async def _supervise(self, process: Process, deliver: Inbox) -> None:
         async with deliver, anyio.create_task_group() as readers:
             readers.start_soon(self._stderr.collect, process.stderr)
             readers.start_soon(self._read, process, deliver)
             try:
-                await wait_then_kill_group(process, readers)
+                await processes.wait_then_kill_group(process, readers)
             finally:
                 self.is_broken = True
             self._exit_reason = self._exit_reason or f"it exited with status {process.returncode}"
 
-    async def _read(
-        self, process: Process, deliver: ObjectSendStream[SessionMessage | Exception]
-    ) -> None:
+    async def _read(self, process: Process, deliver: Inbox) -> None:
         assert process.stdout
         stdout = BufferedByteReceiveStream(process.stdout)
         try:

@@ -67,7 +67,7 @@ async def test_only_a_few_runs_are_kept_and_a_namesake_is_not_taken_for_a_delete
             await runtime.run("main", {"n": n}, run_id="r")
             assert (await ask(server, "node", path="main")).json()["output"] == n
             await runtime.delete("r")
-    assert len(server.app.state.run_details.kept) == cache.MAX_RUNS
+    assert server.app.state.run_details.cache_info().currsize == cache.MAX_RUNS
 
 
 async def test_the_outline_is_of_the_pinned_specs_and_has_only_direct_needs():
@@ -98,7 +98,7 @@ async def test_a_crosshair_is_on_the_screenshot_that_the_model_had_seen():
         first = (await ask(server, "picture", path=screens[0]["path"])).json()["url"]
         whole = (await ask(server, "conversation", path="main")).json()["entries"]
         turn = (await ask(server, "conversation", path="main/turn[1]")).json()["entries"]
-        (details, _), *_ = server.app.state.run_details.kept.values()
+        details = server.app.state.run_details("r", (await runtime.info("r")).created_at, True)
     assert [it["aimed"] for it in screens] == [False, True, True]
     assert (90, 40) in red_points(aim) and (30, 40) not in red_points(aim)
     assert details.screens.by_path[screens[2]["path"]].target == first

@@ -22,7 +22,7 @@ from capability_runtime.specs.models import Budget, Profile
 from capability_runtime.specs.values import MAX_INT_BITS
 from capability_runtime.tools.files.reading import _MAX_IMAGE_BYTES
 from capability_runtime.tools.mcp.transports import _MAX_MESSAGE_BYTES
-from capability_runtime.tools.shell.commands import MAX_SESSIONS
+from capability_runtime.tools.shell import MAX_SESSIONS
 from tests.model_server import ModelServer, call
 
 PAGE = (Path(__file__).parents[3] / "docs" / "limits.md").read_text("utf-8")

@@ -1,11 +1,14 @@
-"""`shell` runs one command to its end, and `exec_session` keeps a process alive across calls."""
+"""`shell` runs one command to its end, and `exec_session` keeps a process alive across calls.
+
+Programs run with all the rights of the host's process. This is not a sandbox.
+"""
 
 import asyncio
 import contextvars
 import shutil
 import subprocess
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Annotated, NotRequired
 
@@ -15,11 +18,11 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from capability_runtime.errors import OutcomeUnknownError, ToolError
+from capability_runtime.execution import processes
 from capability_runtime.execution.context import position_of
 from capability_runtime.execution.processes import (
     kill_group,
     minimal_environment,
-    process_group,
     wait_then_kill_group,
 )
 from capability_runtime.execution.resources import Resource
@@ -56,10 +59,10 @@ async def shell(
     """
     workspace = Workspace(context)
     stdout, stderr = (Output(OUTPUT_CHARS, workspace.run.secrets) for _ in range(2))
-    folder, env = workspace.folder(cwd), _environment(workspace)
+    folder = workspace.folder(cwd)
     with workspace.run.env.stragglers.running(workspace.run.journal, context.path) as lock:
         async with (
-            _launch(command, folder, env, pass_fds=lock) as process,
+            _launch(workspace, command, folder, pass_fds=lock) as process,
             anyio.create_task_group() as readers,
         ):
             readers.start_soon(stdout.collect, process.stdout)
@@ -118,11 +121,9 @@ async def exec_session(
     # The id comes from the path, so it is the same in a replay and never names a later process.
     id = session or digest(context.path)[:8]
     if command:
+        launch = _launch(workspace, command, workspace.folder(cwd), interactive=True)
         output = Output(OUTPUT_CHARS, workspace.run.secrets)
-        new = _ProcessSession(
-            command, workspace.folder(cwd), _environment(workspace), output, timeout_s
-        )
-        sessions.add(context.run_id, id, new)
+        sessions.with_room(context.run_id).append((id, _ProcessSession(launch, output, timeout_s)))
     found = sessions.find(context.run_id, id)
     try:
         async with found.lock:
@@ -139,22 +140,16 @@ class _ProcessSession:
     """A process, and the task that reads its output whether or not a call is waiting."""
 
     def __init__(
-        self, command: str, cwd: Path, env: dict[str, str], output: Output, timeout_s: float
+        self, launch: AbstractAsyncContextManager[Process], output: Output, timeout_s: float
     ) -> None:
         self.output, self.lock = output, anyio.Lock()
         self.exit_code: int | None = None
-        self._command, self._cwd, self._env, self._timeout_s = command, cwd, env, timeout_s
+        self._launch, self._timeout_s = launch, timeout_s
         self._process: Process | None = None
         self._started = asyncio.Event()
         self._note = ""
-
-    def start(self) -> None:
         # A fresh context, because the process outlives the call that starts it.
-        self._task = asyncio.create_task(self._run_process(), context=contextvars.Context())
-
-    @property
-    def is_running(self) -> bool:
-        return not self._task.done()
+        self.task = asyncio.create_task(self._run_process(), context=contextvars.Context())
 
     async def exchange(
         self, input: str, end_input: bool, until: str | None, wait_s: float, stop: bool
@@ -183,7 +178,7 @@ class _ProcessSession:
         await self._started.wait()
         if self._process and self._process.returncode is None:
             kill_group(self._process)
-        await asyncio.wait([self._task])
+        await asyncio.wait([self.task])
 
     async def _wait_for_output(self, until: str | None, is_ending: bool) -> None:
         while self.exit_code is None and not (until and until in self.output.text):
@@ -196,10 +191,7 @@ class _ProcessSession:
 
     async def _run_process(self) -> None:
         try:
-            async with (
-                _launch(self._command, self._cwd, self._env, interactive=True) as self._process,
-                anyio.create_task_group() as readers,
-            ):
+            async with self._launch as self._process, anyio.create_task_group() as readers:
                 readers.start_soon(self.output.collect, self._process.stdout)
                 self._started.set()
                 if not await wait_then_kill_group(self._process, readers, self._timeout_s):
@@ -218,12 +210,12 @@ class _ProcessSessions(Resource):
     def __init__(self) -> None:
         self._by_run: dict[str, list[tuple[str, _ProcessSession]]] = {}
 
-    def add(self, run_id: str, id: str, session: _ProcessSession) -> None:
+    def with_room(self, run_id: str) -> list[tuple[str, _ProcessSession]]:
+        """Return a run's sessions. Raises `ToolError` if it may not start another."""
         own = self._by_run.setdefault(run_id, [])
-        if len(running := [id for id, other in own if other.is_running]) >= MAX_SESSIONS:
+        if len(running := [id for id, other in own if not other.task.done()]) >= MAX_SESSIONS:
             raise ToolError(f"a run may have {MAX_SESSIONS} sessions; stop one of {running}")
-        own.append((id, session))
-        session.start()
+        return own
 
     def find(self, run_id: str, id: str) -> _ProcessSession:
         if session := dict(self._by_run.get(run_id, ())).get(id):
@@ -243,16 +235,11 @@ class _ProcessSessions(Resource):
             await self.end_run(run_id)
 
 
-def _environment(workspace: Workspace) -> dict[str, str]:
-    # Python would otherwise hold its output back, as a pipe is not a terminal.
-    return {**minimal_environment(), "PYTHONUNBUFFERED": "1", **workspace.run.config.env_vars}
-
-
 @asynccontextmanager
 async def _launch(
+    workspace: Workspace,
     command: str,
     cwd: Path,
-    env: dict[str, str],
     *,
     interactive: bool = False,
     pass_fds: Sequence[int] = (),
@@ -260,9 +247,11 @@ async def _launch(
     """Start a command line. If `interactive`, it takes input and its stderr joins its stdout."""
     if not (shell := shutil.which("bash") or shutil.which("sh")):
         raise ToolError("there is no bash or sh on the host's PATH")
+    # Python would otherwise hold its output back, as a pipe is not a terminal.
+    env = {**minimal_environment(), "PYTHONUNBUFFERED": "1", **workspace.run.config.env_vars}
     stdin = subprocess.PIPE if interactive else subprocess.DEVNULL
     stderr = subprocess.STDOUT if interactive else subprocess.PIPE
-    group = process_group(
+    group = processes.process_group(
         [shell, "-c", command], cwd=cwd, env=env, stdin=stdin, stderr=stderr, pass_fds=pass_fds
     )
     async with AsyncExitStack() as stack:
