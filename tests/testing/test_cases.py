@@ -188,7 +188,7 @@ def test_junit_holds_any_text(project):
     write_junit([(test, test.run()) for test in collect(".")], "out/junit.xml")
     suite = ElementTree.parse("out/junit.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
-    assert [(it.get("name"), [child.tag for child in it]) for it in suite] == [
+    assert [(case.get("name"), [child.tag for child in case]) for case in suite] == [
         ("broken.test.yaml", ["error"]),
         ("<a> & \\x1b é", ["failure"]),
         ("replay", []),

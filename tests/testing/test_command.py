@@ -35,7 +35,7 @@ def test_a_real_run_becomes_a_test_and_the_exit_status_says_how_it_went(project)
     project.edit("m.yaml", "amount: 40", "amount: 41")
     project.edit("tools.py", 'note("read")', 'print("noise")')
     status, output, _ = caprt("test", "--json")
-    assert (status, [it["status"] for it in json.loads(output)["tests"]]) == (
+    assert (status, [case["status"] for case in json.loads(output)["tests"]]) == (
         1,
         ["passed", "failed"],
     )

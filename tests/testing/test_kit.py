@@ -91,8 +91,8 @@ def pytest_in(folder, *arguments):
 def test_pytest_collects_both_kinds_of_file(project):
     project.record()
     cases = "".join(
-        f"  - {{name: {it}, run: sort, expect: {{output: {{kind: {it}}}}}}}\n"
-        for it in ("billing", "bug")
+        f"  - {{name: {label}, run: sort, expect: {{output: {{kind: {label}}}}}}}\n"
+        for label in ("billing", "bug")
     )
     project.write("m.test.yaml", f"manifest: m.yaml\ncases:\n{cases}")
     output = pytest_in(project.folder)

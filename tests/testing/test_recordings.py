@@ -82,7 +82,7 @@ def test_a_difference_says_where_and_shows_a_diff(project, server, old, new, wor
     project.record()
     project.edit("m.yaml", old, new)
     verdict = project.verdict()
-    assert (verdict.error, [it for it in words if it not in str(verdict)]) == (None, []), str(
+    assert (verdict.error, [word for word in words if word not in str(verdict)]) == (None, []), str(
         verdict
     )
     assert (server.requests, project.calls()) == ([], [])

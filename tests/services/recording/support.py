@@ -37,7 +37,7 @@ class Desk(World):
     @property
     def folders(self):
         """By the path of the agent call."""
-        found = {metadata(it)["path"]: it for it in sorted(self.root.iterdir())}
+        found = {metadata(file)["path"]: file for file in sorted(self.root.iterdir())}
         assert len(found) == len(list(self.root.iterdir()))
         return found
 
@@ -49,14 +49,14 @@ class Desk(World):
     @property
     def statuses(self):
         try:
-            shown = [metadata(it.parent) for it in self.find("metadata.json")]
+            shown = [metadata(file.parent) for file in self.find("metadata.json")]
         except FileNotFoundError:  # a folder has just been renamed for its model
             return self.statuses
-        return {it["path"]: it["status"] for it in shown}
+        return {line["path"]: line["status"] for line in shown}
 
     def find(self, pattern):
         """In any trajectory, even while they are being written."""
-        return [self.root / it for it in glob.glob(f"*/{pattern}", root_dir=self.root)]
+        return [self.root / file for file in glob.glob(f"*/{pattern}", root_dir=self.root)]
 
     async def check_export(self, runtime, run_id):
         """An export gives what was written live, byte for byte."""
@@ -66,8 +66,8 @@ class Desk(World):
 
 
 def contents(folder):
-    files = (it for it in folder.rglob("*") if it.is_file())
-    return {it.relative_to(folder).as_posix(): it.read_bytes() for it in files}
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
 
 def names(folder):
@@ -83,7 +83,7 @@ def metadata(folder):
 
 
 def artifacts(folder, kind):
-    return [json.loads(it.read_text()) for it in sorted(folder.glob(f"*/*_{kind}.json"))]
+    return [json.loads(file.read_text()) for file in sorted(folder.glob(f"*/*_{kind}.json"))]
 
 
 def script(*replies):

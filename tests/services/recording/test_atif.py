@@ -78,7 +78,9 @@ async def exports(tmp_path_factory):
     await export("media", "a", {"message": MEDIA}, operator, backend=model, computer=screen)
     await export("failed", "a", "Go", AGENT, backend=Model(call("act"), ModelError("it is down")))
     model = Model(ModelError("it is down"), "Done.")
-    await export("resumed", "a", "Go", AGENT, backend=model, then=lambda it: it.resume("resumed"))
+    await export(
+        "resumed", "a", "Go", AGENT, backend=model, then=lambda runtime: runtime.resume("resumed")
+    )
     await export("parked", "a", "Go", AGENT, backend=Model(call("gated")))
     model = Model(call("act", value="x" * 900), ContextWindowError("too long"), "In short.", "Ok.")
     await export("compacted", "a", "Go", AGENT, backend=model)
@@ -93,19 +95,24 @@ def read(exports, name):
 
 
 def said(document):
-    assert [it["step_id"] for it in document["steps"]] == [*range(1, len(document["steps"]) + 1)]
-    return [(it["source"], it["message"]) for it in document["steps"]]
+    assert [step["step_id"] for step in document["steps"]] == [
+        *range(1, len(document["steps"]) + 1)
+    ]
+    return [(step["source"], step["message"]) for step in document["steps"]]
 
 
 def delegated(document):
     """For each result that has any, the paths of the embedded documents that it refers to."""
     embedded = {
-        it["trajectory_id"]: it["extra"]["path"] for it in document["subagent_trajectories"]
+        child["trajectory_id"]: child["extra"]["path"]
+        for child in document["subagent_trajectories"]
     }
     results = (
-        it for step in document["steps"] for it in step.get("observation", {}).get("results", ())
+        result
+        for step in document["steps"]
+        for result in step.get("observation", {}).get("results", ())
     )
-    refs = filter(None, (it.get("subagent_trajectory_ref") for it in results))
+    refs = filter(None, (result.get("subagent_trajectory_ref") for result in results))
     return [[embedded[ref["trajectory_id"]] for ref in some] for some in refs]
 
 
@@ -124,13 +131,20 @@ async def test_harbor_accepts_every_kind_of_run(exports):
     python, more = HARBOR
     command = [python, "-c", VALIDATE, exports]
     verdicts = subprocess.check_output(command, env=os.environ | more, text=True).splitlines()
-    assert (len(verdicts), [it for it in verdicts if not it.endswith(" []")]) == (13, [])
+    assert (len(verdicts), [verdict for verdict in verdicts if not verdict.endswith(" []")]) == (
+        13,
+        [],
+    )
 
 
 async def test_an_agents_results_are_in_the_steps_of_their_calls(exports):
     document = read(exports, "plain")
     assert (document["schema_version"], document["session_id"]) == ("ATIF-v1.8", "plain")
-    assert [document["agent"][it] for it in ("name", "version", "model_name")] == ["a", "2.1", "m"]
+    assert [document["agent"][key] for key in ("name", "version", "model_name")] == [
+        "a",
+        "2.1",
+        "m",
+    ]
     assert said(document) == [
         ("system", "Be brief."),
         ("user", "Earlier"),
@@ -140,11 +154,14 @@ async def test_an_agents_results_are_in_the_steps_of_their_calls(exports):
         ("agent", "Done."),
     ]
     steps = document["steps"]
-    assert [it["step_id"] for it in steps if it.get("is_copied_context")] == [2, 3]
+    assert [step["step_id"] for step in steps if step.get("is_copied_context")] == [2, 3]
     assert steps[2]["observation"] == {"results": [{"source_call_id": "old", "content": "Then"}]}
     (good, bad), results = steps[4]["tool_calls"], steps[4]["observation"]["results"]
     assert (good["arguments"], bad["extra"]) == ({"value": [1]}, {"raw_arguments": "{"})
-    assert [it["source_call_id"] for it in results] == [good["tool_call_id"], bad["tool_call_id"]]
+    assert [result["source_call_id"] for result in results] == [
+        good["tool_call_id"],
+        bad["tool_call_id"],
+    ]
     assert (results[0]["content"], results[1]["extra"]["status"]) == ("[1]", "failed")
     assert steps[4]["reasoning_content"] == "Hm."
     assert steps[4]["metrics"] == {"prompt_tokens": 100, "completion_tokens": 10, "cost_usd": 0.2}
@@ -160,7 +177,7 @@ async def test_agents_are_embedded_in_whatever_called_them(exports):
         ["main/last/turn[0]/aide[0]"],
         ["main/last/turn[1]/aide[0]"],
     ]
-    assert [it.get("llm_call_count") for it in document["steps"]] == [None, 0, 0, 0, 0, 0]
+    assert [step.get("llm_call_count") for step in document["steps"]] == [None, 0, 0, 0, 0, 0]
     assert document["final_metrics"]["extra"] == {"model_calls": 8}
     assert delegated(read(exports, "nested")) == [
         [f"boss/turn[0]/main[0]/each[{n}]" for n in (0, 1)]
@@ -172,7 +189,7 @@ async def test_agents_are_embedded_in_whatever_called_them(exports):
 async def test_pictures_and_sound_are_files_beside_the_document(exports):
     prompt, first, second, _ = read(exports, "media")["steps"]
     text, photo, damaged, link, signed, local, sound, file = prompt["message"]
-    assert [it["text"] for it in (text, damaged, signed, local, file)] == [
+    assert [part["text"] for part in (text, damaged, signed, local, file)] == [
         "Look.",
         "[damaged media]",
         "[image: example.com/a.png]",
@@ -182,7 +199,9 @@ async def test_pictures_and_sound_are_files_beside_the_document(exports):
     assert link["source"] == {"media_type": "image/png", "path": "https://example.com/a.png"}
     assert (exports / sound["source"]["path"]).read_bytes() == b"RIFF"
     assert pixels(exports / photo["source"]["path"]).getpixel((0, 0))[2] > 250
-    (one,), (other,) = (it["observation"]["results"][0]["content"] for it in (first, second))
+    (one,), (other,) = (
+        document["observation"]["results"][0]["content"] for document in (first, second)
+    )
     assert (exports / one["source"]["path"]).read_bytes() == picture("green")
     assert (one, len(list((exports / "media.media").iterdir()))) == (other, 3)
 
@@ -203,8 +222,8 @@ async def test_a_document_says_how_its_run_stands(exports):
 
 async def test_a_forks_copied_steps_and_a_summary_are_marked(exports):
     steps = read(exports, "fork")["steps"]
-    assert ["is_copied_context" in it for it in steps] == [True] * 4 + [False] * 2
-    assert [len(it["observation"]["results"]) for it in steps[2:5]] == [2, 1, 1]
+    assert ["is_copied_context" in step for step in steps] == [True] * 4 + [False] * 2
+    assert [len(step["observation"]["results"]) for step in steps[2:5]] == [2, 1, 1]
     *_, summary, last = read(exports, "compacted")["steps"]
     assert summary["extra"]["context_management"]["type"] == "compaction"
     assert (summary["observation"]["results"], last["message"]) == (

@@ -49,7 +49,7 @@ async def test_a_recorder_that_cannot_write_leaves_the_run_alone(desk, warnings)
     runtime = desk.runtime(AGENT, backend=Model(call("act"), call("act"), "Done."))
     result = await runtime.run("a", "Go")
     assert (result.output, desk.root.read_text()) == ("Done.", "mine")
-    assert [it["event"] for it in warnings()] == ["trajectory.failed"]
+    assert [warning["event"] for warning in warnings()] == ["trajectory.failed"]
     with pytest.raises(StoreError, match="trajectories: it is a file; name a folder"):
         await runtime.export(result.run_id, desk.root, format="trajectory")
 
@@ -74,7 +74,7 @@ async def test_it_catches_up_when_it_can_write_again(desk, warnings, trouble):
 
 async def test_a_disk_that_hangs_holds_up_no_step(desk, monkeypatch):
     disk, replace = threading.Event(), folder_module.replace_file
-    monkeypatch.setattr(folder_module, "replace_file", lambda *it: (disk.wait(), replace(*it)))
+    monkeypatch.setattr(folder_module, "replace_file", lambda *args: (disk.wait(), replace(*args)))
     async with desk.runtime(AGENT, backend=Model(call("act"), "Done.")) as runtime:
         run = await runtime.start("a", "Go")
 

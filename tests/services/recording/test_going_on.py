@@ -41,7 +41,7 @@ async def test_a_parked_run_goes_on_in_its_folder(desk):
     parked = await desk.runtime(AGENT, backend=model, model="m").run("a", "Go")
     folder, before = desk.only, metadata(desk.only)
     assert (before["status"], before["completed_at"]) == ("waiting", None)
-    assert [it["id"] for it in before["waits"]] == [parked.waits[0].id]
+    assert [wait["id"] for wait in before["waits"]] == [parked.waits[0].id]
     first = (folder / "turn_000/0000_api_start.json").stat().st_ino
 
     await answer(runtime := desk.runtime(AGENT, backend=model, model="other"), parked, True)
@@ -84,7 +84,7 @@ async def test_a_cancelled_run(desk, tool, results):
         await run.cancel()
     assert desk.statuses == {"a": "cancelled"}
     assert metadata(desk.only)["completed_at"]
-    assert [it["status"] for it in artifacts(desk.only, "function_call_result")] == results
+    assert [result["status"] for result in artifacts(desk.only, "function_call_result")] == results
 
 
 @pytest.mark.parametrize("during", ["model", "tool"])
@@ -132,7 +132,7 @@ async def test_a_turn_that_is_asked_again_keeps_a_result_that_is_reused(desk):
     model = Model(calls(("act", {"value": "x"}), ("act", {"value": "y"})), "Done.")
     edited = AGENT.model_copy(update={"instructions": "Do both."})
     await desk.runtime(edited, backend=model).resume(failed.run_id, latest=True)
-    outputs = [it["output"] for it in metadata(desk.only)["new_items"] if "output" in it]
+    outputs = [item["output"] for item in metadata(desk.only)["new_items"] if "output" in item]
     assert outputs == desk.calls == ["x", "y"]
     assert kinds(desk.only) == TURN + RESULT + TURN[:2] + TURN + RESULT * 2 + TURN
 
@@ -153,7 +153,7 @@ async def test_walking_a_run_again_adds_nothing(desk):
     failed = await runtime.run("main")
 
     def state():
-        ends = {path: metadata(it)["completed_at"] for path, it in desk.folders.items()}
+        ends = {path: metadata(folder)["completed_at"] for path, folder in desk.folders.items()}
         return sorted(contents(desk.root)), ends, desk.statuses
 
     before = state()

@@ -34,7 +34,7 @@ PAGE = """
 
 
 def marked(folder):
-    return [pixels(it) for it in sorted(folder.glob("*/*_screenshot_action.png"))]
+    return [pixels(file) for file in sorted(folder.glob("*/*_screenshot_action.png"))]
 
 
 @needs_chromium
@@ -56,11 +56,11 @@ async def test_a_browsers_actions_are_marked_on_the_screen_that_the_model_saw(de
         "turn_003/0009_computer_call_result.json",
         "turn_003/0010_screenshot_action.png",
     ]
-    before, after, _ = (pixels(it) for it in sorted(folder.glob("*/*_screenshot.png")))
+    before, after, _ = (pixels(file) for file in sorted(folder.glob("*/*_screenshot.png")))
     clicked, dragged = marked(folder)
-    assert [it.getpixel((5, 5)) for it in (before, clicked, after, dragged)] == [WHITE] * 2 + [
-        GREEN
-    ] * 2
+    assert [image.getpixel((5, 5)) for image in (before, clicked, after, dragged)] == [
+        WHITE
+    ] * 2 + [GREEN] * 2
     assert ImageChops.difference(before, clicked).getbbox() == (120, 60, 161, 101)
     assert [clicked.getpixel((150, y)) for y in range(77, 84)].count(RED) == 2
     assert [clicked.getpixel((x, 70)) for x in range(137, 144)].count(RED) == 2
@@ -80,7 +80,9 @@ async def test_with_no_earlier_screenshot_the_mark_is_on_the_first(desk):
     screen = Screen(picture("white"), picture("blue"), picture("green"), picture("black"))
     model = Model(acting(click(50, 60)), twice, acting(click(50, 60)), "Done.")
     await desk.runtime(OPERATOR, backend=model, computer=screen).run("operator", "Go")
-    seen = [[it.getpixel(at) for at in ((0, 0), (50, 60), (150, 90))] for it in marked(desk.only)]
+    seen = [
+        [file.getpixel(at) for at in ((0, 0), (50, 60), (150, 90))] for file in marked(desk.only)
+    ]
     assert seen == [[WHITE, RED, WHITE]] * 2 + [[WHITE, WHITE, RED], [GREEN, RED, GREEN]]
 
 
@@ -88,7 +90,7 @@ async def test_odd_coordinates_do_no_harm(desk, warnings):
     odd = [click(10**30, -5), click("a", None), {"type": "drag", "path": [1, {}]}, 7, click(50, 60)]
     model = Model(acting(), acting(*odd), call("computer", actions=3), "Done.")
     await desk.runtime(OPERATOR, backend=model, computer=Screen(picture())).run("operator", "Go")
-    assert [it.getpixel((50, 60)) for it in marked(desk.only)] == [RED]
+    assert [file.getpixel((50, 60)) for file in marked(desk.only)] == [RED]
     assert (desk.statuses, warnings()) == ({"operator": "completed"}, [])
 
 
@@ -97,8 +99,8 @@ async def test_a_damaged_screenshot_is_logged_and_passed_over(desk, warnings, cu
     screen = Screen(picture()[:cut], picture("blue"))
     model = Model(acting(), acting(click(5, 5)), "Done.")
     await desk.runtime(OPERATOR, backend=model, computer=screen).run("operator", "Go")
-    assert [it for it in names(desk.only) if ".png" in it] == ["turn_003/0008_screenshot.png"]
-    assert [(it["event"], it["file"]) for it in warnings()] == [
+    assert [key for key in names(desk.only) if ".png" in key] == ["turn_003/0008_screenshot.png"]
+    assert [(warning["event"], warning["file"]) for warning in warnings()] == [
         ("trajectory.bad_image", "0003_screenshot.png"),
         ("trajectory.bad_image", "0010_screenshot_action.png"),
     ]
@@ -116,13 +118,15 @@ async def test_every_picture_is_a_png_beside_its_json(desk):
     model = Model(call("chart", image_url="x"), "Done.")
     runtime = desk.runtime(function(chart), agent, backend=model, workspace_root=desk.home)
     await runtime.run("a", {"message": [image_part(picture("blue", "GIF"), "gif"), linked]})
-    shown = {it: pixels(desk.only / it).getpixel((0, 0)) for it in names(desk.only) if ".png" in it}
+    shown = {
+        key: pixels(desk.only / key).getpixel((0, 0)) for key in names(desk.only) if ".png" in key
+    }
     assert shown == {
         "turn_000/0001_image.png": BLUE,
         "turn_000/0002_image.png": (0, 0, 0),
         "turn_001/0005_image.png": GREEN,
     }
     asked = artifacts(desk.only, "api_start")[0]["kwargs"]
-    assert [it["image_url"] for it in asked["messages"][0]["content"]] == ["[omitted]"] * 3
+    assert [part["image_url"] for part in asked["messages"][0]["content"]] == ["[omitted]"] * 3
     assert asked["tools"] == model.requests[0].tools
     assert "base64" not in json.dumps(metadata(desk.only))

@@ -34,7 +34,7 @@ async def test_an_agents_run_is_a_folder_of_numbered_artifacts(desk):
         "turn_002/0005_api_result.json",
         "turn_002/0006_agent_response.json",
     ]
-    began, ended = (datetime.fromisoformat(about[it]) for it in ("created_at", "completed_at"))
+    began, ended = (datetime.fromisoformat(about[key]) for key in ("created_at", "completed_at"))
     assert began < ended <= datetime.now(UTC)
     assert re.fullmatch(f"{began:%Y-%m-%d}_gpt-5-mini_{began:%H%M%S}_[0-9a-f]{{4}}", folder.name)
     assert (about["trajectory_id"], about["run_id"]) == (folder.name, result.run_id)
@@ -60,10 +60,10 @@ async def test_an_agents_run_is_a_folder_of_numbered_artifacts(desk):
     ]
     asked = artifacts(folder, "api_start")[0]["kwargs"]
     assert (asked["messages"], asked["tools"]) == tuple(
-        server.requests[0][it] for it in ("messages", "tools")
+        server.requests[0][key] for key in ("messages", "tools")
     )
     assert "_notes" not in artifacts(folder, "api_result")[0]["result"]["message"]
-    modes = {(it.is_dir(), stat.S_IMODE(it.stat().st_mode)) for it in desk.root.rglob("*")}
+    modes = {(file.is_dir(), stat.S_IMODE(file.stat().st_mode)) for file in desk.root.rglob("*")}
     assert modes == {(True, 0o700), (False, 0o600)}
     await desk.check_export(runtime, result.run_id)
 
@@ -118,14 +118,16 @@ async def test_any_model_name_gives_a_safe_folder(desk, model, short):
     await desk.runtime(AgentSpec(id="a", model=model), backend=Model("Hi.")).run("a", "Go")
     assert desk.only.name[11:-12] == short
     assert metadata(desk.only)["kwargs"]["model"] == model
-    assert {it.name for it in desk.home.iterdir()} == {"state", "trajectories"}
+    assert {file.name for file in desk.home.iterdir()} == {"state", "trajectories"}
 
 
 async def test_fifty_runs_at_once_never_mix(desk, monkeypatch):
     # With 64 suffixes in place of 65,536, names are sure to clash.
     every = folder_module.suffixes
     monkeypatch.setattr(
-        folder_module, "suffixes", lambda key: (f"{int(it, 16) % 64:04x}" for it in every(key))
+        folder_module,
+        "suffixes",
+        lambda key: (f"{int(suffix, 16) % 64:04x}" for suffix in every(key)),
     )
     model = script(
         lambda request: call("act", value=request.messages[1]["content"]),
@@ -137,7 +139,7 @@ async def test_fifty_runs_at_once_never_mix(desk, monkeypatch):
         for n in range(50):  # each finds its own folder again
             await runtime.export(f"r{n}", desk.root, format="trajectory")
     assert contents(desk.root) == live
-    folders = {metadata(it)["run_id"]: it for it in desk.root.iterdir()}
+    folders = {metadata(file)["run_id"]: file for file in desk.root.iterdir()}
     assert len(folders) == len(list(desk.root.iterdir())) == 50
     for run_id, folder in folders.items():
         marks = set(re.findall(rb"<\d+>", b"".join(contents(folder).values())))
@@ -162,7 +164,7 @@ async def test_each_agent_call_has_its_own_trajectory_even_a_mock_or_a_stub(desk
     """
     runtime = desk.runtime(steps, AGENT, AgentSpec(id="b"), mode="mock", stubs={"b": "Stubbed."})
     result = await runtime.run("main")
-    assert {path: it.name[11:-12] for path, it in desk.folders.items()} == {
+    assert {path: folder.name[11:-12] for path, folder in desk.folders.items()} == {
         "main/each[0]": "mock",
         "main/each[1]": "mock",
         "main/last": "stub",
@@ -185,14 +187,16 @@ async def test_calls_that_fail_or_are_refused_have_results(desk):
     model = Model(calls(("act", {"value": "x"}), ("../../up", {}), ("act", "{")), "Sorry.")
     await desk.runtime(AGENT, backend=model).run("a", "Go")
     results = artifacts(desk.only, "function_call_result")
-    assert {it["result"][0]["output"] for it in results} == set(model.results())
-    assert [it["status"] for it in results] == ["failed"] * 3
+    assert {result["result"][0]["output"] for result in results} == set(model.results())
+    assert [result["status"] for result in results] == ["failed"] * 3
 
 
 async def test_a_compaction_is_a_turn_but_no_response(desk):
     model = Model(call("act", value="x" * 900), ContextWindowError("too long"), "In short.", "Ok.")
     result = await desk.runtime(AGENT, backend=model).run("a", "Go")
-    assert [(it["path"], it["status"]) for it in artifacts(desk.only, "api_result")] == [
+    assert [
+        (result["path"], result["status"]) for result in artifacts(desk.only, "api_result")
+    ] == [
         ("a/turn[0]", "success"),
         ("a/turn[1]", "failed"),
         ("a/compaction[0]", "success"),

@@ -7,7 +7,9 @@ from tests.services.tracing.support import Collected
 
 @pytest.fixture(autouse=True)
 def no_ambient_tracing(monkeypatch):
-    for name in [it for it in os.environ if it.startswith(("OTEL_", "TRACEPARENT", "CAPRT_STORE"))]:
+    for name in [
+        key for key in os.environ if key.startswith(("OTEL_", "TRACEPARENT", "CAPRT_STORE"))
+    ]:
         monkeypatch.delenv(name)
 
 

@@ -21,25 +21,25 @@ class Collected:
 
     def spans(self, run_id=None):
         spans = self.exporter.get_finished_spans()
-        return [it for it in spans if run_id in (None, it.attributes.get("caprt.run.id"))]
+        return [span for span in spans if run_id in (None, span.attributes.get("caprt.run.id"))]
 
     def named(self, name):
-        return [it for it in self.spans() if it.name == name]
+        return [span for span in self.spans() if span.name == name]
 
     def tree(self, run_id=None):
         """As indented lines. Asserts that it is one whole trace, with no span twice."""
-        spans = sorted(self.spans(run_id), key=lambda it: (it.start_time, it.end_time))
-        ids = {it.context.span_id for it in spans}
+        spans = sorted(self.spans(run_id), key=lambda span: (span.start_time, span.end_time))
+        ids = {span.context.span_id for span in spans}
         assert len(ids) == len(spans)
-        assert len({it.context.trace_id for it in spans}) == 1
-        assert [it.name for it in spans if it.parent and it.parent.span_id not in ids] == []
-        (root,) = [it for it in spans if not it.parent]
+        assert len({span.context.trace_id for span in spans}) == 1
+        assert [span.name for span in spans if span.parent and span.parent.span_id not in ids] == []
+        (root,) = [span for span in spans if not span.parent]
 
         def lines(span, depth):
             status = span.attributes.get("caprt.status", "success")
             yield "  " * depth + span.name + ("" if status == "success" else f" ({status})")
-            for it in spans:
-                if it.parent and it.parent.span_id == span.context.span_id:
-                    yield from lines(it, depth + 1)
+            for child in spans:
+                if child.parent and child.parent.span_id == span.context.span_id:
+                    yield from lines(child, depth + 1)
 
         return list(lines(root, 0))

@@ -58,16 +58,19 @@ def test_two_commands_send_one_trace(collector):
     for path, team, body in collector.posts:
         assert (path, team, b"private" in body) == ("/v1/traces", "a", False)
         for group in ExportTraceServiceRequest.FromString(body).resource_spans:
-            resource = {it.key: it.value.string_value for it in group.resource.attributes}
+            resource = {
+                attribute.key: attribute.value.string_value
+                for attribute in group.resource.attributes
+            }
             by_service.setdefault(resource["service.name"], []).extend(group.scope_spans[0].spans)
-    assert {name: [it.name for it in spans] for name, spans in by_service.items()} == {
+    assert {name: [span.name for span in spans] for name, spans in by_service.items()} == {
         "caprt": ["step one"],
         "shop": ["wait question", "step two", "invoke_workflow main", "run main"],
     }
     spans = [*by_service["caprt"], *by_service["shop"]]
-    assert {it.trace_id.hex() for it in spans} == {trace_id}
-    ids = {it.span_id for it in spans}
-    assert [it.parent_span_id.hex() for it in spans if it.parent_span_id not in ids] == [job]
+    assert {span.trace_id.hex() for span in spans} == {trace_id}
+    ids = {span.span_id for span in spans}
+    assert [span.parent_span_id.hex() for span in spans if span.parent_span_id not in ids] == [job]
 
 
 def test_the_console_exporter_keeps_off_stdout_and_content_can_be_asked_for():

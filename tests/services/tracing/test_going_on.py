@@ -33,7 +33,10 @@ async def test_another_process_goes_on_after_parking(traced, tmp_path):
         "            wait approval",
         "            execute_tool gated",
     ]
-    assert [it.name for it in traced.named("run main")[0].events] == ["run.waiting", "run.resumed"]
+    assert [event.name for event in traced.named("run main")[0].events] == [
+        "run.waiting",
+        "run.resumed",
+    ]
 
 
 class Mortal(SQLiteStore):
@@ -44,7 +47,7 @@ class Mortal(SQLiteStore):
         self.last_seq = last_seq
 
     def survive(self, events):
-        if any(it.seq > self.last_seq for it in events):
+        if any(event.seq > self.last_seq for event in events):
             raise StoreError("the process has died")
 
     async def append(self, lease, events):

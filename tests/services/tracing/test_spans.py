@@ -57,7 +57,7 @@ async def test_spans_nest_under_the_hosts_own(traced):
         "          execute_tool act",
         "      step never (skipped)",
     ]
-    assert [it.attributes["caprt.item.index"] for it in traced.named("item plain")] == [0, 1]
+    assert [span.attributes["caprt.item.index"] for span in traced.named("item plain")] == [0, 1]
 
 
 async def test_a_span_is_exported_as_it_ends(traced):
@@ -66,7 +66,7 @@ async def test_a_span_is_exported_as_it_ends(traced):
     async with world.runtime(steps, tracing=traced.tracing()) as runtime:
         run = await runtime.start("main")
         await eventually(lambda: len(traced.spans()) == 2)
-        assert [it.name for it in traced.spans()] == ["execute_tool act", "step first"]
+        assert [span.name for span in traced.spans()] == ["execute_tool act", "step first"]
         world.gate.set()
         await run.result()
     assert len(traced.tree()) == 6
@@ -111,8 +111,8 @@ async def test_a_turn_follows_the_conventions(traced):
         "server.address": "127.0.0.1",
         "server.port": int(url.split(":")[2].split("/")[0]),
     }
-    known = {it for name, it in vars(gen_ai_attributes).items() if name.startswith("GEN_AI_")}
-    used = {key for it in traced.spans() for key in it.attributes if key.startswith("gen_ai.")}
+    known = {value for name, value in vars(gen_ai_attributes).items() if name.startswith("GEN_AI_")}
+    used = {key for span in traced.spans() for key in span.attributes if key.startswith("gen_ai.")}
     assert used > set(content)
     assert used <= known
 
@@ -144,11 +144,11 @@ async def secretive_run(tracing):
 
 async def test_no_content_leaves_unless_asked(traced):
     await secretive_run(traced.tracing())
-    assert [it.name for it in traced.spans() if SECRET in it.to_json()] == []
+    assert [span.name for span in traced.spans() if SECRET in span.to_json()] == []
     (step,) = traced.named("step pay")
     assert step.status.status_code is trace.StatusCode.ERROR
     assert step.attributes["error.type"] == "FUNCTION_ERROR"
-    assert [(it.name, it.attributes["caprt.attempt"]) for it in step.events] == [
+    assert [(event.name, event.attributes["caprt.attempt"]) for event in step.events] == [
         ("step.retrying", 2)
     ]
     assert traced.named("wait approval")[0].attributes["caprt.approved"] is True
@@ -173,7 +173,7 @@ async def test_content_has_the_conventions_shapes(traced):
     assert json.loads(last["gen_ai.system_instructions"])[0]["content"] == f"Mind {SECRET}."
     assert json.loads(tool["gen_ai.tool.call.arguments"]) == {"card": SECRET}
     assert SECRET in traced.named("run main")[0].status.description
-    assert not any("UElYRUxT" in it.to_json() for it in traced.spans())
+    assert not any("UElYRUxT" in span.to_json() for span in traced.spans())
 
 
 async def test_a_run_that_was_not_sampled_stays_so_in_the_next_process(traced, tmp_path):

@@ -28,7 +28,7 @@ async def sent(*items, **options):
 async def test_only_a_journalled_event_has_an_id_and_text_never_ends_a_line():
     said, delta = Custom("a", "n", "x\n\ndata: y\u2028", seq=7), TextDelta("a", "\r\x85")
     lines = (await sent(said, delta)).splitlines()
-    assert [it[:5] for it in lines] == ["id: 7", "data:", "", "data:", "", ": end", ""]
+    assert [line[:5] for line in lines] == ["id: 7", "data:", "", "data:", "", ": end", ""]
     assert [event_from_dict(json.loads(lines[n][6:])) for n in (1, 3)] == [said, delta]
 
 
@@ -86,10 +86,10 @@ def test_what_a_later_release_adds_is_passed_over():
 
 def test_the_schema_takes_real_events_and_not_wrong_ones(journal):
     fits = jsonschema_rs.validator_for(event_schema()).is_valid
-    assert [it for it in (*journal, TextDelta("a", "b")) if not fits(it.to_dict())] == []
+    assert [event for event in (*journal, TextDelta("a", "b")) if not fits(event.to_dict())] == []
     last = journal[-1].to_dict()
     wrong = [{"seq": None}, {"type": "step.started"}, {"data": {**last["data"], "status": 1}}]
-    assert [it for it in wrong if fits(last | it)] == []
+    assert [bad for bad in wrong if fits(last | bad)] == []
 
 
 def test_the_published_schema_is_todays():

@@ -26,7 +26,7 @@ async def take(events, type):
 
 
 def live(events):
-    return [(it.type, it.data.get("text")) for it in events if it.seq is None]
+    return [(event.type, event.data.get("text")) for event in events if event.seq is None]
 
 
 @pytest.mark.parametrize("is_elsewhere", [False, True])
@@ -54,15 +54,20 @@ async def test_each_level_holds_the_one_before():
     async with runtime_with(TALKER, backend=speaker) as runtime:
         run = await runtime.start("main", "Hello")
         watchers = [
-            asyncio.create_task(gathered(run.events(level=it))) for it in ("lite", "ui", "raw")
+            asyncio.create_task(gathered(run.events(level=level)))
+            for level in ("lite", "ui", "raw")
         ]
         await speaker.say("Hi")
         await until(run, "text.delta")
         await speaker.say(None)
-        lite, ui, raw = [[it.type for it in await watcher] for watcher in watchers]
+        lite, ui, raw = [[event.type for event in await watcher] for watcher in watchers]
     assert lite == ["run.started", "run.finished"]
     assert ui == ["run.started", "model.started", "text.delta", "model.finished", "run.finished"]
-    assert [it for it in raw if it not in ui] == ["run.pinned", "call.started", "call.finished"]
+    assert [event for event in raw if event not in ui] == [
+        "run.pinned",
+        "call.started",
+        "call.finished",
+    ]
 
 
 async def test_a_late_watcher_gets_the_text_so_far_in_its_place():
@@ -75,7 +80,10 @@ async def test_a_late_watcher_gets_the_text_so_far_in_its_place():
         await speaker.say("three", None)
         heard += await gathered(events)
     assert live(heard) == [("text.delta", "One two "), ("text.delta", "three")]
-    assert heard[heard.index(next(it for it in heard if not it.seq)) - 1].type == "model.started"
+    assert (
+        heard[heard.index(next(event for event in heard if not event.seq)) - 1].type
+        == "model.started"
+    )
 
 
 async def test_a_watcher_that_returns_in_mid_turn_is_told_to_start_the_text_again():
@@ -134,7 +142,9 @@ async def test_stored_events_are_copies_and_start_where_asked():
     runtime = runtime_with("[{id: a, value: [1]}]")
     run_id = (await runtime.run("main")).run_id
     (await runtime.events(run_id))[-1].output.append(2)
-    assert [(it.seq, it.output) for it in await runtime.events(run_id, after=6)] == [(7, [1])]
+    assert [(event.seq, event.output) for event in await runtime.events(run_id, after=6)] == [
+        (7, [1])
+    ]
     with pytest.raises(ConfigError, match="`after` an event's seq or 0"):
         await runtime.events(run_id, after=-1)
 
