@@ -29,15 +29,22 @@ class GracefulCancelScope:
         self.shields: set[anyio.CancelScope] = set()
         self.grace_s, self.grace_ends = grace_s, math.inf
         self._outermost, self._scope = outermost, anyio.CancelScope()
+        self.shield_scope = anyio.CancelScope()
+        """A scope just inside this one, which the functions of its task use in turn."""
 
     def __enter__(self) -> Self:
         self._token = _enclosing.set((self,) if self._outermost else (*_enclosing.get(), self))
         self._scope.__enter__()
+        self.shield_scope.__enter__()
         return self
 
     def __exit__(self, *exc_info: Any) -> bool:
         _enclosing.reset(self._token)
-        return self._scope.__exit__(*exc_info)
+        try:  # it is cancelled only after a scope outside it, so it swallows nothing
+            self.shield_scope.__exit__(*exc_info)
+        finally:
+            is_ours = self._scope.__exit__(*exc_info)
+        return is_ours
 
     def cancel(self) -> None:
         if not self.is_cancelled:
@@ -48,23 +55,39 @@ class GracefulCancelScope:
                 shield.deadline = min(shield.deadline, self.grace_ends)
 
 
-class Grace:
-    """Within this, a cancellation arrives only when the grace period has passed."""
+def is_cancelled() -> bool:
+    """Whether any enclosing `GracefulCancelScope` has been cancelled."""
+    for scope in _enclosing.get():  # noqa: SIM110 (a generator would cost four times as much)
+        if scope.is_cancelled:
+            return True
+    return False
 
-    __slots__ = ("_scopes", "shield")
+
+class Grace:
+    """Within this, a cancellation arrives only when the grace period has passed.
+
+    A new cancel scope would add a fifth to the cost of a step, so the innermost `shield_scope` is
+    reused. Pass `own_scope` if the host's code may have opened scopes or tasks inside that.
+    """
+
+    def __init__(self, own_scope: bool) -> None:
+        self._scopes, self._is_own = _enclosing.get(), own_scope
+        self.shield = anyio.CancelScope() if own_scope else self._scopes[-1].shield_scope
 
     def __enter__(self) -> None:
-        self.shield, self._scopes = anyio.CancelScope(shield=True), _enclosing.get()
+        self.shield.shield = True
         for scope in self._scopes:
             scope.shields.add(self.shield)
             if scope.is_cancelled:
                 self.shield.deadline = min(self.shield.deadline, scope.grace_ends)
-        self.shield.__enter__()
+        if self._is_own:
+            self.shield.__enter__()
 
     def __exit__(self, *exc_info: Any) -> bool:
+        self.shield.shield = False
         for scope in self._scopes:
             scope.shields.discard(self.shield)
-        return self.shield.__exit__(*exc_info)
+        return self._is_own and self.shield.__exit__(*exc_info)
 
 
 class Timeout(GracefulCancelScope):
@@ -119,6 +142,10 @@ async def read_back(work: Callable[[], Awaitable[T]]) -> T | None:
         finally:
             _reading_back.reset(token)
     return None
+
+
+def is_reading_back() -> bool:
+    return _reading_back.get() is not None
 
 
 async def stop_if_reading_back() -> None:

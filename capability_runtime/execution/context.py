@@ -71,7 +71,7 @@ class Context:
             self.run.note_masked_output(self.path, event.value)
 
     async def call(self, id: str, input: JsonValue = None, key: str | None = None) -> JsonValue:
-        position = self.position
+        position, self.run.has_foreign_scopes = self.position, True
         if position.calls.is_suspending:
             raise SuspendCaller  # or a `finally` would act now, and not when it matters
         if position.root.is_over:
@@ -152,6 +152,7 @@ class Guards:
                 "more, and a max_iterations of 0 or more"
             )
         self._loops += 1
+        self._run.has_foreign_scopes = True
         position = (
             self._position if self._loops == 1 else self._position.child(f"loop-{self._loops}")
         )

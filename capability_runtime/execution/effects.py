@@ -13,7 +13,12 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from capability_runtime.errors import DivergedError, ErrorCode
-from capability_runtime.execution.cancellation import Grace, stop_if_reading_back
+from capability_runtime.execution.cancellation import (
+    Grace,
+    is_cancelled,
+    is_reading_back,
+    stop_if_reading_back,
+)
 from capability_runtime.execution.doubts import record_outcome, resolve_doubt
 from capability_runtime.execution.lifecycle import call_finished_event, result_from
 from capability_runtime.execution.run import Run
@@ -64,8 +69,9 @@ async def run_effect(run: Run, effect: Effect) -> CapabilityResult | None:
         run.journal.add(intent)
         if run.env.store.durable:  # a crash must not hide that the effect may have happened
             await run.journal.commit()
-            await checkpoint_if_cancelled()
-        result, grace = None, Grace() if is_once else None
+            if run.has_foreign_scopes or is_cancelled():
+                await checkpoint_if_cancelled()
+        result, grace = None, Grace(run.has_foreign_scopes) if is_once else None
         with grace or nullcontext():
             try:
                 reply = await (_through_middleware(effect) if effect.hooks else effect.perform())
@@ -141,7 +147,8 @@ async def _admit(run: Run, intent: Intent) -> CapabilityResult | None:
         and (result := await _before_retry(run, intent))
     ):
         return result
-    await stop_if_reading_back()
+    if is_reading_back():
+        await stop_if_reading_back()
     is_model_call = isinstance(intent, ModelStarted)
     if error := await run.budget.begin_model_call() if is_model_call else run.budget.check_time():
         raise run.halt(error, path)

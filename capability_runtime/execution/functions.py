@@ -40,7 +40,10 @@ class FunctionEffect:
         self._position, self.intent = position, call.intent
         self.intent.effect = call.capability.effect
         own = run.config.middleware if call.capability.kind == "function" else ()
-        self.hooks = hooks_of("call", stand_ins.outer_middleware, own, stand_ins.inner_middleware)
+        inner = stand_ins.inner_middleware  # a run with an outer one has an inner one too
+        self.hooks = (
+            hooks_of("call", stand_ins.outer_middleware, own, inner) if own or inner else []
+        )
 
     def request(self) -> FunctionCall:
         position, run = self._position, self._position.run

@@ -12,7 +12,7 @@ from typing import Any
 from anyio.lowlevel import checkpoint_if_cancelled
 
 from capability_runtime.execution.budget import BudgetTracker
-from capability_runtime.execution.cancellation import GracefulCancelScope
+from capability_runtime.execution.cancellation import GracefulCancelScope, is_cancelled
 from capability_runtime.execution.earlier_calls import EarlierCalls
 from capability_runtime.execution.environment import RuntimeEnv
 from capability_runtime.execution.inbox import Inbox
@@ -70,6 +70,8 @@ class Run:
         self.earlier_calls = None
         if self.state.guards_repeats:
             self.earlier_calls = EarlierCalls(self.state, self.capabilities.values())
+        self.has_foreign_scopes = bool(env.config.workflow_engine)
+        """The host's code makes calls in this run, perhaps inside cancel scopes of its own."""
         self.thread = threading.get_ident()
         self.in_flight: set[str] = set()
         self.iterations = 0
@@ -140,7 +142,8 @@ class Run:
         if time.perf_counter() >= self._yield_at:
             await asyncio.sleep(0)
             self._yield_at = time.perf_counter() + _SLICE_S
-        await checkpoint_if_cancelled()
+        if self.has_foreign_scopes or is_cancelled():
+            await checkpoint_if_cancelled()
 
     async def poll_cancel_checker(self) -> None:
         if await self.cancel_requested():

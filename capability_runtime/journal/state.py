@@ -246,9 +246,10 @@ class RunState:
         effect = self.effects.get(event.path)
         if effect and effect.intent is started:
             effect.outcome = event
-            self._cut_short.discard(event.path)
-            # What ends beside the call that kills the process is no sign that the run is well.
-            self.crashes = self.crashes if self._cut_short else 0
+            if self.crashes:
+                # What ends beside the call that kills the process is no sign that the run is well.
+                self._cut_short.discard(event.path)
+                self.crashes = self.crashes if self._cut_short else 0
             if event.status == "cancelled" and event.metadata:
                 self.left_running[event.path] = None
             if event.status == "abandoned":

@@ -42,8 +42,8 @@ def _left_out(state: RunState) -> Found:
             total = loop.total + loop.left_out
             yield path, f"max_iterations left out {loop.left_out:,} of {total:,} items"
     for (family, path), end in state.ended.items():
-        if isinstance(end, ev.ItemFinished | ev.StepFinished) and end.tolerated:
-            error = (end.error or "").removeprefix(f"{path}: ")
+        if end.error and getattr(end, "tolerated", False):
+            error = end.error.removeprefix(f"{path}: ")
             yield path, f"{FAILED_ITEM if family == 'item' else _FAILED_STEP}: {error}"
         elif end.metadata and family == "step" and end.status == "success":
             yield from _of_step(end, state)
