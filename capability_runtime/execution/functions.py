@@ -82,7 +82,11 @@ class FunctionEffect:
                     value = code.output(await run.env.threads.run(work, self._leave_behind))
         except BaseException as error:
             value = failure_from(error, position)
-        self._own_result = await conclude(value, position)
+        position.is_over = True
+        # Most functions make no calls of their own, and so have none to wait for.
+        self._own_result = (
+            await conclude(value, position) if position.nested_calls else checked(value, position)
+        )
         return self._own_result
 
     async def conclude(self, reply: object) -> tuple[CapabilityResult, Finished]:

@@ -75,6 +75,14 @@ class PinnedSpecs:
     def text(self) -> str:
         return encode([self.specs, self.settings])
 
+    def refuse_secrets(self, secrets: tuple[str, ...]) -> None:
+        # A short key is often a plain word, standing in where a local server needs none.
+        if any(len(secret) >= 16 and secret in self.text for secret in secrets):
+            raise ConfigError(
+                "a spec or the system_prompt holds a configured key, and a run stores those; "
+                "take it out, and read it from the environment or from `deps`"
+            )
+
 
 def _storable(settings: JsonObject) -> JsonObject:
     try:
@@ -212,12 +220,3 @@ class SpecResolver:
             pinned.models_asked[id] = {agent.model for agent in agents}
         for model in pinned.models_asked[id]:
             self._env.gateway.check(model, pinned.models, priced=priced)
-
-    def refuse_secrets(self, pinned: PinnedSpecs) -> None:
-        # A short key is often a plain word, standing in where a local server needs none.
-        secrets = self._env.secrets(pinned.models, pinned.servers)
-        if any(len(secret) >= 16 and secret in pinned.text for secret in secrets):
-            raise ConfigError(
-                "a spec or the system_prompt holds a configured key, and a run stores those; "
-                "take it out, and read it from the environment or from `deps`"
-            )

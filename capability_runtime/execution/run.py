@@ -37,6 +37,7 @@ from capability_runtime.specs.values import (
     well_formed,
 )
 
+_HOLD_NO_TEXT = frozenset({int, float, bool, type(None)})
 _USUAL_LIMITS = Limits()
 _SLICE_S = 0.005  # steps that never await would otherwise hold the event loop
 
@@ -169,6 +170,8 @@ class Run:
         return self._secrets
 
     def sanitize_json(self, value: object) -> JsonValue:
+        if type(value) in _HOLD_NO_TEXT:
+            return to_json(value)
         return sanitize_json(value, self.config.limits, self.secrets)
 
     def redact(self, text: str) -> str:

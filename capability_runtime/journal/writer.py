@@ -58,7 +58,8 @@ class Journal:
         if not self._accepting:
             return  # from a thread that has outlived its run
         self.events.append(event)
-        event.run_id, event.seq, event.ts = self.run_id, len(self.events), self.now()
+        event.run_id, event.seq = self.run_id, len(self.events)
+        event.ts = self._clock_offset + time.monotonic()
         self.state.apply(event)
         if self._streaming.turns:
             self._streaming.end(event)

@@ -82,7 +82,6 @@ class LocalDispatcher:
         if launch.halt:
             self._quarantine.convict()
         pinned = launch.pinned or await self._factory.restore(state)
-        self._factory.resolver.refuse_secrets(pinned)
         self._require_models(pinned, state)
         if deps is None:
             deps = self.parked_deps.get(journal.run_id)
@@ -93,11 +92,9 @@ class LocalDispatcher:
                 )
             except Exception as error:  # the host's code, whose words may not be fit for a caller
                 raise ConfigError(f"deps_factory raised {type(error).__name__}") from error
-        return bool(
-            await self._start(
-                self.root_of(journal, pinned, deps, launch.halt), launch.published_seq
-            )
-        )
+        root = self.root_of(journal, pinned, deps, launch.halt)
+        pinned.refuse_secrets(root.run.secrets)
+        return bool(await self._start(root, launch.published_seq))
 
     async def wake(self, info: RunInfo, deps: Any) -> None:
         if info.due and (launch := await self._factory.resume(info)):

@@ -11,7 +11,7 @@ import anyio
 
 from capability_runtime.errors import ConfigError, RunError, StoreError
 from capability_runtime.execution.environment import RuntimeEnv
-from capability_runtime.execution.pinned import PinnedSpecs, SpecResolver
+from capability_runtime.execution.pinned import PinnedSpecs
 from capability_runtime.journal.writer import Journal
 from capability_runtime.log import log
 from capability_runtime.protocol.events import RunPinned, RunQueued
@@ -50,15 +50,14 @@ class RemoteDispatcher:
     ) -> None:
         self.recover_every_s = min(SWEEP_S, env.config.lease_s)
         self._env, self._lifetime, self._local, self._scheduler = env, lifetime, local, scheduler
-        self._resolver = SpecResolver(env)
         self._asleep: dict[str, tuple[int, float]] = {}
         """Runs to bridge again once a timer has woken them: from after which `seq`, and when."""
         self._swept: dict[RunInfo, tuple[float, _Found]] = {}
 
     async def submit(self, launch: Launch, deps: Any) -> bool:
         config, journal, published_seq = self._env.config, launch.journal, launch.published_seq
-        if launch.pinned:
-            self._resolver.refuse_secrets(launch.pinned)
+        if pinned := launch.pinned:
+            pinned.refuse_secrets(self._env.secrets(pinned.models, pinned.servers))
         await self._connect(deps)
         for plugin in self._local.plugins:
             plugin.before_enqueue(journal)

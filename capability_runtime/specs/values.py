@@ -9,7 +9,7 @@ import difflib
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -32,8 +32,20 @@ MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 d
 
 _HAVE_ONE_JSON_FORM = (BaseModel, date, time, timedelta, Decimal, UUID, PurePath)
 
-encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
-canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+def _encoder(*, is_canonical: bool) -> Callable[[JsonValue], str]:
+    """Build the C encoder once. `JSONEncoder.encode` rebuilds it, which doubles its time."""
+    usual = json.JSONEncoder(
+        ensure_ascii=is_canonical, sort_keys=is_canonical, separators=(",", ":")
+    )
+    if not (make := vars(json.encoder).get("c_make_encoder")):
+        return usual.encode
+    text = json.encoder.encode_basestring_ascii if is_canonical else json.encoder.encode_basestring
+    pieces = make(None, usual.default, text, None, ":", ",", is_canonical, False, True)
+    return lambda value: "".join(pieces(value, 0))
+
+
+encode, canonical = _encoder(is_canonical=False), _encoder(is_canonical=True)
 
 
 class BadValue(ValueError):

@@ -3,7 +3,6 @@
 import os
 import re
 from datetime import timedelta
-from functools import cache
 from uuid import uuid4
 
 from temporalio.api.common.v1 import WorkflowType
@@ -14,7 +13,6 @@ from temporalio.api.workflowservice.v1 import (
 )
 from temporalio.client import Client, TLSConfig
 from temporalio.envconfig import ClientConfig
-from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from capability_runtime.errors import ConfigError, StoreError
@@ -22,13 +20,7 @@ from capability_runtime.temporal.workflow import WAKE, WORKFLOW
 
 _TIMEOUT = timedelta(seconds=5)
 _REFUSALS = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
-_IMPORTED_IN = os.getpid()
-
-
-@cache
-def _sdk_runtime(process_id: int) -> Runtime | None:
-    """The SDK's default runtime does not work across a fork, so a child gets one of its own."""
-    return None if process_id == _IMPORTED_IN else Runtime(telemetry=TelemetryConfig())
+_connected_processes: set[int] = set()
 
 
 class TemporalScheduler:
@@ -59,8 +51,7 @@ class TemporalScheduler:
         self.address, self.queue, self.heartbeat_s = address, queue, heartbeat_s
         given = {"namespace": namespace, "tls": tls, "api_key": api_key}
         self._given = {name: value for name, value in given.items() if value is not None}
-        self._clients: dict[int, Client] = {}
-        """By process id, since a forked child cannot use its parent's."""
+        self._client: Client | None = None
 
     def __repr__(self) -> str:
         return f"TemporalScheduler({self.address!r}, queue={self.queue!r})"
@@ -71,9 +62,15 @@ class TemporalScheduler:
 
     async def client(self) -> Client:
         """Return this process's Temporal client, which reconnects by itself after an outage."""
-        if os.getpid() not in self._clients:
-            self._clients[os.getpid()] = await self._open()
-        return self._clients[os.getpid()]
+        # The SDK's native threads do not survive a fork, and a child that used it could crash.
+        if _connected_processes - {os.getpid()}:
+            raise ConfigError(
+                "this process was forked from one that had connected to Temporal; "
+                "start no run before the fork, or use multiprocessing's `spawn`"
+            )
+        _connected_processes.add(os.getpid())
+        self._client = self._client or await self._open()
+        return self._client
 
     async def schedule(self, run_id: str, queue: str) -> bool:
         """Start or wake the run's workflow on `queue`. Return whether it had to be started."""
@@ -104,7 +101,6 @@ class TemporalScheduler:
         except (OSError, RuntimeError, ValueError) as error:
             raise ConfigError(f"the TEMPORAL_ variables cannot be used: {error}") from None
         settings = {**defaults, **self._given, "target_host": self.address}
-        settings["runtime"] = _sdk_runtime(os.getpid())
         try:
             client = await Client.connect(**settings, connect_timeout=_TIMEOUT)  # type: ignore[arg-type]
             request = DescribeNamespaceRequest(namespace=client.namespace)

@@ -15,7 +15,14 @@ import time
 import warnings
 from pathlib import Path
 
-from capability_runtime import AgentSpec, FunctionSpec, Runtime, RuntimeConfig, function
+from capability_runtime import (
+    AgentSpec,
+    ConfigError,
+    FunctionSpec,
+    Runtime,
+    RuntimeConfig,
+    function,
+)
 
 warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning)  # that there are threads
 
@@ -220,9 +227,16 @@ def with_workers():
         async with remote, TemporalWorker(remote):
             assert (await remote.run("act", {"name": name})).output == os.getpid()
 
-    asyncio.run(run("before"))
+    def too_late():
+        try:
+            remote.run_sync("act", {"name": "late"})
+        except ConfigError as error:
+            print(error, flush=True)
+        os._exit(0)
+
     join(forked(lambda: asyncio.run(run("child"))))
-    asyncio.run(run("after"))
+    asyncio.run(run("parent"))
+    join(forked(too_late))
 
 
 if __name__ == "__main__":

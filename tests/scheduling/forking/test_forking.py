@@ -120,9 +120,11 @@ def test_a_child_does_not_keep_its_dead_parents_session_locked(config, model):
 
 
 @pytest.mark.parametrize("config", ["postgres"], indirect=True)
-def test_a_child_can_use_temporal_after_its_parent_has(config, temporal):
-    host("with_workers", temporal.address, temporal.new_queue())
-    assert effects() == {"before": 1, "child": 1, "after": 1}
+def test_a_child_can_use_temporal_unless_its_parent_has(config, temporal):
+    assert "was forked from one" in str(
+        host("with_workers", temporal.address, temporal.new_queue())
+    )
+    assert effects() == {"child": 1, "parent": 1}
 
 
 async def finish_the_parents_run(config):
