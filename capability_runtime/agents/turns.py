@@ -42,7 +42,8 @@ async def ask_model(
     conversation has used.
     """
     await run.checkpoint()
-    request = replace(request, path=intent.path, run_id=run.id, owner=run.owner, deps=run.deps)
+    asked = request.messages, request.tools, request.model, request.settings
+    request = ChatRequest(*asked, path=intent.path, run_id=run.id, owner=run.owner, deps=run.deps)
     deltas = deltas or DeltaPublisher(None, intent.path, is_structured=False)
     result = await run_effect(run, ModelEffect(run, intent, request, deltas, call_ids))
     assert result  # a model call is never in doubt

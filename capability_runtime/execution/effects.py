@@ -59,10 +59,14 @@ async def run_effect(run: Run, effect: Effect) -> CapabilityResult | None:
     Returns `None` if a function cannot tell whether it took effect, which leaves it in doubt.
     """
     intent, path = effect.intent, effect.intent.path
-    if path in run.state.effects and (recorded := recorded_result(run, intent)):
-        return recorded
-    if refusal := await _admit(run, intent):
-        return refusal
+    is_known = path in run.state.effects or path in run.state.reopened
+    if is_known and (result := recorded_result(run, intent) or await _before_retry(run, intent)):
+        return result
+    if is_reading_back():
+        await stop_if_reading_back()
+    is_model_call = isinstance(intent, ModelStarted)
+    if error := await run.budget.begin_model_call() if is_model_call else run.budget.check_time():
+        raise run.halt(error, path)
     is_once = isinstance(intent, CallStarted) and intent.effect == "once"
     run.in_flight.add(path)
     try:
@@ -90,7 +94,7 @@ async def run_effect(run: Run, effect: Effect) -> CapabilityResult | None:
         raise
     finally:
         run.in_flight.discard(path)
-        if isinstance(intent, ModelStarted):
+        if is_model_call:
             run.budget.end_model_call()
     if result.status is not PENDING:
         run.journal.add(finished)
@@ -134,30 +138,14 @@ def _call_hook(hook: Callable[..., Awaitable[Any]], next: object, request: Any) 
     return hook(request, next)
 
 
-async def _admit(run: Run, intent: Intent) -> CapabilityResult | None:
-    """Return `None` once the effect may begin, and otherwise what it comes to instead."""
-    path = intent.path
+async def _before_retry(run: Run, intent: Intent) -> CapabilityResult | None:
+    """Settle what came of the earlier attempt, and wait until that has ended."""
+    path, earlier = intent.path, run.state.effects.get(intent.path)
     if path in run.in_flight:
         message = "two calls at once share this path; give each its own key"
         return CapabilityResult.failure(path, ErrorCode.ENGINE_ERROR, message)
-    is_retry = path in run.state.effects or path in run.state.reopened
-    if (
-        is_retry
-        and isinstance(intent, CallStarted)
-        and (result := await _before_retry(run, intent))
-    ):
-        return result
-    if is_reading_back():
-        await stop_if_reading_back()
-    is_model_call = isinstance(intent, ModelStarted)
-    if error := await run.budget.begin_model_call() if is_model_call else run.budget.check_time():
-        raise run.halt(error, path)
-    return None
-
-
-async def _before_retry(run: Run, intent: CallStarted) -> CapabilityResult | None:
-    """Settle what came of the earlier attempt, and wait until that has ended."""
-    path, earlier = intent.path, run.state.effects.get(intent.path)
+    if isinstance(intent, ModelStarted):
+        return None
     in_doubt = earlier.intent if earlier and earlier.is_in_doubt else None
     if isinstance(in_doubt, CallStarted) and (result := await resolve_doubt(run, in_doubt, intent)):
         if result.status is FAILED:

@@ -158,7 +158,9 @@ class Gateway:
         others: tuple[str, ...],
     ) -> ChatReply | ModelError:
         """Return one model's reply, or its last error once no retry is left."""
-        sent = request = replace(request, model=route.model)
+        if request.model != route.model:
+            request = replace(request, model=route.model)
+        sent = request
         attempt, profile = 0, profile_for(route.profile or self._profile)
         while True:
             attempt += 1

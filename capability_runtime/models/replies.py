@@ -94,7 +94,10 @@ def warnings_about(message: JsonObject, request: ChatRequest) -> tuple[str, ...]
 
 def _as_json(given: object) -> JsonObject:
     try:
-        message = values.to_json(_repaired(given, values.MAX_DEPTH))
+        try:
+            message = values.to_json(given)
+        except BadValue:  # which is rare, and repairing every reply would slow each turn
+            message = values.to_json(_repaired(given, values.MAX_DEPTH))
     except BadValue as error:
         raise ModelError(f"the reply is not JSON: {error}") from None
     if type(message) is not dict:

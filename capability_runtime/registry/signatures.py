@@ -95,7 +95,7 @@ class PythonCode:
         input = {}
         for name, value in arguments.items():
             field = self._field_names.get(name, name)
-            input[field] = as_json(value, given.get(field))
+            input[field] = value if type(value) in _UNCHANGED else as_json(value, given.get(field))
         return input
 
     def output(self, value: object) -> object:

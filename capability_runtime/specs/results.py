@@ -44,7 +44,7 @@ class Usage:
         return (self.input_tokens or 0) + (self.output_tokens or 0)
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(_sum(getattr(self, name), getattr(other, name)) for name in self.__slots__))
+        return Usage(*[_sum(getattr(self, name), getattr(other, name)) for name in self.__slots__])
 
     def known(self) -> JsonObject:
         """Return the figures that were reported, as the journal stores them."""

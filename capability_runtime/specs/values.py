@@ -30,6 +30,7 @@ MASK = "[secret]"
 MAX_DEPTH = 200
 MAX_INT_BITS = 14_000  # Python refuses to print an integer of more than 4,300 digits
 
+_CONTAINERS = frozenset((dict, list))
 _HAVE_ONE_JSON_FORM = (BaseModel, date, time, timedelta, Decimal, UUID, PurePath)
 
 
@@ -154,8 +155,10 @@ def well_formed(text: str) -> str:
 def clone(value: JsonValue) -> JsonValue:
     """A deep copy of a value that is already JSON."""
     if type(value) is dict:
-        return dict(zip(value, map(clone, value.values()), strict=True))
-    return list(map(clone, value)) if type(value) is list else value
+        return {k: clone(item) if type(item) in _CONTAINERS else item for k, item in value.items()}
+    if type(value) is list:
+        return [clone(item) if type(item) in _CONTAINERS else item for item in value]
+    return value
 
 
 def scrub(value: JsonValue, secrets: Iterable[str]) -> JsonValue:
