@@ -65,8 +65,8 @@ async def run_effect(run: Run, effect: Effect) -> CapabilityResult | None:
     if is_reading_back():
         await stop_if_reading_back()
     is_model_call = isinstance(intent, ModelStarted)
-    if error := await run.budget.begin_model_call() if is_model_call else run.budget.check_time():
-        raise run.halt(error, path)
+    if spent := await run.budget.begin_model_call() if is_model_call else run.budget.check_time():
+        raise run.halt(spent, path)
     is_once = isinstance(intent, CallStarted) and intent.effect == "once"
     run.in_flight.add(path)
     try:
