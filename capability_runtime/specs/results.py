@@ -167,6 +167,7 @@ class CapabilityResult:
     error: str | None = None
     """The message of a failure, starting with the path at which it arose."""
     error_code: ErrorCode | None = None
+    """The kind of a failure, for code to branch on."""
     waits: list[Wait] = field(default_factory=list)
     """What a `pending` run is waiting for."""
     metadata: JsonObject = field(default_factory=dict)
@@ -177,6 +178,7 @@ class CapabilityResult:
     duration_ms: float = 0.0
     """How long it ran, not counting time parked."""
     artifacts: list[JsonObject] = field(default_factory=list)
+    """The tool results that were too long to show to a model whole."""
     causes: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The journal entries behind a failure. A retry forgets these and reuses all the others."""
     _report: Callable[[], NodeReport] | NodeReport | None = field(

@@ -29,6 +29,7 @@ class Verdict:
     error: str | None = None
     """Why the test could not be run at all."""
     updated: bool = False
+    """Whether an update rewrote the recording."""
     live_calls: int = 0
     """Model calls that an update paid for."""
     seconds: float = 0.0
@@ -36,6 +37,7 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
+        """Whether the test ran and went as expected."""
         return not (self.failures or self.error)
 
     def __str__(self) -> str:

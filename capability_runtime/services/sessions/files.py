@@ -15,7 +15,12 @@ from typing import TYPE_CHECKING, TypeVar
 import anyio
 
 from capability_runtime.errors import StoreError
-from capability_runtime.protocol.sessions import SessionKey, SessionLines, StoredSession
+from capability_runtime.protocol.sessions import (
+    RuntimeSessionStore,
+    SessionKey,
+    SessionLines,
+    StoredSession,
+)
 from capability_runtime.services.locks import KeyedLock
 from capability_runtime.services.sessions import jsonl, names
 from capability_runtime.services.sessions.tree import of_run
@@ -31,7 +36,7 @@ T = TypeVar("T")
 _POLL_S = 0.02
 
 
-class FileSessionStore:
+class FileSessionStore(RuntimeSessionStore):
     """A `SessionStore` that keeps each session in a JSON Lines file under `root`.
 
     It creates no file until a session is locked. It uses the operating system's locks, so a process

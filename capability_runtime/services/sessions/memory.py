@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from capability_runtime.errors import StoreError
 from capability_runtime.protocol.sessions import (
     OPENING_LINES,
+    RuntimeSessionStore,
     SessionKey,
     SessionLines,
     StoredSession,
@@ -32,7 +33,7 @@ class _Lines:
     updated_at: float = 0.0
 
 
-class MemorySessionStore:
+class MemorySessionStore(RuntimeSessionStore):
     """A `SessionStore` in memory. When it is full, it evicts the oldest unlocked sessions.
 
     Reading an evicted session raises `SessionEvictedError` until that session is deleted.

@@ -10,6 +10,7 @@ from capability_runtime.journal.postgres.locks import Lock
 from capability_runtime.journal.postgres.rows import escape, json_text, short_name, unescape, where
 from capability_runtime.protocol.sessions import (
     OPENING_LINES,
+    RuntimeSessionStore,
     SessionKey,
     SessionLines,
     StoredSession,
@@ -34,7 +35,7 @@ _OVERLAP = 1000
 """Rows can be committed out of the order of their keys, so the newest are looked at again."""
 
 
-class PostgresSessionStore:
+class PostgresSessionStore(RuntimeSessionStore):
     """A `SessionStore` that any number of machines can share."""
 
     def __init__(self, database: Database) -> None:

@@ -22,7 +22,7 @@ from typing import TypeAlias
 
 from capability_runtime.errors import ConfigError, ConflictError, Problem, StoreError
 from capability_runtime.log import log
-from capability_runtime.protocol.skills import SkillChange, SkillListing
+from capability_runtime.protocol.skills import RuntimeSkillStore, SkillChange, SkillListing
 from capability_runtime.services.locks import ThreadLock
 from capability_runtime.services.skills import markdown
 from capability_runtime.specs.skills import Skill, SkillRecord
@@ -44,7 +44,7 @@ _Entry: TypeAlias = tuple[list[int], Skill | Problem]
 """The signature of a file's version, and what that version holds."""
 
 
-class FileSkillStore:
+class FileSkillStore(RuntimeSkillStore):
     """A `SkillStore` in the folder `root`, which any number of processes can share."""
 
     def __init__(self, root: str | Path) -> None:

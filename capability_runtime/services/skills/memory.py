@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from capability_runtime.protocol.skills import SkillChange, SkillListing
+from capability_runtime.protocol.skills import RuntimeSkillStore, SkillChange, SkillListing
 from capability_runtime.services.locks import ThreadLock
 from capability_runtime.services.skills import markdown
 from capability_runtime.specs.skills import Skill, SkillRecord
@@ -11,7 +11,7 @@ from capability_runtime.specs.skills import Skill, SkillRecord
 _NOTHING = SkillListing()
 
 
-class MemorySkillStore:
+class MemorySkillStore(RuntimeSkillStore):
     """A `SkillStore` that lasts as long as its process."""
 
     def __init__(self) -> None:

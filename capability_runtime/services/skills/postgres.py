@@ -8,7 +8,7 @@ from capability_runtime.errors import ConfigError, Problem
 from capability_runtime.journal.postgres.database import Database
 from capability_runtime.journal.postgres.locks import Lock
 from capability_runtime.journal.postgres.rows import escape, json_text, short_name, unescape
-from capability_runtime.protocol.skills import SkillChange, SkillListing
+from capability_runtime.protocol.skills import RuntimeSkillStore, SkillChange, SkillListing
 from capability_runtime.services.skills import markdown
 from capability_runtime.specs.skills import Skill, SkillRecord
 
@@ -31,7 +31,7 @@ ON CONFLICT (shelf, skill, subject) DO UPDATE SET n = excluded.n, record = exclu
 """
 
 
-class PostgresSkillStore:
+class PostgresSkillStore(RuntimeSkillStore):
     """A `SkillStore` that any number of machines can share."""
 
     def __init__(self, database: Database) -> None:
