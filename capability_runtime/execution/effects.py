@@ -93,7 +93,7 @@ async def run_effect(run: Run, effect: Effect) -> CapabilityResult | None:
             run.journal.add(_interrupted(run, intent, is_in_doubt=is_once and effect.has_begun))
         raise
     finally:
-        run.in_flight.discard(path)
+        run.end_effect(path)
         if is_model_call:
             run.budget.end_model_call()
     if result.status is not PENDING:

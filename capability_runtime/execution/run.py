@@ -146,6 +146,13 @@ class Run:
         if self.has_foreign_scopes or is_cancelled():
             await checkpoint_if_cancelled()
 
+    def end_effect(self, path: str) -> None:
+        self.in_flight.discard(path)
+        # The next checkpoint need not yield if this effect did, or if the next commit will. A loop
+        # would take a branch that yields for a slow one, and start thousands of tasks.
+        if self.env.store.durable or self.journal.is_stored:
+            self._yield_at = time.perf_counter() + _SLICE_S
+
     async def poll_cancel_checker(self) -> None:
         if await self.cancel_requested():
             self.halt(Cancelled("cancelled by the host's cancel_checker"))

@@ -73,6 +73,10 @@ class Journal:
             self.add(Decided(path, key, value))
 
     @property
+    def is_stored(self) -> bool:
+        return self._writing is None
+
+    @property
     def is_watched(self) -> bool:
         return bool(self._watchers or self._elsewhere)
 
