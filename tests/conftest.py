@@ -1,11 +1,13 @@
 import functools
 import inspect
 import os
+from contextlib import ExitStack
 
 import pytest
 import sniffio
 import structlog
 
+from tests.model_server import ModelServer
 from tests.servers import Postgres, Temporal
 
 pytest.register_assert_rewrite("capability_runtime.testing", "tests.helpers")
@@ -73,3 +75,17 @@ def pytest_pyfunc_call(pyfuncitem):
 
         pyfuncitem.obj = as_under_asyncio_run
     return (yield)
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """Starts a scripted server and makes it the environment's model."""
+    with ExitStack() as stack:
+
+        def serve(replies):
+            server = stack.enter_context(ModelServer(replies))
+            for name, value in server.env.items():
+                monkeypatch.setenv(name, value)
+            return server
+
+        yield serve

@@ -6,7 +6,7 @@ from capability_runtime.errors import ErrorCode, ExpressionError, RunError
 from capability_runtime.execution.calls import prepare_call
 from capability_runtime.execution.cancellation import timeouts_paused
 from capability_runtime.execution.doubts import record_outcome
-from capability_runtime.execution.environment import READY_MADE, name_of
+from capability_runtime.execution.environment import name_of
 from capability_runtime.execution.lifecycle import result_from
 from capability_runtime.execution.position import Call, Position
 from capability_runtime.execution.run import Run
@@ -98,7 +98,7 @@ async def _unless_ruled_out(
     is_unseen = is_edited or asked.ran_before or answer.source == "remembered"
     # Any other provider may be a prompt or send a notice, so it is not asked the same thing twice.
     is_due = is_unseen and not is_own
-    if rule and hasattr(rule, READY_MADE):
+    if run.env.has_ready_made_rule:
         is_due = is_unseen or not is_own
     if rule and is_due and not _has_begun(call, caller):
         try:

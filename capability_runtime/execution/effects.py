@@ -15,7 +15,6 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from capability_runtime.errors import DivergedError, ErrorCode
 from capability_runtime.execution.cancellation import (
     Grace,
-    is_cancelled,
     is_reading_back,
     stop_if_reading_back,
 )
@@ -73,7 +72,7 @@ async def run_effect(run: Run, effect: Effect) -> CapabilityResult | None:
         run.journal.add(intent)
         if run.env.store.durable:  # a crash must not hide that the effect may have happened
             await run.journal.commit()
-            if run.has_foreign_scopes or is_cancelled():
+            if run.may_be_cancelled():
                 await checkpoint_if_cancelled()
         result, grace = None, Grace(run.has_foreign_scopes) if is_once else None
         with grace or nullcontext():

@@ -44,6 +44,10 @@ class RuntimeEnv:
         provider = self.config.approval_provider
         return None if provider == self.config.human_io else provider
 
+    @property
+    def has_ready_made_rule(self) -> bool:
+        return hasattr(self.approval_rule, READY_MADE)
+
     def provider_for(self, wait: WaitOpened) -> Provider | None:
         """Return the callback to ask. Only a person is asked whether to repeat a side effect."""
         if wait.kind == "approval" and not wait.ran_before:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from capability_runtime.config import LoadedRecording
 from capability_runtime.errors import CapabilityNotFoundError, ConfigError, ManifestError, suggest
-from capability_runtime.execution.environment import READY_MADE, RuntimeEnv
+from capability_runtime.execution.environment import RuntimeEnv
 from capability_runtime.journal.state import RunState
 from capability_runtime.log import log
 from capability_runtime.registry.capability import Capability
@@ -112,7 +112,7 @@ class SpecResolver:
 
     def _build(self, id: str) -> PinnedSpecs:
         config, registry = self._env.config, self._env.registry
-        rule = self._env.approval_rule
+        rule = "ready_made" if self._env.has_ready_made_rule else "custom"
         registry.get(id)
         for stub in config.stubs:
             if not registry.find(stub) and stub.partition(".")[0] not in registry.entries.servers:
@@ -139,7 +139,7 @@ class SpecResolver:
             warnings=tuple(map(str, problems)),
             bounds=config.bounds,
             trajectory_dir=self._env.trajectory_dir,
-            approval_rule="ready_made" if hasattr(rule, READY_MADE) else "custom" if rule else None,
+            approval_rule=rule if self._env.approval_rule else None,
         )
 
     def restore(self, state: RunState, *, latest: bool) -> PinnedSpecs:

@@ -134,6 +134,10 @@ class Run:
         else:
             self.inbox.deliver(mail)
 
+    def may_be_cancelled(self) -> bool:
+        """Whether it is worth asking anyio about a cancellation, which is much slower."""
+        return self.has_foreign_scopes or is_cancelled()
+
     async def checkpoint(self) -> None:
         """Await this before all new work, so that none starts in a branch that was cancelled."""
         if self.config.cancel_checker:
@@ -143,7 +147,7 @@ class Run:
         if time.perf_counter() >= self._yield_at:
             await asyncio.sleep(0)
             self._yield_at = time.perf_counter() + _SLICE_S
-        if self.has_foreign_scopes or is_cancelled():
+        if self.may_be_cancelled():
             await checkpoint_if_cancelled()
 
     def end_effect(self, path: str) -> None:

@@ -60,7 +60,7 @@ class Dispatcher(Protocol):
     async def submit(self, launch: Launch, deps: Any) -> bool:
         """Store the new events and get the run going. Return false if another process was first."""
 
-    async def wake(self, info: RunInfo, deps: Any) -> None:
+    async def wake(self, info: RunInfo, deps: Any) -> object:
         """Get a stored run going, if it can move and nobody is executing it."""
 
     async def check(self, info: RunInfo, deps: Any) -> None:

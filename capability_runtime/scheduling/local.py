@@ -56,12 +56,8 @@ class LocalDispatcher:
         """For runs that were sent to workers, the tasks that bring them to the host's callbacks."""
         self.parked_deps: dict[str, Any] = {}
         self.plugins = plugins
-        self._env, self._lifetime, self._factory, self._executors = (
-            env,
-            lifetime,
-            factory,
-            executors,
-        )
+        self._env, self._lifetime = env, lifetime
+        self._factory, self._executors = factory, executors
         self._quarantine = Quarantine()
         self._heartbeat: asyncio.Task[None] | None = None
         self._expecting: dict[str, set[anyio.CancelScope]] = {}
@@ -96,9 +92,10 @@ class LocalDispatcher:
         pinned.refuse_secrets(root.run.secrets)
         return bool(await self._start(root, launch.published_seq))
 
-    async def wake(self, info: RunInfo, deps: Any) -> None:
-        if info.due and (launch := await self._factory.resume(info)):
-            await self.submit(launch, deps)
+    async def wake(self, info: RunInfo, deps: Any) -> bool:
+        """Return whether this process has taken the run."""
+        launch = await self._factory.resume(info) if info.due else None
+        return launch is not None and await self.submit(launch, deps)
 
     async def check(self, info: RunInfo, deps: Any) -> None:
         if not info.active:
@@ -116,9 +113,7 @@ class LocalDispatcher:
                 if info.run_id in self.runs or info in self._unrecoverable:
                     continue
                 try:
-                    if (launch := await self._factory.resume(info)) and await self.submit(
-                        launch, None
-                    ):
+                    if await self.wake(info, None):
                         taken.append(info.run_id)
                 except Exception as error:  # the host's deps_factory too; the others must go on
                     self._unrecoverable.add(info)
@@ -275,9 +270,8 @@ class LocalDispatcher:
             for active in self.runs.values():
                 if not active.in_background:
                     active.run.halt(Suspended())
-            await (
-                anyio.lowlevel.checkpoint()
-            )  # a task that is cancelled before it begins tidies nothing up
+            # A task that is cancelled before it begins tidies nothing up.
+            await anyio.lowlevel.checkpoint()
             while self.bridges:
                 self.bridges.popitem()[1].cancel()
             if self._lifetime.tasks:

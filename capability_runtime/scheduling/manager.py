@@ -16,7 +16,7 @@ from capability_runtime.errors import (
     RuntimeFrameworkError,
     StoreError,
 )
-from capability_runtime.execution.environment import READY_MADE, RuntimeEnv, name_of
+from capability_runtime.execution.environment import RuntimeEnv, name_of
 from capability_runtime.execution.run import Cancelled
 from capability_runtime.execution.stragglers import Straggler
 from capability_runtime.journal.reader import QUIET_S, subscribe
@@ -52,12 +52,8 @@ class RunManager:
         local: LocalDispatcher,
         dispatcher: Dispatcher,
     ) -> None:
-        self.lifetime, self.factory, self.local, self.dispatcher = (
-            lifetime,
-            factory,
-            local,
-            dispatcher,
-        )
+        self.lifetime, self.factory = lifetime, factory
+        self.local, self.dispatcher = local, dispatcher
         self.streams: dict[str, ref[Any]] = {}
         """The `run_stream` of each run that has one. It is dead once its reader has left."""
         self.followups: dict[asyncio.Task[None], str] = {}
@@ -226,7 +222,7 @@ class RunManager:
     async def _denial_by_rule(self, wait: WaitOpened) -> Mail | None:
         """No answer overrides a ready-made rule, which whoever executes the run may not have."""
         rule = self._env.approval_rule
-        if wait.kind == "approval" and rule and getattr(rule, READY_MADE, False):
+        if wait.kind == "approval" and rule and self._env.has_ready_made_rule:
             with suppress(Exception):  # a rule that fails leaves the call to a person
                 if await self._env.call_user_code(rule, wait.to_wait()) is False:
                     return Mail(wait.run_id, wait.id, False, name_of(rule))

@@ -1,10 +1,8 @@
-from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
 from capability_runtime.cli import main
-from tests.model_server import ModelServer
 
 
 @pytest.fixture
@@ -21,16 +19,3 @@ def caprt(capfd, tmp_path, monkeypatch):
         return SimpleNamespace(out=out, err=err)
 
     return run
-
-
-@pytest.fixture
-def model(monkeypatch):
-    with ExitStack() as stack:
-
-        def serve(replies):
-            server = stack.enter_context(ModelServer(replies))
-            for name, value in server.env.items():
-                monkeypatch.setenv(name, value)
-            return server
-
-        yield serve
